@@ -1,0 +1,596 @@
+"""Slow, plain NumPy and SciPy solvers: the oracle behind ``check=True`` and the tests.
+
+Nothing here is shared with the fast side, so the two cannot be wrong in the same way. Inputs are
+taken to be valid, and are copied to dense float64.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.spatial.distance import cdist
+
+__all__ = ["Fit", "Posterior", "gram", "posterior", "solve"]
+
+Array = np.ndarray
+_EPS = np.finfo(float).eps
+# Bounds temporaries, and keeps potrf and syrk far below the size at which OpenBLAS crashes.
+_BLOCK = 1024
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`coef` is None with a kernel; `dual_coef` is None without one."""
+
+    coef: Array | None
+    intercept: Any
+    dual_coef: Array | None
+    predict: Callable[[Any], Array]
+
+
+@dataclass(frozen=True)
+class Posterior(Fit):
+    """A `Fit` with its uncertainty. `coef_std` and `covariance()` are None with a kernel."""
+
+    noise_std: float
+    log_evidence: float
+    _rows: Callable[[Any], Array]
+    _cov: Callable[[Array], Array]
+    _coef_cov: Callable[[Array], Array] | None = None
+
+    def covariance(self) -> Array | None:
+        if self.coef is None or self._coef_cov is None:
+            return None
+        return self._coef_cov(np.eye(len(self.coef)))
+
+    @cached_property
+    def coef_std(self) -> Array | None:
+        if self.coef is None or self._coef_cov is None:
+            return None
+        cov, D = self._coef_cov, len(self.coef)
+        return np.sqrt(_diagonal(lambda s: cov(np.eye(s.stop - s.start, D, s.start)), D))
+
+    def predict_cov(self, X: Any, *, include_noise: bool) -> Array:
+        cov = self._cov(self._rows(X))
+        return cov + include_noise * self.noise_std**2 * np.eye(len(cov))
+
+    def predict_std(self, X: Any, *, include_noise: bool) -> Array:
+        X = self._rows(X)
+        variance = np.maximum(_diagonal(lambda s: self._cov(X[s]), len(X)), 0)
+        return np.sqrt(variance + include_noise * self.noise_std**2)
+
+
+def solve(
+    X: Any,
+    y: Any,
+    *,
+    l2: Any = None,
+    l1: Any = None,
+    kernel: Any = None,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    positive: bool = False,
+) -> Fit:
+    """Minimise Σ weights (y − b − x·w)² + Σ l2 w² + Σ l1 |w|, as `fastridge.solve` does."""
+    data = _Data(X, y, weights, intercept, standardize, kernel)
+    if kernel is None:
+        return _solve_linear(data, l2, l1, positive)
+    if l2 is None or np.any(l1) or positive:
+        raise ValueError("a kernel needs l2, and takes neither l1 nor positive")
+    l2 = _penalty(l2, 1, data.Y.shape[1])[0]
+    features = _feature_map(kernel, *data.X.shape)
+    if features is None:
+        dual, b = np.empty_like(data.Y), np.empty_like(l2)
+        for value in np.unique(l2):
+            same = l2 == value
+            dual[:, same], b[same] = _Dual(data, value).solve(data.Y[:, same])
+        return data.dual_fit(dual, b)
+    fit = _solve_linear(data.mapped(features), l2[None], None, False)
+    return data.mapped_fit(fit, features, l2)
+
+
+def posterior(
+    X: Any,
+    y: Any,
+    *,
+    prior_std: Any,
+    noise_std: float,
+    prior_mean: Any = 0,
+    kernel: Any = None,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+) -> Posterior:
+    """The posterior of one target at the given scales; nothing is learnt.
+
+    With `standardize`, the prior (its mean too) is on the standardised coefficients.
+    """
+    data = _Data(X, np.ravel(y), weights, intercept, standardize, kernel)
+    if kernel is None:
+        return _linear_posterior(data, prior_std, noise_std, prior_mean)
+    if np.any(prior_mean):
+        raise ValueError("prior_mean must be 0 with a kernel")
+    features = _feature_map(kernel, *data.X.shape)
+    if features is None or noise_std == 0:
+        return _gaussian_process(data, prior_std, noise_std)
+    inner = _linear_posterior(data.mapped(features), prior_std, noise_std, 0)
+
+    def cov(X: Array) -> Array:
+        Z = data.kernel_input(X)
+        Phi = features(Z)
+        if type(kernel).__name__ != "Nystrom":
+            return inner._cov(Phi)
+        return inner._cov(Phi) + prior_std**2 * (gram(kernel.kernel, Z) - _inner(Phi.T))
+
+    fit = data.mapped_fit(inner, features, (noise_std / prior_std) ** 2)
+    return Posterior(
+        None, fit.intercept, fit.dual_coef, fit.predict,
+        noise_std, inner.log_evidence, data.rows, cov,
+    )  # fmt: skip
+
+
+def gram(kernel: Any, X: Any, Z: Any = None) -> Array:
+    """The matrix k(X, Z), from the kernel's formula and direct differences."""
+    X = _matrix(X)
+    if isinstance(kernel, str) and kernel == "precomputed":
+        return X.copy()
+    Z = X if Z is None else _matrix(Z)
+    if type(kernel).__name__ == "Nystrom":
+        features = _nystrom_map(kernel)
+        return features(X) @ features(Z).T
+    K = np.empty((len(X), len(Z)))
+    for rows in _blocks(len(X)):
+        K[rows] = _formula(kernel, X[rows], Z)
+    return K
+
+
+# Kernels
+
+
+def _formula(k: Any, X: Array, Z: Array) -> Array:
+    def per_feature(value: Any) -> Array:
+        return np.ones(X.shape[1]) * value
+
+    def r2() -> Array:
+        # Scaling X first would round away the difference between close points far from 0.
+        return cdist(X, Z, "sqeuclidean", w=per_feature(k.length_scale) ** -2)
+
+    match type(k).__name__:
+        case "RBF":
+            return np.exp(-r2() / 2)
+        case "Matern":
+            s = np.sqrt(2 * k.nu * r2())
+            return {0.5: 1, 1.5: 1 + s, 2.5: 1 + s + s**2 / 3}[k.nu] * np.exp(-s)
+        case "RationalQuadratic":
+            return np.exp(-k.alpha * np.log1p(r2() / (2 * k.alpha)))
+        case "Periodic":
+            total = np.zeros((len(X), len(Z)))
+            periods, scales = per_feature(k.period), per_feature(k.length_scale)
+            for x, z, period, scale in zip(X.T, Z.T, periods, scales, strict=True):
+                total += (np.sin(np.pi * np.fmod(x[:, None] - z, period) / period) / scale) ** 2
+            return np.exp(-2 * total)
+        case "Polynomial":
+            return (k.gamma * (X @ Z.T) + k.coef0) ** k.degree
+        case "Linear":
+            return X @ Z.T
+        case "Sum":
+            return gram(k.left, X, Z) + gram(k.right, X, Z)
+        case "Product":
+            return gram(k.left, X, Z) * gram(k.right, X, Z)
+        case "Scaled":
+            return k.factor * gram(k.kernel, X, Z)
+    return _dense(k(X, Z))
+
+
+def _feature_map(k: Any, N: int, D: int) -> Callable[[Array], Array] | None:
+    """φ with φ·φ = k, where K has low rank: QR on φ keeps digits that factoring K would lose."""
+    name = type(k).__name__
+    if name == "Nystrom":
+        return _nystrom_map(k)
+    if name == "Linear" and D < N:
+        return lambda X: X
+    if name == "Polynomial" and k.coef0 >= 0 and math.comb(D + k.degree, D) < N:
+        return lambda X: _monomials(k, X)
+    return None
+
+
+def _monomials(k: Any, X: Array) -> Array:
+    U = np.column_stack([np.full(len(X), math.sqrt(k.coef0)), math.sqrt(k.gamma) * X])
+    columns = []
+    for term in combinations_with_replacement(range(U.shape[1]), k.degree):
+        repeats = math.prod(map(math.factorial, Counter(term).values()))
+        columns.append(math.sqrt(math.factorial(k.degree) / repeats) * U[:, term].prod(axis=1))
+    return np.column_stack(columns)
+
+
+def _nystrom_map(k: Any) -> Callable[[Array], Array]:
+    centers = _matrix(k.centers)
+    values, vectors = linalg.eigh(gram(k.kernel, centers))
+    kept = values > len(values) * _EPS * values[-1]
+    whiten = vectors[:, kept] / np.sqrt(values[kept])
+    return lambda X: gram(k.kernel, X, centers) @ whiten
+
+
+class _Dual:
+    """The Cholesky factor L of K + l2 / weights."""
+
+    def __init__(self, data: "_Data", l2: float) -> None:
+        self.data = data
+        self.L = L = data.cross(data.X)
+        L[np.diag_indices_from(L)] += l2 / data.weights
+        for s in _blocks(len(L)):
+            L[s.start :, s] -= L[s.start :, : s.start] @ L[s, : s.start].T
+            L[s, s] = linalg.cholesky(L[s, s], lower=True)
+            L[s.stop :, s] = linalg.solve_triangular(L[s, s], L[s.stop :, s].T, lower=True).T
+        self.ones = self.whiten(np.ones(len(L)))
+
+    def whiten(self, B: Array, trans: str = "N") -> Array:
+        return linalg.solve_triangular(self.L, B, lower=True, trans=trans, check_finite=False)
+
+    def solve(self, Y: Array) -> tuple[Array, Array]:
+        """The dual coefficients, and the intercept that makes them sum to 0."""
+        if not self.data.intercept:
+            return self.whiten(self.whiten(Y), "T"), np.zeros(Y.shape[1])
+        mean = _Mean(Y, self.data.weights)
+        V = self.whiten(mean.remove(Y))
+        b = self.ones @ V / (self.ones @ self.ones)
+        return self.whiten(V - np.outer(self.ones, b), "T"), mean.value + b
+
+
+def _gaussian_process(data: "_Data", prior_std: float, noise_std: float) -> Posterior:
+    system = _Dual(data, (noise_std / prior_std) ** 2)
+    dual, b = system.solve(data.Y)
+    ones = system.ones
+    log_det = 2 * np.log(np.diag(system.L)).sum() + data.intercept * np.log(ones @ ones)
+    misfit = np.sum(system.whiten(data.Y - b) ** 2)
+    evidence = _log_normal(len(dual) - data.intercept, prior_std, log_det, misfit)
+
+    def cov(X: Array) -> Array:
+        if isinstance(data.kernel, str):
+            raise ValueError("a precomputed kernel does not give k(x, x) at new rows")
+        V = system.whiten(data.cross(X).T)
+        from_intercept = data.intercept * np.outer(1 - ones @ V, 1 - ones @ V) / (ones @ ones)
+        return prior_std**2 * (gram(data.kernel, data.kernel_input(X)) - _inner(V) + from_intercept)
+
+    fit = data.dual_fit(dual, b)
+    return Posterior(
+        None, fit.intercept, fit.dual_coef, fit.predict, noise_std, evidence, data.rows, cov
+    )
+
+
+# Linear models
+
+
+def _solve_linear(data: "_Data", l2: Any, l1: Any, positive: bool) -> Fit:
+    A, B = data.least_squares()
+    D, T = A.shape[1], B.shape[1]
+    l2, l1 = _penalty(l2, D, T), _penalty(l1, D, T)
+    together = not positive and not l1.any() and (l2 == l2[:, :1]).all()
+    W = np.zeros((D, T))
+    for t in [slice(0, T)] if together else [slice(t, t + 1) for t in range(T)]:
+        ridge, lasso = l2[:, t.start], l1[:, t.start]
+        held = (ridge > 0) | (lasso > 0) | positive
+        free = _Free(A[:, ~held])
+        P, b = free.project_out(A[:, held]), free.project_out(B[:, t])
+        if positive or lasso.any():
+            W[held, t.start] = _active_set(P, b[:, 0], ridge[held], lasso[held], positive)
+        else:
+            W[held, t] = _Ridge(P, ridge[held]).solve(b)
+        W[~held, t] = free.solve(B[:, t] - A[:, held] @ W[held, t])
+    W[~A.any(axis=0)] = 0
+    return data.linear_fit(W)
+
+
+def _linear_posterior(data: "_Data", prior_std: Any, noise_std: float, mean: Any) -> Posterior:
+    if noise_std == 0:
+        raise ValueError("the reference needs a kernel when noise_std is 0; try Linear()")
+    A, b = data.least_squares()
+    N, D = A.shape
+    std, W = np.ones(D) * prior_std, (np.ones(D) * mean)[:, None]
+    flat = np.isinf(std)
+    held = (std > 0) & ~flat
+    l2 = (noise_std / std[held]) ** 2
+    free = _Free(A[:, flat])
+    if len(free.R) < flat.sum():
+        raise linalg.LinAlgError("the columns with a flat prior are linearly dependent")
+    ridge = _Ridge(free.project_out(A[:, held]), l2)
+    step = ridge.solve(free.project_out(b - A @ W))
+    W[held] += step
+    W[flat] += free.solve(b - A @ W)
+
+    total = data.weights.sum()
+    log_det = ridge.log_det + free.log_det() + data.intercept * np.log(total)
+    misfit = np.sum((b - A @ W) ** 2) + l2 @ step[:, 0] ** 2
+    count = N - data.intercept - flat.sum()
+    evidence = _log_normal(count, noise_std, log_det - np.log(data.weights).sum(), misfit)
+    coupling = A[:, held].T @ free.Q
+
+    def coef_cov(X: Array) -> Array:
+        """The covariance of X·coef, as a sum of squares so that nothing cancels."""
+        U = (X / data.scale).T
+        V = free.whiten(U[flat])
+        return noise_std**2 * (_inner(V) + _inner(ridge.whiten(U[held] - coupling @ V)))
+
+    def cov(X: Array) -> Array:
+        return coef_cov(data.centre(X)) + data.intercept * noise_std**2 / total
+
+    fit = data.linear_fit(W)
+    return Posterior(
+        fit.coef, fit.intercept, None, fit.predict, noise_std, evidence, data.rows, cov, coef_cov
+    )
+
+
+class _Free:
+    """Unpenalised columns: pivoted QR at unit norm, cut at the numerical rank."""
+
+    def __init__(self, A: Array) -> None:
+        self.norms = _norms(A)
+        self.noise = max(*A.shape, 16) * _EPS
+        Q, R, self.order = linalg.qr(A / self.norms, mode="economic", pivoting=True)
+        rank = np.count_nonzero(np.abs(np.diag(R)) > self.noise)
+        self.Q, self.R = Q[:, :rank], R[:rank]
+
+    def project_out(self, B: Array) -> Array:
+        if not len(self.R):
+            return B
+        rest = B - self.Q @ (self.Q.T @ B)
+        rest -= self.Q @ (self.Q.T @ rest)
+        return rest * (_norms(rest) > self.noise * _norms(B))
+
+    def solve(self, B: Array) -> Array:
+        """The least-squares solution of smallest norm."""
+        rank, norms = len(self.R), self.norms[self.order]
+        W = np.zeros((len(norms), B.shape[1]))
+        basic = linalg.solve_triangular(self.R[:, :rank], self.Q.T @ B)
+        if rank == len(norms):
+            W[self.order] = basic / norms[:, None]
+        elif rank:
+            mix = linalg.solve_triangular(self.R[:, :rank], self.R[:, rank:])
+            # Rounding in a large repeated column must not stand in for a small real one.
+            mix[np.abs(mix) < self.noise] = 0
+            Q, R, pivots = _graded_qr((np.hstack([np.eye(rank), mix]) * norms).T)
+            W[self.order] = Q @ linalg.solve_triangular(R, basic[pivots], trans="T")
+        return W
+
+    def whiten(self, U: Array) -> Array:
+        """V with VᵀV = Uᵀ(AᵀA)⁻¹U, at full rank."""
+        return linalg.solve_triangular(self.R, (U / self.norms[:, None])[self.order], trans="T")
+
+    def log_det(self) -> float:
+        return 2 * (np.log(np.abs(np.diag(self.R))).sum() + np.log(self.norms).sum())
+
+
+class _Ridge:
+    """Ridge with every l2 above 0, by QR of [I; B] or, when wide, [I; Bᵀ], where B = A / √l2."""
+
+    def __init__(self, A: Array, l2: Array) -> None:
+        self.root = np.sqrt(l2)[:, None]
+        self.wide = A.shape[1] > len(A)
+        B = A.T / self.root if self.wide else A / self.root.T
+        self.size = B.shape[1]
+        stacked = np.vstack([np.eye(self.size), B])
+        if self.wide:
+            self.Q, self.R, self.pivots = _graded_qr(stacked)
+        else:
+            # Householder QR without pivoting is blind to the columns' scales.
+            self.Q, self.R = linalg.qr(stacked, mode="economic", overwrite_a=True)
+        self.log_det = 2 * np.log(np.abs(np.diag(self.R))).sum()
+
+    def solve(self, Y: Array) -> Array:
+        Q = self.Q[self.size :]
+        if self.wide:
+            return Q @ linalg.solve_triangular(self.R, Y[self.pivots], trans="T") / self.root
+        return linalg.solve_triangular(self.R, Q.T @ Y) / self.root
+
+    def whiten(self, U: Array) -> Array:
+        """V with VᵀV = Uᵀ(AᵀA + l2)⁻¹U."""
+        if not self.wide:
+            return linalg.solve_triangular(self.R, U / self.root, trans="T")
+        V = np.vstack([np.zeros((self.size, U.shape[1])), U / self.root])
+        return V - self.Q @ (self.Q.T @ V)
+
+
+def _active_set(A: Array, b: Array, l2: Array, l1: Array, positive: bool) -> Array:
+    """Lawson and Hanson's method with signs: add the worst violator, and solve exactly by QR."""
+    norms = _norms(np.vstack([A, np.sqrt(l2)]))
+    A, root, half = A / norms, np.sqrt(l2) / norms, l1 / norms / 2
+    D, noise = A.shape[1], max(len(A), 16) * _EPS
+    if len(A) > D:
+        Q, A = linalg.qr(A, mode="economic")
+        b = Q.T @ b
+    penalty_rows = np.flatnonzero(l2)
+    w, sign = np.zeros(D), np.zeros(D)
+    Q, R = np.empty((len(A) + len(penalty_rows), 0)), np.empty((0, 0))
+    support: list[int] = []
+    seen = set()
+
+    def advance(direction: Array, limit: float) -> bool:
+        """Move up to `limit`; if a coefficient reaches 0 first, drop it and return False."""
+        nonlocal Q, R
+        rate = -(sign * direction)[support]
+        room = np.divide(np.abs(w[support]), rate, out=np.full(len(rate), np.inf), where=rate > 0)
+        k = int(room.argmin())
+        if room[k] > limit:
+            w[:] += limit * direction
+        if room[k] > limit or np.isinf(room[k]):
+            return True
+        w[:] += room[k] * direction
+        w[support.pop(k)] = 0
+        Q, R = linalg.qr_delete(Q, R, k, which="col")
+        Q, R = Q[:, : len(support)], R[: len(support)]
+        return False
+
+    # The objective falls at each step, so a support can only come back through rounding.
+    while (state := hash(np.sign(w).tobytes())) not in seen:
+        seen.add(state)
+        pull = A.T @ (b - A @ w)
+        excess = (pull if positive else np.abs(pull)) - half
+        excess[support] = 0
+        j = int(excess.argmax())
+        if excess[j] <= 4 * _EPS * linalg.norm(b):
+            break
+        sign[j] = np.sign(pull[j])
+        column = np.concatenate([A[:, j], root[j] * (penalty_rows == j)])
+        while True:
+            inside = Q.T @ column
+            outside = column - Q @ inside
+            outside -= Q @ (Q.T @ outside)
+            if (length := linalg.norm(outside)) > noise:
+                break
+            # Column j is a mix of the support, so it replaces one of them and the fit stays put.
+            direction = np.zeros(D)
+            direction[support], direction[j] = -linalg.solve_triangular(R, inside), 1
+            direction[np.abs(direction) < noise] = 0
+            if advance(sign[j] * direction, np.inf):
+                return w / norms
+        Q = np.column_stack([Q, outside / length])
+        R = np.block([[R, inside[:, None]], [np.zeros(len(R)), length]])
+        support.append(j)
+        while support:
+            shrink = linalg.solve_triangular(R, (sign * half)[support], trans="T")
+            target = np.zeros(D)
+            target[support] = linalg.solve_triangular(R, Q[: len(b)].T @ b - shrink)
+            if advance(target - w, 1):
+                break
+    return w / norms
+
+
+# Data
+
+
+class _Mean:
+    """Weighted column means in two parts: the second is the mean of what the first leaves."""
+
+    def __init__(self, X: Array, weights: Array) -> None:
+        self.constant = (X[0] == X).all(axis=0)
+        self.first = np.where(self.constant, X[0], weights @ X / weights.sum())
+        self.second = weights @ (X - self.first) / weights.sum()
+        self.value = self.first + self.second
+
+    def remove(self, X: Array) -> Array:
+        return X - self.first - self.second
+
+
+class _Data:
+    """The rows of positive weight, and the way between the caller's units and the model's."""
+
+    def __init__(
+        self, X: Any, y: Any, weights: Any, intercept: bool, standardize: bool, kernel: Any
+    ) -> None:
+        X, y = _matrix(X), _dense(y)
+        weights = np.ones(len(X)) if weights is None else _dense(weights)
+        self.kept = weights > 0
+        self.X, self.Y, self.weights = X[self.kept], _matrix(y)[self.kept], weights[self.kept]
+        self.intercept, self.standardize, self.kernel = bool(intercept), standardize, kernel
+        self.one_target = y.ndim == 1
+        self.x_mean, self.y_mean = _Mean(self.X, self.weights), _Mean(self.Y, self.weights)
+        self.scale = np.ones(X.shape[1])
+        if standardize:
+            variance = self.weights @ self.x_mean.remove(self.X) ** 2 / self.weights.sum()
+            self.scale = np.where(self.x_mean.constant, 1, np.sqrt(variance))
+
+    def rows(self, X: Any) -> Array:
+        X = _dense(X)
+        return X.reshape(-1, len(self.scale)) if X.ndim < 2 else X
+
+    def centre(self, X: Array) -> Array:
+        return self.x_mean.remove(X) if self.intercept else X
+
+    def least_squares(self) -> tuple[Array, Array]:
+        """A and B such that the loss, with the intercept solved for, is ‖B − AW‖²."""
+        root = np.sqrt(self.weights)[:, None]
+        Y = self.y_mean.remove(self.Y) if self.intercept else self.Y
+        return root * self.centre(self.X) / self.scale, root * Y
+
+    def kernel_input(self, X: Array) -> Array:
+        return self.centre(X) / self.scale if self.standardize else X
+
+    def cross(self, X: Array) -> Array:
+        """The kernel between X and the training rows."""
+        if isinstance(self.kernel, str):
+            return X[:, self.kept]
+        return gram(self.kernel, self.kernel_input(X), self.kernel_input(self.X))
+
+    def mapped(self, features: Callable[[Array], Array]) -> "_Data":
+        Phi = features(self.kernel_input(self.X))
+        return _Data(Phi, self._shaped(self.Y), self.weights, self.intercept, False, None)
+
+    def linear_fit(self, W: Array) -> Fit:
+        coef, level = W / self.scale[:, None], self.intercept * self.y_mean.value
+
+        def predict(X: Any) -> Array:
+            return self._shaped(self.centre(self.rows(X)) @ coef + level)
+
+        return Fit(self._shaped(coef), predict(np.zeros((1, len(coef))))[0], None, predict)
+
+    def dual_fit(self, dual: Array, b: Array) -> Fit:
+        def predict(X: Any) -> Array:
+            X = self.rows(X)
+            return self._shaped(np.vstack([self.cross(X[s]) @ dual + b for s in _blocks(len(X))]))
+
+        return Fit(None, self._shaped(b[None])[0], self._every_row(dual), predict)
+
+    def mapped_fit(self, fit: Fit, features: Callable[[Array], Array], l2: Any) -> Fit:
+        def predict(X: Any) -> Array:
+            return fit.predict(features(self.kernel_input(self.rows(X))))
+
+        pull = self.weights[:, None] * (self.Y - _matrix(predict(self.X)))
+        return Fit(None, fit.intercept, self._every_row(pull / l2) if np.all(l2) else None, predict)
+
+    def _every_row(self, values: Array) -> Array:
+        padded = np.zeros((len(self.kept), values.shape[1]))
+        padded[self.kept] = values
+        return self._shaped(padded)
+
+    def _shaped(self, values: Array) -> Array:
+        return values[:, 0] if self.one_target else values
+
+
+def _dense(X: Any) -> Array:
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=float)
+
+
+def _matrix(X: Any) -> Array:
+    X = _dense(X)
+    return X[:, None] if X.ndim == 1 else X
+
+
+def _penalty(value: Any, D: int, T: int) -> Array:
+    return np.broadcast_to(_matrix(0 if value is None else value), (D, T))
+
+
+def _blocks(n: int) -> list[slice]:
+    return [slice(start, min(start + _BLOCK, n)) for start in range(0, max(n, 1), _BLOCK)]
+
+
+def _diagonal(block: Callable[[slice], Array], n: int) -> Array:
+    return np.concatenate([np.diag(block(s)).copy() for s in _blocks(n)])
+
+
+def _norms(A: Array) -> Array:
+    """Column norms, with 1 for a column of zeros."""
+    norms = np.linalg.norm(A, axis=0)
+    return np.where(norms > 0, norms, 1)
+
+
+def _inner(V: Array) -> Array:
+    # The copy keeps NumPy from calling syrk.
+    return V.T @ V.copy()
+
+
+def _graded_qr(M: Array) -> tuple[Array, Array, Array]:
+    """Pivoted QR with the largest rows first, which is accurate however the rows are scaled."""
+    order = np.argsort(-np.abs(M).max(axis=1))
+    Q, R, pivots = linalg.qr(M[order], mode="economic", pivoting=True)
+    return Q[np.argsort(order)], R, pivots
+
+
+def _log_normal(count: int, std: float, log_det: float, misfit: float) -> float:
+    return float(-(count * np.log(2 * np.pi * std**2) + log_det + misfit / std**2) / 2)
