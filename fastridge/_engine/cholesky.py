@@ -1,0 +1,153 @@
+"""Blocked Cholesky in place, on square or one-triangle storage."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from . import threads
+from .cpu import DEPTH, TILE_ROWS, TILE_SIZE, TILE_VECTORS
+from .jit import Entry, inner
+from .pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
+from .product import NOTHING, product, task_rows
+from .simd import (
+    Pointer,
+    keep_compact,
+    lanes,
+    load,
+    load_part,
+    muladd,
+    offset,
+    splat,
+    stack,
+    store,
+    total,
+)
+from .threads import PERMILLE, STOP, TEAM_SIZE, Team, join, tasks
+from .tile import nothing_ahead, tile_products
+from .views import (
+    UNBOUNDED,
+    Array,
+    View,
+    at,
+    ceil_div,
+    has_dense_rows,
+    lower_view,
+    order,
+    part,
+    view,
+)
+
+NOT_FINITE = -2
+
+
+@inner
+def block_columns(n: int) -> int:
+    """Wide blocks make the update efficient, but leave more work to the slower substitution."""
+    return min(n, DEPTH if n > 3000 else DEPTH // 2 if n > 600 else DEPTH // 4)
+
+
+@inner
+def substitute(L: Panels, B: Panels, factoring: bool) -> int:
+    """B = B·L⁻ᵀ, a few columns at a time, each group reduced by one tile product.
+
+    With `factoring`, L and B are the same block and each pivot is found as it is reached, which
+    is the Cholesky factorisation. Returns the order of the first bad pivot, or 0.
+    """
+    keep_compact()
+    width = lanes(B.data)
+    tile, inverses, span = stack(B.data, TILE_SIZE), stack(B.data, TILE_ROWS), TILE_VECTORS * width
+    for j in range(0, B.depth, TILE_ROWS):
+        count, first = min(TILE_ROWS, B.depth - j), j & -width if factoring else 0
+        corner = offset(row_of(L, j), j * width)
+        if not factoring:
+            for c in range(count):
+                inverses[c] = 1 / corner[c * width + c]
+        for i in range(first, B.rows, span):
+            tile_products(
+                row_of(L, j), row_of(B, i), B.step, j, B.rows - i, tile, nothing_ahead(corner)
+            )
+            for r in range(0, min(span, B.rows - i), width):
+                columns = offset(row_of(B, i + r), j * width)
+                for c in range(count):
+                    excess = load(tile, c * span + r) - load(columns, c * width)
+                    for d in range(c):
+                        excess = muladd(load(columns, d * width), corner[d * width + c], excess)
+                    if factoring and i + r == first:
+                        store(tile, c * span, excess)
+                        pivot = -tile[c * span + j - first + c]
+                        if not 0 < pivot < math.inf:
+                            return j + c + 1
+                        inverses[c] = math.sqrt(pivot) * (1 / pivot)  # the two run side by side
+                    store(columns, c * width, excess * -inverses[c])
+    return 0
+
+
+@inner
+def factor_size(n: int) -> int:
+    return 2 * scratch_size(n, block_columns(n))
+
+
+@inner
+def factor(team: Team, workers: int, A: View, room: Pointer) -> None:
+    """Overwrite A's lower triangle with L. A bad pivot stops the job, with its order."""
+    keep_compact()
+    n, step = A.rows, block_columns(A.rows)
+    below = offset(room, scratch_size(step, step))
+    for k in range(0, n, step):
+        size, rest = min(step, n - k), max(n - k - step, 0)
+        height = task_rows(rest, workers)
+        strips = ceil_div(rest, height)
+        L, P = panels(room, size, size), panels(below, n - k, step)  # P is the previous block's
+        # The next diagonal block is factored while other threads still apply the update.
+        for task in tasks(team, 1 + strips * (k > 0)):
+            i, rows = (size + (strips - task) * height, height) if task else (0, size)
+            strip = part(A, k + i, k, rows, i + rows)
+            if k:
+                product(rows_of(P, i, rows), P, strip, -1.0, True, i, NOTHING)
+            if task == 0:
+                pack(strip, L)
+                failed = substitute(L, L, True)
+                if failed:
+                    team.job[STOP] = k + failed
+                unpack(L, strip, 0)
+        for task in tasks(team, strips):
+            strip = part(A, k + size + task * height, k, height, size)
+            block = rows_of(P, task * height, strip.rows)
+            pack(strip, block)
+            substitute(L, block, False)
+            unpack(block, strip, UNBOUNDED)
+        left = rest / n
+        team.job[PERMILLE] = int(1000 * (1 - left * left * left))
+
+
+@inner
+def is_finite(A: View) -> bool:
+    """Whether the lower triangle is finite. A has dense rows or columns."""
+    keep_compact()
+    by_rows, zeros = has_dense_rows(A), splat(0.0, A.data)
+    for i in range(A.rows):
+        line, count = (at(A, i, 0), i + 1) if by_rows else (at(A, i, i), A.rows - i)
+        for j in range(0, count, lanes(line)):
+            zeros += load_part(line, j, count - j, line) * 0.0
+    return total(zeros) == 0
+
+
+@Entry
+def _cholesky_factor(state: Any, matrix: Array, buffer: Array, workers: int, check: bool) -> None:
+    team, A = join(state, stack(state, TEAM_SIZE)), lower_view(matrix)
+    for _ in tasks(team, 1 if check else 0):
+        if not is_finite(A):
+            team.job[STOP] = NOT_FINITE
+    factor(team, workers, A, view(buffer).data)
+
+
+def cholesky(A: Array, check: bool = False) -> int:
+    """Overwrite the lower triangle with L. Returns the order of the first bad pivot, or 0.
+
+    With `check`, a matrix that is not finite is left as it is, and gives NOT_FINITE.
+    """
+    n = order(*A.shape)
+    flops = n**3 / 3
+    buffer = np.empty((1, factor_size(n)), A.dtype)
+    return threads.run(_cholesky_factor, flops, A, buffer, threads.count(flops), check)

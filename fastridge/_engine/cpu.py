@@ -1,0 +1,41 @@
+"""The one table that knows about CPUs, and the block sizes that follow from it."""
+
+from typing import NamedTuple
+
+from llvmlite import binding
+from numba import config
+
+
+class Machine(NamedTuple):
+    name: str
+    vector_bytes: int
+    tile_vectors: int  # the tile's sums and one step's operands must fit the register file
+    block: int  # rows of a packed block that stay in the L2 cache
+    cheap_masks: bool
+
+
+def _identify() -> tuple[str, Machine]:
+    features = config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    identity = f"{config.CPU_NAME or binding.get_host_cpu_name()} {features} {config.ENABLE_AVX}"
+    if binding.get_process_triple().startswith(("aarch64", "arm64")):
+        return identity, Machine("NEON", 32, 3, 192, False)  # a vector is a pair of registers
+    if "+avx512f" in features and config.ENABLE_AVX:
+        return identity, Machine("AVX-512", 64, 3, 240, True)
+    if "+avx2" in features and config.ENABLE_AVX:
+        return identity, Machine("AVX2", 32, 3, 96, False)
+    return identity, Machine("generic", 32, 1, 96, False)
+
+
+IDENTITY, MACHINE = _identify()
+
+VECTOR_BYTES = MACHINE.vector_bytes
+TILE_ROWS = VECTOR_BYTES // 8  # divides the lanes of either dtype, so a tile reads one panel of A
+TILE_VECTORS = MACHINE.tile_vectors
+MAX_LANES = VECTOR_BYTES // 4
+TILE_SIZE = TILE_ROWS * TILE_VECTORS * MAX_LANES
+BLOCK_STEP = TILE_VECTORS * MAX_LANES  # blocks of whole tiles, in either dtype
+BLOCK = MACHINE.block
+DEPTH = 256  # terms summed in registers between two visits to the output
+LINE_BYTES = 64

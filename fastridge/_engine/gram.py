@@ -1,0 +1,135 @@
+"""AAᵀ with centring and weights fused in: XᵀX for the primal route, XXᵀ for the dual."""
+
+from typing import Any
+
+import numpy as np
+
+from . import threads
+from .cpu import BLOCK, DEPTH
+from .jit import Entry, inner
+from .pack import adjust, pack, pack_entries, panels, rows_of, scratch, unpack, zero_rows
+from .product import ONE, ZERO, even_step, product, task_rows, upcoming
+from .simd import Pointer, keep_compact, stack
+from .threads import PERMILLE, SEAT, TEAM_SIZE, Team, alone, join, tasks
+from .views import Array, View, at, ceil_div, part, transposed, view
+
+NARROW = 48  # rows whose panels fit in L1 at half the depth
+SEPARATE_SUMS = 1 << 22  # entries allowed for the threads' own copies of the result
+
+
+@inner
+def gram_step(rows: int) -> int:
+    return DEPTH // 2 if rows <= NARROW else DEPTH
+
+
+@inner
+def accumulate_gram(
+    team: Team,
+    height: int,
+    A: View,
+    extra: View,
+    shift: View,
+    scale: View,
+    first: int,
+    stop: int,
+    out: View,
+    room: Pointer,
+) -> None:
+    """Lower triangle of SSᵀ over columns `first` to `stop`, for S = ([A; extra; 0] − shift)·scale.
+
+    S has as many rows as `out`. A shift of −1 makes a row of ones out of the zeros.
+    """
+    keep_compact()
+    n, step = out.rows, even_step(stop - first, gram_step(out.rows))
+    blocks, strips = ceil_div(n, BLOCK), ceil_div(n, height)
+    for k in range(first, stop, step):
+        P = panels(room, n, min(step, stop - k))
+        for task in tasks(team, blocks):
+            i = task * BLOCK
+            block, row = rows_of(P, i, BLOCK), max(i, A.rows)
+            zero_rows(P, row, i + block.rows)
+            if i < A.rows:
+                pack(part(A, i, k, BLOCK, P.depth), block)
+            pack_entries(part(extra, row - A.rows, k, i + BLOCK - row, P.depth), P, row)
+            adjust(block, shift, scale, i, k)
+        for task in tasks(team, strips):
+            i = (strips - 1 - task) * height  # the longest strips go first
+            strip = part(out, i, 0, height, i + height)
+            following = upcoming(part(A, i, k + step, height, step))
+            product(rows_of(P, i, height), P, strip, 1.0, k > first, i, following)
+        if first == 0:
+            team.job[PERMILLE] = 1000 * k // stop
+
+
+@Entry
+def _gram_matrix(
+    state: Any,
+    matrix: Array,
+    extra: Array,
+    shift: Array,
+    scale: Array,
+    sums: Array,
+    buffers: Array,
+    workers: int,
+) -> None:
+    team = join(state, stack(state, TEAM_SIZE))
+    operands = view(matrix), view(extra), view(shift), view(scale)
+    n, depth = sums.shape[1], matrix.shape[1]
+    parts = len(sums) // n
+    if parts == 1:
+        height = task_rows(n, workers)
+        accumulate_gram(team, height, *operands, 0, depth, view(sums), view(buffers).data)
+        return
+    room = at(view(buffers), team.own[SEAT], 0)
+    for task in tasks(team, parts):
+        solo = alone(team.job, stack(state, TEAM_SIZE))
+        first, stop = task * depth // parts, (task + 1) * depth // parts
+        accumulate_gram(solo, n, *operands, first, stop, part(view(sums), task * n, 0, n, n), room)
+
+
+def gram(
+    A: Array,
+    extra: Array | None = None,
+    *,
+    shift: Array = ZERO,
+    scale: Array = ONE,
+    dtype: Any = np.float64,
+) -> Array:
+    """SSᵀ in float64, for S = ([A; extra; 0] − shift)·scale. Only its lower triangle is set.
+
+    `shift` is a contiguous row, or a column whose length says how many rows of zeros there are.
+    `scale` is a row. Products are taken in `dtype`, and summed in float64 every DEPTH terms.
+    """
+    extra = ZERO[:0] if extra is None else extra
+    n, depth = max(len(A) + len(extra), len(shift)), A.shape[1]
+    flops = float(n + 32) ** 2 * depth
+    workers = threads.count(flops)
+    # A small result is summed in separate parts, so that threads never wait for each other.
+    parts = workers * (4 if n <= 128 and workers > 1 else 1)
+    if parts * n * n > SEPARATE_SUMS or depth < parts * DEPTH:
+        parts = 1
+    sums = np.empty((n, n)) if parts == 1 else np.zeros((parts * n, n))
+    buffers = scratch(n, min(depth, gram_step(n)), dtype, min(parts, workers))
+    threads.run(_gram_matrix, flops, A, extra, shift, scale, sums, buffers, workers)
+    return sums if parts == 1 else sums.reshape(parts, n, n).sum(axis=0)
+
+
+@Entry
+def _mirror(state: Any, matrix: Array, buffers: Array) -> None:
+    team = join(state, stack(state, TEAM_SIZE))
+    A = view(matrix)
+    strips = ceil_div(A.rows, BLOCK)
+    for task in tasks(team, strips):
+        j = task * BLOCK
+        for i in range(j, A.rows, BLOCK):
+            block = part(A, i, j, BLOCK, BLOCK)
+            P = panels(at(view(buffers), team.own[SEAT], 0), block.rows, block.cols)
+            pack(block, P)
+            unpack(P, part(transposed(A), i, j, BLOCK, BLOCK), i - j - 1)
+
+
+def mirror(A: Array) -> Array:
+    """Copy A's lower triangle to its upper one."""
+    flops, block = threads.BYTE * 2.0 * A.nbytes, min(len(A), BLOCK)
+    threads.run(_mirror, flops, A, scratch(block, block, A.dtype, threads.count(flops)))
+    return A

@@ -1,0 +1,188 @@
+"""Matrix times vector, straight from memory, in float64 or in double-double.
+
+A double-double vector is two rows, high and low, whose exact sum is its value.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from . import threads
+from .cpu import MAX_LANES
+from .jit import Entry, inner
+from .product import ZERO
+from .simd import (
+    Pointer,
+    Vector,
+    keep_compact,
+    lanes,
+    load,
+    load_part,
+    muladd,
+    offset,
+    pointer_to,
+    product_error,
+    splat,
+    stack,
+    store,
+    store_part,
+    total,
+)
+from .threads import TEAM_SIZE, join, tasks
+from .views import Array, View, at, ceil_div, has_dense_rows, part, transposed, view
+
+STREAMS = 8  # columns read side by side; more would defeat the hardware prefetcher
+CHUNK = 2048  # results in a task: they stay in L1
+
+
+@inner
+def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    """a + b, and what rounding took from it."""
+    high = a + b
+    b_part = high - a
+    return high, (a - (high - b_part)) + (b - b_part)
+
+
+@inner
+def add_exactly(high: Vector, low: Vector, x: Vector, v: Any, v_low: Any) -> tuple[Vector, Vector]:
+    """(high, low) + x·(v, v_low)"""
+    product = x * v
+    high, lost = two_sum(high, product)
+    return high, low + (lost + muladd(x, v_low, product_error(x, v, product)))
+
+
+@inner
+def exact_total(high: Vector, low: Vector, room: Pointer) -> tuple[float, float]:
+    """The double-double sum of the lanes. `room` holds one vector."""
+    store(room, 0, high)
+    value, rest = room[0], total(low)
+    for lane in range(1, lanes(room)):
+        value, lost = two_sum(value, room[lane])
+        rest += lost
+    return value, rest
+
+
+@inner
+def _shift_at(shift: View, i: int, j: int, count: int) -> Vector:
+    """Shifts for a vector of entries along row i."""
+    if shift.col_stride:
+        return load_part(shift.data, j, count, shift.data)
+    return splat(shift.data[i * shift.row_stride], shift.data)
+
+
+@inner
+def _by_rows(A: View, shift: View, v: View, out: View) -> None:
+    keep_compact()
+    room, zero = stack(v.data, MAX_LANES), splat(0.0, v.data)
+    for i in range(A.rows):
+        row, high, low = offset(A.data, i * A.row_stride), zero, zero
+        for j in range(0, A.cols, lanes(room)):
+            count = A.cols - j
+            x, factor = load_part(row, j, count, room), load_part(v.data, j, count, room)
+            if v.rows == 2:
+                rest = load_part(v.data, v.row_stride + j, count, room)
+                high, low = add_exactly(high, low, x, factor, rest)
+            else:  # the sums take turns, which halves the chain of dependent additions
+                high, low = low, muladd(x - _shift_at(shift, i, j, count), factor, high)
+        if v.rows == 2:
+            out.data[i], out.data[out.row_stride + i] = exact_total(high, low, room)
+        else:
+            out.data[i] = total(high + low)
+
+
+@inner
+def _by_columns(A: View, shift: View, v: View, out: View) -> None:
+    keep_compact()
+    lows, across = offset(out.data, out.row_stride), transposed(shift)
+    for first in range(0, A.cols, STREAMS):
+        for i in range(0, A.rows, lanes(lows)):
+            count = A.rows - i
+            high, low = load(out.data, i), load(lows, i)
+            for j in range(first, min(first + STREAMS, A.cols)):
+                x = load_part(A.data, j * A.col_stride + i, count, lows)
+                if v.rows == 2:
+                    high, low = add_exactly(high, low, x, v.data[j], v.data[v.row_stride + j])
+                else:
+                    high = muladd(x - _shift_at(across, j, i, count), v.data[j], high)
+            store(lows, i, low)
+            store(out.data, i, high)  # last: without a low row, both are the same place
+
+
+@Entry
+def _matrix_times_vector(
+    state: Any, matrix: Array, shifts: Array, vector: Array, sums: Array, height: int
+) -> None:
+    team = join(state, stack(state, TEAM_SIZE))
+    A, v = view(matrix), view(vector)
+    parts = len(sums) // v.rows
+    for task in tasks(team, parts * ceil_div(A.rows, height)):
+        i, p = task // parts * height, task % parts
+        j, stop = p * A.cols // parts, (p + 1) * A.cols // parts
+        out = part(view(sums), p * v.rows, i, v.rows, height)
+        out = View(out.data, out.rows, out.cols, out.row_stride * (v.rows - 1), 1, 0, 0)
+        block, piece = part(A, i, j, height, stop - j), part(v, 0, j, v.rows, stop - j)
+        shift = part(view(shifts), i, j, 1, 1)
+        if A.cols > 1 and has_dense_rows(A):
+            _by_rows(block, shift, piece, out)
+        else:
+            for c in range(0, out.cols, lanes(out.data)):
+                store(out.data, c, splat(0.0, out.data))
+                store(out.data, out.row_stride + c, splat(0.0, out.data))
+            _by_columns(block, shift, piece, out)
+
+
+def _partial_sums(A: Array, v: Array, shift: Array) -> Array:
+    M, depth = A.shape
+    if depth == 1:  # a single column need not be dense
+        A = np.ascontiguousarray(A)
+    flops = threads.BYTE * A.nbytes * len(v) ** 2
+    wanted = 1 if (workers := threads.count(flops)) == 1 else 4 * workers
+    strips = -(-M // CHUNK)
+    parts = min(-(-wanted // strips), depth)
+    sums = np.empty((parts * len(v), -(-M // MAX_LANES) * MAX_LANES))
+    threads.run(_matrix_times_vector, flops, A, shift, v, sums, CHUNK)
+    return sums[:, :M]
+
+
+def matvec(A: Array, v: Array, shift: Array = ZERO) -> Array:
+    """(A − shift)·v, for a contiguous float64 v, and a shift that is a row or a column."""
+    sums = _partial_sums(A, v[None], shift)
+    return sums[0] if len(sums) == 1 else sums.sum(axis=0)
+
+
+def exact_sum(a: Array, b: Array) -> Array:
+    """The sum of two double-double arrays."""
+    high, lost = two_sum(a[0], b[0])
+    return np.array([high, lost + a[1] + b[1]])
+
+
+def exact_matvec(A: Array, v: Array) -> Array:
+    """A·v in double-double, for v of shape (2, depth) with dense rows."""
+    sums = _partial_sums(A, v, ZERO)
+    result = sums[:2]
+    for p in range(2, len(sums), 2):
+        result = exact_sum(result, sums[p : p + 2])
+    return result
+
+
+@Entry
+def exact_residual(fitted: Array, y: Array, b: Array, weights: Array) -> tuple[float, float]:
+    """Overwrite `fitted` with weights·(y − b − fitted), and return its sum, all in double-double.
+
+    `y` and `weights` are contiguous; empty weights stand for ones.
+    """
+    highs, lows = at(view(fitted), 0, 0), at(view(fitted), 1, 0)
+    zero, one = splat(0.0, highs), splat(1.0, highs)
+    sum_high = sum_low = zero
+    for i in range(0, len(y), lanes(highs)):
+        count = len(y) - i
+        high, low = two_sum(load_part(pointer_to(y), i, count, highs), splat(-b[0], highs))
+        high, lost = two_sum(high, load_part(highs, i, count, highs) * -1.0)
+        high, low = two_sum(high, low + lost - load_part(lows, i, count, lows) - b[1])
+        weight = load_part(pointer_to(weights), i, count, highs) if len(weights) else one
+        high, low = add_exactly(zero, zero, weight, high, low)
+        store_part(highs, i, high, 0, count)
+        store_part(lows, i, low, 0, count)
+        sum_high, lost = two_sum(sum_high, load_part(highs, i, count, highs))
+        sum_low += lost + load_part(lows, i, count, lows)
+    return exact_total(sum_high, sum_low, stack(highs, MAX_LANES))

@@ -1,0 +1,195 @@
+"""Matrix products: packers in front of the tile, and the finisher that stores it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import threads
+from .cpu import BLOCK, BLOCK_STEP, DEPTH, TILE_ROWS, TILE_SIZE, TILE_VECTORS
+from .jit import Entry, inner
+from .pack import Panels, adjust, pack, panels, row_of, rows_of, scratch
+from .simd import (
+    Pointer,
+    address,
+    keep_compact,
+    lanes,
+    load_part,
+    muladd,
+    offset,
+    prefetch,
+    stack,
+    store_part,
+)
+from .threads import PERMILLE, SEAT, TEAM_SIZE, join, tasks
+from .tile import Ahead, tile_products
+from .views import UNBOUNDED, Array, View, at, ceil_div, has_dense_rows, part, transposed, view
+
+ZERO, ONE = np.zeros((1, 1)), np.ones((1, 1))  # no shift, and no scale
+
+
+class Finish(NamedTuple):
+    """out = factor·tile, plus out if `add`, for the entries with low ≤ j − i ≤ high."""
+
+    factor: float
+    add: bool
+    low: int
+    high: int
+
+
+class Upcoming(NamedTuple):
+    """The block that will be packed next, as runs of bytes for the tiles to fetch."""
+
+    start: int
+    stride: int
+    runs: int
+
+
+NOTHING = Upcoming(0, 0, 0)
+
+
+@inner
+def upcoming(A: View) -> Upcoming:
+    """Packing is bound by memory and the tile by arithmetic, so the two are made to overlap."""
+    start = address(A.data)
+    size = address(offset(A.data, 1)) - start
+    if A.rows > BLOCK or A.cols <= 0:  # it would push the panels out of the cache
+        return NOTHING
+    if has_dense_rows(A):
+        return Upcoming(start, A.row_stride * size, A.rows)
+    if A.col_stride > 2 * A.rows:
+        return NOTHING
+    return Upcoming(start, 8 * A.cols, ceil_div(A.col_stride * size, 8))
+
+
+@inner
+def _finish(source: Pointer, target: Pointer, c: int, first: int, stop: int, how: Finish) -> None:
+    value = load_part(source, c, stop - c, target)
+    if how.add:
+        value = muladd(value, how.factor, load_part(target, c, stop - c, target))
+    else:
+        value *= how.factor
+    store_part(target, c, value, first - c, stop - c)
+
+
+@inner
+def store_tile(tile: Pointer, out: View, i: int, j: int, how: Finish) -> None:
+    """Finish the tile that belongs at (i, j). The rows of `out` are dense."""
+    keep_compact()
+    width, step = TILE_VECTORS * lanes(tile), lanes(out.data)
+    target, stride = at(out, i, j), out.row_stride + i * out.row_growth
+    for r in range(i, min(i + TILE_ROWS, out.rows)):
+        first, stop = max(r + how.low - j, 0), min(out.cols, r + how.high + 1) - j
+        if first == 0 and stop >= width:  # constant bounds: no loop and no masks
+            for c in range(ceil_div(width, step)):
+                _finish(tile, target, c * step, 0, width, how)
+        else:
+            for c in range(0, min(stop, width), step):
+                _finish(tile, target, c, first, min(stop, width), how)
+        stride += out.row_growth
+        tile, target = offset(tile, width), offset(target, stride)
+
+
+@inner
+def _prefetch_tile(out: View, i: int, j: int, width: int) -> None:
+    target, stride = at(out, i, j), out.row_stride + i * out.row_growth
+    for _ in range(TILE_ROWS):
+        for c in range(ceil_div(width, lanes(target)) + 1):
+            prefetch(offset(target, c * lanes(target)))
+        stride += out.row_growth
+        target = offset(target, stride)
+
+
+@inner
+def product(
+    A: Panels, B: Panels, out: View, factor: float, add: bool, diagonal: int, following: Upcoming
+) -> None:
+    """out = factor·ABᵀ, plus out if `add`, for the entries with j ≤ i + diagonal."""
+    keep_compact()
+    how = Finish(factor, add, -UNBOUNDED, diagonal)
+    if not has_dense_rows(out):
+        A, B, out, how = B, A, transposed(out), Finish(factor, add, -diagonal, UNBOUNDED)
+    tile, width = stack(A.data, TILE_SIZE), TILE_VECTORS * lanes(A.data)
+    fetched = 0
+    # A block of B stays in L2 while strips of A pass through L1.
+    block = BLOCK * lanes(A.data) // TILE_ROWS
+    for left in range(0, out.cols, block):
+        for i in range(0, out.rows, TILE_ROWS):
+            a, stop = row_of(A, i), min(left + block, out.cols, i + TILE_ROWS + how.high)
+            j = max(left, (i + how.low) & -lanes(a))
+            while j < stop:
+                ahead = Ahead(address(row_of(A, i + lanes(a))), 8 * A.depth)
+                if fetched < following.runs:
+                    ahead = Ahead(following.start + fetched * following.stride, following.stride)
+                    fetched += TILE_ROWS
+                _prefetch_tile(out, i, j, width)
+                tile_products(a, row_of(B, j), B.step, A.depth, stop - j, tile, ahead)
+                store_tile(tile, out, i, j, how)
+                j += width
+
+
+@inner
+def task_rows(rows: int, workers: int) -> int:
+    """Rows in a task: a cache block, or fewer where that shares the work more evenly."""
+    return min(BLOCK, max(ceil_div(rows, 4 * workers * BLOCK_STEP), 1) * BLOCK_STEP)
+
+
+@inner
+def even_step(size: int, limit: int) -> int:
+    """A step of at most `limit` that leaves no short remainder."""
+    return ceil_div(size, ceil_div(size, limit))
+
+
+@Entry
+def _matrix_product(
+    state: Any,
+    left: Array,
+    right: Array,
+    left_shift: Array,
+    right_shift: Array,
+    scales: Array,
+    result: Array,
+    shared: Array,
+    private: Array,
+    ones: Array,
+) -> None:
+    team = join(state, stack(state, TEAM_SIZE))
+    A, B, out = view(left), view(right), view(result)
+    height, step = task_rows(A.rows, len(private)), even_step(A.cols, DEPTH)
+    for k in range(0, A.cols, step):
+        team.job[PERMILLE] = 1000 * k // A.cols
+        Q = panels(view(shared).data, B.rows, min(step, A.cols - k))
+        for task in tasks(team, ceil_div(B.rows, BLOCK)):
+            j = task * BLOCK
+            pack(part(B, j, k, BLOCK, step), rows_of(Q, j, BLOCK))
+            adjust(rows_of(Q, j, BLOCK), view(right_shift), view(scales), j, k)
+        for task in tasks(team, ceil_div(A.rows, height)):
+            i = task * height
+            block = part(A, i, k, height, step)
+            P = panels(at(view(private), team.own[SEAT], 0), block.rows, block.cols)
+            pack(block, P)
+            adjust(P, view(left_shift), view(ones), i, k)
+            product(P, Q, part(out, i, 0, height, out.cols), 1.0, k > 0, UNBOUNDED, NOTHING)
+
+
+def matmul(
+    A: Array,
+    B: Array,
+    *,
+    a_shift: Array = ZERO,
+    b_shift: Array = ZERO,
+    scale: Array = ONE,
+    dtype: Any = np.float64,
+    out: Array | None = None,
+) -> Array:
+    """(A − a_shift)·diag(scale)·(B − b_shift), computed in `dtype`.
+
+    A shift is a contiguous float64 row or column; `scale` is a row. Nothing may be empty.
+    B is packed for all threads to share, so A should be the taller one.
+    """
+    (M, depth), N = A.shape, B.shape[1]
+    out = np.empty((M, N), dtype) if out is None else out
+    flops = 2.0 * M * depth * max(N, 32)
+    step = min(depth, DEPTH)
+    buffers = scratch(N, step, dtype), scratch(min(M, BLOCK), step, dtype, threads.count(flops))
+    threads.run(_matrix_product, flops, A, B.T, a_shift, b_shift.T, scale, out, *buffers, ONE)
+    return out

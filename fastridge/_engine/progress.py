@@ -1,0 +1,67 @@
+"""Progress bars, for calls that have already run for a while."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+DELAY = 2.0  # seconds of silence at the start of a public call
+
+Item = TypeVar("Item")
+
+_due: ContextVar[float | None] = ContextVar("due", default=None)
+
+
+class shown:
+    """The span of a public call. A call inside another keeps the outer clock, and its silence."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+
+    def __enter__(self) -> None:
+        due = _due.get() or time.monotonic() + DELAY
+        self.token = _due.set(due if self.enabled else float("inf"))
+
+    def __exit__(self, *_: object) -> None:
+        _due.reset(self.token)
+
+
+class Bar:
+    """One stage of work. It costs nothing until it is due, and never writes to a pipe or a log."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self.bar: Any = None
+
+    def __enter__(self) -> "Bar":
+        return self
+
+    def show(self, fraction: float) -> None:
+        if self.bar is None:
+            due = _due.get()
+            if due is None or time.monotonic() < due:
+                return
+            from tqdm.auto import tqdm
+
+            self.bar = tqdm(
+                desc=self.label,
+                total=1.0,
+                initial=fraction,
+                leave=False,
+                disable=False if "ipykernel" in sys.modules else None,
+                bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
+            )
+        self.bar.update(min(fraction, 1.0) - self.bar.n)
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+
+def track(items: Iterable[Item], count: int, label: str) -> Iterator[Item]:
+    """Iterate under a bar."""
+    with Bar(label) as bar:
+        for done, item in enumerate(items):
+            bar.show(done / count)
+            yield item

@@ -1,0 +1,343 @@
+"""Explicit vectors and raw pointers for compiled code.
+
+Left to itself LLVM uses half of an Intel core's width and calls a scalar `exp`, so the engine
+spells its vectors out. A `Vector` supports + − * /, with a number allowed on the right.
+"""
+
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from .cpu import LINE_BYTES, MACHINE, VECTOR_BYTES
+
+Pointer: TypeAlias = Any
+Vector: TypeAlias = Any
+Code: TypeAlias = Any  # an llvmlite builder, value or type
+Kind: TypeAlias = Any  # a Numba type
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+WIDE = 4  # vectors in a wide vector: independent chains that hide a long formula's latency
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Kind, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Vector({dtype}x{count})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+def native(like: Kind, vectors: int = 1) -> VectorType:
+    """The register-sized vector of a pointer's or an array's dtype."""
+    return VectorType(like.dtype, vectors * VECTOR_BYTES * 8 // like.dtype.bitwidth)
+
+
+def primitive(result: Callable[..., Kind]) -> Callable[[Callable[..., Code]], Any]:
+    """Turn `emit(builder, *values)` into an intrinsic; `result` maps argument types to its type."""
+
+    def decorate(emit: Callable[..., Code]) -> Any:
+        def typer(_: Any, *kinds: Kind) -> Any:
+            def generate(context: Any, builder: Code, _: Any, values: list[Code]) -> Code:
+                value = emit(builder, *values)
+                return context.get_dummy_value() if value is None else value
+
+            return result(*kinds)(*kinds), generate
+
+        typer.__name__, typer.__doc__ = emit.__name__, emit.__doc__
+        typer.__signature__ = inspect.signature(emit)  # type: ignore[attr-defined]
+        return intrinsic(typer)
+
+    return decorate
+
+
+def returns(kind: Kind) -> Callable[..., Kind]:
+    return lambda *_: kind
+
+
+def like_first(first: Kind, *_: Kind) -> Kind:
+    return first
+
+
+# Emitters: the pieces that primitives are written with.
+
+
+def bytes_of(element: Code) -> int:
+    return 4 if isinstance(element, ir.FloatType) else 8
+
+
+def vector_of(pointer: Code, vectors: int = 1) -> Code:
+    element = pointer.type.pointee
+    return ir.VectorType(element, vectors * VECTOR_BYTES // bytes_of(element))
+
+
+def call(builder: Code, name: str, result: Code, *args: Code) -> Code:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _suffix(kind: Code) -> str:
+    if isinstance(kind, ir.VectorType):
+        return f"v{kind.count}{_suffix(kind.element)}"
+    return f"f{8 * bytes_of(kind)}"
+
+
+def llvm(builder: Code, name: str, *args: Code) -> Code:
+    """Call one of LLVM's own functions of floating-point values."""
+    return call(builder, f"llvm.{name}.{_suffix(args[0].type)}", args[0].type, *args)
+
+
+def shuffle(builder: Code, a: Code, b: Code, order: list[int]) -> Code:
+    return builder.shuffle_vector(a, b, ir.VectorType(I32, len(order))(order))
+
+
+def convert(builder: Code, value: Code, kind: Code) -> Code:
+    """`value` as the vector type `kind`: a number fills every lane."""
+    if not isinstance(value.type, ir.VectorType):
+        single = builder.insert_element(ir.VectorType(value.type, kind.count)(None), value, I32(0))
+        value = shuffle(builder, single, single, [0] * kind.count)
+    if value.type == kind:
+        return value
+    return (builder.fptrunc if bytes_of(kind.element) == 4 else builder.fpext)(value, kind)
+
+
+def read(builder: Code, pointer: Code, kind: Code) -> Code:
+    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=4)
+
+
+def write(builder: Code, pointer: Code, value: Code) -> None:
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=4)
+
+
+def emit_prefetch(builder: Code, pointer: Code) -> None:
+    address = builder.bitcast(pointer, cgutils.voidptr_t)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+
+def _masked(builder: Code, count: int, start: Code, stop: Code, full: Any, part: Any) -> None:
+    """Emit `part(mask)` for lanes start to stop, or `full()` where that is cheaper."""
+
+    def emit_part() -> None:
+        kind = ir.VectorType(I32, count)
+        lane = kind(list(range(count)))
+        low, high = (convert(builder, builder.trunc(end, I32), kind) for end in (start, stop))
+        above = builder.icmp_signed(">=", lane, low)
+        part(builder.and_(above, builder.icmp_signed("<", lane, high)))
+
+    if MACHINE.cheap_masks:
+        return emit_part()
+    from_first = builder.icmp_signed("<=", start, I64(0))
+    whole = builder.and_(from_first, builder.icmp_signed(">=", stop, I64(count)))
+    with builder.if_else(whole, likely=True) as (then, otherwise):
+        with then:
+            full()
+        with otherwise:
+            emit_part()
+    return None
+
+
+# Pointers.
+
+
+@primitive(like_first)
+def offset(builder: Code, pointer: Code, index: Code) -> Code:
+    return builder.gep(pointer, [index])
+
+
+@intrinsic
+def pointer_to(_: Any, array: Kind) -> Any:
+    def generate(context: Any, builder: Code, _: Any, values: list[Code]) -> Code:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@primitive(returns(types.int64))
+def address(builder: Code, pointer: Code) -> Code:
+    return builder.ptrtoint(pointer, I64)
+
+
+@primitive(like_first)
+def aligned(builder: Code, pointer: Code) -> Code:
+    """The first address from `pointer` on that starts a cache line."""
+    skip = builder.and_(builder.neg(builder.ptrtoint(pointer, I64)), I64(LINE_BYTES - 1))
+    return builder.gep(pointer, [builder.udiv(skip, I64(bytes_of(pointer.type.pointee)))])
+
+
+@intrinsic(prefer_literal=True)
+def stack(_: Any, like: Kind, size: Kind) -> Any:
+    """Uninitialised room for a constant number of values, until the calling function returns.
+
+    They have the dtype of `like`: a pointer, an array or a number.
+    """
+    dtype = getattr(like, "dtype", like)
+
+    def generate(context: Any, builder: Code, _: Any, values: list[Code]) -> Code:
+        with builder.goto_entry_block():
+            room = builder.alloca(context.get_value_type(dtype), size.literal_value)
+        room.align = LINE_BYTES
+        return room
+
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+    return types.CPointer(dtype)(like, size), generate
+
+
+@primitive(returns(types.int64))
+def lanes(builder: Code, pointer: Code) -> Code:
+    return I64(vector_of(pointer).count)
+
+
+@primitive(returns(types.void))
+def prefetch(builder: Code, pointer: Code) -> None:
+    emit_prefetch(builder, pointer)
+
+
+@primitive(returns(types.void))
+def keep_compact(builder: Code) -> None:
+    """Keep the calling function out of line and its loops as written.
+
+    Inlining and unrolling code that is already vectorised only multiplies the compile time.
+    """
+    builder.function.attributes.add("noinline")
+    builder.function.attributes.add("optsize")
+
+
+# Memory.
+
+
+@primitive(lambda pointer, _: native(pointer))
+def load(builder: Code, pointer: Code, index: Code) -> Code:
+    return read(builder, builder.gep(pointer, [index]), vector_of(pointer))
+
+
+@primitive(lambda pointer, _: native(pointer, WIDE))
+def load_wide(builder: Code, pointer: Code, index: Code) -> Code:
+    return read(builder, builder.gep(pointer, [index]), vector_of(pointer, WIDE))
+
+
+@primitive(returns(types.void))
+def store(builder: Code, pointer: Code, index: Code, value: Code) -> None:
+    write(builder, builder.gep(pointer, [index]), value)
+
+
+@primitive(lambda *kinds: native(kinds[-1]))
+def load_part(builder: Code, pointer: Code, index: Code, stop: Code, like: Code) -> Code:
+    """A vector in the dtype of the pointer `like`. Lanes from `stop` on are 0, and are not read."""
+    kind = ir.VectorType(pointer.type.pointee, vector_of(like).count)
+    address = builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+    name, slot = f"llvm.masked.load.{_suffix(kind)}.p0", cgutils.alloca_once(builder, kind)
+
+    def part(mask: Code) -> None:
+        builder.store(call(builder, name, kind, address, I32(4), mask, kind(None)), slot)
+
+    def full() -> None:
+        builder.store(read(builder, address, kind), slot)
+
+    _masked(builder, kind.count, I64(0), stop, full, part)
+    return convert(builder, builder.load(slot), vector_of(like))
+
+
+@primitive(returns(types.void))
+def store_part(
+    builder: Code, pointer: Code, index: Code, value: Code, start: Code, stop: Code
+) -> None:
+    """Write lanes `start` to `stop` alone, in the pointer's dtype."""
+    kind = ir.VectorType(pointer.type.pointee, value.type.count)
+    address = builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+    name, value = f"llvm.masked.store.{_suffix(kind)}.p0", convert(builder, value, kind)
+
+    def part(mask: Code) -> None:
+        call(builder, name, ir.VoidType(), value, address, I32(4), mask)
+
+    _masked(builder, kind.count, start, stop, lambda: write(builder, address, value), part)
+
+
+@primitive(returns(types.void))
+def transpose_square(builder: Code, pointer: Code) -> None:
+    """Transpose lanes × lanes adjacent values, by perfect shuffles."""
+    kind = vector_of(pointer)
+    count, half = kind.count, kind.count // 2
+    addresses = [builder.gep(pointer, [I64(i * count)]) for i in range(count)]
+    rows = [read(builder, address, kind) for address in addresses]
+    zipped = [[start + i // 2 + i % 2 * count for i in range(count)] for start in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zipped]
+    for address, row in zip(addresses, rows, strict=True):
+        write(builder, address, row)
+
+
+# Arithmetic.
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    type_callable(symbol)(lambda _: lambda a, b: a if isinstance(a, VectorType) else None)
+
+    def generate(context: Any, builder: Code, signature: Any, values: list[Code]) -> Code:
+        a, b = values
+        return getattr(builder, instruction)(a, convert(builder, b, a.type))
+
+    for right in VectorType, types.Float:
+        lower_builtin(symbol, VectorType, right)(generate)
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_operator(getattr(operator, _name), _instruction)
+    _define_operator(getattr(operator, f"i{_name}"), _instruction)
+
+
+@primitive(lambda _, like: native(like))
+def splat(builder: Code, value: Code, like: Code) -> Code:
+    """A number in every lane, in the dtype of the pointer `like`."""
+    return convert(builder, value, vector_of(like))
+
+
+def _elementwise(builder: Code, name: str, a: Code, *others: Code) -> Code:
+    return llvm(builder, name, a, *(convert(builder, other, a.type) for other in others))
+
+
+@primitive(like_first)
+def muladd(builder: Code, a: Code, b: Code, c: Code) -> Code:
+    """a·b + c, fused where the CPU can."""
+    return _elementwise(builder, "fmuladd", a, b, c)
+
+
+@primitive(like_first)
+def product_error(builder: Code, a: Code, b: Code, product: Code) -> Code:
+    """What rounding took from the product of a and b, exactly, on any CPU."""
+    return _elementwise(builder, "fma", a, b, builder.fneg(product))
+
+
+@primitive(like_first)
+def magnitude(builder: Code, a: Code) -> Code:
+    return llvm(builder, "fabs", a)
+
+
+@primitive(like_first)
+def root(builder: Code, a: Code) -> Code:
+    return llvm(builder, "sqrt", a)
+
+
+@primitive(like_first)
+def where_less(builder: Code, a: Code, b: Code, then: Code, otherwise: Code) -> Code:
+    b, then, otherwise = (convert(builder, value, a.type) for value in (b, then, otherwise))
+    return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+
+@primitive(lambda vector: vector.dtype)
+def total(builder: Code, a: Code) -> Code:
+    """The sum of the lanes."""
+    while (half := a.type.count // 2) > 0:
+        halves = (shuffle(builder, a, a, list(range(at, at + half))) for at in (0, half))
+        a = builder.fadd(*halves)
+    return builder.extract_element(a, I32(0))

@@ -1,0 +1,32 @@
+"""Operations on dense runs of values. The first may be float32; all sums are in float64."""
+
+from .jit import inner
+from .simd import Pointer, lanes, load, load_part, muladd, splat, store, store_part, total
+
+
+@inner
+def dot(x: Pointer, y: Pointer, n: int) -> float:
+    width = lanes(y)
+    even = odd = splat(0.0, y)
+    i = 0
+    while i + 2 * width <= n:
+        even = muladd(load_part(x, i, width, y), load(y, i), even)
+        odd = muladd(load_part(x, i + width, width, y), load(y, i + width), odd)
+        i += 2 * width
+    while i < n:
+        even = muladd(load_part(x, i, n - i, y), load_part(y, i, n - i, y), even)
+        i += width
+    return total(even + odd)
+
+
+@inner
+def axpy(factor: float, x: Pointer, y: Pointer, n: int) -> None:
+    """y += factor·x"""
+    width = lanes(y)
+    i = 0
+    while i + width <= n:
+        store(y, i, muladd(load_part(x, i, width, y), factor, load(y, i)))
+        i += width
+    if i < n:
+        value = muladd(load_part(x, i, n - i, y), factor, load_part(y, i, n - i, y))
+        store_part(y, i, value, 0, n - i)

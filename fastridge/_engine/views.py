@@ -1,0 +1,105 @@
+"""One description of a matrix in memory, so that no routine is compiled again for a layout."""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .jit import inner
+from .simd import Pointer, offset, pointer_to
+
+Array: TypeAlias = NDArray[np.floating]
+
+UNBOUNDED = 1 << 40  # further than any row or column
+
+
+class View(NamedTuple):
+    """Entry (i, j) is at i·row_stride + j·col_stride + row_growth·T(i) + col_growth·T(j).
+
+    T(i) = i(i + 1)/2. A growth of 1 describes a triangle stored row after row, so square and
+    one-triangle storage share every routine. An axis of length 1 has stride 0: it broadcasts.
+    """
+
+    data: Pointer
+    rows: int
+    cols: int
+    row_stride: int
+    col_stride: int
+    row_growth: int
+    col_growth: int
+
+
+@inner
+def view(array: Array) -> View:
+    rows, cols = array.shape
+    row_stride = array.strides[0] // array.itemsize * (rows != 1)
+    col_stride = array.strides[1] // array.itemsize * (cols != 1)
+    return View(pointer_to(array), rows, cols, row_stride, col_stride, 0, 0)
+
+
+@inner
+def dense(data: Pointer, rows: int, cols: int) -> View:
+    return View(data, rows, cols, cols * (rows != 1), 1 * (cols != 1), 0, 0)
+
+
+@inner
+def order(rows: int, cols: int) -> int:
+    """The order of a square matrix, or of the triangle that a single longer row holds."""
+    return int(math.sqrt(2 * cols)) if rows == 1 else rows
+
+
+@inner
+def lower_view(array: Array) -> View:
+    """A square matrix, or the lower triangle that `empty_triangle` made room for."""
+    A = view(array)
+    n = order(A.rows, A.cols)
+    return A if n == A.rows else View(A.data, n, n, 0, 1, 1, 0)
+
+
+@inner
+def at(A: View, i: int, j: int) -> Pointer:
+    grown = (A.row_growth * i * (i + 1) + A.col_growth * j * (j + 1)) >> 1
+    return offset(A.data, i * A.row_stride + j * A.col_stride + grown)
+
+
+@inner
+def part(A: View, i: int, j: int, rows: int, cols: int) -> View:
+    """At most rows × cols entries, from (i, j) on."""
+    row_stride, col_stride = A.row_stride + i * A.row_growth, A.col_stride + j * A.col_growth
+    rows, cols = min(rows, A.rows - i), min(cols, A.cols - j)
+    return View(at(A, i, j), rows, cols, row_stride, col_stride, A.row_growth, A.col_growth)
+
+
+@inner
+def transposed(A: View) -> View:
+    return View(A.data, A.cols, A.rows, A.col_stride, A.row_stride, A.col_growth, A.row_growth)
+
+
+@inner
+def flipped(A: View) -> View:
+    """The columns in reverse order."""
+    stride = -A.col_stride - A.cols * A.col_growth
+    data = at(A, 0, A.cols - 1)
+    return View(data, A.rows, A.cols, A.row_stride, stride, A.row_growth, A.col_growth)
+
+
+@inner
+def has_dense_rows(A: View) -> bool:
+    return A.cols == 1 or (A.col_stride == 1 and A.col_growth == 0)
+
+
+@inner
+def ceil_div(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
+def empty_triangle(n: int, dtype: type | np.dtype = np.float64) -> Array:
+    """Room for a lower triangle alone, row after row, as a matrix of one row."""
+    return np.empty((1, n * (n + 1) // 2), dtype)
+
+
+def diagonal_index(A: Array) -> tuple[NDArray[np.intp] | int, NDArray[np.intp]]:
+    """Where a square matrix or a triangle keeps its diagonal."""
+    i = np.arange(order(*A.shape))
+    return (i, i) if len(A) > 1 else (0, i * (i + 3) // 2)
