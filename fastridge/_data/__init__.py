@@ -1,0 +1,1 @@
+"""Input checks, and the forms in which solvers receive data."""

@@ -1,0 +1,89 @@
+"""Checks of the arguments that are not data: penalties, numbers and choices."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._engine.views import Array
+from .arrays import read_floats
+from .frames import Names, positions
+
+
+def one_of(value: Any, name: str, choices: tuple[Any, ...]) -> Any:
+    if not isinstance(value, str | int | float | np.generic) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def flag(value: Any, name: str) -> bool:
+    return bool(one_of(value, name, (True, False)))
+
+
+def check_sign(values: Array, name: str, *, zero: bool = True, infinity: bool = False) -> Array:
+    """Refuse negative values and NaN, and 0 or infinity unless they are allowed."""
+    good = (values >= 0 if zero else values > 0) & (infinity or values < np.inf)
+    if not good.all():
+        index = np.argwhere(~good)[0].tolist()
+        label = f"{name}{index}" if values.size > 1 else "it"
+        need = f"{'' if infinity else 'finite and '}{'not negative' if zero else 'positive'}"
+        found = values[tuple(index)]
+        raise ValueError(
+            f"{name} must be {need}, but {label} is {'NaN' if found != found else found}"
+        )
+    return values
+
+
+def number(value: Any, name: str, *, zero: bool = True, infinity: bool = False) -> float:
+    """One number that is not negative."""
+    if type(value) is float and 0 < value < np.inf:
+        return value
+    values = read_floats(value, name)
+    if values.ndim:
+        raise ValueError(f"{name} must be one number, but has shape {values.shape}")
+    return float(check_sign(values, name, zero=zero, infinity=infinity))
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)
+
+
+def _by_feature(value: Any, name: str, names: Names | None) -> Array:
+    """Values in the order of the features. A mapping or a labelled series is matched by name."""
+    if hasattr(type(value), "reindex") and names is not None:
+        value = value.iloc[positions(names, list(value.index), name)]
+    elif isinstance(value, Mapping):
+        if names is None:
+            raise TypeError(f"{name} is keyed by name, but X has no column names")
+        positions(names, list(value), name)
+        value = [value[column] for column in names]
+    return read_floats(value, name)
+
+
+def per_feature(value: Any, name: str, D: int, names: Names | None) -> Array:
+    """One number or one for each feature, as (D,). Its sign is not checked."""
+    values = _by_feature(value, name, names)
+    if values.shape not in ((), (D,)):
+        raise ValueError(f"{name} must be one number or {D}, but has shape {values.shape}")
+    return np.full(D, values)
+
+
+def penalty(value: Any, name: str, D: int, T: int, names: Names | None) -> Array:
+    """A penalty as a matrix that broadcasts against (D, T)."""
+    if value is None or isinstance(value, float):
+        return np.array([[number(value or 0, name)]])
+    values = check_sign(_by_feature(value, name, names), name)
+    if values.ndim == 1 and len(values) == T == D > 1:
+        raise ValueError(
+            f"{name} is ambiguous, with as many targets as features: "
+            f"use shape ({D}, 1) for one per feature, or (1, {T}) for one per target"
+        )
+    matrix = values.reshape(-1, 1) if values.ndim < 2 else values
+    if matrix.ndim > 2 or matrix.shape[0] not in (1, D) or matrix.shape[1] not in (1, T):
+        raise ValueError(
+            f"{name} has shape {values.shape}, but must be one number, one per feature ({D},), "
+            f"one per target (1, {T}), or ({D}, {T})"
+        )
+    return matrix

@@ -1,0 +1,177 @@
+"""Checked training data, and the one way to visit its rows: a block at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from .._engine.progress import track
+from .._engine.views import Array
+from . import distributed
+from .arguments import check_sign
+from .arrays import as_columns, check_values, is_dask, is_native, is_sparse, native, read
+from .frames import Names, check_same_index
+
+MOST_ROWS = 1 << 20  # in a block that is only a view; bounds the vectors made from it
+MADE_VALUES = 1 << 22  # in a block that has to be converted or computed
+LEAST_ROWS = 512
+
+Result = TypeVar("Result")
+
+
+class FeatureMap(Protocol):
+    @property
+    def width(self) -> int: ...
+
+    def __call__(self, X: Any) -> Array: ...
+
+
+@dataclass(slots=True)
+class Dataset:
+    """Rows of X, Y and weights. A block of it is a Dataset too, in memory and with features made.
+
+    Shapes are checked, values are not: solvers notice NaN in what they compute anyway, and then
+    call `check_values` to say where it is.
+    """
+
+    X: Any  # (N, D): native, sparse, a memory map of any dtype, or Dask
+    Y: Any  # (N, T): float64, unless it is a memory map or Dask
+    weights: Any = None  # (N,)
+    names: Names | None = None
+    one_target: bool = True  # y had no axis of targets, so results have none
+    features: FeatureMap | None = None  # stands between X and the solver
+    first_row: int = 0  # of a block, in the whole
+
+    @property
+    def N(self) -> int:
+        return self.X.shape[0]
+
+    @property
+    def D(self) -> int:
+        return self.X.shape[1] if self.features is None else self.features.width
+
+    @property
+    def T(self) -> int:
+        return self.Y.shape[1]
+
+    @property
+    def is_distributed(self) -> bool:
+        return is_dask(self.X)
+
+    def take(self, rows: Any) -> "Dataset":
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights)
+
+    def with_targets(self, targets: Any) -> "Dataset":
+        return replace(self, Y=self.Y[:, targets])
+
+    def loaded(self) -> "Dataset":
+        """All rows as one block."""
+        X, Y = native(self.X), np.asarray(self.Y, np.float64)
+        if self.features is not None:
+            check_values(X, "X", self.names, self.first_row)
+            return Dataset(
+                self.features(X), Y, self.weights, None, self.one_target, None, self.first_row
+            )
+        return self if X is self.X and Y is self.Y else replace(self, X=X, Y=Y)
+
+    def blocks(self) -> Iterator["Dataset"]:
+        """Blocks of local rows, in order."""
+        size = block_rows(self.X, self.features)
+        if size >= self.N:
+            yield self.loaded()
+            return
+        starts = range(0, self.N, size)
+        for start in track(starts, len(starts), "rows"):
+            block = self.take(slice(start, start + size))
+            block.first_row += start
+            yield block.loaded()
+
+    def fold(
+        self, function: Callable[["Dataset"], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """Apply `function` to each block, and merge neighbouring results, wherever the rows live."""
+        if not self.is_distributed:
+            return reduce(merge, map(function, self.blocks()))
+        template = replace(self, X=None, Y=None, weights=None)
+
+        def visit(first_row: int, X: Any, Y: Any, weights: Any) -> Result:
+            if weights is not None:
+                weights = _checked_weights(weights, first_row)
+            X, Y = read(X, "X")[0], read(Y, "y")[0]
+            block = replace(template, X=X, Y=Y, weights=weights, first_row=first_row)
+            return block.fold(function, merge)
+
+        return distributed.tree_fold(visit, merge, self.X, self.Y, self.weights)
+
+    def check_values(self) -> None:
+        """For a block."""
+        check_values(self.X, "X", self.names, self.first_row)
+        check_values(self.Y[:, 0] if self.one_target else self.Y, "y", None, self.first_row)
+
+    def require_local(self, what: str, alternative: str) -> None:
+        if self.is_distributed:
+            raise ValueError(f"{what} cannot be distributed over a Dask array. {alternative}")
+
+
+def block_rows(X: Any, features: FeatureMap | None) -> int:
+    if features is not None:
+        return max(LEAST_ROWS, MADE_VALUES // max(features.width, X.shape[1]))
+    if is_sparse(X):
+        return X.shape[0]
+    return MOST_ROWS if is_native(X) else max(1, MADE_VALUES // X.shape[1])
+
+
+def _checked_weights(weights: Any, first_row: int = 0) -> Array:
+    weights = np.ascontiguousarray(read(weights, "weights")[0], np.float64)
+    check_values(weights, "weights", None, first_row)
+    return check_sign(weights, "weights")
+
+
+def read_dataset(X: Any, y: Any, weights: Any = None, *, columns: Names | None = None) -> Dataset:
+    """Check the training data of a public call."""
+    check_same_index(X=X, y=y, weights=weights)
+    (X, names), (y, _) = read(X, "X", columns), read(y, "y")
+    if weights is not None:
+        weights, _ = read(weights, "weights")
+    if is_dask(X):
+        X, y, weights = map(distributed.with_known_sizes, (X, y, weights))
+    X, Y = as_columns(X, "X"), as_columns(y.toarray() if is_sparse(y) else y, "y")
+    if Y.shape[0] != X.shape[0]:
+        raise ValueError(f"X has {X.shape[0]} rows, but y has {Y.shape[0]}")
+    if weights is not None and weights.shape != (X.shape[0],):
+        raise ValueError(f"X has {X.shape[0]} rows, but weights has shape {weights.shape}")
+    if is_dask(X):
+        X, Y, weights = distributed.align(X, Y, weights)
+    else:
+        X = X if type(X) is np.memmap else native(X)
+        Y = Y if type(Y) is np.memmap else native(np.asarray(Y, np.float64))
+        weights = None if weights is None else _checked_weights(weights)
+    if weights is not None and not weights.any():
+        raise ValueError("weights are all zero")
+    return Dataset(X, Y, weights, names, y.ndim == 1)
+
+
+def map_rows(
+    function: Callable[[Any, int], Array], X: Any, tail: tuple[int, ...], size: int | None = None
+) -> Any:
+    """Stack `function(block, first_row)` over blocks of `size` rows, in X's dtype.
+
+    Each row gives a result of shape `tail`. A Dask array gives a lazy Dask array.
+    """
+    dtype = np.float32 if X.dtype.type is np.float32 else np.float64
+    if is_dask(X):
+        return distributed.map_blocks(
+            lambda b: map_rows(function, read(b, "X")[0], tail, size), X, tail, dtype
+        )
+    if is_sparse(X):
+        X = native(X) if size is None else native(X).tocsr()
+    M, size = X.shape[0], size or block_rows(X, None)
+    if 0 < M <= size:
+        return function(native(X), 0).astype(dtype, copy=False)
+    out, starts = np.empty((M, *tail), dtype), range(0, M, max(size, 1))
+    for start in track(starts, len(starts), "rows"):
+        out[start : start + size] = function(native(X[start : start + size]), start)
+    return out

@@ -1,0 +1,55 @@
+"""Dask arrays as a source of row blocks. Only what is computed from a block leaves its worker."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from .arrays import is_dask
+
+FAN_IN = 4  # results merged by one task
+
+
+def with_known_sizes(array: Any) -> Any:
+    if is_dask(array) and np.isnan(array.shape).any():
+        return array.copy().compute_chunk_sizes()  # which works in place
+    return array
+
+
+def align(X: Any, Y: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """All three in X's blocks of whole rows."""
+    import dask.array
+
+    def like_X(array: Any) -> Any:
+        return dask.array.asarray(array).rechunk((X.chunks[0], *array.shape[1:]))
+
+    return like_X(X), like_X(Y), None if weights is None else like_X(weights)
+
+
+def tree_fold(visit: Callable[..., Any], merge: Callable[[Any, Any], Any], *arrays: Any) -> Any:
+    """Merge `visit(first_row, *blocks)` over the blocks that have rows."""
+    from dask import delayed
+
+    sizes = arrays[0].chunks[0]
+    starts = np.cumsum((0, *sizes)).tolist()
+    blocks = [[None] * len(sizes) if a is None else a.to_delayed().ravel() for a in arrays]
+    # One graph node holds the function, so what it closes over is shipped once, not per block.
+    shared, call = delayed([visit]), delayed(lambda held, *args: held[0](*args))
+    level = [
+        call(shared, at, *row)
+        for at, size, *row in zip(starts, sizes, *blocks, strict=False)
+        if size
+    ]
+    while len(level) > 1:
+        groups = (level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN))
+        level = [delayed(reduce)(merge, group) for group in groups]
+    return level[0].compute()
+
+
+def map_blocks(function: Callable[[Any], Any], X: Any, tail: tuple[int, ...], dtype: Any) -> Any:
+    """`function` of each block of whole rows, lazily."""
+    X = X.rechunk({1: -1})
+    meta = np.empty((0,) * (1 + len(tail)), dtype)
+    chunks = (X.chunks[0], *((size,) for size in tail))
+    return X.map_blocks(function, chunks=chunks, drop_axis=[] if tail else [1], meta=meta)

@@ -1,0 +1,132 @@
+"""From `cv` and `groups` to the rows that each fold trains and tests on."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._engine.views import Array
+from .arguments import whole_number
+from .dataset import Dataset
+from .frames import is_frame, labels_of
+
+Rows = Any  # a slice, or an array of row numbers
+
+
+class Fold(NamedTuple):
+    test: Rows
+    train: Rows | None = None  # None: all the other rows
+
+    def training_rows(self, N: int) -> Any:
+        return np.delete(np.arange(N), self.test) if self.train is None else self.train
+
+
+def is_partition(folds: list[Fold], N: int) -> bool:
+    """Whether each row is tested once, by a model of all the other folds.
+
+    Then one pass gives each fold's moments, and their sums give every training set's.
+    """
+    if any(fold.train is not None for fold in folds):
+        return False
+    if all(isinstance(fold.test, slice) for fold in folds):
+        return True
+    tested = np.concatenate([np.arange(N)[fold.test] for fold in folds])
+    return len(tested) == N and bool(np.bincount(tested).max() == 1)
+
+
+def weight_of(data: Dataset, rows: Rows) -> float:
+    if data.weights is not None:
+        return float(data.weights[rows].sum())
+    return len(range(data.N)[rows] if isinstance(rows, slice) else rows)
+
+
+def read_folds(cv: Any, groups: Any, data: Dataset) -> list[Fold]:
+    """`cv` is a count, a splitter or index pairs, or None to leave out each group or row.
+
+    Folds whose test rows have no weight are dropped.
+    """
+    N, codes = data.N, None if groups is None else _group_codes(groups, data.N)
+    if cv is None or isinstance(cv, int | np.integer | float | str):
+        units = N if codes is None else int(codes.max()) + 1
+        count = units if cv is None else whole_number(cv, "cv", 2)
+        if not 2 <= count <= units:
+            what = "rows" if codes is None else "groups"
+            raise ValueError(f"cv needs at least {max(count, 2)} {what}, but has {units}")
+        folds = _contiguous(N, count) if codes is None else _balanced(codes, count)
+    else:
+        if hasattr(cv, "split"):
+            y = data.Y[:, 0] if data.one_target else data.Y
+            cv = cv.split(data.X, y) if groups is None else cv.split(data.X, y, _labels(groups))
+        if not np.iterable(cv):
+            raise TypeError(f"cv must be a count, a splitter or (train, test) pairs, not {cv!r}")
+        folds = [_read_pair(pair, N, codes) for pair in cv]
+    folds = [fold for fold in folds if weight_of(data, fold.test)]
+    if not folds:
+        raise ValueError("cv holds out no rows of positive weight")
+    positive = N if data.weights is None else int((data.weights > 0).sum())
+    for fold in folds if data.weights is not None else ():
+        left = (
+            weight_of(data, fold.train)
+            if fold.train is not None
+            else (positive - int((data.weights[fold.test] > 0).sum()))
+        )
+        if not left:
+            raise ValueError("cv has a fold with no training rows of positive weight")
+    return folds
+
+
+def _labels(groups: Any) -> Any:
+    return labels_of(groups) if is_frame(groups) else np.asarray(groups)
+
+
+def _group_codes(groups: Any, N: int) -> Any:
+    labels = _labels(groups)
+    if labels.shape != (N,):
+        raise ValueError(f"X has {N} rows, but groups has shape {labels.shape}")
+    try:
+        if (labels != labels).any():
+            raise TypeError
+        return np.unique(labels, return_inverse=True)[1]
+    except TypeError:
+        raise ValueError("groups has missing labels, or labels of different types") from None
+
+
+def _contiguous(N: int, count: int) -> list[Fold]:
+    """As scikit-learn's KFold: the first folds take the spare rows."""
+    edges = [k * (N // count) + min(k, N % count) for k in range(count + 1)]
+    return [Fold(slice(*edges[k : k + 2])) for k in range(count)]
+
+
+def _balanced(codes: Any, count: int) -> list[Fold]:
+    """Whole groups, the largest first, each to the fold that has the fewest rows so far."""
+    sizes = np.bincount(codes)
+    fold_of, loads = np.arange(len(sizes)), np.zeros(count, int)
+    for group in np.argsort(-sizes, kind="stable") if count < len(sizes) else ():
+        fold_of[group] = lightest = loads.argmin()
+        loads[lightest] += sizes[group]
+    rows, ends = np.argsort(fold_of[codes], kind="stable"), np.bincount(fold_of[codes]).cumsum()
+    return [Fold(test) for test in np.split(rows, ends[:-1])]
+
+
+def _read_pair(pair: Any, N: int, codes: Any) -> Fold:
+    if not np.iterable(pair) or len(pair) != 2:
+        raise ValueError("cv must give (train, test) pairs of row numbers")
+    train, test = (_read_rows(rows, N) for rows in pair)
+    if not len(train):
+        raise ValueError("cv has a fold with no training rows")
+    if codes is not None and np.isin(codes[test], codes[train]).any():
+        raise ValueError(
+            "cv puts a group on both sides of a fold; use a splitter that takes groups"
+        )
+    whole = len(train) + len(test) == N and np.bincount(np.concatenate([train, test])).max() == 1
+    return Fold(test, None if whole else train)
+
+
+def _read_rows(rows: Any, N: int) -> Array:
+    rows = np.asarray(rows)
+    if rows.dtype == bool and rows.shape == (N,):
+        return np.flatnonzero(rows)
+    if rows.ndim != 1 or (
+        rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= N)
+    ):
+        raise ValueError(f"cv must give row numbers from 0 to {N - 1}")
+    return rows.astype(np.intp)

@@ -1,0 +1,160 @@
+"""Weight total, means and centred cross-products: all that a linear model needs from its rows."""
+
+from dataclasses import dataclass
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from .._engine import centring
+from .._engine.gram import gram, mirror
+from .._engine.matvec import two_sum
+from .._engine.product import ONE, matmul
+from .._engine.small import TINY
+from .._engine.views import Array
+from .dataset import Dataset
+from .memory import require_memory
+
+FEW_TARGETS = 16  # these ride along in the product of X with itself
+TINY_FLOAT32 = 1e-25
+SHIFTS = 4  # each gains up to 16 digits on the mean
+
+
+@dataclass(slots=True)
+class MomentRecord:
+    count: int  # rows of positive weight
+    total: float  # Σ weights
+    means: Array  # (2, D + T): of X then Y, in double-double so that offset data merges exactly
+    xx: Array  # (D, D)
+    xy: Array  # (D, T)
+    yy: Array  # (T,)
+    eps: float  # the precision in which the products were taken
+
+    @property
+    def x_mean(self) -> Array:
+        return self.means[0, : len(self.xx)]
+
+    @property
+    def y_mean(self) -> Array:
+        return self.means[0, len(self.xx) :]
+
+    def variances(self) -> Array:
+        """What `standardize` multiplies l2 by."""
+        return or_one(self.xx.diagonal() / self.total)
+
+    def about_origin(self) -> "MomentRecord":
+        """The same, for a model with no intercept: means of 0, and products that are not centred."""
+        return self._moved(self.means[0], self.total, np.zeros_like(self.means))
+
+    def _moved(self, step: Array, weight: float, means: Array) -> "MomentRecord":
+        x, y = np.split(step * np.sqrt(weight), [len(self.xx)])
+        xx, xy = np.outer(x, x), np.outer(x, y)
+        xx += self.xx
+        return MomentRecord(
+            self.count, self.total, means, xx, xy + self.xy, y * y + self.yy, self.eps
+        )
+
+    def __add__(self, other: "MomentRecord") -> "MomentRecord":
+        """The moments of both sets of rows."""
+        merged = self._moved(*merged_means(self.total, self.means, other.total, other.means))
+        merged.count, merged.total = self.count + other.count, self.total + other.total
+        merged.eps = max(self.eps, other.eps)
+        merged.xx += other.xx
+        merged.xy += other.xy
+        merged.yy += other.yy
+        return merged
+
+
+def or_one(sizes: Array) -> Array:
+    """Sizes to divide by: a constant column keeps its units."""
+    return np.where(sizes > 0, sizes, 1.0)
+
+
+def merged_means(a: float, a_means: Array, b: float, b_means: Array) -> tuple[Array, float, Array]:
+    """Chan, Golub and LeVeque's pairwise update, for two sets of rows with weights a and b.
+
+    Returns the step between their means, the weight of its square, and the joint means.
+    """
+    if a < b:  # starting from the heavier set keeps the correction small
+        return merged_means(b, b_means, a, a_means)
+    share, step = b / (a + b) if b else 0.0, (b_means - a_means).sum(axis=0)
+    return step, a * share, np.array(two_sum(a_means[0], a_means[1] + share * step))
+
+
+def moments_of(data: Dataset, dtype: Any = np.float64) -> MomentRecord:
+    """One pass over the rows. `dtype` may be float32 where its precision is enough."""
+    copies = 1 if data.features is None and not data.is_distributed else 3
+    require_memory(
+        copies * 8.0 * data.D * (data.D + data.T),
+        f"The primal route, with {data.D:,} features,",
+        "Use fewer features, or the dual route if there are fewer rows.",
+    )
+    return data.fold(partial(block_moments, dtype=dtype), add)
+
+
+def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
+    X, Y, weights, (N, D), T = block.X, block.Y, block.weights, block.X.shape, block.T
+    count = N if weights is None else np.count_nonzero(weights)
+    if not count:
+        block.check_values()
+        return MomentRecord(
+            0, 0.0, np.zeros((2, D + T)), np.zeros((D, D)), np.zeros((D, T)), np.zeros(T), 0.0
+        )
+    along = T if T <= FEW_TARGETS else 0
+    roots = ONE if weights is None else np.sqrt(weights)[None]
+    shift = np.concatenate(
+        [centring.typical_row(X, weights), centring.typical_row(Y[:, :along], weights), [-1.0]]
+    )
+    rough = dtype == np.float32
+    if rough:
+        with np.errstate(over="ignore"):
+            shift = shift.astype(dtype).astype(np.float64)
+    for _ in range(SHIFTS):
+        G = gram(X.T, Y[:, :along].T, shift=shift[:, None], scale=roots, dtype=dtype)
+        status = centring.centre(G, TINY_FLOAT32 if rough else TINY)
+        if rough and (status != centring.FINE or _loses_y(shift[D:-1], G)):
+            return block_moments(block)
+        if status & centring.NOT_FINITE:
+            block.check_values()
+            raise ValueError("The weighted squares of X or y overflow; rescale them or the weights")
+        means = np.array(two_sum(shift[:-1], G[-1, :-1]))
+        if not status & centring.SHIFT_TOO_FAR:
+            break
+        shift[:-1] = means[0]
+    total, xx, eps = float(G[-1, -1]), mirror(G[:D, :D]), float(np.finfo(dtype).eps)
+    if along:
+        return MomentRecord(count, total, means, xx, G[D:-1, :D].T, G.diagonal()[D:-1].copy(), eps)
+    y_means, yy = column_moments(Y, weights)
+    if not np.isfinite(yy).all():
+        block.check_values()
+    scale = ONE if weights is None else weights[None]
+    xy = matmul(X.T, Y, a_shift=means[0][:, None], b_shift=y_means[:1], scale=scale)
+    xy -= total * np.outer(means[1], y_means[1])
+    return MomentRecord(count, total, np.hstack([means, y_means]), xx, xy, yy, eps)
+
+
+def _loses_y(shift: Array, G: Array) -> bool:
+    """Whether rounding y to float32 would show, next to its spread."""
+    squares = G.diagonal()[-1 - len(shift) : -1]
+    return bool((G[-1, -1] * shift**2 > 1e3 * squares).any())
+
+
+def column_moments(X: Array, weights: Array | None) -> tuple[Array, Array]:
+    """Each column's mean in double-double, and its weighted squares about that mean."""
+    N, D = X.shape
+    shift, rows = centring.typical_row(X, weights), max(1, (1 << 16) // D)
+    weights = np.ones(N) if weights is None else weights
+    total = weights.sum()
+    with np.errstate(all="ignore"):
+        for _ in range(SHIFTS):
+            sums, squares = np.zeros(D), np.zeros(D)
+            for start in range(0, N, rows):
+                Z, w = X[start : start + rows] - shift, weights[start : start + rows]
+                sums += np.einsum("i,ij->j", w, Z)
+                squares += np.einsum("i,ij,ij->j", w, Z, Z)
+            means, centred = np.array(two_sum(shift, sums / total)), squares - sums**2 / total
+            if not (squares > centring.FAR * centred).any():
+                break
+            shift = means[0]
+    return means, centred

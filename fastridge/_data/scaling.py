@@ -1,0 +1,46 @@
+"""Column means and deviations, for `standardize` where it cannot be folded into the penalty."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._engine.views import Array
+from .arrays import is_sparse
+from .dataset import Dataset
+from .moments import column_moments, merged_means, or_one
+
+
+@dataclass(frozen=True)
+class Scaling:
+    shift: Array
+    scale: Array
+
+    def __call__(self, X: Any) -> Array:
+        return ((X.toarray() if is_sparse(X) else X) - self.shift) / self.scale
+
+
+def column_statistics(data: Dataset) -> tuple[Array, Array]:
+    """Weighted means and variances. A constant column's variance is exactly 0."""
+
+    def of_block(block: Dataset) -> tuple[float, Array, Array]:
+        total = block.N if block.weights is None else block.weights.sum()
+        if not total:
+            return 0.0, np.zeros((2, block.D)), np.zeros(block.D)
+        means, squares = column_moments(block.X, block.weights)
+        if not np.isfinite(squares).all():
+            block.check_values()
+        return total, means, squares
+
+    total, means, squares = data.fold(of_block, _merge)
+    return means[0], squares / total
+
+
+def _merge(a: Any, b: Any) -> tuple[float, Array, Array]:
+    step, weight, means = merged_means(a[0], a[1], b[0], b[1])
+    return a[0] + b[0], means, a[2] + b[2] + weight * step**2
+
+
+def scaling_of(data: Dataset, centre: bool) -> Scaling:
+    means, variances = column_statistics(data)
+    return Scaling(means if centre else np.zeros_like(means), np.sqrt(or_one(variances)))

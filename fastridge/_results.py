@@ -1,0 +1,90 @@
+"""The fitted model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ._data.arrays import check_values, read_rows
+from ._data.dataset import MADE_VALUES, Dataset, map_rows
+from ._data.frames import Names
+from ._data.products import times
+from ._engine import progress
+from ._engine.views import Array
+from ._solvers.solution import Report, Solution
+from .kernels.bases import Basis
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A kernel model: weights on a basis, or on the features themselves if there is none."""
+
+    basis: Basis | None
+    weights: Array  # (functions, T)
+    n_features: int
+
+
+@dataclass(slots=True, eq=False)
+class Fit:
+    """A fitted model. With several targets, its arrays gain a last axis T.
+
+    Attributes:
+        coef: (D,), in the caller's units. None with a kernel.
+        intercept: 0 with `intercept=False`.
+        route: "primal" or "dual".
+        report: what ran, and how good the answer is.
+        feature_names: X's column names, if it was a data frame.
+        dual_coef: (N,), for a kernel on the dual route.
+    """
+
+    coef: Any
+    intercept: Any
+    route: str
+    report: Report
+    feature_names: Names | None = None
+    dual_coef: Any = None
+    expansion: Expansion | None = None
+
+    @property
+    def n_features(self) -> int:
+        return len(self.coef) if self.expansion is None else self.expansion.n_features
+
+    def predict(self, X: Any) -> Any:
+        """Predictions (M,) or (M, T), in X's dtype. One dimension is one row, unless D is 1."""
+        X = read_rows(X, self.n_features, self.feature_names)
+        basis = None if self.expansion is None else self.expansion.basis
+        size = None if basis is None else max(1024, MADE_VALUES // self.n_features)
+        with progress.shown(True):
+            return map_rows(self._predict_block, X, np.shape(self.intercept), size)
+
+    def _predict_block(self, X: Any, first_row: int) -> Array:
+        model = self.expansion
+        with np.errstate(all="ignore"):
+            if model is None or model.basis is None:
+                W = self.coef.reshape(len(self.coef), -1) if model is None else model.weights
+                values = times(X, W)
+            else:
+                check_values(X, "X", self.feature_names, first_row)
+                values = model.basis.apply(X, model.weights)
+            values += self.intercept
+            if not np.isfinite(values.sum()):
+                check_values(X, "X", self.feature_names, first_row)
+                raise ValueError("The predictions for X overflow")
+        return values if np.ndim(self.intercept) else values[:, 0]
+
+
+def make_fit(
+    data: Dataset, solution: Solution, route: str, kernel: Any = None, basis: Any = None
+) -> Fit:
+    """Wrap a solution. With a kernel, its `coef` are the weights of `basis`."""
+
+    def shaped(values: Any) -> Any:
+        return values[:, 0] if data.one_target and values is not None else values
+
+    intercept = float(solution.intercept[0]) if data.one_target else solution.intercept
+    if kernel is None:
+        return Fit(shaped(solution.coef), intercept, route, solution.report, data.names)
+    expansion = Expansion(basis, solution.coef, data.X.shape[1])
+    return Fit(
+        None, intercept, route, solution.report, data.names, shaped(solution.dual_coef), expansion
+    )

@@ -1,0 +1,40 @@
+"""Primal or dual: the choice by cost."""
+
+from typing import Any
+
+from ._data.arguments import one_of
+from ._data.dataset import Dataset
+from .kernels import Linear, Nystrom, Polynomial
+
+ROUTES = ("auto", "primal", "dual")
+
+# Costs are in flops at the tile's rate, fitted to `bench.crossover`.
+SMALL = 4e7  # up to here the primal route is one call into the engine
+DUAL_START = 1.2e7  # the dual route's extra trips through Python
+PER_VALUE = 40  # reading a value of X, or making one of Φ or K
+
+
+def system_cost(size: float, depth: float) -> float:
+    """Forming and solving a size × size system from size × depth values."""
+    return size * size * (depth + size / 2.5 + 200) + PER_VALUE * size * depth
+
+
+def choose_route(route: str, data: Dataset, kernel: Any = None) -> str:
+    one_of(route, "route", ROUTES)
+    linear = kernel is None or isinstance(kernel, Linear)
+    if isinstance(kernel, Nystrom):
+        if route == "dual":
+            raise ValueError('A Nystrom kernel has only route="primal"')
+        return "primal"
+    if not linear and not isinstance(kernel, Polynomial):
+        if route == "primal":
+            raise ValueError('route="primal" needs a finite basis: Linear, Polynomial or Nystrom')
+        return "dual"
+    if route == "dual":
+        data.require_local("The dual route", 'Use route="primal", or compute X first.')
+    if route != "auto" or data.is_distributed:
+        return "dual" if route == "dual" else "primal"
+    N, D = data.N, data.D
+    primal = system_cost(D if linear else min(kernel.basis_size(D), 1e50), N)
+    dual = system_cost(N, D) + (DUAL_START + PER_VALUE * N * D if linear else PER_VALUE * N * N)
+    return "primal" if primal <= dual else "dual"

@@ -1,0 +1,128 @@
+"""Paths of fits, and the choice among them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from ._data.arguments import check_sign, per_feature, whole_number
+from ._data.arrays import is_sparse, read_floats
+from ._data.dataset import Dataset
+from ._data.frames import Names
+from ._engine.views import Array
+from ._results import Expansion, Fit
+from ._solvers.solution import Report
+
+RULES = ("min", "1se")
+
+
+@dataclass(eq=False)
+class Path:
+    """A fit at each of K penalties: `path[k]` is a Fit. Several targets add a last axis T.
+
+    Attributes:
+        penalties: (K,), in the order given.
+        intercepts: (K,).
+        reports: each fit's report.
+    """
+
+    penalties: Array
+    intercepts: Array
+    route: str
+    reports: tuple[Report, ...]
+    stored: Any  # (K, width·T), each row a flattened (width, T): dense, or CSR for the lasso
+    feature_names: Names | None = None
+    dual_coefs: Array | None = None
+    expansion: Expansion | None = None  # any one fit's, for its basis
+
+    @cached_property
+    def coefs(self) -> Array | None:
+        """(K, D), or None with a kernel. A lasso path is sparse until this is asked for."""
+        return None if self.expansion else self._dense(slice(None))
+
+    @property
+    def gaps(self) -> Array | None:
+        """(K,) relative duality gaps, for the lasso."""
+        return None if self.reports[0].gap is None else np.array([r.gap for r in self.reports])
+
+    def _dense(self, rows: slice) -> Array:
+        values = self.stored[rows].toarray() if is_sparse(self.stored) else self.stored[rows]
+        return values.reshape(len(values), -1, *self.intercepts.shape[1:])
+
+    def __len__(self) -> int:
+        return len(self.penalties)
+
+    def __iter__(self) -> Iterator[Fit]:
+        return (self[k] for k in range(len(self)))
+
+    def __getitem__(self, k: int) -> Fit:
+        k = range(len(self))[index(k)]
+        coef, b = self._dense(slice(k, k + 1))[0].copy(), self.intercepts[k].copy()
+        fit = Fit(coef, b if b.ndim else float(b), self.route, self.reports[k], self.feature_names)
+        if self.expansion:
+            fit.coef, fit.expansion = (
+                None,
+                replace(self.expansion, weights=coef.reshape(len(coef), -1)),
+            )
+            fit.dual_coef = None if self.dual_coefs is None else self.dual_coefs[k].copy()
+        return fit
+
+
+@dataclass(eq=False)
+class Selection:
+    """The outcome of cross-validation.
+
+    Attributes:
+        penalty: the chosen penalty; (T,) with `per_target`.
+        kernel: the chosen kernel, or None.
+        fit: the model of all the rows at that penalty.
+        penalties: (K,), all that were tried.
+        errors: (K,) weighted mean squared errors on held-out rows; (K, T) with `per_target`.
+        std_errors: their standard errors across folds.
+        held_out: each row's prediction by the folds that left it out; NaN if none did.
+    """
+
+    penalty: Any
+    kernel: Any
+    fit: Fit
+    penalties: Array
+    errors: Array
+    std_errors: Array
+    held_out: Any
+
+    def predict(self, X: Any) -> Any:
+        return self.fit.predict(X)
+
+
+def read_grid(grid: Any, name: str) -> int | Array:
+    """A count of penalties to make, or the penalties themselves."""
+    if isinstance(grid, int | np.integer):
+        return whole_number(grid, name)
+    values = check_sign(read_floats(grid, name), name)
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"{name} must be a count, or a list of penalties, not {grid!r}")
+    return values.copy()
+
+
+def read_factors(penalty_factor: Any, data: Dataset) -> Array:
+    """One multiplier for each feature's penalties."""
+    given = 1.0 if penalty_factor is None else penalty_factor
+    return check_sign(per_feature(given, "penalty_factor", data.D, data.names), "penalty_factor")
+
+
+def across_folds(errors: Array, weights: Array) -> tuple[Array, Array]:
+    """The mean of the folds' errors, along the first axis, and its standard error as in glmnet."""
+    mean = np.average(errors, axis=0, weights=weights)
+    spread = np.average((errors - mean) ** 2, axis=0, weights=weights)
+    return mean, np.sqrt(spread / max(len(errors) - 1, 1))
+
+
+def choose(penalties: Array, errors: Array, std_errors: Array, rule: str) -> Any:
+    """The index of the chosen penalty, for each column of `errors`. Ties go to the largest."""
+    bar = errors.min(axis=0)
+    if rule == "1se":
+        bar = bar + np.take_along_axis(std_errors, errors.argmin(axis=0)[None], axis=0)[0]
+    return np.where((errors <= bar).T, penalties, -1.0).argmax(axis=-1)

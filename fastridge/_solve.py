@@ -1,0 +1,115 @@
+"""`solve`: check, choose a route, solve, wrap."""
+
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from ._check import check_fit
+from ._data.arguments import flag, one_of, penalty
+from ._data.arrays import FLOAT64
+from ._data.dataset import Dataset, read_dataset
+from ._engine import progress as bars
+from ._engine.centring import NO_WEIGHTS
+from ._engine.views import Array
+from ._models import fit_ridge
+from ._results import Fit
+from ._routes import ROUTES
+from ._small import fit_small
+from .kernels.bases import read_kernel
+
+
+def solve(
+    X: Any,
+    y: Any,
+    *,
+    l2: Any = None,
+    l1: Any = None,
+    kernel: Any = None,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    positive: bool = False,
+    route: str = "auto",
+    tol: float = 1e-8,
+    check: bool = False,
+    progress: bool = True,
+) -> Fit:
+    """Minimise Σ weights·(y − b − x·w)² + Σ l2·w² + Σ l1·|w|.
+
+    With a kernel, f(x) = b + Σ a·k(x, xₙ) and the penalty is l2·aᵀKa.
+
+    Args:
+        X: (N, D), or (N,) for one feature: an array, a sparse matrix, a frame or a Dask array.
+        y: (N,) or (N, T).
+        l2, l1: one number, one per feature (D,), or 2-D to broadcast against (D, T).
+            Left out, each is 0; a kernel needs `l2`, as a number or (1, T).
+        kernel: a kernel, a function (X, Z) -> matrix, or "precomputed".
+        weights: one per row, never rescaled.
+        intercept: whether to fit b, which is never penalised.
+        standardize: fit on columns of unit variance; coefficients keep the caller's units.
+        positive: hold every coefficient at 0 or above.
+        route: "primal" is O(ND² + D³), "dual" is O(N²D + N³), and "auto" takes the cheaper.
+        tol: the relative duality gap to reach, with `l1` or `positive`.
+        check: solve again with `fastridge.reference`, and raise CheckError if the two differ.
+        progress: show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
+    """
+    plain = l1 is None and kernel is None and positive is False and check is False
+    tried = (
+        plain
+        and type(X) is type(y) is np.ndarray
+        and type(l2) is float
+        and type(intercept) is type(standardize) is bool
+        and weights is None
+        and route in ("auto", "primal")
+        and 0 <= l2 < inf
+        and X.ndim == 2
+        and y.shape == X.shape[:1]
+        and X.dtype is y.dtype is FLOAT64
+        and X.flags.aligned
+        and y.flags.aligned
+    )
+    if tried and (fit := fit_small(X, y, l2, intercept, standardize, forced=route != "auto")):
+        return fit
+
+    data = read_dataset(X, y, weights)
+    intercept, standardize = flag(intercept, "intercept"), flag(standardize, "standardize")
+    one_of(route, "route", ROUTES)
+    model = {"l2": penalty(l2, "l2", data.D, data.T, data.names)}
+    sparse = flag(positive, "positive") or l1 is not None
+    with bars.shown(progress):
+        if sparse:
+            raise NotImplementedError
+        elif kernel is not None:
+            if l2 is None or len(model["l2"]) > 1:
+                raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")
+            fit = fit_ridge(data, model["l2"], read_kernel(kernel), intercept, standardize, route)
+        else:
+            fit = None if tried else _try_small(data, model["l2"], intercept, standardize, route)
+            fit = fit or fit_ridge(data, model["l2"], None, intercept, standardize, route)
+    if check:
+        check_fit(
+            fit,
+            data,
+            kernel=kernel,
+            intercept=intercept,
+            standardize=standardize,
+            positive=positive,
+            **model,
+        )
+    return fit
+
+
+def _try_small(
+    data: Dataset, l2: Array, intercept: bool, standardize: bool, route: str
+) -> Fit | None:
+    if route == "dual" or l2.shape[1] > 1 or not type(data.X) is type(data.Y) is np.ndarray:
+        return None
+    y = data.Y[:, 0] if data.one_target else data.Y
+    weights = NO_WEIGHTS if data.weights is None else data.weights
+    fit = fit_small(
+        data.X, y, float(l2.any()), intercept, standardize, weights, l2[:, 0], route != "auto"
+    )
+    if fit:
+        fit.feature_names = data.names
+    return fit

@@ -1,0 +1,1 @@
+"""One algorithm a file, in plain Python over the engine."""

@@ -1,0 +1,148 @@
+"""Ridge in sample space, through XXᵀ."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from .._data.dataset import Dataset
+from .._data.memory import require_memory
+from .._data.moments import or_one
+from .._data.products import times
+from .._data.scaling import column_statistics
+from .._engine.centring import typical_row
+from .._engine.gram import gram
+from .._engine.matvec import exact_matvec, exact_sum, two_sum
+from .._engine.small import TINY
+from .._engine.views import Array
+from .bordered import Bordered
+from .orthogonal import solve_orthogonal
+from .refine import MOST_STEPS, needs_refining, relative_size, residual
+from .solution import Report, Solution, by_penalty
+
+WORST_CONDITION = 1e10  # rounding w costs eps·√condition, which refinement cannot recover
+REFINED_TARGETS = 16  # with more, one QR is cheaper than refining each
+
+
+def sample_gram(data: Dataset, shift: Array, prior: Array, dtype: type = np.float64) -> Array:
+    """The lower triangle of (X − shift)·diag(prior)·(X − shift)ᵀ."""
+    require_memory(
+        8.0 * data.N**2,
+        f"The dual route, with {data.N:,} rows,",
+        "Use fewer rows, or the primal route if there are fewer features.",
+    )
+    K = gram(data.X, shift=shift[None], scale=np.sqrt(prior)[None], dtype=dtype)
+    if not np.isfinite(K.diagonal()).all() or not np.isfinite(data.Y).all():
+        data.check_values()
+    return K
+
+
+class _Dual:
+    """The bordered system for one vector of penalties, on the rows of positive weight."""
+
+    def __init__(
+        self, data: Dataset, l2: Array, units: Array, intercept: bool, dtype: type
+    ) -> None:
+        X, self.data, self.intercept = data.X, data, intercept
+        self.shift = typical_row(X, data.weights) if intercept else np.zeros(data.D)
+        # With no penalty at all, the shortest interpolant is the limit of an even one.
+        relative = l2 if l2.any() else units
+        self.free = np.flatnonzero(relative == 0)
+        least = np.min(relative, where=relative > 0, initial=np.inf)
+        self.prior = np.divide(least, relative, out=np.zeros(data.D), where=relative > 0)
+        K = sample_gram(data, self.shift, self.prior, dtype)
+        self.rows: slice | Array = slice(None)
+        self.noise = np.full(data.N, least if l2.any() else 0.0)
+        if data.weights is not None:
+            if not data.weights.all():
+                self.rows = np.flatnonzero(data.weights)
+                K = K[np.ix_(self.rows, self.rows)]
+            self.noise = self.noise[self.rows] / data.weights[self.rows]
+        F = (X[:, self.free] - self.shift[self.free])[self.rows]
+        self.free, F = self.free[F.any(axis=0)], F[:, F.any(axis=0)]
+        in_range = K.diagonal().max() > (TINY if dtype is np.float64 else 1e-25)
+        self.system = Bordered(K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))]))
+        self.condition = self.system.condition if in_range else np.inf
+
+    def _spread(self, A: Array) -> Array:
+        """Values for the rows of positive weight, among zeros for the rest."""
+        full = np.zeros((self.data.N, *A.shape[1:]))
+        full[self.rows] = A
+        return full
+
+    def solve(self) -> tuple[Array, Array, Array]:
+        """W, the intercepts for X − shift, and a."""
+        data = self.data
+        level = typical_row(data.Y, data.weights) if self.intercept else np.zeros(data.T)
+        A, beta = self.system.solve(data.Y[self.rows] - level)
+        A = self._spread(A)
+        W = self.prior[:, None] * times(data.X.T, A, self.shift[:, None])
+        W[self.free] = beta[: len(self.free)]
+        return W, level + beta[-1] if self.intercept else level, A
+
+    def refine(
+        self, y: Array, w: Array, level: float, a: Array, norms: Array
+    ) -> tuple[float, int, float]:
+        """Improve one target's w in place, carrying a in double-double. Returns b, steps, error."""
+        X, free, exact_a = self.data.X, self.free, np.array([a, np.zeros_like(a)])
+        b = np.array([level - self.shift @ w, 0.0])
+        for steps in range(MOST_STEPS):
+            total = math.fsum(exact_a.ravel())
+            high, low = exact_matvec(X.T, exact_a)
+            pull = high - self.shift * total + low
+            step = np.where(self.prior > 0, self.prior * pull - w, 0.0)
+            size = relative_size(step[:, None], w[:, None], norms)
+            b = self._move(w, b, step, 0.0)
+            if steps and size < 1e-11:
+                break
+            misfit = residual(X, y, w, b, None)[0].sum(axis=0)[self.rows]
+            misfit -= self.noise * exact_a[0, self.rows]
+            excess = np.append(pull[free], [total] * self.intercept)
+            change, beta = (v[:, 0] for v in self.system.solve(misfit[:, None], excess[:, None]))
+            exact_a = exact_sum(exact_a, np.array([self._spread(change), np.zeros_like(a)]))
+            step[:] = 0
+            step[free] = beta[: len(free)]
+            b = self._move(w, b, step, beta[-1] if self.intercept else 0.0)
+        a[:] = exact_a.sum(axis=0)
+        return b.sum(), steps, size
+
+    def _move(self, w: Array, b: Array, step: Array, rise: float) -> Array:
+        """Step w in place, and return the intercept that keeps pace with it."""
+        before = w.copy()
+        w += step
+        return np.array(two_sum(b[0], b[1] + rise - np.einsum("j,j", self.shift, w - before)))
+
+
+def solve_dual(data: Dataset, l2: Array, intercept: bool, standardize: bool) -> Solution:
+    """`l2` broadcasts against (D, T). With one l2 for all features, w = Xᵀa."""
+    data = data.loaded()
+    variances = cache(lambda: column_statistics(data)[1])
+    units = or_one(variances()) if standardize else np.ones(data.D)
+
+    def solve(penalties: Array, targets: slice | Array) -> Solution:
+        some, scaled = data.with_targets(targets), penalties * units
+        if np.count_nonzero(scaled == 0) in range(data.N + 1 - intercept, data.D):
+            some.check_values()
+            return solve_orthogonal(some, scaled, units, intercept)
+        for dtype in dict.fromkeys([data.X.dtype.type, np.float64]):
+            dual, eps = _Dual(some, scaled, units, intercept, dtype), float(np.finfo(dtype).eps)
+            rough = needs_refining(dual.condition, eps)
+            if dual.condition > min(WORST_CONDITION, 1e-3 / eps) or (
+                rough and some.T > REFINED_TARGETS
+            ):
+                continue
+            W, level, A = dual.solve()
+            b = level - np.einsum("j,jt->t", dual.shift, W)
+            if not rough:
+                return Solution(W, b, Report("cholesky", dual.condition), A)
+            norms, most, worst = np.sqrt(variances()), 0, 0.0
+            for t in range(some.T):
+                b[t], steps, error = dual.refine(some.Y[:, t], W[:, t], level[t], A[:, t], norms)
+                most, worst = max(most, steps), max(worst, error)
+            if worst < 1e-10:
+                return Solution(
+                    W, b, Report("cholesky+refinement", dual.condition, iterations=most), A
+                )
+        return solve_orthogonal(some, scaled, units, intercept)
+
+    return by_penalty(l2, solve)

@@ -1,0 +1,124 @@
+"""Exact kernel ridge. Only one triangle of K is ever stored, and its factor overwrites it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._data.memory import fits, require_memory
+from .._engine import threads
+from .._engine.centring import typical_row
+from .._engine.triangular import FEW
+from .._engine.views import Array, diagonal_index, empty_triangle
+from .._errors import NotPositiveDefiniteError
+from ..kernels.base import Kernel, Similarity
+from .bordered import Bordered
+from .solution import EPS, Report, Solution
+
+MOST_STEPS = 40
+
+
+class Singular(NotPositiveDefiniteError):
+    """K + noise is singular. Callers word the advice, given a diagonal that would be enough."""
+
+    def __init__(self, pivot: int, enough: float) -> None:
+        super().__init__("The kernel matrix is not positive definite", pivot)
+        self.enough = enough
+
+
+def _triangle(kernel: Similarity, X: Any, anchors: Any, dtype: type) -> Array:
+    N = X.shape[0]
+    require_memory(
+        np.dtype(dtype).itemsize * N * (N + 1) / 2,
+        f"The exact kernel matrix of {N:,} rows",
+        "Use kernel=Nystrom(kernel, centers=1000), whose memory does not grow with the rows.",
+    )
+    return kernel.lower(X, anchors, empty_triangle(N, dtype))
+
+
+def factor_kernel(
+    kernel: Similarity, X: Any, anchors: Any, noise: Array, intercept: bool
+) -> Bordered:
+    """Factor K + diag(noise) in float64, or raise Singular."""
+    K, N = _triangle(kernel, X, anchors, np.float64), X.shape[0]
+    largest = float(K[diagonal_index(K)].max())
+    if not largest < np.inf:
+        raise ValueError("The kernel's values overflow; rescale X, or use standardize=True")
+    system = Bordered(K, noise, np.ones((N, int(intercept))))
+    # Rounding can leave a tiny positive pivot where the exact one is 0.
+    if not system.factor.inverse_norm * EPS * math.sqrt(N) < 0.5:
+        pivot = (
+            system.factor.failed - 1 if system.factor.failed else np.argmin(K[diagonal_index(K)])
+        )
+        raise Singular(int(pivot), 100 * N * EPS * (largest if largest > 0 else 1.0))
+    return system
+
+
+def _worth_float32(kernel: Kernel, X: Any, noise: Array, T: int) -> bool:
+    """Whether half the factoring time, or half the memory, pays for the steps that follow."""
+    N, D = X.shape
+    if N < 1000 or T > FEW or not noise.min() > 0:
+        return False
+    diagonal = kernel.diagonal(X)
+    rate = 1e-7 * math.sqrt(N) * float((diagonal / noise).max())
+    if not (diagonal.max() < 1e30 and 1e-30 < noise.min() <= noise.max() < 1e30):
+        return False
+    steps = 1 + 15 / -math.log10(max(rate, 1e-7)) if rate < 0.4 else MOST_STEPS
+    step_flops = 2 * D + 50 + 4 * threads.BYTE * 2  # for each entry of K, with the two solves
+    return (steps < MOST_STEPS and steps * step_flops < N / 6) or not fits(4.0 * N * N)
+
+
+def _solve_mixed(
+    kernel: Kernel, X: Any, Y: Array, noise: Array, intercept: bool
+) -> Solution | None:
+    """Conjugate gradients in float64, preconditioned by a float32 factor. None if it stalls.
+
+    K is made afresh in each step, so memory is that of one float32 triangle. The preconditioner
+    solves the bordered system, which keeps every step within Σa = 0.
+    """
+    K, N = _triangle(kernel, X, X, np.float32), X.shape[0]
+    diagonal = K[diagonal_index(K)].astype(np.float64)
+    system = Bordered(K, noise, np.ones((N, int(intercept))))
+    if system.factor.failed:
+        return None
+
+    def dots(U: Array, V: Array) -> Array:
+        return np.einsum("it,it->t", U, V)
+
+    def ratio(top: Array, bottom: Array) -> Array:
+        return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)
+
+    A, P, R = np.zeros_like(Y), np.zeros_like(Y), Y.copy()
+    b, previous = np.zeros(Y.shape[1]), np.zeros(Y.shape[1])
+    sizes = np.sqrt(diagonal + noise)[:, None]
+    for steps in range(1, MOST_STEPS + 1):
+        Z, rise = system.solve(R)
+        if intercept:
+            b, R = b + rise[0], R - rise
+        current = dots(R, Z)
+        P, previous = Z + ratio(current, previous) * P, current
+        KP = kernel.apply(X, X, P) + noise[:, None] * P
+        length = ratio(current, dots(P, KP))
+        A, R = A + length * P, R - length * KP
+        # What rounding leaves in each row of K·a, and so what a float64 factor would leave.
+        floor = EPS * (np.abs(Y) / sizes + np.sqrt(dots(sizes * A, sizes * A)))
+        if (dots(R / sizes, R / sizes) <= dots(floor, floor) / 16).all():
+            report = Report(
+                "float32 cholesky+conjugate gradients", system.condition, iterations=steps
+            )
+            return Solution(A, b, report)
+    return None
+
+
+def solve_kernel(
+    kernel: Similarity, X: Any, anchors: Any, Y: Array, noise: Array, intercept: bool
+) -> Solution:
+    """Solve (K + diag(noise))·a + b = y with Σa = 0. The solution's `coef` is a."""
+    level = typical_row(Y) if intercept else np.zeros(Y.shape[1])
+    if isinstance(kernel, Kernel) and _worth_float32(kernel, X, noise, Y.shape[1]):
+        solution = _solve_mixed(kernel, X, Y - level, noise, intercept)
+        if solution is not None:
+            return solution._replace(intercept=solution.intercept + level)
+    system = factor_kernel(kernel, X, anchors, noise, intercept)
+    A, rise = system.solve(Y - level)
+    return Solution(A, level + rise.sum(axis=0), Report("cholesky", system.condition))

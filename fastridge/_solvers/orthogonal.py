@@ -1,0 +1,166 @@
+"""Ridge by Householder QR, for problems that are singular or too ill-conditioned to square."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .._data.dataset import Dataset
+from .._data.memory import require_memory
+from .._data.scaling import column_statistics
+from .._engine.views import Array
+from .refine import refine
+from .solution import EPS, Report, Solution
+
+LEAF_VALUES = 1 << 21  # in one QR call: small enough to stay in cache and to see Ctrl-C
+
+
+def triangle_of(A: Array) -> Array:
+    """R from A = QR. A is overwritten."""
+    from scipy.linalg import lapack
+
+    size = min(A.shape)
+    return np.triu(lapack.dgeqrt(min(size, 32), A, overwrite_a=True)[0][:size])
+
+
+def _merge(upper: Array, lower: Array) -> Array:
+    return triangle_of(np.vstack([upper, lower]))
+
+
+def _block_triangle(block: Dataset, shift: Array) -> Array:
+    width = 1 + len(shift)
+    rows, R = max(4 * width, LEAF_VALUES // width), np.empty((0, width))
+    for start in range(0, block.N, rows):
+        leaf = block.take(slice(start, start + rows))
+        A = np.empty((len(R) + leaf.N, width), order="F")
+        A[: len(R)], new = R, A[len(R) :]
+        new[:, 0], new[:, 1 : 1 + leaf.D], new[:, 1 + leaf.D :] = 1, leaf.X, leaf.Y
+        new[:, 1:] -= shift
+        if leaf.weights is not None:
+            new *= np.sqrt(leaf.weights)[:, None]
+        R = triangle_of(A)
+    return R
+
+
+def compress(data: Dataset, intercept: bool) -> tuple[Array, Array, Array, float]:
+    """At most D + T unweighted rows with the same cross-products as the centred data.
+
+    Returns them as X and Y, then the means of both, and the weight total. A tall-and-skinny QR.
+    """
+    width = data.D + data.T
+    require_memory(
+        5 * 8.0 * min(data.N, 5 * width) * width,
+        "The QR factorisation that this ill-conditioned problem calls for",
+        "A larger l2, or standardize=True, may make it unnecessary.",
+    )
+    shift = np.zeros(width)
+    if intercept:
+        targets = replace(data, X=data.Y, features=None)
+        shift = np.concatenate([column_statistics(data)[0], column_statistics(targets)[0]])
+    R = data.fold(partial(_block_triangle, shift=shift), _merge)
+    total = R[0, 0] ** 2
+    if intercept:  # eliminating the column of ones has centred the rest
+        R[0] = 0
+    return R[:, 1 : 1 + data.D], R[:, 1 + data.D :], shift, total
+
+
+def _norms(A: Array) -> Array:
+    largest = np.abs(A).max(axis=0, initial=0)
+    return largest * np.linalg.norm(A / np.where(largest > 0, largest, 1), axis=0)
+
+
+def sorted_qr(A: Array) -> tuple[Array, Array]:
+    """A = Q·C with orthonormal Q, accurate in each row however the rows differ in size."""
+    from scipy.linalg import qr
+
+    rows = np.argsort(-np.abs(A).max(axis=1), kind="stable")
+    Q, R, columns = qr(A[rows], mode="economic", pivoting=True, check_finite=False)
+    return Q[np.argsort(rows)], R[:, np.argsort(columns)]
+
+
+class _PivotedQR:
+    """Least squares for [A; diag(√l2)], with the rank judged on columns of unit norm."""
+
+    def __init__(self, A: Array, Y: Array, l2: Array, rows: int) -> None:
+        from scipy.linalg import qr_multiply
+
+        penalised = np.flatnonzero(l2)
+        prior = np.zeros((len(penalised), len(l2)))
+        prior[np.arange(len(penalised)), penalised] = np.sqrt(l2[penalised])
+        A, Y = np.vstack([A, prior]), np.vstack([Y, np.zeros((len(prior), Y.shape[1]))])
+        norms = _norms(A)
+        self.norms = np.where(norms > 0, norms, 1.0)
+        projected, R, order = qr_multiply(A / self.norms, Y.T, pivoting=True)
+        self.noise = EPS * (32 + 4 * np.sqrt(rows + len(l2)))
+        pivots = np.abs(R.diagonal())
+        self.rank = rank = int(np.count_nonzero(pivots > self.noise))
+        self.condition = float(pivots[0] / pivots[rank - 1]) ** 2 if rank else 1.0
+        self.R, self.beyond, self.projected = R[:rank, :rank], R[:rank, rank:], projected.T[:rank]
+        self.basic, self.dependent = order[:rank], order[rank:]
+
+    def _solve(self, B: Array, trans: str = "N") -> Array:
+        from scipy.linalg import solve_triangular
+
+        return solve_triangular(self.R, B, trans=trans, check_finite=False)
+
+    def back(self, B: Array) -> Array:
+        """Coefficients on the independent columns, from right-hand sides rotated by Qᵀ."""
+        W = np.zeros((len(self.norms), B.shape[1]))
+        W[self.basic] = self._solve(B)
+        return W / self.norms[:, None]
+
+    def inverse(self, G: Array) -> Array:
+        return self.back(self._solve((G / self.norms[:, None])[self.basic], "T"))
+
+    def shortest(self, W: Array, units: Array) -> Array:
+        """The coefficients that predict as W does and have the least Σ units·w²."""
+        if not len(self.dependent) or not self.rank:
+            return W
+        mix = self._solve(self.beyond)
+        # Left in, rounding noise would tie together columns whose units are far apart.
+        mix[np.abs(mix) < self.noise * min(self.condition**0.5, 1e3)] = 0
+        sizes = (self.norms / np.sqrt(units))[:, None]
+        span = np.zeros((len(W), self.rank))
+        span[self.basic, np.arange(self.rank)], span[self.dependent] = 1, mix.T
+        Q, C = sorted_qr(span * sizes)
+        scaled = Q @ np.linalg.solve(C.T, (W * self.norms[:, None])[self.basic])
+        return np.where(span.any(axis=1)[:, None], scaled / np.sqrt(units)[:, None], 0.0)
+
+
+def _solve_wide(A: Array, Y: Array, l2: Array, units: Array, rows: int) -> tuple[Array, Any]:
+    """The penalised coefficients lie in the span of the rows, so solve in that span."""
+    free, root = l2 == 0, np.sqrt(l2[l2 > 0])
+    Q, C = sorted_qr((A[:, ~free] / root).T)
+    reduced_l2 = np.repeat([1.0, 0.0], [len(C), free.sum()])
+    system = _PivotedQR(np.hstack([C.T, A[:, free]]), Y, reduced_l2, rows)
+    V = system.shortest(
+        system.back(system.projected), np.concatenate([np.ones(len(C)), units[free]])
+    )
+    W = np.empty((len(l2), Y.shape[1]))
+    W[~free], W[free] = Q @ V[: len(C)] / root[:, None], V[len(C) :]
+    W[~A.any(axis=0)] = 0
+    return W, system
+
+
+def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) -> Solution:
+    """`l2` is (D,). Where the answer is not unique, it is the one with the least Σ units·w²."""
+    A, Y, means, total = compress(data, intercept)
+    x_mean, y_mean = np.split(means, [data.D])
+    if np.count_nonzero(l2) > max(2 * len(A), 300):
+        W, system = _solve_wide(A, Y, l2, units, data.N)
+        return Solution(W, y_mean - x_mean @ W, Report("qr", system.condition))
+    system = _PivotedQR(A, Y, l2, data.N)
+    first = system.back(system.projected)
+    W, b, steps, error = refine(
+        data, np.arange(data.T), first, y_mean - x_mean @ first, l2, system.inverse,
+        mean=x_mean, total=total if intercept else np.inf,
+        norms=_norms(A), condition=system.condition, eps=EPS,
+    )  # fmt: skip
+    method = "qr+refinement"
+    if not error < max(1e-10, EPS * system.condition**0.5):  # no better than it started
+        W, b, method = first, y_mean - x_mean @ first, "qr"
+    if system.rank < data.D:
+        shortest = system.shortest(W, units)
+        W, b, method = shortest, b + x_mean @ (W - shortest), f"{method}, minimum norm"
+    return Solution(W, b, Report(method, system.condition, system.rank, None, steps))

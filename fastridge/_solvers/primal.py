@@ -1,0 +1,76 @@
+"""Ridge in feature space: the normal equations, refined or replaced as their condition demands."""
+
+import numpy as np
+
+from .._data.dataset import Dataset
+from .._data.moments import MomentRecord, moments_of
+from .._engine.small import TINY
+from .._engine.views import Array
+from .factor import Factor
+from .orthogonal import solve_orthogonal
+from .refine import needs_refining, refine
+from .solution import EPS, Report, Solution, by_penalty
+
+SLOWEST_RATE = 2e-3  # condition·eps beyond which refinement may not converge
+ACCURATE = 1e-11
+FLOAT32_FROM = 32  # columns; with fewer the products wait for memory, in either dtype
+
+
+def factor_moments(moments: MomentRecord, l2: Array, overwrite: bool = False) -> Factor:
+    """Factor XᵀX + diag(l2). A column of zeros stays out of the way, and gets a coefficient of 0."""
+    A = moments.xx if overwrite else moments.xx.copy()
+    squares = A.diagonal()
+    np.fill_diagonal(A, np.where(squares + l2 > 0, squares + l2, 1.0))
+    return Factor(A)
+
+
+def check_no_underflow(moments: MomentRecord, l2: Array | float) -> None:
+    """A column whose squares vanish looks constant, which only a penalty makes harmless."""
+    squares = moments.xx.diagonal()
+    if squares.min() < TINY:
+        varies = (squares > 0) | (moments.means[1, : len(squares)] != 0) | moments.xy.any(axis=1)
+        for j in np.flatnonzero((squares + l2 < TINY) & varies):
+            raise ValueError(f"X has values in column {j} whose squares underflow; rescale it")
+
+
+def solve_primal(
+    data: Dataset,
+    l2: Array,
+    intercept: bool,
+    standardize: bool,
+    moments: MomentRecord | None = None,
+) -> Solution:
+    """`l2` broadcasts against (D, T). `moments` are the data's, if they are known already."""
+    overwrite = moments is None and l2.shape[1] == 1
+    if moments is None:
+        rough = data.X.dtype == np.float32 and data.features is None and data.D >= FLOAT32_FROM
+        moments = moments_of(data, np.float32 if rough else np.float64)
+    check_no_underflow(moments, 0.0 if standardize else l2.min(axis=1))
+    units = moments.variances() if standardize else np.ones(data.D)
+    m = moments if intercept else moments.about_origin()
+    norms = np.sqrt(m.xx.diagonal())
+
+    def solve(penalties: Array, chosen: slice | Array) -> Solution:
+        targets, scaled = np.arange(data.T)[chosen], penalties * units
+        factor = factor_moments(m, scaled, overwrite)
+        if factor.condition * m.eps <= SLOWEST_RATE:
+            W = factor.solve(m.xy[:, chosen])
+            b = m.y_mean[chosen] - np.einsum("j,jt->t", m.x_mean, W)
+            rank = None if scaled.any() else int(np.count_nonzero(norms))
+            if not needs_refining(factor.condition, m.eps):
+                return Solution(W, b, Report("cholesky", factor.condition, rank))
+            W, b, steps, error = refine(
+                data, targets, W, b, scaled, factor.solve,
+                mean=m.x_mean, total=m.total if intercept else np.inf,
+                norms=norms, condition=factor.condition, eps=m.eps,
+            )  # fmt: skip
+            if error <= (ACCURATE if m.eps == EPS else 1e-6):
+                return Solution(
+                    W, b, Report("cholesky+refinement", factor.condition, rank, None, steps)
+                )
+        if m.eps > EPS:
+            some = data.with_targets(chosen)
+            return solve_primal(some, penalties[:, None], intercept, standardize, moments_of(some))
+        return solve_orthogonal(data.with_targets(chosen), scaled, units, intercept)
+
+    return by_penalty(l2, solve)

@@ -1,0 +1,106 @@
+"""Iterative refinement of a ridge fit against the rows themselves.
+
+Residuals and gradients are in double-double, on the uncentred X with the intercept included, so
+neither a large residual nor a large offset limits the accuracy.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from .._data.dataset import Dataset
+from .._engine.centring import NO_WEIGHTS
+from .._engine.matvec import exact_matvec, exact_residual, exact_sum, two_sum
+from .._engine.product import ONE, matmul
+from .._engine.views import Array
+
+# Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
+TRUSTED_CONDITION = 2e4
+TRUSTED_CONDITION_FLOAT32 = 100.0  # the promise is 1e-4
+MOST_STEPS = 12
+EXACT_TARGETS = 8  # with more, a gradient at matrix-product speed is worth its rounding
+PLAIN_CONDITION = 1e8  # unless the condition is beyond this
+
+
+def needs_refining(condition: float, eps: float) -> bool:
+    return condition > (TRUSTED_CONDITION if eps < 1e-10 else TRUSTED_CONDITION_FLOAT32)
+
+
+def residual(X: Array, y: Array, w: Array, b: Array, weights: Array | None) -> tuple[Array, Array]:
+    """weights·(y − b − Xw) and its sum, in double-double as b is."""
+    r = exact_matvec(X, np.array([w, np.zeros_like(w)]))
+    weights = NO_WEIGHTS if weights is None else weights
+    return r, np.array(exact_residual(r, np.ascontiguousarray(y), b, weights))
+
+
+def _exact_gradient(block: Dataset, targets: Array, W: Array, B: Array) -> Array:
+    """[X, 1]ᵀ·weights·(y − b − Xw) for each target, as (2, D + 1, T)."""
+    gradient = np.empty((2, len(W) + 1, len(targets)))
+    for k, t in enumerate(targets):
+        r, gradient[:, -1, k] = residual(block.X, block.Y[:, t], W[:, k], B[:, k], block.weights)
+        gradient[:, :-1, k] = exact_matvec(block.X.T, r)
+    return gradient
+
+
+def _plain_gradient(block: Dataset, targets: Array, W: Array, level: Array, mean: Array) -> Array:
+    """The same in float64, for X − mean, whose intercept is `level`."""
+    R = block.Y[:, targets] - level
+    R -= matmul(block.X, W, a_shift=mean[None])
+    scale = ONE if block.weights is None else block.weights[None]
+    sums = R.sum(axis=0) if block.weights is None else np.einsum("i,it->t", block.weights, R)
+    return np.vstack([matmul(block.X.T, R, a_shift=mean[:, None], scale=scale), sums])
+
+
+def relative_size(step: Array, W: Array, norms: Array) -> float:
+    """The largest ‖step‖/‖w‖ over targets, on unit-norm columns."""
+    top, bottom = (np.linalg.norm(norms[:, None] * A, axis=0) for A in (step, W))
+    return float(np.max(top / np.maximum(bottom, np.maximum(top, 1e-300))))
+
+
+def refine(
+    data: Dataset,
+    targets: Array,
+    W: Array,
+    b: Array,
+    l2: Array,
+    inverse: Callable[[Array], Array],
+    *,
+    mean: Array,
+    total: float,
+    norms: Array,
+    condition: float,
+    eps: float,
+) -> tuple[Array, Array, int, float]:
+    """Improve W and b, given an approximate inverse of the centred normal equations.
+
+    `total` is the sum of the weights, or infinity to hold the intercept at 0. Returns W, b, the
+    number of steps, and an estimate of the relative error that is left.
+    """
+    B = np.array([b, np.zeros_like(b)])
+    plain = len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION
+    goal = 1e-7 if eps > 1e-10 else 1e-12 if plain else 1e-15
+    previous, rate = np.inf, min(1.0, 4 * condition * eps)
+    for steps in range(1, MOST_STEPS + 1):
+        if plain:
+            level = B.sum(axis=0) + mean @ W
+            g = data.fold(
+                partial(_plain_gradient, targets=targets, W=W, level=level, mean=mean), add
+            )
+            slope, drift = g[:-1] - l2[:, None] * W, g[-1]
+        else:
+            high, low = data.fold(partial(_exact_gradient, targets=targets, W=W, B=B), exact_sum)
+            drift = high[-1] + low[-1]
+            slope = high[:-1] - l2[:, None] * W - np.outer(mean, drift) + low[:-1]
+        step = inverse(slope)
+        size = relative_size(step, W, norms)
+        if steps > 2 and not size < previous / 2:
+            return W, B.sum(axis=0), steps, size
+        improved = W + step
+        # The intercept follows the step as it was rounded: on offset data the difference shows.
+        B = np.array(two_sum(B[0], B[1] + drift / total - mean @ (improved - W)))
+        W, previous = improved, size
+        if size * rate <= goal:
+            break
+    return W, B.sum(axis=0), steps, size * rate

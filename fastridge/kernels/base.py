@@ -1,0 +1,293 @@
+"""What solvers ask of a kernel, and how kernels combine and reach the engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.arguments import number
+from .._data.arrays import as_columns, check_values, is_dask, is_sparse, native, read
+from .._data.memory import require_memory
+from .._engine import pairwise
+from .._engine.centring import typical_row
+from .._engine.product import matmul
+from .._engine.progress import track
+from .._engine.views import Array
+
+BLOCK_VALUES = 1 << 22  # in a block of K
+
+Instruction = tuple[float, float, float]
+
+
+def row_blocks(rows: int, columns: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
+    size = max(64, values // columns)
+    starts = range(0, rows, size)
+    return (slice(at, min(at + size, rows)) for at in track(starts, len(starts), "kernel"))
+
+
+class Similarity(ABC):
+    """Anything that gives blocks of K. The arguments are checked already."""
+
+    @abstractmethod
+    def matrix(self, X: Any, Z: Any) -> Array:
+        """k(X, Z) in float64."""
+
+    def anchors(self, X: Any, rows: Any) -> Any:
+        """What stands for these training rows as Z. A copy, since a fit keeps it."""
+        return X[rows].copy()
+
+    def diagonal(self, X: Any) -> Array:
+        blocks = row_blocks(X.shape[0], 1, 64)
+        return np.concatenate([self.matrix(X[rows], X[rows]).diagonal() for rows in blocks])
+
+    def lower(self, X: Any, Z: Any, out: Array) -> Array:
+        """The lower triangle of k(X, Z), where Z is X's anchors, into a triangle."""
+        for rows in row_blocks(X.shape[0], X.shape[0]):
+            block = self.matrix(X[rows], Z[: rows.stop])
+            self.check_block(block[:, rows])
+            for i, row in enumerate(block, rows.start):
+                out[0, i * (i + 1) // 2 :][: i + 1] = row[: i + 1]
+        return out
+
+    def check_block(self, square: Array) -> None:  # noqa: B027
+        """Look over a block on the diagonal of K."""
+
+    def apply(self, X: Any, Z: Any, A: Array) -> Array:
+        """k(X, Z)·A, in bounded memory."""
+        out = np.empty((X.shape[0], A.shape[1]))
+        for rows in row_blocks(X.shape[0], Z.shape[0]):
+            matmul(self.matrix(X[rows], Z), A, out=out[rows])
+        return out
+
+
+class Parameter(NamedTuple):
+    """Something that the evidence can learn. `kind` tells the search what scale suits it."""
+
+    name: str
+    kind: str  # "length", "period", "amplitude", "gamma" or "shape"
+    values: tuple[float, ...]
+
+
+class Kernel(Similarity):
+    """A kernel that runs on the engine."""
+
+    __array_ufunc__ = None  # so that a NumPy number times a kernel reaches __rmul__
+
+    def __call__(self, X: Any, Z: Any = None, *, out: Array | None = None) -> Array:
+        """The Gram matrix k(X, Z) of shape (N, M), in X's dtype. Z defaults to X."""
+        X, Z = read_pair(X, Z)
+        shape = X.shape[0], Z.shape[0]
+        if out is None:
+            size = float(X.dtype.itemsize) * shape[0] * shape[1]
+            require_memory(size, f"A kernel matrix of shape {shape}", "Make it a block at a time.")
+            return self._fill(X, Z, np.empty(shape, X.dtype))
+        if not isinstance(out, np.ndarray) or out.shape != shape or out.dtype != X.dtype:
+            raise ValueError(f"out must be a NumPy array of shape {shape} and dtype {X.dtype}")
+        if not out.flags.writeable:
+            raise ValueError("out is read-only")
+        target = np.asarray(out)
+        if target.flags.forc and target.flags.aligned and not _overlaps(target, X, Z):
+            self._fill(*((X, Z, target) if target.flags.c_contiguous else (Z, X, target.T)))
+        else:
+            out[...] = self._fill(X, Z, np.empty(shape, X.dtype))
+        return out
+
+    def __add__(self, other: Any) -> "Kernel":
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: Any) -> "Kernel":
+        if isinstance(other, Kernel):
+            return Product(self, other)
+        return Scaled(self, float(other)) if isinstance(other, Real) else NotImplemented
+
+    __rmul__ = __mul__
+
+    @abstractmethod
+    def emit(self, assembly: "Assembly") -> None:
+        """Append the instructions that leave this kernel's tile on top of the stack."""
+
+    @abstractmethod
+    def parameters(self) -> list[Parameter]:
+        """What can be learnt, in a fixed order."""
+
+    @abstractmethod
+    def with_parameters(self, values: Iterator[float]) -> "Kernel":
+        """The same kernel with new values, drawn in the order of `parameters`."""
+
+    @abstractmethod
+    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        """Σ G ∘ ∂k(X, Z)/∂log θ for each value θ in `parameters`."""
+
+    def matrix(self, X: Any, Z: Any) -> Array:
+        return self._fill(X, Z, np.empty((X.shape[0], Z.shape[0])))
+
+    def _fill(self, X: Any, Z: Any, out: Array) -> Array:
+        return pairwise.matrix(*self._assemble(X, Z), out)
+
+    def lower(self, X: Any, Z: Any, out: Array) -> Array:
+        return pairwise.lower(*self._assemble(X, X)[:2], out)
+
+    def apply(self, X: Any, Z: Any, A: Array) -> Array:
+        if A.shape[1] > pairwise.MOST_TARGETS:
+            return super().apply(X, Z, A)
+        return pairwise.apply(*self._assemble(X, Z), A)
+
+    def _assemble(self, X: Any, Z: Any) -> tuple[pairwise.Program, Array, Array]:
+        assembly = Assembly(X, Z)
+        self.emit(assembly)
+        return assembly.finished()
+
+
+class Assembly:
+    """A kernel's program for the engine, and the columns of X and Z that it reads."""
+
+    def __init__(self, X: Any, Z: Any) -> None:
+        self.X, self.Z, self.D = X, Z, X.shape[1]
+        self.code: list[Instruction] = []
+        self.inputs: list[tuple[Array, Array, Array]] = []
+        self.first = self.width = 0
+
+    def push(self, operation: int, scale: Array | float = 1.0, change: Any = None) -> None:
+        """Push the squared distances or dot products of the rows, or of `change(rows)`."""
+        X = self.X if change is None else change(self.X)
+        Z = X if self.Z is self.X else self.Z if change is None else change(self.Z)
+        self.inputs.append((X, Z, np.full(X.shape[1], scale)))
+        self.first, self.width = self.width, self.width + X.shape[1]
+        self.code.append((operation, self.first, X.shape[1]))
+
+    def then(self, operation: int, p: float = 0.0, q: float = 0.0) -> None:
+        self.code.append((operation, p, q))
+
+    def finished(self) -> tuple[pairwise.Program, Array, Array]:
+        X, Z, scale = (
+            a[0] if len(a) == 1 else np.hstack(a) for a in zip(*self.inputs, strict=True)
+        )
+        code = np.array(self.code, np.float64)
+        program = pairwise.Program(code, typical_row(Z)[None], scale[None], self.first)
+        return program, X, X if self.Z is self.X else Z
+
+
+def read_pair(X: Any, Z: Any) -> tuple[Any, Any]:
+    """The arguments of a kernel call, checked. One dimension is one feature."""
+    (X, names), same = read(X, "X"), Z is None or Z is X
+    pair = {"X": X} if same else {"X": X, "Z": read(Z, "Z", names)[0]}
+    for name, rows in pair.items():
+        if is_dask(rows):
+            raise TypeError(f"{name} is a Dask array; call the kernel on its blocks")
+        pair[name] = native(as_columns(rows, name))
+        check_values(pair[name], name, names)
+    X, Z = pair["X"], pair.get("Z", pair["X"])
+    if X.shape[1] != Z.shape[1]:
+        raise ValueError(f"X has {X.shape[1]} columns, but Z has {Z.shape[1]}")
+    return X, Z
+
+
+def _overlaps(out: Array, *inputs: Any) -> bool:
+    return any(not is_sparse(rows) and np.may_share_memory(out, rows) for rows in inputs)
+
+
+@dataclass(frozen=True, repr=False)
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def parameters(self) -> list[Parameter]:
+        return self.left.parameters() + self.right.parameters()
+
+    def with_parameters(self, values: Iterator[float]) -> Kernel:
+        return type(self)(self.left.with_parameters(values), self.right.with_parameters(values))
+
+
+class Sum(_Pair):
+    """`left + right`"""
+
+    def emit(self, assembly: Assembly) -> None:
+        self.left.emit(assembly)
+        self.right.emit(assembly)
+        assembly.then(pairwise.ADD)
+
+    def diagonal(self, X: Any) -> Array:
+        return self.left.diagonal(X) + self.right.diagonal(X)
+
+    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        return self.left.gradient(X, Z, G) + self.right.gradient(X, Z, G)
+
+    def __repr__(self) -> str:
+        return f"{self.left} + {self.right}"
+
+
+def _factor_text(kernel: Kernel) -> str:
+    return f"({kernel})" if isinstance(kernel, Sum) else repr(kernel)
+
+
+class Product(_Pair):
+    """`left * right`"""
+
+    def emit(self, assembly: Assembly) -> None:
+        self.left.emit(assembly)
+        self.right.emit(assembly)
+        assembly.then(pairwise.MULTIPLY)
+
+    def diagonal(self, X: Any) -> Array:
+        return self.left.diagonal(X) * self.right.diagonal(X)
+
+    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        left = self.left.gradient(X, Z, G * self.right.matrix(X, Z))
+        return left + self.right.gradient(X, Z, G * self.left.matrix(X, Z))
+
+    def __repr__(self) -> str:
+        return f"{_factor_text(self.left)} * {_factor_text(self.right)}"
+
+
+@dataclass(frozen=True, repr=False)
+class Scaled(Kernel):
+    """`factor * kernel`"""
+
+    kernel: Kernel
+    factor: float
+
+    def __post_init__(self) -> None:
+        number(self.factor, "A kernel's factor", zero=False)
+
+    def emit(self, assembly: Assembly) -> None:
+        self.kernel.emit(assembly)
+        assembly.then(pairwise.AFFINE, self.factor)
+
+    def diagonal(self, X: Any) -> Array:
+        return self.factor * self.kernel.diagonal(X)
+
+    def parameters(self) -> list[Parameter]:
+        return [Parameter("factor", "amplitude", (self.factor,)), *self.kernel.parameters()]
+
+    def with_parameters(self, values: Iterator[float]) -> Kernel:
+        return replace(self, factor=next(values), kernel=self.kernel.with_parameters(values))
+
+    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        own = float(np.einsum("ij,ij", G, self.kernel.matrix(X, Z)))
+        return [self.factor * value for value in (own, *self.kernel.gradient(X, Z, G))]
+
+    def __repr__(self) -> str:
+        return f"{self.factor!r} * {_factor_text(self.kernel)}"
+
+
+class Leaf(Kernel):
+    """A kernel that is a dataclass of its own parameters."""
+
+    LEARNT: tuple[tuple[str, str], ...] = ()  # field, and kind
+
+    def _set(self, **values: Any) -> None:
+        """Store checked fields, although the dataclass is frozen."""
+        vars(self).update(values)
+
+    def parameters(self) -> list[Parameter]:
+        return [Parameter(f, kind, tuple(np.ravel(getattr(self, f)))) for f, kind in self.LEARNT]
+
+    def with_parameters(self, values: Iterator[float]) -> Kernel:
+        def drawn(old: Any) -> Any:
+            return tuple(next(values) for _ in old) if isinstance(old, tuple) else next(values)
+
+        fields = {field: drawn(getattr(self, field)) for field, _ in self.LEARNT}
+        return type(self)(**vars(self) | fields)

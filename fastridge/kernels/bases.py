@@ -1,0 +1,121 @@
+"""A kernel bound to its training data: the functions whose weighted sum is the fitted model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._data.arrays import is_sparse
+from .._data.dataset import Dataset
+from .._data.products import times
+from .._data.scaling import Scaling, scaling_of
+from .._engine.views import Array
+from .base import Kernel, Similarity, row_blocks
+from .given import Function, Precomputed
+from .nystrom import Nystrom, Whitened
+from .polynomial import Polynomial
+
+
+def read_kernel(kernel: Any) -> Similarity | Nystrom:
+    if isinstance(kernel, Kernel | Nystrom):
+        return kernel
+    if isinstance(kernel, str) and kernel == "precomputed":
+        return Precomputed()
+    if callable(kernel) and not isinstance(kernel, type):
+        return Function(kernel)
+    raise TypeError(
+        f'kernel must be a kernel such as RBF(1.0), a function (X, Z) -> matrix, or "precomputed", '
+        f"not {kernel!r}"
+    )
+
+
+@dataclass(frozen=True)
+class Monomials:
+    kernel: Polynomial
+    width: int
+
+    def __call__(self, X: Any) -> Array:
+        return self.kernel.basis(X)
+
+    def apply(self, X: Any, W: Array) -> Array:
+        return np.concatenate(
+            [times(self(X[rows]), W) for rows in row_blocks(X.shape[0], self.width)]
+        )
+
+
+@dataclass(frozen=True)
+class Sections:
+    """k(·, z) for each training row z."""
+
+    kernel: Similarity
+    anchors: Any
+
+    @property
+    def width(self) -> int:
+        return self.anchors.shape[0]
+
+    def __call__(self, X: Any) -> Array:
+        return self.kernel.matrix(X, self.anchors)
+
+    def apply(self, X: Any, W: Array) -> Array:
+        return self.kernel.apply(X, self.anchors, W)
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Functions of the caller's rows: `standardize`, if it was asked for, and then the kernel's."""
+
+    functions: Monomials | Whitened | Sections
+    scaling: Scaling | None
+
+    @property
+    def width(self) -> int:
+        return self.functions.width
+
+    def inputs(self, X: Any) -> Any:
+        return X if self.scaling is None else self.scaling(X)
+
+    def __call__(self, X: Any) -> Array:
+        return self.functions(self.inputs(X))
+
+    def apply(self, X: Any, W: Array) -> Array:
+        """The functions at X, times W, in bounded memory."""
+        return self.functions.apply(self.inputs(X), W)
+
+
+def _scaling(kernel: Any, data: Dataset, intercept: bool, standardize: bool) -> Scaling | None:
+    if standardize and isinstance(kernel, Precomputed):
+        raise ValueError('standardize acts before a kernel, so kernel="precomputed" cannot take it')
+    return scaling_of(data, intercept) if standardize else None
+
+
+def finite_basis(
+    kernel: Polynomial | Nystrom, data: Dataset, intercept: bool, standardize: bool
+) -> Dataset:
+    """The data, seen through the kernel's features."""
+    scaling = _scaling(kernel, data, intercept, standardize)
+    if isinstance(kernel, Polynomial):
+        return replace(data, features=Basis(Monomials(kernel, kernel.basis_size(data.D)), scaling))
+    centers = kernel.choose(data.X, data.weights)
+    functions = Whitened.of(kernel.kernel, centers if scaling is None else scaling(centers))
+    return replace(data, features=Basis(functions, scaling))
+
+
+def sample_basis(
+    kernel: Similarity, data: Dataset, intercept: bool, standardize: bool
+) -> tuple[Basis, Dataset, Any]:
+    """The kernel's sections, the rows of positive weight as it sees them, and which those are."""
+    data.require_local("An exact kernel", "Use kernel=Nystrom(kernel), or compute X first.")
+    data = data.loaded()
+    data.check_values()
+    scaling = _scaling(kernel, data, intercept, standardize)
+    X = data.X if scaling is None else scaling(data.X)
+    X = X.tocsr() if is_sparse(X) else X
+    rows = (
+        slice(None) if data.weights is None or data.weights.all() else np.flatnonzero(data.weights)
+    )
+    return (
+        Basis(Sections(kernel, kernel.anchors(X, rows)), scaling),
+        replace(data, X=X).take(rows),
+        rows,
+    )

@@ -1,0 +1,62 @@
+"""Kernels that the caller supplies: as a function, or as the matrix itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._data.arrays import check_values, is_sparse, native, read_floats
+from .._engine.matvec import matvec
+from .._engine.views import Array
+from .base import Similarity
+
+
+def _check_symmetric(K: Array, name: str) -> None:
+    """Only one triangle is read, so a matrix that is not symmetric would go unnoticed."""
+    K, probe = native(K), np.cos(np.arange(len(K)) ** 2.0)
+    left, right = matvec(K, probe), matvec(K.T, probe)
+    # Loose enough for a matrix that was computed in float32.
+    if np.abs(left - right).max() > 1e-5 * np.abs(K.diagonal()).max() * np.sqrt(len(K)):
+        raise ValueError(f"{name} is not symmetric")
+
+
+@dataclass(frozen=True)
+class Function(Similarity):
+    function: Callable[[Any, Any], Any]
+
+    def matrix(self, X: Any, Z: Any) -> Array:
+        # Copies in float64: the function may write to its arguments.
+        K = read_floats(self.function(X.astype(np.float64), Z.astype(np.float64)), "kernel(X, Z)")
+        if K.shape != (X.shape[0], Z.shape[0]):
+            raise ValueError(
+                f"kernel(X, Z) must have shape {X.shape[0], Z.shape[0]}, not {K.shape}"
+            )
+        check_values(K, "kernel(X, Z)")
+        return K
+
+    def check_block(self, square: Array) -> None:
+        _check_symmetric(square, "kernel(X, X)")
+
+
+@dataclass(frozen=True)
+class Precomputed(Similarity):
+    """Each row of X holds its kernel values against the training rows, whose numbers are Z."""
+
+    def anchors(self, X: Any, rows: Any) -> Any:
+        if X.shape[0] != X.shape[1]:
+            raise ValueError(
+                f'With kernel="precomputed", X must be square, but has shape {X.shape}'
+            )
+        _check_symmetric(X.toarray() if is_sparse(X) else X, "The precomputed kernel X")
+        return np.arange(X.shape[0])[rows]
+
+    def matrix(self, X: Any, Z: Any) -> Array:
+        K = X[:, : len(Z)] if Z[-1] == len(Z) - 1 else X[:, Z]
+        return np.asarray(K.toarray() if is_sparse(K) else K, np.float64)
+
+    def diagonal(self, X: Any) -> Array:
+        raise ValueError(
+            'kernel="precomputed" does not hold k(x, x) for new rows, which their variance needs; '
+            "pass the kernel as a function"
+        )

@@ -1,0 +1,95 @@
+"""Kernels of the dot product, which have a finite basis."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from .._data.arguments import number, whole_number
+from .._data.arrays import is_sparse
+from .._data.memory import require_memory
+from .._engine import pairwise
+from .._engine.monomials import monomials
+from .._engine.views import Array
+from .base import Assembly, Leaf, read_pair
+
+
+@dataclass(frozen=True)
+class Linear(Leaf):
+    """x·z. Kernel ridge with it is ridge."""
+
+    def emit(self, assembly: Assembly) -> None:
+        assembly.push(pairwise.DOT)
+
+    def diagonal(self, X: Any) -> Array:
+        if is_sparse(X):
+            return X.astype(np.float64).power(2).sum(axis=1)
+        return np.einsum("ij,ij->i", X, X, dtype=np.float64)
+
+    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        return []
+
+
+@dataclass(frozen=True)
+class Polynomial(Leaf):
+    """(gamma·x·z + coef0)^degree"""
+
+    degree: int = 3
+    gamma: float = 1.0
+    coef0: float = 1.0
+
+    LEARNT = (("gamma", "gamma"), ("coef0", "shape"))
+
+    def __post_init__(self) -> None:
+        self._set(
+            degree=whole_number(self.degree, "degree"),
+            gamma=number(self.gamma, "gamma", zero=False),
+            coef0=number(self.coef0, "coef0"),  # a negative one would not give a kernel
+        )
+
+    def emit(self, assembly: Assembly) -> None:
+        assembly.push(pairwise.DOT)
+        assembly.then(pairwise.AFFINE, self.gamma, self.coef0)
+        assembly.then(pairwise.POWER, self.degree)
+
+    def diagonal(self, X: Any) -> Array:
+        with np.errstate(over="ignore"):
+            return (self.gamma * Linear().diagonal(X) + self.coef0) ** self.degree
+
+    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        products = self.gamma * Linear().matrix(X, Z)
+        H = self.degree * G * (products + self.coef0) ** (self.degree - 1)
+        return [float(np.einsum("ij,ij", H, products)), self.coef0 * float(H.sum())]
+
+    def features(self, X: Any) -> Array:
+        """The basis Φ with ΦΦᵀ = K: scaled monomials, by rising degree, in X's dtype."""
+        X, _ = read_pair(X, None)
+        return self.basis(X, X.dtype)
+
+    def basis_size(self, D: int) -> int:
+        return math.comb(D + self.degree - (self.coef0 == 0), self.degree)
+
+    def basis(self, X: Any, dtype: Any = np.float64) -> Array:
+        N, D = X.shape
+        size = math.comb(D + self.degree, self.degree)
+        require_memory(min(8 * (N + 40) * size, 1e300), "The polynomial basis", 'Use route="dual".')
+        X = np.asarray(X.toarray() if is_sparse(X) else X, dtype)
+        return monomials(X, *_recipe(self, D))[:, -self.basis_size(D) :]
+
+
+@lru_cache(maxsize=16)
+def _recipe(kernel: Polynomial, D: int) -> tuple[Any, Array]:
+    """Each monomial as an earlier one times a feature, and the factor that gives it its weight."""
+    constant = kernel.coef0 or 1.0  # without one, only the monomials of full degree are kept
+    index: dict[tuple[int, ...], int] = {(): 0}
+    steps, factors = [(0, 0)], [constant ** (kernel.degree / 2)]
+    for degree in range(1, kernel.degree + 1):
+        for term in combinations_with_replacement(range(D), degree):
+            index[term] = len(steps)
+            steps.append((index[term[:-1]], term[-1]))
+            ways = (kernel.degree - degree + 1) / term.count(term[-1])
+            factors.append(math.sqrt(ways * kernel.gamma / constant))
+    return np.array(steps), np.array(factors)

@@ -1,0 +1,170 @@
+"""Kernels of the distance r = ‖(x − z) / length_scale‖."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._data.arguments import check_sign, number, one_of
+from .._data.arrays import read_floats
+from .._engine import pairwise
+from .._engine.centring import typical_row
+from .._engine.product import matmul
+from .._engine.views import Array
+from .base import Assembly, Leaf
+
+
+@dataclass(frozen=True)
+class _Stationary(Leaf):
+    length_scale: Any
+
+    LEARNT = (("length_scale", "length"),)
+
+    def __post_init__(self) -> None:
+        values = check_sign(
+            read_floats(self.length_scale, "length_scale"), "length_scale", zero=False
+        )
+        if values.ndim > 1 or not values.size:
+            raise ValueError(
+                f"length_scale must be one number or one per feature, not {values.shape}"
+            )
+        self._set(length_scale=tuple(values.tolist()) if values.ndim else float(values))
+
+    def _inverse_lengths(self, D: int) -> Any:
+        if isinstance(self.length_scale, tuple) and len(self.length_scale) != D:
+            raise ValueError(
+                f"length_scale has {len(self.length_scale)} values, but X has {D} columns"
+            )
+        return 1 / np.asarray(self.length_scale)
+
+    def emit(self, assembly: Assembly) -> None:
+        assembly.push(pairwise.SQUARED_DISTANCE, self._inverse_lengths(assembly.D))
+        self._shape(assembly)
+
+    def diagonal(self, X: Any) -> Array:
+        return np.ones(X.shape[0])
+
+    @abstractmethod
+    def _shape(self, assembly: Assembly) -> None:
+        """Turn r² into the kernel."""
+
+    @abstractmethod
+    def _slope(self, X: Array, Z: Array) -> Array:
+        """−2·dk/d(r²)"""
+
+    def _squared_distances(self, X: Array, Z: Array) -> Array:
+        return _SquaredDistance(self.length_scale).matrix(X, Z)
+
+    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        H = self._slope(X, Z)
+        H *= G
+        if not isinstance(self.length_scale, tuple):
+            return [float(np.einsum("ij,ij", H, self._squared_distances(X, Z)))]
+        # Σ H·(x − z)² for every feature, from one product.
+        centre, scale, D = typical_row(Z), self._inverse_lengths(X.shape[1]), X.shape[1]
+        U, V = (X - centre) * scale, (Z - centre) * scale
+        sums = matmul(H, np.hstack([V, V * V, np.ones((len(V), 1))]))
+        return (U * (U * sums[:, -1:] - 2 * sums[:, :D]) + sums[:, D:-1]).sum(axis=0).tolist()
+
+
+class _SquaredDistance(_Stationary):
+    def _shape(self, assembly: Assembly) -> None:
+        pass
+
+    def _slope(self, X: Array, Z: Array) -> Array:
+        return np.full((len(X), len(Z)), -2.0)
+
+
+@dataclass(frozen=True)
+class RBF(_Stationary):
+    """exp(−r²/2). `length_scale` is one number, or one per feature, in the units of X."""
+
+    def _shape(self, assembly: Assembly) -> None:
+        assembly.then(pairwise.GAUSSIAN)
+
+    def _slope(self, X: Array, Z: Array) -> Array:
+        return self.matrix(X, Z)
+
+
+@dataclass(frozen=True)
+class Matern(_Stationary):
+    """The Matérn kernel. Its functions have `nu` − ½ derivatives; `nu` is 0.5, 1.5 or 2.5."""
+
+    nu: float = 2.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(nu=float(one_of(self.nu, "nu", (0.5, 1.5, 2.5))))
+
+    def _shape(self, assembly: Assembly) -> None:
+        assembly.then(pairwise.MATERN, 2 * self.nu, 1 / 3 if self.nu == 2.5 else 0.0)
+
+    def _slope(self, X: Array, Z: Array) -> Array:
+        if self.nu == 0.5:
+            r = np.sqrt(self._squared_distances(X, Z))
+            return np.divide(self.matrix(X, Z), r, out=np.zeros_like(r), where=r > 0)
+        # The slope is the next rougher kernel of the family, at the same √(2ν)·r.
+        ratio = self.nu / (self.nu - 1)
+        return (ratio * Matern(np.divide(self.length_scale, ratio**0.5), self.nu - 1)).matrix(X, Z)
+
+
+@dataclass(frozen=True)
+class RationalQuadratic(_Stationary):
+    """(1 + r²/(2·alpha))^−alpha: a mixture of RBF kernels of all length scales."""
+
+    alpha: float = 1.0
+
+    LEARNT = (("length_scale", "length"), ("alpha", "shape"))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(alpha=number(self.alpha, "alpha", zero=False))
+
+    def _shape(self, assembly: Assembly) -> None:
+        assembly.then(pairwise.RATIONAL, self.alpha)
+
+    def _slope(self, X: Array, Z: Array) -> Array:
+        return self.matrix(X, Z) / (1 + self._squared_distances(X, Z) / (2 * self.alpha))
+
+    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        u = self._squared_distances(X, Z) / (2 * self.alpha)
+        change = np.einsum("ij,ij,ij", G, self.matrix(X, Z), u / (1 + u) - np.log1p(u))
+        return [*super().gradient(X, Z, G), self.alpha * float(change)]
+
+
+@dataclass(frozen=True)
+class Periodic(Leaf):
+    """exp(−2 Σⱼ sin²(π(xⱼ − zⱼ)/period) / length_scale²). The length scale has no units."""
+
+    length_scale: float
+    period: float
+
+    LEARNT = (("length_scale", "shape"), ("period", "period"))
+
+    def __post_init__(self) -> None:
+        self._set(**{f: number(getattr(self, f), f, zero=False) for f, _ in self.LEARNT})
+
+    def _circle(self, X: Array) -> Array:
+        """Sines, then cosines: on these the kernel is RBF."""
+        angle = np.fmod(X, self.period, dtype=np.float64) * (
+            2 * np.pi / self.period
+        )  # fmod is exact
+        return np.hstack([np.sin(angle), np.cos(angle)])
+
+    def emit(self, assembly: Assembly) -> None:
+        assembly.push(pairwise.SQUARED_DISTANCE, 1 / self.length_scale, self._circle)
+        assembly.then(pairwise.GAUSSIAN)
+
+    def diagonal(self, X: Any) -> Array:
+        return np.ones(X.shape[0])
+
+    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        U, V, centre = self._circle(X), self._circle(Z), typical_row(Z)
+        # Σ G·k·(x − z)·sin(θx − θz), with the sine of the difference expanded.
+        (sin, cos), x, z = np.hsplit(U, 2), X - centre, Z - centre
+        sums = matmul(G * self.matrix(X, Z), np.hstack([V, np.hstack([z, z]) * V]))
+        of_sin, of_cos, of_z_sin, of_z_cos = np.hsplit(sums, 4)
+        turn = (sin * (x * of_cos - of_z_cos) - cos * (x * of_sin - of_z_sin)).sum()
+        period = float(turn) * 2 * np.pi / (self.period * self.length_scale**2)
+        return [*RBF(self.length_scale).gradient(U, V, G), period]
