@@ -14,8 +14,8 @@ SIZES = (40, 130, 400, 1300)
 ASPECTS = (0.25, 0.5, 0.7, 0.85, 1, 1.2, 1.4, 2, 4)  # D / N
 ROUTES = ("primal", "dual")
 ALLOWED = 1.2
-# All three contestants share one thread pool, so there is nothing to wait for between them.
-METHOD = Method(pause=0, rounds=5, batch=0.02, grace=30)
+# The contestants share one thread pool; the rounds only have to outlast the check's BLAS threads.
+METHOD = Method(pause=0, rounds=12, batch=0.015, grace=30)
 
 
 def measure(N, D):
