@@ -3,6 +3,8 @@
 from ._cholesky import cholesky_in_place, cholesky_solve_in_place
 from ._engine.threads import threads
 from ._errors import CheckError, ConvergenceError, NotPositiveDefiniteError
+from ._lasso import lasso_path
+from ._lasso_cv import lasso_cv
 from ._results import Fit
 from ._selection import Path, Selection
 from ._solve import solve
@@ -27,6 +29,8 @@ __all__ = [
     "Selection",
     "cholesky_in_place",
     "cholesky_solve_in_place",
+    "lasso_cv",
+    "lasso_path",
     "solve",
     "threads",
 ]

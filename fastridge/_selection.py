@@ -109,15 +109,11 @@ def read_grid(grid: Any, name: str) -> int | Array:
 
 def read_factors(penalty_factor: Any, data: Dataset) -> Array:
     """One multiplier for each feature's penalties."""
-    given = 1.0 if penalty_factor is None else penalty_factor
-    return check_sign(per_feature(given, "penalty_factor", data.D, data.names), "penalty_factor")
-
-
-def across_folds(errors: Array, weights: Array) -> tuple[Array, Array]:
-    """The mean of the folds' errors, along the first axis, and its standard error as in glmnet."""
-    mean = np.average(errors, axis=0, weights=weights)
-    spread = np.average((errors - mean) ** 2, axis=0, weights=weights)
-    return mean, np.sqrt(spread / max(len(errors) - 1, 1))
+    if penalty_factor is None:
+        return np.ones(data.D)
+    return check_sign(
+        per_feature(penalty_factor, "penalty_factor", data.D, data.names), "penalty_factor"
+    )
 
 
 def choose(penalties: Array, errors: Array, std_errors: Array, rule: str) -> Any:

@@ -12,6 +12,7 @@ from ._data.dataset import Dataset, read_dataset
 from ._engine import progress as bars
 from ._engine.centring import NO_WEIGHTS
 from ._engine.views import Array
+from ._lasso import fit_lasso, read_options
 from ._models import fit_ridge
 from ._results import Fit
 from ._routes import ROUTES
@@ -79,7 +80,12 @@ def solve(
     sparse = flag(positive, "positive") or l1 is not None
     with bars.shown(progress):
         if sparse:
-            raise NotImplementedError
+            if kernel is not None or route == "dual":
+                raise ValueError('l1 and positive cannot go with a kernel or with route="dual"')
+            model["l1"] = penalty(l1, "l1", data.D, data.T, data.names)
+            fit = fit_lasso(
+                data, read_options(intercept, standardize, positive, tol), model["l1"], model["l2"]
+            )
         elif kernel is not None:
             if l2 is None or len(model["l2"]) > 1:
                 raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")

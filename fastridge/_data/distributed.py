@@ -27,6 +27,14 @@ def align(X: Any, Y: Any, weights: Any) -> tuple[Any, Any, Any]:
     return like_X(X), like_X(Y), None if weights is None else like_X(weights)
 
 
+def all_but(rows: slice, X: Any) -> Any:
+    """Weights of 0 for these rows of X, and of 1 for the rest."""
+    import dask.array
+
+    index = dask.array.arange(X.shape[0], chunks=(X.chunks[0],))
+    return ((index < rows.start) | (index >= rows.stop)).astype(np.float64)
+
+
 def tree_fold(visit: Callable[..., Any], merge: Callable[[Any, Any], Any], *arrays: Any) -> Any:
     """Merge `visit(first_row, *blocks)` over the blocks that have rows."""
     from dask import delayed

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engine.views import Array
+from . import distributed
 from .arguments import whole_number
 from .dataset import Dataset
 from .frames import is_frame, labels_of
@@ -28,15 +29,42 @@ def is_partition(folds: list[Fold], N: int) -> bool:
     if any(fold.train is not None for fold in folds):
         return False
     if all(isinstance(fold.test, slice) for fold in folds):
-        return True
+        return len(folds) > 1
     tested = np.concatenate([np.arange(N)[fold.test] for fold in folds])
     return len(tested) == N and bool(np.bincount(tested).max() == 1)
+
+
+def training_weights(data: Dataset, fold: Fold) -> Any:
+    """A fold trains on all the rows, reweighted, so that X is never copied."""
+    if data.is_distributed and isinstance(fold.test, slice):
+        counts = distributed.all_but(fold.test, data.X)
+    else:
+        counts = np.bincount(fold.training_rows(data.N), minlength=data.N).astype(np.float64)
+    return counts if data.weights is None else data.weights * counts
 
 
 def weight_of(data: Dataset, rows: Rows) -> float:
     if data.weights is not None:
         return float(data.weights[rows].sum())
     return len(range(data.N)[rows] if isinstance(rows, slice) else rows)
+
+
+def across_folds(errors: Array, weights: Array) -> tuple[Array, Array]:
+    """The mean of the folds' errors, along the first axis, and its standard error as in glmnet."""
+    mean = np.average(errors, axis=0, weights=weights)
+    spread = np.average((errors - mean) ** 2, axis=0, weights=weights)
+    return mean, np.sqrt(spread / max(len(errors) - 1, 1))
+
+
+def mean_held_out(data: Dataset, folds: list[Fold], predictions: list[Any]) -> Any:
+    """Each row's mean over the folds' (rows, T) predictions, or NaN. Lazy where the rows are."""
+    if all(isinstance(fold.test, slice) for fold in folds) and sum(map(len, predictions)) == data.N:
+        return np.concatenate(predictions)
+    sums, counts = np.zeros((data.N, data.T)), np.zeros((data.N, 1))
+    for fold, values in zip(folds, predictions, strict=True):
+        np.add.at(sums, fold.test, np.asarray(values))
+        np.add.at(counts, fold.test, 1)
+    return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
 
 
 def read_folds(cv: Any, groups: Any, data: Dataset) -> list[Fold]:

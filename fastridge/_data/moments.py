@@ -1,7 +1,8 @@
 """Weight total, means and centred cross-products: all that a linear model needs from its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from operator import add
 from typing import Any
 
@@ -47,6 +48,10 @@ class MomentRecord:
         """The same, for a model with no intercept: means of 0, and products that are not centred."""
         return self._moved(self.means[0], self.total, np.zeros_like(self.means))
 
+    def reordered(self, columns: list[int]) -> "MomentRecord":
+        means = self.means[:, [*columns, *range(len(columns), self.means.shape[1])]]
+        return replace(self, means=means, xx=self.xx[np.ix_(columns, columns)], xy=self.xy[columns])
+
     def _moved(self, step: Array, weight: float, means: Array) -> "MomentRecord":
         x, y = np.split(step * np.sqrt(weight), [len(self.xx)])
         xx, xy = np.outer(x, x), np.outer(x, y)
@@ -80,6 +85,12 @@ def merged_means(a: float, a_means: Array, b: float, b_means: Array) -> tuple[Ar
         return merged_means(b, b_means, a, a_means)
     share, step = b / (a + b) if b else 0.0, (b_means - a_means).sum(axis=0)
     return step, a * share, np.array(two_sum(a_means[0], a_means[1] + share * step))
+
+
+def sums_of_the_others(parts: list[MomentRecord]) -> list[MomentRecord]:
+    """For each of two or more parts, all the rest merged. Subtracting it from the whole would cancel."""
+    before, after = list(accumulate(parts[:-1])), list(accumulate(parts[:0:-1]))[::-1]
+    return [after[0], *map(add, before, after[1:]), before[-1]]
 
 
 def moments_of(data: Dataset, dtype: Any = np.float64) -> MomentRecord:

@@ -1,0 +1,163 @@
+"""The lasso on a Gram matrix: coordinate descent finds the support, and Newton's step finishes."""
+
+import math
+from typing import Any
+
+from .gap import (
+    ROUNDING,
+    SCRATCH,
+    XY,
+    Coordinates,
+    Goal,
+    coordinates,
+    duality_gap,
+    excess,
+    hidden_gap,
+    minimiser,
+    row,
+    sizes,
+)
+from .jit import Entry, inner
+from .newton import System, admit, amplification, drop_zeros, lay_out, newton
+from .simd import Pointer, keep_compact, offset, pointer_to
+from .support import Support, clear
+from .vectors import axpy, dot
+from .views import Array, view
+
+# Words of the state that lasts from call to call. The members and their flags follow them.
+STEP, SIZE, SETTLED, ONE_BY_ONE, STALLS, ROUNDS, WORDS = range(7)
+FACTORED_L2, LOWEST = range(2)  # and its two numbers
+DONE, PAUSED, UNFACTORED = range(3)
+
+BUDGET = 5e8  # entries read between two returns to Python: about a tenth of a second
+MOST_STALLS = 6  # rounds that leave the objective where it was
+MOST_SWEEPS = 50
+
+
+@inner
+def _refresh(c: Coordinates, S: System, xy: Pointer, squares: float) -> float:
+    """Set the gradient from scratch, so that no rounding builds up. Returns the loss."""
+    keep_compact()
+    for j in range(c.n):
+        c.gradient[j] = xy[j]
+    for j in range(c.n):
+        if c.w[j] != 0:
+            axpy(-c.w[j], offset(S.G, j * S.stride), c.gradient, c.n)
+    return squares - dot(c.w, xy, c.n) - dot(c.w, c.gradient, c.n)
+
+
+@inner
+def _sweep(c: Coordinates, S: System, noise: float, everyone: bool) -> tuple[int, int]:
+    """Update the features at 0, or all. Returns how many moved, and how many came or went."""
+    keep_compact()
+    moved = changed = 0
+    for j in range(c.n):
+        old = c.w[j]
+        if (everyone or old == 0) and excess(c, j) > noise * c.norms[j]:
+            c.w[j] = minimiser(c, j)
+            axpy(old - c.w[j], offset(S.G, j * S.stride), c.gradient, c.n)
+            moved += 1
+            changed += old == 0 or c.w[j] == 0
+    return moved, changed
+
+
+@inner
+def _find_support(c: Coordinates, S: System, noise: float, exact: bool) -> int:
+    """Sweep for as long as that changes the support more cheaply than the factor could."""
+    keep_compact()
+    moved, changed = _sweep(c, S, noise, not exact)
+    if exact and changed <= 4 + S.F.size[0] // 8:
+        return moved
+    for _ in range(MOST_SWEEPS):
+        count, changed = _sweep(c, S, noise, True)
+        moved += count
+        if changed * count <= c.n or (not exact and 50 * changed <= count):
+            break
+    return moved
+
+
+@inner
+def _changes(c: Coordinates, F: Support) -> int:
+    count = 0
+    for j in range(c.n):
+        count += (c.w[j] != 0) != (F.inside[j] != 0)
+    return count
+
+
+@inner
+def _certificate(c: Coordinates, S: System, goal: Goal, loss: float, size: float) -> float:
+    """The gap, with all that the Gram matrix's rounding could hide."""
+    noise = ROUNDING * size
+    gap, hidden = duality_gap(c, goal, loss, noise), hidden_gap(goal, size)
+    if gap <= goal.tol < gap + hidden and not _changes(c, S.F):
+        hidden = min(hidden, noise * (noise / goal.null) * amplification(c, S))
+    return gap + hidden
+
+
+@Entry
+def descend(
+    gram: Array,
+    factor: Array,
+    table: Array,
+    words: Any,
+    numbers: Array,
+    steps: Array,
+    out: Array,
+    goal: Goal,
+    exact: bool,
+) -> int:
+    """Solve at each column (l1, l2) of `steps`. Rows of `out` get w, the gap and the rounds.
+
+    Call again until it is DONE, after factoring the support's matrix if that is UNFACTORED.
+    Unless `exact`, it only sweeps, for a warm start.
+    """
+    state, memo, n = pointer_to(words), pointer_to(numbers), out.shape[1] - 2
+    members, U, G = offset(state, WORDS), view(factor), view(gram)
+    F = Support(U.data, U.row_stride, offset(state, SIZE), members, offset(members, U.rows))
+    S = System(G.data, G.row_stride, F, row(table, SCRATCH), row(table, SCRATCH + 1))
+    spent, loss, stale = 0.0, 0.0, True
+    while state[STEP] < len(out):
+        l2 = steps[1, state[STEP]]
+        c = coordinates(table, n, goal.positive, steps[0, state[STEP]], l2)
+        if l2 != memo[FACTORED_L2]:
+            clear(F)
+            memo[FACTORED_L2] = l2
+        while True:
+            if stale:
+                loss, stale = _refresh(c, S, row(table, XY), goal.squares), False
+            penalty, size = sizes(c, goal.squares)
+            gap, noise = _certificate(c, S, goal, loss, size), ROUNDING * size
+            if gap <= goal.tol or state[STALLS] > MOST_STALLS:
+                break
+            if spent > BUDGET:
+                return PAUSED
+            if state[SETTLED]:
+                state[STALLS] += not loss + penalty < memo[LOWEST] - noise * size
+                memo[LOWEST] = min(memo[LOWEST], loss + penalty)
+                spent += n * _find_support(c, S, noise, exact)
+            if not exact:
+                break
+            changes = _changes(c, F)
+            if changes > 32 + F.size[0] // 10 and not state[ONE_BY_ONE]:
+                lay_out(c, S)
+                state[SETTLED] = 0
+                return UNFACTORED
+            drop_zeros(c, S)
+            for j in range(n):
+                if c.w[j] != 0 and not F.inside[j]:
+                    admit(c, S, j, noise)
+                    spent += F.size[0] * F.size[0]
+                    if spent > 2 * BUDGET:
+                        state[SETTLED] = 0
+                        return PAUSED
+            spent += F.size[0] * (n + F.size[0] * newton(c, S)) + 20 * n
+            state[SETTLED], stale = 1, True
+            state[ROUNDS] += 1
+        result = row(out, state[STEP])
+        for j in range(n):
+            result[j] = c.w[j]
+        result[n], result[n + 1] = gap, state[ROUNDS]
+        state[SETTLED] = state[ONE_BY_ONE] = state[STALLS] = state[ROUNDS] = 0
+        state[STEP] += 1
+        memo[LOWEST] = math.inf
+    return DONE

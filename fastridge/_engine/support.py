@@ -1,0 +1,82 @@
+"""A Cholesky factor UᵀU that follows the lasso's support as features come and go.
+
+It is kept as the upper triangle, because a feature then leaves by rotations of whole rows.
+"""
+
+import math
+from typing import NamedTuple
+
+from .jit import inner
+from .simd import Pointer, keep_compact, lanes, load_part, muladd, offset, store_part
+from .vectors import axpy, dot
+
+
+class Support(NamedTuple):
+    U: Pointer
+    stride: int
+    size: Pointer  # to one number
+    members: Pointer  # the feature of each column of U
+    inside: Pointer  # whether each feature is a member
+
+
+@inner
+def forward(F: Support, x: Pointer) -> None:
+    """x = U⁻ᵀx"""
+    keep_compact()
+    n = F.size[0]
+    for i in range(n):
+        line = offset(F.U, i * F.stride + i)
+        x[i] /= line[0]
+        axpy(-x[i], offset(line, 1), offset(x, i + 1), n - i - 1)
+
+
+@inner
+def backward(F: Support, x: Pointer, out: Pointer) -> None:
+    """out = U⁻¹x"""
+    keep_compact()
+    n = F.size[0]
+    for i in range(n - 1, -1, -1):
+        line = offset(F.U, i * F.stride + i)
+        out[i] = (x[i] - dot(offset(line, 1), offset(out, i + 1), n - i - 1)) / line[0]
+
+
+@inner
+def append(F: Support, j: int, column: Pointer, pivot: float) -> None:
+    """Add feature j, given U⁻ᵀ of its products with the members, and what is left of its square."""
+    keep_compact()
+    n = F.size[0]
+    for i in range(n):
+        F.U[i * F.stride + n] = column[i]
+    F.U[n * F.stride + n] = math.sqrt(pivot)
+    F.members[n], F.inside[j], F.size[0] = j, 1, n + 1
+
+
+@inner
+def remove(F: Support, k: int, solved: Pointer) -> None:
+    """Take out the k-th member. If `solved` was U⁻ᵀb, it still is, for b without that entry."""
+    keep_compact()
+    n, width = F.size[0] - 1, lanes(F.U)
+    F.inside[F.members[k]], F.size[0] = 0, n
+    for i in range(k):
+        line = offset(F.U, i * F.stride)
+        for j in range(k, n, width):
+            store_part(line, j, load_part(line, j + 1, n - j, line), 0, n - j)
+    # Each rotation finishes one row, a place to the left, and leaves the rest to the next row.
+    for i in range(k, n):
+        upper, lower = offset(F.U, i * F.stride), offset(F.U, (i + 1) * F.stride)
+        length = math.sqrt(upper[i + 1] * upper[i + 1] + lower[i + 1] * lower[i + 1])
+        cos, sin = upper[i + 1] / length, lower[i + 1] / length
+        for j in range(i, n, width):
+            a, b = load_part(upper, j + 1, n - j, upper), load_part(lower, j + 1, n - j, upper)
+            store_part(upper, j, muladd(a, cos, b * sin), 0, n - j)
+            store_part(lower, j + 1, muladd(a, -sin, b * cos), 0, n - j)
+        first, second = solved[i], solved[i + 1]
+        solved[i], solved[i + 1] = cos * first + sin * second, cos * second - sin * first
+        F.members[i] = F.members[i + 1]
+
+
+@inner
+def clear(F: Support) -> None:
+    for i in range(F.size[0]):
+        F.inside[F.members[i]] = 0
+    F.size[0] = 0

@@ -1,0 +1,132 @@
+"""The lasso for checked input, and `lasso_path`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ._data.arguments import flag, number
+from ._data.dataset import Dataset, read_dataset
+from ._engine import progress as bars
+from ._engine.views import Array
+from ._errors import ConvergenceError
+from ._models import fit_ridge
+from ._results import Fit, make_fit
+from ._selection import Path, read_factors, read_grid
+from ._solvers.lasso import Options, Problem, certify
+from ._solvers.solution import worst
+from ._solvers.subproblem import Piece
+
+NO_PENALTY = np.zeros((1, 1))
+END, WIDE_END = 1e-3, 1e-2  # of a grid, over its start
+
+
+def read_options(intercept: Any, standardize: Any, positive: Any, tol: Any) -> Options:
+    return Options(
+        flag(intercept, "intercept"),
+        flag(standardize, "standardize"),
+        flag(positive, "positive"),
+        number(tol, "tol", zero=False),
+    )
+
+
+def fit_lasso(
+    data: Dataset, options: Options, l1: Array, l2: Array, problem: Problem | None = None
+) -> Fit:
+    """`l1` and `l2` broadcast against (D, T). `problem` is the data's, if it is made already."""
+    if not (options.positive or l1.any()):
+        return fit_ridge(data, l2, None, options.intercept, options.standardize)
+    try:
+        return make_fit(data, (problem or Problem.of(data, options)).solve(l1, l2), "primal")
+    except ConvergenceError as error:
+        raise ConvergenceError(str(error), make_fit(data, error.fit, "primal")) from None
+
+
+def lasso_path(
+    X: Any,
+    y: Any,
+    l1s: Any = 100,
+    *,
+    l2_ratio: float = 0,
+    positive: bool = False,
+    tol: float = 1e-8,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    penalty_factor: Any = None,
+    progress: bool = True,
+) -> Path:
+    """The lasso or the elastic net at many penalties, each solved to a duality gap of `tol`.
+
+    Args:
+        l1s: the penalties, kept in their order; or how many to space, falling, from where the
+            first penalised feature enters to 1e-3 of that (1e-2 when D > N).
+        l2_ratio: each fit has l2 = l2_ratio·l1.
+        penalty_factor: a multiplier on both of each feature's penalties; 0 leaves it free.
+
+    The other arguments are those of `solve`.
+    """
+    data, grid = read_dataset(X, y, weights), read_grid(l1s, "l1s")
+    options = read_options(intercept, standardize, positive, tol)
+    factors, l2_ratio = read_factors(penalty_factor, data), number(l2_ratio, "l2_ratio")
+    with bars.shown(progress):
+        problem = Problem.of(data, options, grid if isinstance(grid, int) else len(grid))
+        if isinstance(grid, int):
+            grid = counted_grid(data, problem, factors, grid)
+        return trace(data, problem, factors, l2_ratio, grid)
+
+
+def counted_grid(data: Dataset, problem: Problem, factors: Array, count: int) -> Array:
+    # Where no feature ever enters, all penalties give one fit, and any grid will do.
+    top = max(problem.entry_level(t, factors) for t in range(data.T)) or 1.0
+    rows = data.N if data.weights is None else int((data.weights > 0).sum())
+    return top * (WIDE_END if rows < data.D else END) ** np.linspace(0, 1, count)
+
+
+def trace(data: Dataset, problem: Problem, factors: Array, l2_ratio: float, l1s: Array) -> Path:
+    """The certified path of a problem, which was made from `data`."""
+    from scipy import sparse
+
+    (K, T), order = (len(l1s), data.T), np.argsort(-l1s, kind="stable")
+    intercepts, reports, entries = np.empty((K, T)), [[] for _ in range(K)], []  # type: Any
+    with bars.Bar("penalties") as bar:
+        for t in range(T):
+            done = 0
+            for piece in _pieces(data, problem, t, factors, l2_ratio, l1s[order]):
+                steps, done = order[done : done + len(piece.coefs)], done + len(piece.coefs)
+                intercepts[steps, t] = piece.intercepts
+                k, j = np.nonzero(piece.coefs)
+                entries.append((piece.coefs[k, j], steps[k], piece.features[j] * T + t))
+                for step, report in zip(steps.tolist(), piece.reports(), strict=True):
+                    reports[step].append(report)
+                bar.show((t + done / K) / T)
+    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    path = Path(
+        l1s,
+        intercepts[:, 0] if data.one_target else intercepts,
+        "primal",
+        tuple(each[0] if T == 1 else worst(each) for each in reports),
+        sparse.csr_array((values, (rows, columns)), shape=(K, data.D * T)),
+        data.names,
+    )
+    for k, report in enumerate(path.reports):
+        if not report.gap <= problem.options.tol:
+            certify(path[k], problem.options.tol, f" at l1={l1s[k]:g}")
+    return path
+
+
+def _pieces(
+    data: Dataset, problem: Problem, target: int, factors: Array, l2_ratio: float, l1s: Array
+) -> Iterator[Piece]:
+    """One target's solutions at falling penalties. With no penalty, it is least squares."""
+    options = problem.options
+    penalised = len(l1s) if options.positive else np.count_nonzero(l1s) * factors.any()
+    if penalised:
+        steps = np.outer([1.0, l2_ratio], l1s[:penalised])
+        yield from problem.pieces(problem.task(target, factors, factors, steps))
+    if penalised < len(l1s):
+        fit = fit_lasso(data.with_targets([target]), options, NO_PENALTY, NO_PENALTY)
+        # Every column is free, so the gap is 0/0.
+        row = np.concatenate([fit.coef.ravel(), [0, 0]])[None]
+        piece = Piece(np.arange(data.D), row, fit.report.method, np.ravel(fit.intercept))
+        yield from [piece] * (len(l1s) - penalised)

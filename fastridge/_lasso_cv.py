@@ -1,0 +1,177 @@
+"""`lasso_cv`: a path for each fold, scored on the rows that it left out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from ._data.arguments import number, one_of
+from ._data.arrays import is_sparse
+from ._data.dataset import MADE_VALUES, Dataset, map_rows, read_dataset
+from ._data.folds import (
+    Fold,
+    across_folds,
+    is_partition,
+    mean_held_out,
+    read_folds,
+    training_weights,
+    weight_of,
+)
+from ._data.memory import fits
+from ._data.moments import MomentRecord, moments_of, sums_of_the_others
+from ._data.products import times
+from ._engine import progress as bars
+from ._engine.views import Array
+from ._lasso import counted_grid, fit_lasso, read_options, trace
+from ._selection import RULES, Path, Selection, choose, read_factors, read_grid
+from ._solvers.lasso import Options, Problem, prefers_moments
+
+LOWEST = 1e-12  # of its start, is as far as a grid is extended
+FLAT = 1e-6  # a relative gain in error that is not worth a further extension
+
+
+def lasso_cv(
+    X: Any,
+    y: Any,
+    l1s: Any = 100,
+    *,
+    cv: Any = 5,
+    groups: Any = None,
+    l2_ratio: float = 0,
+    positive: bool = False,
+    tol: float = 1e-8,
+    rule: str = "min",
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    penalty_factor: Any = None,
+    progress: bool = True,
+) -> Selection:
+    """Choose `l1` by cross-validation. A fold's penalties are scaled by its share of the weight.
+
+    Args:
+        l1s: as in `lasso_path`. A grid made from a count is extended while its last value is best.
+        cv: a count of contiguous folds, a scikit-learn splitter, (train, test) pairs of row
+            numbers, or None to leave out each row or group in turn.
+        groups: a label for each row; a group stays in one fold.
+        rule: "min", or "1se" for the largest penalty within a standard error of the minimum.
+
+    The other arguments are those of `lasso_path`.
+    """
+    data, given = read_dataset(X, y, weights), read_grid(l1s, "l1s")
+    options, folds = (
+        read_options(intercept, standardize, positive, tol),
+        read_folds(cv, groups, data),
+    )
+    factors, l2_ratio = read_factors(penalty_factor, data), number(l2_ratio, "l2_ratio")
+    one_of(rule, "rule", RULES)
+    with bars.shown(progress):
+        splits = _Splits(data, folds, options, factors, l2_ratio)
+        if isinstance(given, int):
+            grid = splits.score_until_past_best(counted_grid(data, splits.whole, factors, given))
+        else:
+            splits.score(grid := given)
+        errors, std_errors = across_folds(splits.errors, splits.weights)
+        best = int(choose(grid, errors, std_errors, rule))
+        l1 = grid[best] * factors[:, None]
+        fit = fit_lasso(data, options, l1, l2_ratio * l1, splits.whole)
+        held_out = mean_held_out(data, folds, list(splits.predictions(best)))
+    held_out = held_out[:, 0] if data.one_target else held_out
+    return Selection(float(grid[best]), None, fit, grid, errors, std_errors, held_out)
+
+
+class _Splits:
+    """The folds, with the paths and the (folds, K) errors of all the penalties scored so far."""
+
+    def __init__(
+        self, data: Dataset, folds: list[Fold], options: Options, factors: Array, l2_ratio: float
+    ) -> None:
+        if is_sparse(data.X):  # by columns once, and not for each fold
+            data = replace(data, X=data.X.tocsc())
+        self.data, self.folds, self.factors, self.l2_ratio = data, folds, factors, l2_ratio
+        self.weights = np.array([weight_of(data, fold.test) for fold in folds])
+        self.errors = np.empty((len(folds), 0))
+        self.paths: list[list[Path]] = [[] for _ in folds]
+        self.tested: list[MomentRecord] = []
+        size = 4 * len(folds) * (8.0 * data.D * (data.D + data.T) + 1000)
+        if prefers_moments(data, 2) and is_partition(folds, data.N) and fits(size):
+            self.tested = [moments_of(data.take(fold.test)) for fold in folds]
+            self.trained = sums_of_the_others(self.tested)
+            self.whole = Problem(self.trained[0] + self.tested[0], options)
+        else:
+            self.whole = Problem.of(data, options, 2)
+
+    def score(self, l1s: Array) -> None:
+        count = len(self.folds)
+        squares = [self._squares(f, l1s) for f in bars.track(range(count), count, "folds")]
+        self.errors = np.hstack([self.errors, squares / (self.data.T * self.weights[:, None])])
+
+    def score_until_past_best(self, grid: Array) -> Array:
+        """Score a grid, and a further decade at a time while that helps. Returns all of it."""
+        self.score(grid)
+        ratio = grid[1] / grid[0] if len(grid) > 1 else 1.0
+        while ratio < 1 and grid[-1] > LOWEST * grid[0]:
+            errors = across_folds(self.errors, self.weights)[0]
+            count = min(int(np.ceil(-1 / np.log10(ratio) - 1e-9)), len(grid) - 1)
+            if errors.argmin() < len(grid) - 1 or errors[-1] >= (1 - FLAT) * errors[-1 - count]:
+                break
+            further = grid[-1] * ratio ** np.arange(1, count + 1)
+            self.score(further)
+            grid = np.concatenate([grid, further])
+        return grid
+
+    def _squares(self, f: int, l1s: Array) -> Array:
+        """Fit one fold's path, and return its (K,) weighted squared errors."""
+        data, fold, options = self.data, self.folds[f], self.whole.options
+        # Only least squares looks behind the moments.
+        if not (self.tested and l1s.all() and self.factors.any()):
+            data = replace(data, weights=training_weights(data, fold))
+        problem = Problem(self.trained[f], options) if self.tested else Problem.of(data, options, 2)
+        share = problem.total / self.whole.total
+        path = trace(data, problem, self.factors, self.l2_ratio, share * l1s)
+        self.paths[f].append(path)
+        if self.tested:
+            return _squares_from_moments(path, self.tested[f])
+        return self.data.take(fold.test).fold(partial(_squares_from_rows, path), add)
+
+    def predictions(self, k: int) -> Iterator[Any]:
+        """Each fold's (rows, T) predictions at the k-th penalty."""
+        for fold, paths in zip(self.folds, self.paths, strict=True):
+            at = k
+            for path in paths:
+                if at < len(path):
+                    break
+                at -= len(path)
+            W, b = path[at].coef.reshape(self.data.D, -1), path.intercepts[at]
+            yield map_rows(partial(_predict, W, b), self.data.X[fold.test], (self.data.T,))
+
+
+def _predict(W: Array, b: Array, X: Any, _: int = 0) -> Array:
+    return (X @ W if is_sparse(X) else times(X, W)) + b
+
+
+def _squares_from_moments(path: Path, test: MomentRecord) -> Array:
+    (D, T), K = test.xy.shape, len(path)
+    W = path.stored.toarray().reshape(K, D, T).transpose(1, 0, 2)
+    explained = 2 * test.xy[:, None] - times(test.xx, W.reshape(D, -1)).reshape(D, K, T)
+    bias = test.y_mean - path.intercepts.reshape(K, T) - np.einsum("j,jkt->kt", test.x_mean, W)
+    spread = np.maximum(test.yy - np.einsum("jkt,jkt->kt", W, explained), 0)
+    return (spread + test.total * bias**2).sum(axis=1)
+
+
+def _squares_from_rows(path: Path, test: Dataset) -> Array:
+    K, T = len(path), test.T
+    used = np.unique(np.append(path.stored.indices // T, 0))
+    W = path.stored[:, (used[:, None] * T + np.arange(T)).ravel()]
+    squares, X = np.empty(K), test.X[:, used]
+    weights = np.ones(test.N) if test.weights is None else test.weights
+    size = max(1, MADE_VALUES // (T * (test.N + len(used))))
+    for k in range(0, K, size):
+        some = W[k : k + size].toarray().reshape(-1, len(used), T).transpose(1, 0, 2)
+        fitted = _predict(some.reshape(len(used), -1), path.intercepts[k : k + size].ravel(), X)
+        errors = fitted.reshape(test.N, -1, T) - test.Y[:, None]
+        squares[k : k + size] = np.einsum("i,ikt,ikt->k", weights, errors, errors)
+    return squares

@@ -1,0 +1,178 @@
+"""The lasso for one set of rows: from their moments when they are tall, or else by working sets."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.arrays import is_sparse
+from .._data.dataset import Dataset
+from .._data.designs import Design, design_of
+from .._data.memory import require_memory
+from .._data.moments import MomentRecord, moments_of
+from .._data.products import times
+from .._engine.gap import Goal
+from .._engine.small import TINY
+from .._engine.views import Array
+from .._errors import ConvergenceError
+from .solution import Solution, worst
+from .subproblem import NEWTON, Piece, Subproblem, Task
+from .working_set import WorkingSet
+
+SMALL = 4e7  # flops for which a Gram matrix is cheaper than any second thought
+PASSES_FIT, PASSES_PATH = 400, 1200  # the flops, for each value of X, that working sets take
+LEAST_NULL = 1e-6  # of yᵀy; what free features leave of it is known no better
+ONE_STEP = np.ones((2, 1))
+
+
+class Options(NamedTuple):
+    intercept: bool
+    standardize: bool
+    positive: bool
+    tol: float
+
+
+def prefers_moments(data: Dataset, steps: int) -> bool:
+    N, D = data.X.shape
+    if data.is_distributed or is_sparse(data.X):
+        return data.is_distributed
+    if D * D * (N + 100) <= SMALL:
+        return True
+    affordable = PASSES_FIT if steps * data.T == 1 else PASSES_PATH
+    return N >= D and (affordable >= D or isinstance(data.X, np.memmap))
+
+
+class Problem:
+    """Centred rows, known through their moments or through a design."""
+
+    def __init__(self, source: MomentRecord | Design, options: Options) -> None:
+        self.options, self.total = options, source.total
+        if isinstance(source, MomentRecord):
+            self.variances = source.variances() if options.standardize else None
+            source = source if options.intercept else source.about_origin()
+            self.squares, self.xy = source.xx.diagonal(), source.xy.T
+        else:
+            self.variances = source.variances if options.standardize else None
+            self.squares, self.xy = source.squares, source.xy
+        self.source = source
+        if min(self.squares.min(), source.yy.min()) < TINY:
+            self._refuse_underflow()
+
+    @classmethod
+    def of(cls, data: Dataset, options: Options, steps: int = 1) -> "Problem":
+        moments = prefers_moments(data, steps)
+        return cls(moments_of(data) if moments else design_of(data, options.intercept), options)
+
+    def _refuse_underflow(self) -> None:
+        related = self.xy != 0
+        if (related.any(axis=1) & (self.source.yy < TINY)).any():
+            raise ValueError("y has values whose squares underflow; rescale it")
+        for j in np.flatnonzero(related.any(axis=0) & (self.squares < TINY)):
+            raise ValueError(f"X has values in column {j} whose squares underflow; rescale it")
+
+    def task(self, target: int, l1: Array, l2: Array, steps: Array) -> Task:
+        """`l1` and `l2` are (D,), as the caller means them."""
+        if self.variances is not None:
+            l1, l2 = l1 * np.sqrt(self.variances), l2 * self.variances
+        yy = float(self.source.yy[target]) or 1.0
+        task = Task(target, l1, l2, steps, Goal(yy, yy, self.options.tol, self.options.positive))
+        if not l1.all() and l1.any():
+            null = max(self.null_model(task)[0], LEAST_NULL * yy)
+            return task._replace(goal=task.goal._replace(null=null))
+        return task
+
+    def null_model(self, task: Task) -> tuple[float, Array]:
+        """The loss and the gradient when only the features without l1 may be used."""
+        held, xy = task.l1 > 0, self.xy[task.target]
+        if held.all():
+            return task.goal.squares, xy
+        beyond = 4 * np.sqrt(self.squares * task.goal.squares)  # what no gradient can reach
+        steps = np.array([[1.0], [task.steps[1, 0]]])
+        (piece,) = self.pieces(task._replace(l1=beyond * held, steps=steps))
+        used = piece.coefs[0] != 0
+        features, w = piece.features[used], piece.coefs[0, used]
+        if not used.any():
+            return task.goal.squares, xy
+        if isinstance(self.source, MomentRecord):
+            gradient = xy - times(self.source.xx[features].T, w[:, None])[:, 0]
+            return task.goal.squares - float(((xy + gradient)[features] * w).sum()), gradient
+        columns = self.source.columns()
+        columns.select(features, slice(None), len(features))
+        R = self.source.Y[task.target] - columns.fitted(w[None])
+        return float((R * R).sum()), self.source.gradients(R)[0]
+
+    def entry_level(self, target: int, factors: Array) -> float:
+        """The l1 at which the first penalised feature enters."""
+        task = self.task(target, factors, factors, ONE_STEP)
+        gradient, held = self.null_model(task)[1], task.l1 > 0
+        pushes = gradient if self.options.positive else np.abs(gradient)
+        return 2 * float(np.max(pushes[held] / task.l1[held], initial=0.0))
+
+    def pieces(self, task: Task) -> Iterator[Piece]:
+        """The solutions at all of a task's steps, in order. A gap may exceed the tolerance."""
+        source, t = self.source, task.target
+        tall = isinstance(source, MomentRecord)
+        for features, rows, method, _ in self._on_moments(task) if tall else self._on_rows(task):
+            levels = np.einsum("kj,j->k", rows[:, :-2], source.x_mean[features])
+            yield Piece(features, rows, method, source.y_mean[t] - levels)
+
+    def _on_moments(self, task: Task) -> Iterator[Piece]:
+        assert isinstance(self.source, MomentRecord)
+        D = len(self.squares)
+        require_memory(8.0 * D * D, f"The lasso on {D:,} features", "Use fewer features.")
+        sub, features = Subproblem(D), np.arange(D)
+        sub.place(slice(None), slice(None), task, self.xy[task.target], np.sqrt(self.squares))
+        for rows in sub.on_gram(self.source.xx, task.steps, task.goal):
+            yield Piece(features, rows, NEWTON)
+
+    def _on_rows(self, task: Task) -> Iterator[Piece]:
+        assert isinstance(self.source, Design)
+        (N, D), done = self.source.X.shape, 0
+        tall = N >= D and not is_sparse(self.source.X)
+        for piece in WorkingSet(self.source, task).pieces(D / 3 if tall else np.inf):
+            done += len(piece.rows)
+            yield piece
+        if done < task.steps.shape[1]:  # too many columns to copy: their moments are smaller
+            yield from self._with_moments.pieces(task._replace(steps=task.steps[:, done:]))
+
+    @cached_property
+    def _with_moments(self) -> "Problem":
+        assert isinstance(self.source, Design)
+        return Problem(moments_of(self.source.data), self.options)
+
+    def solve(self, l1: Array, l2: Array) -> Solution:
+        """The certified solution, for penalties that broadcast against (D, T)."""
+        T, D = self.xy.shape
+        penalties = np.empty((2, T, D))
+        penalties[0], penalties[1] = l1.T, l2.T
+        coefs, intercepts, reports = np.zeros((T, D)), np.empty(T), []
+        for t in range(T):
+            (piece,) = self.pieces(self.task(t, penalties[0, t], penalties[1, t], ONE_STEP))
+            coefs[t, piece.features], intercepts[t] = piece.coefs[0], piece.intercepts[0]
+            reports += piece.reports()
+        solution = Solution(coefs.T, intercepts, reports[0] if T == 1 else worst(reports))
+        certify(solution, self.options.tol)
+        return solution
+
+
+def certify(fit: Any, tol: float, where: str = "") -> None:
+    if not fit.report.gap <= tol:
+        raise ConvergenceError(
+            f"The duality gap{where} stopped at {fit.report.gap:.1e}, above tol={tol:g}. Columns "
+            "that are nearly dependent can need a larger l1, some l2, or a larger tol",
+            fit,
+        )
+
+
+def lasso_from_moments(
+    moments: MomentRecord,
+    l1: Array,
+    l2: Array,
+    intercept: bool,
+    standardize: bool,
+    positive: bool,
+    tol: float,
+) -> Solution:
+    """`l1` and `l2` broadcast against (D, T). A ConvergenceError holds a Solution as its fit."""
+    return Problem(moments, Options(intercept, standardize, positive, tol)).solve(l1, l2)

@@ -1,0 +1,114 @@
+"""The lasso on some of the features, from their Gram matrix or from their columns."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._engine import descent
+from .._engine.cholesky import cholesky
+from .._engine.gap import L1, L2, MEANS, NORMS, TABLE_ROWS, XY, Goal, W
+from .._engine.newton import SUSPECT
+from .._engine.relaxation import relax
+from .._engine.views import Array
+from .solution import Report
+
+NEWTON, ITERATIVE = "descent+cholesky", "descent+cg"
+
+
+class Task(NamedTuple):
+    """One target's problem. Step k has the penalties steps[0, k]·l1 and steps[1, k]·l2."""
+
+    target: int
+    l1: Array  # (D,)
+    l2: Array  # (D,)
+    steps: Array  # (2, K), with l1 falling
+    goal: Goal
+
+
+class Piece(NamedTuple):
+    """The solutions at B steps in a row. The features that it does not list are 0."""
+
+    features: Any  # (n,)
+    rows: Array  # (B, n + 2): the coefficients, the gap and the iterations
+    method: str
+    intercepts: Any = None
+
+    @property
+    def coefs(self) -> Array:
+        return self.rows[:, :-2]
+
+    def reports(self) -> list[Report]:
+        ends = self.rows[:, -2:].tolist()
+        return [Report(self.method, None, None, gap, int(count)) for gap, count in ends]
+
+
+class Subproblem:
+    """Up to `capacity` features, in numbered places, with the warm start that one solve leaves."""
+
+    def __init__(self, capacity: int) -> None:
+        self.table = np.zeros((TABLE_ROWS, capacity))
+        self.U: Array | None = None
+
+    def place(self, places: Any, features: Any, task: Task, xy: Array, norms: Array) -> None:
+        table = self.table
+        table[XY, places], table[NORMS, places] = xy[features], norms[features]
+        table[L1, places], table[L2, places] = task.l1[features], task.l2[features]
+
+    def grown(self, capacity: int) -> "Subproblem":
+        larger = Subproblem(capacity)
+        larger.table[:, : self.table.shape[1]] = self.table
+        return larger
+
+    def in_use(self, n: int) -> Any:
+        """Which of the first n places hold a coefficient, or are part of the factor."""
+        used = self.table[W, :n] != 0
+        return used if self.U is None else used | (self.words[-len(self.U) :][:n] != 0)
+
+    def on_gram(self, G: Array, steps: Array, goal: Goal, exact: bool = True) -> Iterator[Array]:
+        """Solve each step from the Gram matrix. Yields runs of rows: w, the gap and the rounds."""
+        cold = self.U is None or not exact
+        if self.U is None:
+            capacity = self.table.shape[1]
+            self.U, self.numbers = np.empty((capacity, capacity | 8)), np.array([0.0, math.inf])
+            self.words = np.zeros(descent.WORDS + 2 * capacity, np.int64)
+        words, out, done = self.words, np.empty((steps.shape[1], len(G) + 2)), 0
+        words[descent.STEP] = 0
+        words[descent.SETTLED] = cold or not words[descent.SIZE]  # then sweeps come first
+        args = G, self.U, self.table, words, self.numbers, steps, out, goal, exact
+        descend = descent.descend.compiled(*args)
+        while status := descend(*args):
+            if status == descent.UNFACTORED:
+                self._factor(self.U[: words[descent.SIZE], : words[descent.SIZE]])
+            elif words[descent.STEP] > done:
+                yield out[done : words[descent.STEP]]
+                done = words[descent.STEP]
+        yield out[done:]
+
+    def _factor(self, A: Array) -> None:
+        diagonal = A.diagonal().copy()
+        if cholesky(A.T) or (A.diagonal() ** 2 < SUSPECT * diagonal).any():
+            self.words[descent.SIZE], self.words[descent.ONE_BY_ONE] = 0, 1
+            self.words[descent.WORDS :] = 0
+
+    def on_columns(self, columns: Any, y: Array, steps: Array, goal: Goal, patience: int) -> Array:
+        """Solve the steps from the columns, up to the first that `patience` passes do not."""
+        values, rows, starts, shares = columns.compressed()
+        n = len(shares)
+        self.U, self.table[MEANS, :n] = None, shares
+        args = values, rows, starts, y, np.empty(len(y) + 1), self.table, np.empty(n + 1, np.int64)
+        w, out = self.table[W, :n], np.empty((steps.shape[1], n + 2))
+        for k, (l1, l2) in enumerate(steps.T.tolist()):
+            if k >= 2 and (before := steps[0, k - 1] - steps[0, k - 2]):
+                # Between changes of the support, the path is a straight line.
+                guess = w + (w - out[k - 2, :n]) * min((l1 - steps[0, k - 1]) / before, 2.0)
+                w[:] = np.where((guess > 0) == (w > 0), guess, 0.0) * (w != 0)
+            gap, passes = relax(*args, goal, l1, l2, math.inf)
+            while goal.tol < gap and passes < patience:
+                gap, more = relax(*args, goal, l1, l2, gap)
+                passes += more
+            out[k, :n], out[k, n], out[k, n + 1] = w, gap, passes
+            if not gap <= goal.tol:
+                return out[: k + 1]
+        return out
