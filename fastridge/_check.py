@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ._bayes import Posterior
 from ._data.arrays import is_sparse
 from ._data.dataset import Dataset
 from ._engine.views import Array
@@ -27,6 +28,10 @@ def reference_inputs(data: Dataset, kernel: Any, basis: Any) -> tuple[Any, Array
     return data.X.astype(np.float64, copy=False), y, {"weights": data.weights, "kernel": kernel}
 
 
+def _some_rows(X: Any) -> Any:
+    return (X.tocsr() if is_sparse(X) else X)[:: -(-X.shape[0] // ROWS)]
+
+
 def distance(ours: Array, theirs: Array, level: Any = 0.0) -> float:
     """The largest relative distance over targets, measured against the spread about `level`."""
     error, size = np.linalg.norm(ours - theirs, axis=0), np.linalg.norm(theirs - level, axis=0)
@@ -37,7 +42,8 @@ def distance(ours: Array, theirs: Array, level: Any = 0.0) -> float:
 def judge(result: Any, expected: Any, error: float, allowed: float, data: Dataset) -> None:
     """Record the error in the result's report, or raise."""
     allowed = max(allowed, PROMISE_FLOAT32 if data.X.dtype == np.float32 else 2 * PROMISE)
-    result.report = result.report._replace(check_error=error)
+    fit = result.fit if isinstance(result, Posterior) else result
+    fit.report = fit.report._replace(check_error=error)
     if not error <= allowed:
         message = f"The answer differs from SciPy's by {error:.1e}, where conditioning explains {allowed:.1e}"
         raise CheckError(message, result, expected)
@@ -48,7 +54,7 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
 
     X, y, same = reference_inputs(data, kernel, fit.expansion and fit.expansion.basis)
     expected = reference.solve(X, y, **same, **model)
-    rows = X[:: -(-data.N // ROWS)] if not is_sparse(X) else X.tocsr()[:: -(-data.N // ROWS)]
+    rows = _some_rows(X)
     theirs = expected.predict(rows)
     allowed = SLACK * EPS * (fit.report.condition or 1.0)
     error = distance(fit.predict(rows), theirs, y.mean(axis=0) + np.std(y, axis=0))
@@ -62,3 +68,29 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
     elif isinstance(kernel, Nystrom):
         allowed = max(allowed, 1e-5)  # the two may drop different redundant directions
     judge(fit, expected, error, min(allowed, 0.1), data)
+
+
+def check_posterior(result: Posterior, data: Dataset, **model: Any) -> None:
+    """Compare the mean, the deviations and the evidence, at the scales that the result has."""
+    from . import reference
+
+    X, y, same = reference_inputs(data, result.kernel, result.belief.basis)
+    if result.noise_std == 0 and result.kernel is None:  # the reference interpolates by kernels
+        same["kernel"] = lambda A, B: (A * np.square(result.prior_std)) @ B.T
+        model["prior_std"] = 1.0
+    scales = {"prior_std": result.prior_std, "noise_std": result.noise_std}
+    expected, rows = reference.posterior(X, y, **same, **scales | model), _some_rows(X)
+    evidence = abs(result.log_evidence - expected.log_evidence) / (
+        data.N + abs(expected.log_evidence)
+    )
+    errors = [distance(result.predict(rows), expected.predict(rows), y.mean() + y.std()), evidence]
+    if not isinstance(result.kernel, str):
+        variances = [p.predict_std(rows, include_noise=True) ** 2 for p in (result, expected)]
+        floor = result.scale**2 * (result.noise_std == 0)  # interpolation leaves only rounding
+        errors.append(distance(variances[0] + floor, variances[1] + floor))
+    allowed = max(
+        SLACK * EPS * (result.report.condition or 1.0),
+        1e-5 * isinstance(result.kernel, Nystrom),
+        1e-9,
+    )
+    judge(result, expected, max(errors), min(allowed, 0.1), data)

@@ -13,11 +13,10 @@ from ._engine import progress as bars
 from ._engine.centring import NO_WEIGHTS
 from ._engine.views import Array
 from ._lasso import fit_lasso, read_options
-from ._models import fit_ridge
+from ._models import fit_ridge, make_space
 from ._results import Fit
 from ._routes import ROUTES
 from ._small import fit_small
-from .kernels.bases import read_kernel
 
 
 def solve(
@@ -89,10 +88,14 @@ def solve(
         elif kernel is not None:
             if l2 is None or len(model["l2"]) > 1:
                 raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")
-            fit = fit_ridge(data, model["l2"], read_kernel(kernel), intercept, standardize, route)
+            fit = fit_ridge(
+                make_space(data, kernel, None, intercept, standardize, route), model["l2"]
+            )
         else:
             fit = None if tried else _try_small(data, model["l2"], intercept, standardize, route)
-            fit = fit or fit_ridge(data, model["l2"], None, intercept, standardize, route)
+            fit = fit or fit_ridge(
+                make_space(data, None, None, intercept, standardize, route), model["l2"]
+            )
     if check:
         check_fit(
             fit,

@@ -22,6 +22,10 @@ def is_dask(value: Any) -> bool:
     return module is not None and isinstance(value, module.Array)
 
 
+def dense(value: Any) -> Any:
+    return value.toarray() if is_sparse(value) else value
+
+
 def read(value: Any, name: str, columns: Names | None = None) -> tuple[Any, Names | None]:
     """A real NumPy, sparse or Dask array of any dtype and rank, and its column names if any."""
     names = None
@@ -79,13 +83,13 @@ def native(X: Any) -> Any:
     return X
 
 
-def as_columns(X: Any, name: str) -> Any:
+def as_columns(X: Any, name: str, may_be_empty: bool = False) -> Any:
     """X as a matrix with rows and columns; one dimension is one column."""
     if X.ndim == 1:
         X = X[:, None] if not is_sparse(X) else X.reshape(-1, 1)
     if X.ndim != 2:
         raise ValueError(f"{name} must have one or two dimensions, but has shape {X.shape}")
-    if 0 in X.shape:
+    if 0 in X.shape[may_be_empty:]:
         raise ValueError(f"{name} has no {'columns' if X.shape[0] else 'rows'}")
     return X
 
@@ -105,7 +109,7 @@ def read_rows(X: Any, D: int, names: Names | None, name: str = "X") -> Any:
 def read_floats(value: Any, name: str) -> Array:
     """A small argument, as a contiguous float64 array of the rank that it has."""
     value, _ = read(value, name)
-    return np.asarray(value.toarray() if is_sparse(value) else value, np.float64, order="C")
+    return np.asarray(dense(value), np.float64, order="C")
 
 
 def _place(index: Any, names: Names | None) -> str:

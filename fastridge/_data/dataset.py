@@ -11,7 +11,7 @@ from .._engine.progress import track
 from .._engine.views import Array
 from . import distributed
 from .arguments import check_sign
-from .arrays import as_columns, check_values, is_dask, is_native, is_sparse, native, read
+from .arrays import as_columns, check_values, dense, is_dask, is_native, is_sparse, native, read
 from .frames import Names, check_same_index
 
 MOST_ROWS = 1 << 20  # in a block that is only a view; bounds the vectors made from it
@@ -60,6 +60,10 @@ class Dataset:
     def is_distributed(self) -> bool:
         return is_dask(self.X)
 
+    @property
+    def row_weights(self) -> Array:
+        return np.ones(self.N) if self.weights is None else self.weights
+
     def take(self, rows: Any) -> "Dataset":
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights)
@@ -77,9 +81,9 @@ class Dataset:
             )
         return self if X is self.X and Y is self.Y else replace(self, X=X, Y=Y)
 
-    def blocks(self) -> Iterator["Dataset"]:
+    def blocks(self, most: int | None = None) -> Iterator["Dataset"]:
         """Blocks of local rows, in order."""
-        size = block_rows(self.X, self.features)
+        size = min(block_rows(self.X, self.features), most or self.N)
         if size >= self.N:
             yield self.loaded()
             return
@@ -130,7 +134,9 @@ def _checked_weights(weights: Any, first_row: int = 0) -> Array:
     return check_sign(weights, "weights")
 
 
-def read_dataset(X: Any, y: Any, weights: Any = None, *, columns: Names | None = None) -> Dataset:
+def read_dataset(
+    X: Any, y: Any, weights: Any = None, *, columns: Names | None = None, may_be_empty: bool = False
+) -> Dataset:
     """Check the training data of a public call."""
     check_same_index(X=X, y=y, weights=weights)
     (X, names), (y, _) = read(X, "X", columns), read(y, "y")
@@ -138,7 +144,7 @@ def read_dataset(X: Any, y: Any, weights: Any = None, *, columns: Names | None =
         weights, _ = read(weights, "weights")
     if is_dask(X):
         X, y, weights = map(distributed.with_known_sizes, (X, y, weights))
-    X, Y = as_columns(X, "X"), as_columns(y.toarray() if is_sparse(y) else y, "y")
+    X, Y = as_columns(X, "X", may_be_empty), as_columns(dense(y), "y", may_be_empty)
     if Y.shape[0] != X.shape[0]:
         raise ValueError(f"X has {X.shape[0]} rows, but y has {Y.shape[0]}")
     if weights is not None and weights.shape != (X.shape[0],):
@@ -149,22 +155,26 @@ def read_dataset(X: Any, y: Any, weights: Any = None, *, columns: Names | None =
         X = X if type(X) is np.memmap else native(X)
         Y = Y if type(Y) is np.memmap else native(np.asarray(Y, np.float64))
         weights = None if weights is None else _checked_weights(weights)
-    if weights is not None and not weights.any():
+    if weights is not None and not may_be_empty and not weights.any():
         raise ValueError("weights are all zero")
     return Dataset(X, Y, weights, names, y.ndim == 1)
 
 
 def map_rows(
-    function: Callable[[Any, int], Array], X: Any, tail: tuple[int, ...], size: int | None = None
+    function: Callable[[Any, int], Array],
+    X: Any,
+    tail: tuple[int, ...],
+    size: int | None = None,
+    dtype: Any = None,
 ) -> Any:
-    """Stack `function(block, first_row)` over blocks of `size` rows, in X's dtype.
+    """Stack `function(block, first_row)` over blocks of `size` rows, in X's dtype by default.
 
     Each row gives a result of shape `tail`. A Dask array gives a lazy Dask array.
     """
-    dtype = np.float32 if X.dtype.type is np.float32 else np.float64
+    dtype = dtype or (np.float32 if X.dtype.type is np.float32 else np.float64)
     if is_dask(X):
         return distributed.map_blocks(
-            lambda b: map_rows(function, read(b, "X")[0], tail, size), X, tail, dtype
+            lambda b: map_rows(function, read(b, "X")[0], tail, size, dtype), X, tail, dtype
         )
     if is_sparse(X):
         X = native(X) if size is None else native(X).tocsr()

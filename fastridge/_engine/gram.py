@@ -108,7 +108,7 @@ def gram(
     parts = workers * (4 if n <= 128 and workers > 1 else 1)
     if parts * n * n > SEPARATE_SUMS or depth < parts * DEPTH:
         parts = 1
-    sums = np.empty((n, n)) if parts == 1 else np.zeros((parts * n, n))
+    sums = np.zeros((parts * n, n))
     buffers = scratch(n, min(depth, gram_step(n)), dtype, min(parts, workers))
     threads.run(_gram_matrix, flops, A, extra, shift, scale, sums, buffers, workers)
     return sums if parts == 1 else sums.reshape(parts, n, n).sum(axis=0)

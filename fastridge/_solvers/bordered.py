@@ -31,6 +31,18 @@ class Bordered:
                 self.condition = max(self.condition, min(spread, 1e100) ** 2)
                 self.root = self.root @ np.linalg.pinv(R)
 
+    def log_determinant(self) -> float:
+        """log det M + log det FᵀM⁻¹F, for M = K + diag(noise)."""
+        return self.factor.log_determinant() - 2 * float(np.linalg.slogdet(self.root)[1])
+
+    def project(self, cross: Array, border: Array) -> tuple[Array, Array]:
+        """For new rows with these kernel values and rows of F, two matrices with a row for each.
+
+        Their squares are the variance that not knowing β adds, and that the data takes away.
+        """
+        explained = self.factor.solve(cross.T, backward=False).T
+        return border @ self.root - times(explained, self.Q), explained
+
     def solve(self, Y: Array, excess: Array | None = None) -> tuple[Array, Array]:
         """a and β. With `excess`, the second equation is Fᵀa = −excess."""
         U = self.factor.solve(Y, backward=False)

@@ -37,7 +37,7 @@ def sample_gram(data: Dataset, shift: Array, prior: Array, dtype: type = np.floa
     return K
 
 
-class _Dual:
+class DualSystem:
     """The bordered system for one vector of penalties, on the rows of positive weight."""
 
     def __init__(
@@ -70,22 +70,22 @@ class _Dual:
         full[self.rows] = A
         return full
 
-    def solve(self) -> tuple[Array, Array, Array]:
-        """W, the intercepts for X − shift, and a."""
+    def solution(self) -> Solution:
         data = self.data
         level = typical_row(data.Y, data.weights) if self.intercept else np.zeros(data.T)
         A, beta = self.system.solve(data.Y[self.rows] - level)
         A = self._spread(A)
         W = self.prior[:, None] * times(data.X.T, A, self.shift[:, None])
         W[self.free] = beta[: len(self.free)]
-        return W, level + beta[-1] if self.intercept else level, A
+        b = level + beta[-1] - np.einsum("j,jt->t", self.shift, W) if self.intercept else level
+        return Solution(W, b, Report("cholesky", self.condition), A)
 
     def refine(
-        self, y: Array, w: Array, level: float, a: Array, norms: Array
+        self, y: Array, w: Array, intercept: float, a: Array, norms: Array
     ) -> tuple[float, int, float]:
         """Improve one target's w in place, carrying a in double-double. Returns b, steps, error."""
         X, free, exact_a = self.data.X, self.free, np.array([a, np.zeros_like(a)])
-        b = np.array([level - self.shift @ w, 0.0])
+        b = np.array([intercept, 0.0])
         for steps in range(MOST_STEPS):
             total = math.fsum(exact_a.ravel())
             high, low = exact_matvec(X.T, exact_a)
@@ -125,19 +125,22 @@ def solve_dual(data: Dataset, l2: Array, intercept: bool, standardize: bool) -> 
             some.check_values()
             return solve_orthogonal(some, scaled, units, intercept)
         for dtype in dict.fromkeys([data.X.dtype.type, np.float64]):
-            dual, eps = _Dual(some, scaled, units, intercept, dtype), float(np.finfo(dtype).eps)
+            dual, eps = (
+                DualSystem(some, scaled, units, intercept, dtype),
+                float(np.finfo(dtype).eps),
+            )
             rough = needs_refining(dual.condition, eps)
             if dual.condition > min(WORST_CONDITION, 1e-3 / eps) or (
                 rough and some.T > REFINED_TARGETS
             ):
                 continue
-            W, level, A = dual.solve()
-            b = level - np.einsum("j,jt->t", dual.shift, W)
+            solution = dual.solution()
             if not rough:
-                return Solution(W, b, Report("cholesky", dual.condition), A)
+                return solution
+            W, b, _, A = solution
             norms, most, worst = np.sqrt(variances()), 0, 0.0
             for t in range(some.T):
-                b[t], steps, error = dual.refine(some.Y[:, t], W[:, t], level[t], A[:, t], norms)
+                b[t], steps, error = dual.refine(some.Y[:, t], W[:, t], b[t], A[:, t], norms)
                 most, worst = max(most, steps), max(worst, error)
             if worst < 1e-10:
                 return Solution(

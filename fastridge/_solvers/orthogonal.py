@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._data.dataset import Dataset
+from .._data.lapack import blas_threads
 from .._data.memory import require_memory
+from .._data.moments import or_one
 from .._data.scaling import column_statistics
 from .._engine.views import Array
 from .refine import refine
@@ -21,7 +23,8 @@ def triangle_of(A: Array) -> Array:
     from scipy.linalg import lapack
 
     size = min(A.shape)
-    return np.triu(lapack.dgeqrt(min(size, 32), A, overwrite_a=True)[0][:size])
+    with blas_threads(size):
+        return np.triu(lapack.dgeqrt(min(size, 32), A, overwrite_a=True)[0][:size])
 
 
 def _merge(upper: Array, lower: Array) -> Array:
@@ -79,25 +82,36 @@ def sorted_qr(A: Array) -> tuple[Array, Array]:
     return Q[np.argsort(rows)], R[:, np.argsort(columns)]
 
 
-class _PivotedQR:
-    """Least squares for [A; diag(√l2)], with the rank judged on columns of unit norm."""
+class PivotedQR:
+    """A = QR on the independent columns, with the rank judged on columns of unit norm.
 
-    def __init__(self, A: Array, Y: Array, l2: Array, rows: int) -> None:
-        from scipy.linalg import qr_multiply
+    `rows` is how many were rounded into A; `norms_of` is A before any projection shrank it.
+    """
 
-        penalised = np.flatnonzero(l2)
-        prior = np.zeros((len(penalised), len(l2)))
-        prior[np.arange(len(penalised)), penalised] = np.sqrt(l2[penalised])
-        A, Y = np.vstack([A, prior]), np.vstack([Y, np.zeros((len(prior), Y.shape[1]))])
-        norms = _norms(A)
-        self.norms = np.where(norms > 0, norms, 1.0)
-        projected, R, order = qr_multiply(A / self.norms, Y.T, pivoting=True)
-        self.noise = EPS * (32 + 4 * np.sqrt(rows + len(l2)))
+    def __init__(self, A: Array, rows: int, norms_of: Array | None = None) -> None:
+        from scipy.linalg import qr
+
+        self.norms = or_one(_norms(A if norms_of is None else norms_of))
+        Q, R, self.order = qr(A / self.norms, mode="economic", pivoting=True, check_finite=False)
+        self.noise = EPS * (32 + 4 * np.sqrt(rows + A.shape[1]))
         pivots = np.abs(R.diagonal())
         self.rank = rank = int(np.count_nonzero(pivots > self.noise))
         self.condition = float(pivots[0] / pivots[rank - 1]) ** 2 if rank else 1.0
-        self.R, self.beyond, self.projected = R[:rank, :rank], R[:rank, rank:], projected.T[:rank]
-        self.basic, self.dependent = order[:rank], order[rank:]
+        self.Q, self.R, self.beyond = Q[:, :rank], R[:rank, :rank], R[:rank, rank:]
+        self.basic, self.dependent = self.order[:rank], self.order[rank:]
+
+    def rotated(self) -> Array:
+        """QᵀA"""
+        return np.hstack([self.R, self.beyond])[:, np.argsort(self.order)] * self.norms
+
+    def log_volume(self) -> float:
+        """log det AᵀA"""
+        sizes = np.abs(self.R.diagonal()) * self.norms[self.basic]
+        return -np.inf if len(self.dependent) else 2 * float(np.log(sizes).sum())
+
+    def solve(self, Y: Array) -> Array:
+        """Least squares, for a Y that is 0 in any rows beyond its own."""
+        return self.back(self.Q[: len(Y)].T @ Y)
 
     def _solve(self, B: Array, trans: str = "N") -> Array:
         from scipy.linalg import solve_triangular
@@ -128,15 +142,21 @@ class _PivotedQR:
         return np.where(span.any(axis=1)[:, None], scaled / np.sqrt(units)[:, None], 0.0)
 
 
+def with_prior(A: Array, l2: Array) -> Array:
+    """A above one more row for each penalty, which turns ridge into least squares."""
+    penalised = np.flatnonzero(l2)
+    prior = np.zeros((len(penalised), len(l2)))
+    prior[np.arange(len(penalised)), penalised] = np.sqrt(l2[penalised])
+    return np.vstack([A, prior])
+
+
 def _solve_wide(A: Array, Y: Array, l2: Array, units: Array, rows: int) -> tuple[Array, Any]:
     """The penalised coefficients lie in the span of the rows, so solve in that span."""
     free, root = l2 == 0, np.sqrt(l2[l2 > 0])
     Q, C = sorted_qr((A[:, ~free] / root).T)
     reduced_l2 = np.repeat([1.0, 0.0], [len(C), free.sum()])
-    system = _PivotedQR(np.hstack([C.T, A[:, free]]), Y, reduced_l2, rows)
-    V = system.shortest(
-        system.back(system.projected), np.concatenate([np.ones(len(C)), units[free]])
-    )
+    system = PivotedQR(with_prior(np.hstack([C.T, A[:, free]]), reduced_l2), rows)
+    V = system.shortest(system.solve(Y), np.concatenate([np.ones(len(C)), units[free]]))
     W = np.empty((len(l2), Y.shape[1]))
     W[~free], W[free] = Q @ V[: len(C)] / root[:, None], V[len(C) :]
     W[~A.any(axis=0)] = 0
@@ -148,10 +168,12 @@ def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) ->
     A, Y, means, total = compress(data, intercept)
     x_mean, y_mean = np.split(means, [data.D])
     if np.count_nonzero(l2) > max(2 * len(A), 300):
-        W, system = _solve_wide(A, Y, l2, units, data.N)
+        with blas_threads(len(A)):
+            W, system = _solve_wide(A, Y, l2, units, data.N)
         return Solution(W, y_mean - x_mean @ W, Report("qr", system.condition))
-    system = _PivotedQR(A, Y, l2, data.N)
-    first = system.back(system.projected)
+    with blas_threads(len(A)):
+        system = PivotedQR(with_prior(A, l2), data.N)
+        first = system.solve(Y)
     W, b, steps, error = refine(
         data, np.arange(data.T), first, y_mean - x_mean @ first, l2, system.inverse,
         mean=x_mean, total=total if intercept else np.inf,

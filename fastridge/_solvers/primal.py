@@ -12,6 +12,7 @@ from .refine import needs_refining, refine
 from .solution import EPS, Report, Solution, by_penalty
 
 SLOWEST_RATE = 2e-3  # condition·eps beyond which refinement may not converge
+SIX_DIGITS = 1e9  # the condition that leaves them, with a few roundings to spare
 ACCURATE = 1e-11
 FLOAT32_FROM = 32  # columns; with fewer the products wait for memory, in either dtype
 
@@ -33,6 +34,31 @@ def check_no_underflow(moments: MomentRecord, l2: Array | float) -> None:
             raise ValueError(f"X has values in column {j} whose squares underflow; rescale it")
 
 
+def _prepared(
+    moments: MomentRecord, l2: Array, intercept: bool, standardize: bool
+) -> tuple[MomentRecord, Array]:
+    """The moments that the model sees, and what multiplies each feature's penalty."""
+    check_no_underflow(moments, 0.0 if standardize else l2.min(axis=1))
+    units = moments.variances() if standardize else np.ones(len(moments.xx))
+    return moments if intercept else moments.about_origin(), units
+
+
+def _rank(m: MomentRecord, l2: Array) -> int | None:
+    """Of least squares, if the factorisation succeeds."""
+    return None if l2.any() else int(np.count_nonzero(m.xx.diagonal()))
+
+
+def _solve_factored(
+    m: MomentRecord, factor: Factor, targets: slice | Array, rank: int | None
+) -> Solution:
+    W = factor.solve(m.xy[:, targets])
+    return Solution(
+        W,
+        m.y_mean[targets] - np.einsum("j,jt->t", m.x_mean, W),
+        Report("cholesky", factor.condition, rank),
+    )
+
+
 def solve_primal(
     data: Dataset,
     l2: Array,
@@ -45,22 +71,18 @@ def solve_primal(
     if moments is None:
         rough = data.X.dtype == np.float32 and data.features is None and data.D >= FLOAT32_FROM
         moments = moments_of(data, np.float32 if rough else np.float64)
-    check_no_underflow(moments, 0.0 if standardize else l2.min(axis=1))
-    units = moments.variances() if standardize else np.ones(data.D)
-    m = moments if intercept else moments.about_origin()
+    m, units = _prepared(moments, l2, intercept, standardize)
     norms = np.sqrt(m.xx.diagonal())
 
     def solve(penalties: Array, chosen: slice | Array) -> Solution:
         targets, scaled = np.arange(data.T)[chosen], penalties * units
-        factor = factor_moments(m, scaled, overwrite)
+        rank, factor = _rank(m, scaled), factor_moments(m, scaled, overwrite)
         if factor.condition * m.eps <= SLOWEST_RATE:
-            W = factor.solve(m.xy[:, chosen])
-            b = m.y_mean[chosen] - np.einsum("j,jt->t", m.x_mean, W)
-            rank = None if scaled.any() else int(np.count_nonzero(norms))
+            solution = _solve_factored(m, factor, chosen, rank)
             if not needs_refining(factor.condition, m.eps):
-                return Solution(W, b, Report("cholesky", factor.condition, rank))
+                return solution
             W, b, steps, error = refine(
-                data, targets, W, b, scaled, factor.solve,
+                data, targets, *solution[:2], scaled, factor.solve,
                 mean=m.x_mean, total=m.total if intercept else np.inf,
                 norms=norms, condition=factor.condition, eps=m.eps,
             )  # fmt: skip
@@ -72,5 +94,23 @@ def solve_primal(
             some = data.with_targets(chosen)
             return solve_primal(some, penalties[:, None], intercept, standardize, moments_of(some))
         return solve_orthogonal(data.with_targets(chosen), scaled, units, intercept)
+
+    return by_penalty(l2, solve)
+
+
+def ridge_from_moments(
+    moments: MomentRecord, l2: Array, intercept: bool, standardize: bool
+) -> Solution:
+    """Ridge with no rows to refine against. Raises where fewer than 6 digits would be right."""
+    m, units = _prepared(moments, l2, intercept, standardize)
+
+    def solve(penalties: Array, targets: slice | Array) -> Solution:
+        factor = factor_moments(m, penalties * units)
+        if factor.condition > SIX_DIGITS:
+            raise np.linalg.LinAlgError(
+                f"The moments have a condition of {factor.condition:.0e}, so fewer than 6 digits "
+                "would be right. Raise l2, drop dependent columns, or give solve the rows."
+            )
+        return _solve_factored(m, factor, targets, _rank(m, penalties))
 
     return by_penalty(l2, solve)

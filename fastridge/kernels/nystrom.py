@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._data.arguments import whole_number
-from .._data.arrays import as_columns, check_values, is_sparse, read_floats
+from .._data.arrays import as_columns, check_values, dense, read_floats
+from .._data.distributed import with_known_sizes
+from .._data.lapack import pivoted_cholesky
 from .._data.memory import require_memory
 from .._engine import triangular
 from .._engine.product import matmul
@@ -67,13 +69,8 @@ class Nystrom:
             np.random.default_rng(self.seed).choice(N, min(self.centers, N), replace=False)
         )
         if N < X.shape[0]:  # count among the rows of positive weight
-            rows = (
-                np.asarray(np.flatnonzero(weights).compute_chunk_sizes()[rows])
-                if hasattr(weights, "dask")
-                else np.flatnonzero(weights)[rows]
-            )
-        chosen = X[rows]
-        centers = np.asarray(chosen.toarray() if is_sparse(chosen) else chosen, np.float64)
+            rows = np.asarray(with_known_sizes(np.flatnonzero(weights))[rows])
+        centers = np.asarray(dense(X[rows]), np.float64)
         for row in np.flatnonzero(~np.isfinite(centers).all(axis=1)):
             check_values(centers[row : row + 1], "X", None, rows[row])
         return centers
@@ -92,17 +89,15 @@ class Whitened:
 
     @classmethod
     def of(cls, kernel: Kernel, centers: Array) -> "Whitened":
-        from scipy.linalg import lapack
-
         what = f"A Nyström model of {len(centers):,} centres"
         require_memory(4 * 8.0 * len(centers) ** 2, what, "Use fewer centers.")
         K = kernel.matrix(centers, centers)
         sizes = np.sqrt(np.where(K.diagonal() > 0, K.diagonal(), 1.0))
         if not np.isfinite(sizes).all():
             raise ValueError("The kernel's values overflow; rescale X, or use standardize=True")
-        L, order, rank, _ = lapack.dpstrf(K / sizes / sizes[:, None], tol=REDUNDANT, lower=True)
-        kept = order[: max(rank, 1)] - 1
-        L = np.tril(L[:rank, :rank]) * sizes[kept, None] if rank else np.ones((1, 1))
+        L, order = pivoted_cholesky(K / sizes / sizes[:, None], REDUNDANT)
+        kept = order[: max(L.shape[1], 1)]
+        L = L[: len(kept)] * sizes[kept, None] if L.size else np.ones((1, 1))
         return cls(kernel, centers[kept], np.ascontiguousarray(L))
 
     @property

@@ -1,0 +1,153 @@
+"""The posterior distribution that `posterior` returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ._data.arguments import flag, whole_number
+from ._data.arrays import check_values, is_dask, native, read_rows
+from ._data.dataset import MADE_VALUES, map_rows
+from ._data.frames import Names
+from ._data.lapack import pivoted_cholesky
+from ._data.memory import require_memory
+from ._data.products import times
+from ._engine import progress
+from ._engine.gram import gram, mirror
+from ._engine.views import Array
+from ._results import Fit
+from ._solvers.beliefs import Belief, KernelBelief, squares
+from ._solvers.solution import Report
+
+
+@dataclass(eq=False)
+class Posterior:
+    """A Gaussian posterior over functions. Its mean is `fit`, an ordinary ridge fit.
+
+    Attributes:
+        prior_std, noise_std, kernel: as given or as learnt. Passed back, they give this posterior.
+        log_evidence: the log density of y under the prior, a flat prior counting as 1.
+    """
+
+    fit: Fit
+    belief: Belief
+    scale: float  # the standard deviation that is 1 to the belief
+    prior_std: Any
+    noise_std: float
+    kernel: Any
+    log_evidence: float
+
+    @property
+    def coef(self) -> Array | None:
+        return self.fit.coef
+
+    @property
+    def intercept(self) -> float:
+        return self.fit.intercept
+
+    @property
+    def route(self) -> str:
+        return self.fit.route
+
+    @property
+    def report(self) -> Report:
+        return self.fit.report
+
+    @property
+    def feature_names(self) -> Names | None:
+        return self.fit.feature_names
+
+    @cached_property
+    def coef_std(self) -> Array | None:
+        """(D,), or None with a kernel."""
+        if self.coef is None or isinstance(self.belief, KernelBelief):
+            return None
+        return self.scale * np.sqrt(self.belief.coef_variances())
+
+    def covariance(self) -> Array | None:
+        """The coefficients' (D, D) covariance, or None with a kernel."""
+        if self.coef is None or isinstance(self.belief, KernelBelief):
+            return None
+        require_memory(
+            5 * 8.0 * len(self.coef) ** 2, "The covariance", "Use coef_std, its diagonal's root."
+        )
+        return mirror(gram(self.scale * self.belief.coef_root()))
+
+    def predict(self, X: Any) -> Any:
+        """The predictive mean (M,)."""
+        return self.fit.predict(X)
+
+    def predict_std(self, X: Any, *, include_noise: bool) -> Any:
+        """The deviation (M,) of the function at X or, with noise, of a new row of weight 1."""
+        X, noise = read_rows(X, self.fit.n_features, self.feature_names), self._noise(include_noise)
+
+        def deviations(block: Any, first_row: int) -> Array:
+            check_values(block, "X", self.feature_names, first_row)
+            plus, minus = self.belief.parts(block)
+            variances = squares(plus)
+            if minus is not None:
+                kernel, inputs = self._prior_at(block)
+                variances += np.maximum(kernel.diagonal(inputs) - squares(minus), 0)
+            return np.sqrt(self.scale**2 * variances + noise)
+
+        with progress.shown(True):
+            return map_rows(
+                deviations, X, (), max(64, MADE_VALUES // max(self.belief.width, X.shape[1]))
+            )
+
+    def predict_cov(self, X: Any, *, include_noise: bool) -> Array:
+        """The joint covariance (M, M)."""
+        X, noise = self._joint_rows(X), self._noise(include_noise)
+        C = self._covariance(X, *self.belief.parts(X)) if X.shape[0] else np.empty((0, 0))
+        np.fill_diagonal(C, np.maximum(C.diagonal(), 0) + noise)
+        return C.astype(X.dtype, copy=False)
+
+    def sample(self, X: Any, size: int, *, include_noise: bool, rng: Any = None) -> Array:
+        """`size` joint draws at X, as (size, M). `rng` is a NumPy generator or a seed."""
+        X, noise = self._joint_rows(X), self._noise(include_noise)
+        size, rng = whole_number(size, "size"), np.random.default_rng(rng)
+        if not X.shape[0]:
+            return np.empty((size, 0), X.dtype)
+        plus, minus = self.belief.parts(X)
+        root = self.scale * plus
+        if minus is not None:
+            L, order = pivoted_cholesky(self._covariance(X, plus, minus))
+            root = L[np.argsort(order)]
+        draws = times(root, rng.standard_normal((root.shape[1], size))).T + self.predict(X)
+        if noise:
+            draws += noise**0.5 * rng.standard_normal(draws.shape)
+        return draws.astype(X.dtype, copy=False)
+
+    def _noise(self, include_noise: bool) -> float:
+        return self.noise_std**2 if flag(include_noise, "include_noise") else 0.0
+
+    def _joint_rows(self, X: Any) -> Any:
+        X = read_rows(X, self.fit.n_features, self.feature_names)
+        if is_dask(X):
+            raise ValueError(
+                "A joint distribution cannot be distributed. Use predict_std, or compute X."
+            )
+        require_memory(
+            3 * 8.0 * X.shape[0] * self.belief.width, "A joint distribution", "Use predict_std."
+        )
+        X = native(X)
+        check_values(X, "X", self.feature_names)
+        return X
+
+    def _prior_at(self, X: Any) -> tuple[Any, Any]:
+        """The exact kernel, and X as it sees it."""
+        basis: Any = self.belief.basis
+        return basis.functions.kernel, basis.inputs(X)
+
+    def _covariance(self, X: Any, plus: Array, minus: Array | None) -> Array:
+        require_memory(
+            3 * 8.0 * len(plus) ** 2, f"The covariance of {len(plus):,} rows", "Use predict_std."
+        )
+        C = gram(plus) if plus.size else np.zeros((len(plus), len(plus)))
+        if minus is not None:
+            kernel, inputs = self._prior_at(X)
+            kernel.diagonal(inputs[:1])  # which a precomputed kernel refuses
+            C += kernel.matrix(inputs, inputs)
+            C -= gram(minus)
+        return mirror(C) * self.scale**2

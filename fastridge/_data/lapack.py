@@ -1,0 +1,86 @@
+"""SciPy's dense decompositions, run on no more threads than suits them."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .._engine import threads
+from .._engine.views import Array
+from .memory import require_memory
+
+# Below the first, threads gain little and then spin against the engine's. Beyond the second,
+# threaded OpenBLAS can overrun a fixed buffer.
+THREADED = range(600, 8000)
+LARGEST_EIGH = 32_000  # LAPACK counts its 2n² of workspace in 32 bits
+
+_lock = threading.RLock()  # BLAS has one setting for the whole process
+
+
+@cache
+def _libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401  (it loads the BLAS that is to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@contextmanager
+def blas_threads(order: int) -> Iterator[None]:
+    """Limit BLAS for work on matrices of about this order."""
+    limit = threads.count() if order in THREADED else 1
+    with _lock:
+        before = [(library, library.get_num_threads()) for library in _libraries()]
+        try:
+            for library, count in before:
+                library.set_num_threads(min(limit, count))
+            yield
+        finally:
+            for library, count in before:
+                library.set_num_threads(count)
+
+
+def require_eigh(n: int, way_out: str) -> None:
+    what = f"The eigendecomposition of a {n:,} × {n:,} matrix"
+    require_memory(4 * 8.0 * n * n, what, way_out)
+    if n > LARGEST_EIGH:
+        raise ValueError(f"{what} is beyond LAPACK's limit of {LARGEST_EIGH:,}. {way_out}")
+
+
+def eigh(A: Array) -> tuple[Array, Array]:
+    """Rising eigenvalues and their vectors, of a symmetric matrix that is overwritten."""
+    from scipy.linalg import lapack
+
+    with blas_threads(len(A)):
+        values, vectors, info = lapack.dsyevd(A.T, lower=True, overwrite_a=True)
+    if info:
+        raise np.linalg.LinAlgError("The eigendecomposition did not converge")
+    return values, vectors
+
+
+def pivoted_cholesky(A: Array, floor: float = -1.0) -> tuple[Array, Any]:
+    """L, with a column for each pivot above `floor`, and the order of A's rows in LLᵀ.
+
+    A is positive semi-definite. The default floor is its rounding error.
+    """
+    from scipy.linalg import lapack
+
+    with blas_threads(1):
+        L, order, rank, _ = lapack.dpstrf(A, tol=floor, lower=True)
+    return np.tril(L[:, :rank]), order - 1
+
+
+def graded_svd(A: Array) -> tuple[Array, Array, Array]:
+    """U, σ and V of a square matrix, with small σ accurate however its columns differ in size."""
+    from scipy.linalg import lapack, svd
+
+    U, sigma, Vt = svd(A, check_finite=False)
+    if sigma[-1] > 1e-5 * sigma[0]:
+        return U, sigma, Vt.T
+    sigma, U, V, work, _, info = lapack.dgejsv(A, joba=0, jobr=0, jobp=0)  # Jacobi's method
+    if info:
+        raise np.linalg.LinAlgError("The singular value decomposition did not converge")
+    return U, sigma * (work[0] / work[1]), V

@@ -1,0 +1,173 @@
+"""`posterior`: the Bayesian reading of ridge and kernel ridge."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ._bayes import Posterior
+from ._check import check_posterior
+from ._data.arguments import check_sign, flag, number, per_feature
+from ._data.arrays import read_floats
+from ._data.dataset import Dataset, map_rows, read_dataset
+from ._data.products import times
+from ._engine import progress as bars
+from ._engine.views import Array
+from ._errors import NotPositiveDefiniteError
+from ._models import make_space, round_up, wrap
+from ._solvers.conditioning import condition
+from ._solvers.evidence import Scales, learn_l2
+from ._solvers.kernel_ridge import Singular
+from ._solvers.learning import learn_kernel as learn
+from ._solvers.spaces import Space
+from .kernels import Kernel, Linear, Polynomial
+
+SPECTRUM_ROWS = 4000  # beyond this, a few Cholesky factors cost less than an eigendecomposition
+
+
+def _scale_pair(scale: Any, name: str, noise_std: Any) -> tuple[Array, Array]:
+    scale = check_sign(read_floats(scale, name), name, zero=False, infinity=True)
+    return scale, check_sign(read_floats(noise_std, "noise_std"), "noise_std")
+
+
+def l2_from_prior(prior_std: Any, noise_std: Any) -> Any:
+    """The `l2` of a prior N(0, prior_std²) under noise N(0, noise_std²), for each value given."""
+    prior, noise = _scale_pair(prior_std, "prior_std", noise_std)
+    return (noise / prior) ** 2
+
+
+def l1_from_prior(scale: Any, noise_std: Any) -> Any:
+    """The `l1` of a Laplace prior ∝ exp(−|w|/scale) under noise N(0, noise_std²)."""
+    prior, noise = _scale_pair(scale, "scale", noise_std)
+    return 2 * noise**2 / prior
+
+
+def posterior(
+    X: Any,
+    y: Any,
+    *,
+    prior_std: Any = None,
+    noise_std: float | None = None,
+    prior_mean: Any = 0,
+    kernel: Any = None,
+    learn_kernel: Any = False,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    route: str = "auto",
+    check: bool = False,
+    progress: bool = True,
+) -> Posterior:
+    """Bayesian linear regression or, with a kernel, a Gaussian process, for one target.
+
+    Args:
+        prior_std, prior_mean: of each coefficient, as one number or one per feature; an infinite
+            `prior_std` is flat. With a kernel, the prior covariance is prior_std²·k.
+        noise_std: row n's noise variance is noise_std²/weights[n].
+            A scale that is left as None is learnt, by maximising the evidence.
+        learn_kernel: True to learn the kernel's parameters too, or the names of some of them.
+
+    The other arguments are those of `solve`. The intercept has a flat prior.
+    """
+    data = read_dataset(X, y, weights)
+    if data.T > 1:
+        raise ValueError(f"posterior takes one target, but y has {data.T} columns")
+    data.one_target = True
+    spread, mean = _read_prior(prior_std, prior_mean, data, kernel)
+    noise = None if noise_std is None else number(noise_std, "noise_std") ** 2
+    if noise == 0 and route == "auto" and isinstance(kernel, Polynomial | Linear | None):
+        route = "dual"  # interpolation is a statement about the rows
+    # A prior that differs by feature is a penalty factor on a prior variance of 1.
+    even = spread is None or (np.ndim(spread) == 0 and spread < np.inf)
+    space = make_space(data, kernel, None if even else spread**-2.0, intercept, standardize, route)
+    names = _learnt_names(learn_kernel, kernel)
+    rows = data.N if data.weights is None else int((data.weights > 0).sum())
+    prior = None if spread is None else float(spread) ** 2 if even else 1.0
+    scales = Scales(prior, noise, rows - space.intercept - int(np.sum(space.factors == 0)))
+    if scales.count < 1 and (names or prior is None or noise is None):
+        raise ValueError(f"{rows} rows are too few to learn from; give prior_std and noise_std")
+
+    with bars.shown(progress):
+        mean = mean / np.sqrt(space.units) if mean.any() else None
+        result = _infer(space, mean, scales, names)
+    result.prior_std = result.scale if spread is None else spread
+    result.kernel = result.kernel if names else kernel
+    if check:
+        check_posterior(
+            result,
+            data,
+            prior_mean=_read_prior(None, prior_mean, data, kernel)[1],
+            intercept=intercept,
+            standardize=standardize,
+        )
+    return result
+
+
+def _read_prior(prior_std: Any, prior_mean: Any, data: Dataset, kernel: Any) -> tuple[Any, Array]:
+    mean = per_feature(prior_mean, "prior_mean", data.D, data.names)
+    if not np.isfinite(mean).all():
+        raise ValueError("prior_mean must be finite")
+    if kernel is not None and mean.any():
+        raise ValueError("prior_mean is for coefficients; with a kernel, subtract the mean from y")
+    if prior_std is None:
+        return None, mean
+    if kernel is not None or np.isscalar(prior_std):
+        return number(prior_std, "prior_std", zero=False, infinity=kernel is None), mean
+    spread = per_feature(prior_std, "prior_std", data.D, data.names)
+    return check_sign(spread, "prior_std", zero=False, infinity=True), mean
+
+
+def _learnt_names(wanted: Any, kernel: Any) -> tuple[str, ...]:
+    if not np.iterable(wanted) and not flag(wanted, "learn_kernel"):
+        return ()
+    if not isinstance(kernel, Kernel):
+        raise ValueError(
+            "learn_kernel needs one of fastridge's exact kernels. For Nystrom, learn its kernel "
+            "from a sample of a few thousand rows, and pass Nystrom(result.kernel)"
+        )
+    known = tuple(dict.fromkeys(parameter.name for parameter in kernel.parameters()))
+    names = (
+        (wanted,) if isinstance(wanted, str) else tuple(wanted) if np.iterable(wanted) else known
+    )
+    if unknown := [name for name in names if name not in known]:
+        raise ValueError(
+            f"learn_kernel names {unknown}, but this kernel's parameters are {list(known)}"
+        )
+    return names
+
+
+def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, ...]) -> Posterior:
+    if mean is not None:  # the coefficients' departure from the prior mean has a prior mean of 0
+        expected = map_rows(
+            lambda X, _: times(X, mean[:, None]), space.data.X, (1,), dtype=np.float64
+        )
+        space = replace(space, data=replace(space.data, Y=space.data.Y - expected))
+    l2, exact = scales.l2, space.route == "dual" and not space.is_linear
+    large = exact and isinstance(space.kernel, Kernel) and space.data.N > SPECTRUM_ROWS
+    if names or (l2 is None and large):
+        kernel, learnt = learn(space, scales, names)
+        space, l2 = replace(space, kernel=kernel), learnt if l2 is None else l2
+    elif l2 is None:
+        l2 = learn_l2(space, scales)
+    try:
+        solution, belief, fitness, route = condition(space, l2)
+    except Singular as error:
+        raise _too_little_noise(error, space, scales) from None
+    if mean is not None:
+        solution = solution._replace(coef=solution.coef + mean[:, None])
+    variance = float(scales.prior_variance(l2, fitness))
+    noise = l2 * variance if scales.noise is None else scales.noise
+    fit = wrap(replace(space, route=route), solution, np.array([[l2]]), belief.basis)
+    evidence = float(scales.log_evidence(l2, fitness))
+    return Posterior(fit, belief, variance**0.5, None, noise**0.5, space.kernel, evidence)
+
+
+def _too_little_noise(error: Singular, space: Space, scales: Scales) -> NotPositiveDefiniteError:
+    heaviest = 1.0 if space.data.weights is None else float(space.data.weights.max())
+    variance = scales.prior or float(space.data.Y.var()) or 1.0
+    enough = round_up((error.enough * heaviest * variance) ** 0.5)
+    return NotPositiveDefiniteError(
+        "The rows' covariance is singular, as it is when rows repeat or outnumber the features: "
+        f"noise_std={enough:g} or more will work.",
+        error.pivot,
+    )

@@ -1,0 +1,181 @@
+"""`ridge_path` and `ridge_cv`: every penalty from one spectrum."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ._data.arguments import flag, one_of
+from ._data.dataset import read_dataset
+from ._data.folds import Fold, read_folds
+from ._data.memory import require_memory
+from ._data.products import times
+from ._engine import progress as bars
+from ._engine.views import Array
+from ._models import fit_ridge, make_space, not_positive_definite
+from ._results import Expansion
+from ._selection import RULES, Path, Selection, choose, read_grid
+from ._solvers.k_fold import KFold
+from ._solvers.leave_one_out import LeaveOneOut
+from ._solvers.refine import TRUSTED_CONDITION
+from ._solvers.scoring import Scorer
+from ._solvers.search import counted_grid, refine_grid, whole_range
+from ._solvers.spaces import Space
+from ._solvers.spectrum import FeatureSpectrum, SampleSpectrum, Spectrum
+
+
+def _check_resolved(space: Space, spectra: list[Spectrum], l2: float) -> None:
+    for spectrum in spectra:
+        if isinstance(spectrum, SampleSpectrum) and spectrum.span()[0] + l2 < 4 * spectrum.floor:
+            raise not_positive_definite(l2, 100 * spectrum.floor, len(space.rows) - 1)
+
+
+def ridge_path(
+    X: Any,
+    y: Any,
+    l2s: Any = 100,
+    *,
+    kernel: Any = None,
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    penalty_factor: Any = None,
+    route: str = "auto",
+    progress: bool = True,
+) -> Path:
+    """Ridge at many penalties, for about the cost of one eigendecomposition.
+
+    Args:
+        l2s: the penalties, kept in their order; or how many to space, falling, over the range in
+            which they change the fit.
+        penalty_factor: a multiplier on each feature's penalty; 0 leaves it free.
+
+    The other arguments are those of `solve`.
+    """
+    data, grid = read_dataset(X, y, weights), read_grid(l2s, "l2s")
+    space = make_space(data, kernel, penalty_factor, intercept, standardize, route)
+    with bars.shown(progress):
+        spectrum = space.spectrum(
+            0.0 if isinstance(grid, int) else grid.min(), TRUSTED_CONDITION * 5
+        )
+        grid = counted_grid([spectrum], grid) if isinstance(grid, int) else grid
+        _check_resolved(space, [spectrum], grid.min())
+        W, b, A = _along_path(space, spectrum, grid)
+    targets = 0 if data.one_target else slice(None)
+    path = Path(
+        grid,
+        b[:, targets],
+        space.route,
+        tuple(map(spectrum.report, grid.tolist())),
+        np.moveaxis(W, 0, 1).reshape(len(grid), -1),
+        data.names,
+    )
+    if kernel is not None:
+        path.expansion = Expansion(space.basis, W[:, 0].copy(), data.D)
+        path.dual_coefs = None if A is None else np.moveaxis(A, 0, 1)[..., targets]
+    return path
+
+
+def _along_path(space: Space, spectrum: Spectrum, l2s: Array) -> tuple[Array, Array, Array | None]:
+    """Weights (width, K, T), intercepts (K, T), and dual coefficients (N, K, T) if there are any."""
+    data, K = space.data, len(l2s)
+    width = space.mapped.D if space.route == "primal" else max(data.N, data.D)
+    require_memory(3 * 8.0 * width * K * data.T, "This path", "Use fewer penalties or targets.")
+    if isinstance(spectrum, FeatureSpectrum):
+        shrunk = spectrum.kept(l2s).T[:, :, None] * spectrum.c[:, None]
+        W = times(spectrum.V, shrunk.reshape(len(shrunk), -1))
+        level, A = np.einsum("j,jk->k", spectrum.x_mean, W), None
+    else:
+        assert isinstance(spectrum, SampleSpectrum)
+        W, A = spectrum.dual_coef(l2s), np.zeros((data.N, K, data.T))
+        A[space.rows] = W
+        level = np.einsum("i,ikt->kt", spectrum.k_mean, W).ravel()
+        if space.is_linear:
+            W = times(data.loaded().X.T, A.reshape(data.N, -1), space.shift[:, None])
+            W /= (space.factors * space.units)[:, None]
+            level += np.einsum("j,jk->k", space.shift, W)
+    return W.reshape(-1, K, data.T), spectrum.y_mean - level.reshape(K, -1), A
+
+
+def ridge_cv(
+    X: Any,
+    y: Any,
+    l2s: Any = None,
+    *,
+    cv: Any = None,
+    groups: Any = None,
+    kernel: Any = None,
+    per_target: bool = False,
+    rule: str = "min",
+    weights: Any = None,
+    intercept: bool = True,
+    standardize: bool = False,
+    penalty_factor: Any = None,
+    route: str = "auto",
+    progress: bool = True,
+) -> Selection:
+    """Choose `l2` by cross-validation, with no refit for each penalty.
+
+    Args:
+        l2s: as in `ridge_path`. None searches the whole range, and refines around its minima.
+        cv: None for exact leave-one-out, a count of contiguous folds, a scikit-learn splitter,
+            or (train, test) pairs of row numbers.
+        groups: a label for each row; a group stays in one fold. With `cv=None`, each is a fold.
+        kernel: a kernel, or a list of kernels to choose from.
+        per_target: choose a penalty for each target.
+        rule: "min", or "1se" for the largest penalty within a standard error of the minimum.
+
+    The other arguments are those of `ridge_path`.
+    """
+    data, grid = read_dataset(X, y, weights), None if l2s is None else read_grid(l2s, "l2s")
+    folds = None if cv is None and groups is None else read_folds(cv, groups, data)
+    kernels = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
+    if not kernels:
+        raise ValueError("kernel is an empty list")
+    spaces = [make_space(data, k, penalty_factor, intercept, standardize, route) for k in kernels]
+    search = partial(
+        _search, grid, folds, not flag(per_target, "per_target"), one_of(rule, "rule", RULES)
+    )
+    with bars.shown(progress):
+        # One kernel's factorisation at a time is in memory.
+        outcomes = (
+            (search(spaces.pop(0)), k) for k in bars.track(kernels, len(kernels), "kernels")
+        )
+        (space, selection), kernel = min(outcomes, key=lambda o: o[0][1].errors.min(axis=0).mean())
+        fit = fit_ridge(space, selection.penalty[None])
+    held_out = selection.held_out
+    if folds is None and len(space.rows) < data.N:  # leaving out a row of no weight changes nothing
+        idle = np.flatnonzero(data.weights == 0)
+        held_out[idle] = fit.predict(data.X[idle]).reshape(len(idle), -1)
+    selection = replace(
+        selection, kernel=kernel, fit=fit, held_out=held_out[:, 0] if data.one_target else held_out
+    )
+    if not per_target or data.one_target:
+        selection.penalty = float(selection.penalty[0])
+        selection.errors, selection.std_errors = selection.errors[:, 0], selection.std_errors[:, 0]
+    return selection
+
+
+def _search(
+    grid: Array | int | None, folds: list[Fold] | None, pooled: bool, rule: str, space: Space
+) -> tuple[Space, Selection]:
+    """One kernel's curves and choice. They keep their axis of targets, and there is no fit yet."""
+    least = float(grid.min()) if isinstance(grid, np.ndarray) else 0.0
+    scorer: Scorer = LeaveOneOut(space, least) if folds is None else KFold(space, folds, least)
+    splits: tuple[int, ...] = ()
+    if grid is None:
+        grid, splits = (
+            whole_range(scorer.spectra),
+            (4, 4, 4) if pooled or space.data.T <= 8 else (4,),
+        )
+    elif isinstance(grid, int):
+        grid = counted_grid(scorer.spectra, grid)
+    _check_resolved(space, scorer.spectra, grid.min())
+    pick = partial(choose, rule=rule)
+    grid, errors, std_errors = refine_grid(
+        grid, partial(scorer.errors, pooled=pooled), pick, splits
+    )
+    penalty = grid[pick(grid, errors, std_errors)]
+    held_out = scorer.held_out(np.broadcast_to(penalty, space.data.T))
+    return space, Selection(penalty, None, None, grid, errors, std_errors, held_out)  # type: ignore[arg-type]

@@ -1,0 +1,141 @@
+"""Bayes' rule at one ratio l2 of noise variance to prior variance, on either route."""
+
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from .._data.dataset import Dataset
+from .._data.lapack import blas_threads
+from .._data.products import times
+from .._engine.centring import typical_row
+from .._engine.views import Array
+from .beliefs import Belief, FeatureBelief, KernelBelief, SampleBelief
+from .bordered import Bordered
+from .dual import WORST_CONDITION, DualSystem, solve_dual
+from .evidence import Fitness
+from .kernel_ridge import Singular, factor_kernel
+from .orthogonal import PivotedQR, compress, triangle_of, with_prior
+from .primal import factor_moments, solve_primal
+from .refine import needs_refining
+from .solution import EPS, Report, Solution
+from .spaces import Space
+from .spectrum import FOR_SEARCH
+
+IMPROPER = (
+    "The columns whose prior_std is infinite are constant or linearly dependent, "
+    "so the posterior is improper; give them a finite prior_std"
+)
+
+
+class Conditioned(NamedTuple):
+    solution: Solution
+    belief: Belief
+    fitness: Fitness
+    route: str
+
+
+def condition(space: Space, l2: float) -> Conditioned:
+    if space.route == "dual" and not space.is_linear:
+        return _in_kernel(space, l2)
+    if space.route == "dual" and (conditioned := _in_samples(space, l2)):
+        return conditioned
+    if not l2:
+        largest = space.moments.xx.diagonal().max() / space.moments.total or 1.0
+        raise Singular(min(space.data.N, space.mapped.D + 1) - 1, 1e4 * EPS * largest)
+    return _in_features(space, l2)
+
+
+def fitness_of(system: Bordered, y: Array) -> Fitness:
+    U = system.factor.solve(y, backward=False)
+    U -= times(system.Q, times(system.Q.T, U))
+    return Fitness(float(np.einsum("ij,ij", U, U)), system.log_determinant())
+
+
+def _in_kernel(space: Space, l2: float) -> Conditioned:
+    basis, seen, rows = space.sections
+    anchors = basis.functions.anchors  # type: ignore[union-attr]
+    system = factor_kernel(space.kernel, seen.X, anchors, l2 / seen.row_weights, space.intercept)
+    level = typical_row(seen.Y) * space.intercept
+    A, rise = system.solve(seen.Y - level)
+    dual_coef = np.zeros((space.data.N, 1))
+    dual_coef[rows] = A
+    solution = Solution(
+        A, level + rise.sum(axis=0), Report("cholesky", system.condition), dual_coef
+    )
+    return Conditioned(
+        solution, KernelBelief(system, basis), fitness_of(system, seen.Y - level), "dual"
+    )
+
+
+def _in_samples(space: Space, l2: float) -> Conditioned | None:
+    """None if the system is too ill-conditioned, which the features' QR can bear."""
+    data, relative = space.data.loaded(), space.factors * space.units
+    if np.count_nonzero(relative == 0) + space.intercept > len(space.rows) or not relative.any():
+        return None
+    dual = DualSystem(data, l2 * relative, relative, space.intercept, np.float64)
+    if len(dual.free) < np.count_nonzero(relative == 0):
+        raise ValueError(IMPROPER)
+    if dual.condition > (WORST_CONDITION if l2 else 1e14):
+        return None
+    if needs_refining(dual.condition, EPS) and l2:
+        solution = solve_dual(data, l2 * relative[:, None], space.intercept, False)
+    else:
+        solution = dual.solution()
+    unit = float(1 / relative[relative > 0].min())
+    belief = SampleBelief(
+        dual.system, data.X[dual.rows] - dual.shift, dual.shift, dual.prior, dual.noise, unit
+    )
+    misfit, log_det = fitness_of(
+        dual.system, data.Y[dual.rows] - typical_row(data.Y, data.weights) * space.intercept
+    )
+    count = len(dual.noise) - len(dual.system.root)
+    return Conditioned(
+        solution, belief, Fitness(misfit / unit, log_det + count * np.log(unit)), "dual"
+    )
+
+
+def _in_features(space: Space, l2: float) -> Conditioned:
+    data, intercept = space.mapped, space.intercept
+    penalties = l2 * space.feature_factors * space.units
+    solution = solve_primal(data, penalties[:, None], intercept, False, space.moments)
+    m, flat = space.moments if intercept else space.moments.about_origin(), penalties == 0
+    factor = factor_moments(m, penalties)
+    L, w = factor.L, solution.coef[:, 0]
+    if factor.condition > FOR_SEARCH or not m.xx.diagonal()[flat].all():
+        L = _orthogonal_root(data, penalties, intercept)
+    misfit = m.yy[0] - m.xy[:, 0] @ w
+    if misfit < 1e-5 * (m.yy[0] + m.xx.diagonal() @ w**2):  # too much has cancelled
+        misfit = (
+            data.fold(lambda block: _squared_error(block, solution, m.x_mean), add)
+            + penalties @ w**2
+        )
+    log_weights = (
+        0.0
+        if data.weights is None
+        else float(np.log(np.where(data.weights > 0, data.weights, 1)).sum())
+    )
+    log_det = (
+        2 * np.log(L.diagonal()).sum()
+        - np.log(penalties[~flat]).sum()
+        + intercept * np.log(m.total)
+    )
+    log_det += (m.count - intercept - flat.sum()) * np.log(l2) - log_weights
+    total = m.total if intercept else np.inf
+    belief = FeatureBelief(np.tril(L), l2, m.x_mean.copy(), total, data.features)  # type: ignore[arg-type]
+    return Conditioned(solution, belief, Fitness(misfit / l2, log_det), "primal")
+
+
+def _orthogonal_root(data: Dataset, penalties: Array, intercept: bool) -> Array:
+    A = compress(data, intercept)[0]
+    with blas_threads(len(A)):
+        if len(PivotedQR(A[:, penalties == 0], data.N).dependent):
+            raise ValueError(IMPROPER)
+    R = triangle_of(with_prior(A, penalties))
+    return np.ascontiguousarray(R.T * np.sign(R.diagonal()))
+
+
+def _squared_error(block: Dataset, solution: Solution, x_mean: Array) -> float:
+    level = solution.intercept + x_mean @ solution.coef
+    errors = (block.Y - level - times(block.X, solution.coef, x_mean[None]))[:, 0]
+    return float(np.einsum("i,i,i", block.row_weights, errors, errors))

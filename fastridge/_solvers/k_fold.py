@@ -1,0 +1,178 @@
+"""K-fold ridge: one spectrum for each fold serves every penalty and target."""
+
+from collections.abc import Iterator
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from .._data import distributed
+from .._data.dataset import MADE_VALUES, Dataset, map_rows
+from .._data.folds import Fold, across_folds, is_partition, mean_held_out, weight_of
+from .._data.memory import require_memory
+from .._data.moments import moments_of, sums_of_the_others
+from .._data.products import times
+from .._engine import holdout
+from .._engine.gram import gram
+from .._engine.progress import track
+from .._engine.views import Array
+from .factor import Factor
+from .scoring import Remembered, problem_of, unit_of
+from .spaces import Space
+from .spectrum import FeatureSpectrum, SampleSpectrum, Spectrum
+
+SHARED_CONDITION = 1e8  # up to which all folds can be scored from the spectrum of all the rows
+
+
+class _Split:
+    """One fold's spectrum, and its test rows in that spectrum's coordinates."""
+
+    def __init__(
+        self, spectrum: Spectrum, test: Dataset, unit: float, U: Array | None, size: int
+    ) -> None:
+        self.spectrum, self.test, self.unit = spectrum, test, unit
+        if U is not None:
+            self.problems = Remembered(lambda: [problem_of(spectrum, U, test.loaded(), unit)], 0)
+        elif not test.is_distributed:
+            blocks = partial(test.blocks, max(1, 4 * MADE_VALUES // len(spectrum.s)))
+            self.problems = Remembered(
+                lambda: map(partial(_problem, spectrum, unit), blocks()), size
+            )
+
+    def squares(self, l2s: Array, pooled: bool) -> Array:
+        F, spectrum, unit = -self.spectrum.kept(l2s), self.spectrum, self.unit
+        if self.test.is_distributed:
+            sums = self.test.fold(
+                lambda b: holdout.error_sums(_problem(spectrum, unit, b), F, pooled)[0], add
+            )
+        else:
+            sums = sum(holdout.error_sums(problem, F, pooled)[0] for problem in self.problems)
+        return sums[..., 0] * unit**2
+
+    def predict(self, l2: Array) -> Any:
+        spectrum, test = self.spectrum, self.test
+        shrunk = spectrum.kept(l2).T * spectrum.c
+        if not test.is_distributed:
+            return spectrum.y_mean + np.concatenate([times(p.U, shrunk) for p in self.problems])
+        assert isinstance(spectrum, FeatureSpectrum)
+        W, features = times(spectrum.V, shrunk), test.features or (lambda X: X)
+        return map_rows(
+            lambda X, _: spectrum.y_mean + times(features(X), W, spectrum.x_mean[None]),
+            test.X,
+            (test.T,),
+            max(1, MADE_VALUES // len(W)),
+            np.float64,
+        )
+
+
+def _problem(spectrum: Any, unit: float, block: Dataset) -> holdout.Problem:
+    return problem_of(spectrum, spectrum.coordinates(block.X), block, unit)
+
+
+def _training_weights(data: Dataset, fold: Fold) -> Any:
+    """A fold trains on all the rows, reweighted, so that X is never copied."""
+    if data.is_distributed and isinstance(fold.test, slice):
+        counts = distributed.all_but(fold.test, data.X)
+    else:
+        counts = np.bincount(fold.training_rows(data.N), minlength=data.N).astype(np.float64)
+    return counts if data.weights is None else data.weights * counts
+
+
+def _training_spaces(space: Space, folds: list[Fold]) -> Iterator[Space]:
+    """Each fold's problem. Where folds share their features, one pass gives all their moments."""
+    same_features = space.is_linear or not space.standardize
+    shared = space.route == "primal" and same_features and is_partition(folds, space.data.N)
+    if shared:
+        size = 4 * 8.0 * len(folds) * space.mapped.D * (space.mapped.D + space.data.T)
+        require_memory(size, f"Cross-validation with {len(folds):,} folds", "Use fewer folds.")
+        parts = [moments_of(space.mapped.take(fold.test)) for fold in folds]
+        trained = sums_of_the_others(parts)
+        space.known = trained[0] + parts[0]
+    for k, fold in enumerate(track(folds, len(folds), "folds")):
+        training = space.reweighted(_training_weights(space.data, fold), same_features)
+        if shared:
+            training.known = trained[k]
+        yield training
+
+
+class KFold:
+    def __init__(self, space: Space, folds: list[Fold], least_l2: float) -> None:
+        self.space, self.folds, self.least_l2 = space, folds, least_l2
+        self.weights = np.array([weight_of(space.data, fold.test) for fold in folds])
+        self.splits: list[_Split] = []
+        self.whole: SampleSpectrum | None = None
+        data = space.data
+        if space.has_samples and not space.standardize and len(space.rows) == data.N:
+            if all(fold.train is None for fold in folds):
+                self.whole = space.in_samples(space.gram(), least_l2)
+        if self.whole is None:
+            self._split()
+
+    @property
+    def spectra(self) -> list[Spectrum]:
+        return [self.whole] if self.whole else [split.spectrum for split in self.splits]
+
+    def _split(self) -> None:
+        space, self.whole = self.space, None
+        fixed = space.has_samples and not space.standardize
+        K = space.gram() if fixed else None
+        tested = sum(
+            len(range(space.data.N)[f.test] if isinstance(f.test, slice) else f.test)
+            for f in self.folds
+        )
+        for fold, training in zip(self.folds, _training_spaces(space, self.folds), strict=True):
+            spectrum: Spectrum | None = None
+            if training.has_samples:
+                cross = (
+                    training.gram()
+                    if K is None
+                    else K[:, np.searchsorted(space.rows, training.rows)]
+                )
+                spectrum = training.in_samples(cross[training.rows], self.least_l2)
+            U = (
+                spectrum.coordinates(cross[fold.test])
+                if isinstance(spectrum, SampleSpectrum)
+                else None
+            )
+            spectrum = spectrum or training.in_features(self.least_l2)
+            test = space.data.take(fold.test)
+            test.features = training.mapped.features if space.route == "primal" else None
+            unit, size = unit_of(spectrum, self.weights.sum()), tested * (len(spectrum.s) + test.T)
+            self.splits.append(_Split(spectrum, test, unit, U, size))
+
+    def _from_whole(self, fold: Fold, l2: float, targets: Any = slice(None)) -> Array:
+        """A fold's errors: leave-one-out's formula, with a block of the hat matrix for its diagonal."""
+        assert self.whole is not None
+        U, lost = self.whole.U[fold.test], self.whole.lost(np.array([l2]))
+        residuals = times(U, lost.T * self.whole.c[:, targets])
+        return (
+            Factor(gram(U, scale=np.sqrt(lost))).solve(residuals)
+            / self.whole.weights[fold.test, None]
+        )
+
+    def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
+        if self.whole and not (
+            l2s.min() > 0 and self.whole.report(l2s.min()).condition < SHARED_CONDITION
+        ):
+            self._split()
+        if self.whole:
+            weights = self.whole.weights
+            squares = np.array([
+                [np.einsum("i,it->t", weights[fold.test], self._from_whole(fold, l2) ** 2) for l2 in l2s]
+                for fold in track(self.folds, len(self.folds), "folds")
+            ])  # fmt: skip
+            squares = squares.sum(axis=2, keepdims=True) if pooled else squares
+        else:
+            squares = np.array([split.squares(l2s, pooled) for split in self.splits])
+        counts = self.weights * (self.space.data.T if pooled else 1)
+        return across_folds(squares / counts[:, None, None], self.weights)
+
+    def held_out(self, l2: Array) -> Any:
+        if not self.whole:
+            return mean_held_out(self.space.data, self.folds, [s.predict(l2) for s in self.splits])
+        predictions = [np.array(self.space.data.Y[fold.test], np.float64) for fold in self.folds]
+        for fold, values in zip(self.folds, predictions, strict=True):
+            for value in np.unique(l2):
+                values[:, l2 == value] -= self._from_whole(fold, value, l2 == value)
+        return mean_held_out(self.space.data, self.folds, predictions)

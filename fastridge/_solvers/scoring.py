@@ -1,0 +1,64 @@
+"""What leave-one-out and K-fold share: rows in a spectrum's coordinates, and their errors."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._data.dataset import Dataset
+from .._engine import holdout
+from .._engine.views import Array
+from .spectrum import FeatureSpectrum, Spectrum
+
+KEPT_BYTES = 1 << 28  # of coordinates; beyond this they are made afresh for each round of a search
+
+
+class Scorer(Protocol):
+    spectra: list[Spectrum]
+
+    def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
+        """Mean squared errors and their standard errors, as (K, 1) if `pooled` or else (K, T)."""
+
+    def held_out(self, l2: Array) -> Any:
+        """Predictions (N, T), at one penalty for each target."""
+
+
+def problem_of(spectrum: Spectrum, U: Array, block: Dataset, unit: float) -> holdout.Problem:
+    """Test rows with coordinates U. y is divided by `unit`, so that fourth powers stay in range."""
+    weights = np.ones(block.N) if block.weights is None else np.ascontiguousarray(block.weights)
+    R, C = block.Y - spectrum.y_mean, np.divide(spectrum.c.T, unit, order="C")
+    R /= unit
+    return holdout.Problem(U, R, C, np.empty(0), weights)
+
+
+def unit_of(spectrum: Spectrum, total: float) -> float:
+    """About the size of y."""
+    size = float(np.abs(spectrum.c).max())
+    if isinstance(spectrum, FeatureSpectrum):
+        size = max(size, abs(spectrum.unexplained.max()) ** 0.5)
+    return size / total**0.5 or 1.0
+
+
+class Remembered:
+    """Problems that are made block by block, and kept if they are small enough."""
+
+    def __init__(self, make: Callable[[], Iterable[holdout.Problem]], values: int) -> None:
+        self.make = make
+        self.kept = list(make()) if 8 * values <= KEPT_BYTES else None
+
+    def __iter__(self) -> Any:
+        return iter(self.make() if self.kept is None else self.kept)
+
+
+def errors_by_target(
+    problem: holdout.Problem, l2: Array, factors: Callable[[Array], Array]
+) -> Array:
+    """Errors (N, T), each target at its own penalty."""
+    values, which = np.unique(l2, return_inverse=True)
+    if len(values) == 1:
+        return holdout.errors_at(problem, factors(values)[0])
+    errors = np.empty(problem.R.shape)
+    for k, row in enumerate(factors(values)):
+        some = problem._replace(R=problem.R[:, which == k], C=problem.C[which == k])
+        errors[:, which == k] = holdout.errors_at(some, row)
+    return errors

@@ -1,0 +1,193 @@
+"""Factor once, for every penalty: the directions in which ridge is a set of scalar problems.
+
+Along direction j the least-squares coefficient is c[j], and a penalty l2 keeps the share
+1/(1 + l2/s[j]) of it. A free direction has s = ∞.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._data.dataset import Dataset
+from .._data.lapack import blas_threads, eigh, graded_svd, require_eigh
+from .._data.moments import MomentRecord
+from .._data.products import times
+from .._engine.views import Array
+from .factor import Factor
+from .orthogonal import PivotedQR, compress, sorted_qr
+from .solution import EPS, Report
+
+FOR_SEARCH = 1e8  # the condition up to which errors and evidences keep some 8 digits
+
+
+@dataclass
+class Spectrum:
+    s: Array  # (r,)
+    c: Array  # (r, T)
+    y_mean: Array  # (T,)
+    method: str
+
+    def kept(self, l2s: Array) -> Array:
+        """(K, r)"""
+        return 1 / (1 + l2s[:, None] / self.s)
+
+    def lost(self, l2s: Array) -> Array:
+        """1 − kept, without the cancellation."""
+        ratio = l2s[:, None] / self.s
+        return ratio / (1 + ratio)
+
+    def span(self) -> tuple[float, float]:
+        """The least and greatest s that a penalty acts on."""
+        s = self.s[self.s < np.inf]
+        return (float(s.min()), float(s.max())) if len(s) else (1.0, 1.0)
+
+    def report(self, l2: float) -> Report:
+        least, greatest = self.span()
+        return Report(self.method, (greatest + l2) / (least + l2))
+
+
+@dataclass
+class FeatureSpectrum(Spectrum):
+    """The columns of (X − x_mean)·V are orthonormal under the weights."""
+
+    V: Array  # (D, r)
+    x_mean: Array  # (D,)
+    unexplained: Array  # (T,): the squared residual of least squares
+    free_volume: float = 0.0  # log det of the free columns' cross-products
+
+    def coordinates(self, X: Any) -> Array:
+        return times(X, self.V, self.x_mean[None])
+
+
+def _from_eigh(m: MomentRecord, factors: Array, l2: float, limit: float) -> FeatureSpectrum | None:
+    """The quick way, which loses digits when columns are dependent or differ in size."""
+    live = np.flatnonzero(m.xx.diagonal())
+    if not len(live) or not factors.all():
+        return None
+    roots = factors[live] ** -0.5
+    A = (m.xx if len(live) == len(factors) else m.xx[np.ix_(live, live)]) * roots
+    A *= roots[:, None]
+    if A.diagonal().max() > limit * (A.diagonal().min() + l2):
+        return None
+    s, Q = eigh(A)
+    if s[-1] > limit * (s[0] + l2):
+        return None
+    s, V = np.maximum(s, EPS * s[-1]), np.zeros((len(factors), len(live)))
+    Q *= s**-0.5
+    V[live] = Q * roots[:, None]
+    c = times(V.T, m.xy)
+    return FeatureSpectrum(s, c, m.y_mean, "eigh", V, m.x_mean, m.yy - np.einsum("jt,jt->t", c, c))
+
+
+def _cholesky_root(m: MomentRecord, limit: float) -> tuple[Array, Array, Array] | None:
+    """Rows with the data's cross-products, where only the columns' units were the trouble."""
+    live = np.flatnonzero(m.xx.diagonal())
+    if not len(live) or (factor := Factor(m.xx[np.ix_(live, live)])).condition > limit:
+        return None
+    A, B = np.zeros((len(live), len(m.xx))), factor.solve(m.xy[live], backward=False)
+    A[:, live] = np.tril(factor.L).T
+    return A, B, m.yy - np.einsum("jt,jt->t", B, B)
+
+
+def _from_root(A: Array, B: Array, factors: Array, units: Array, rows: int) -> tuple[Any, ...]:
+    """s, c, V, what is left of B, and the free volume, by an SVD that respects the columns' units."""
+    free = factors == 0
+    flat = PivotedQR(A[:, free], rows)
+    pulled, c_free = flat.Q.T @ A[:, ~free], flat.Q.T @ B
+    rest = PivotedQR(A[:, ~free] - flat.Q @ pulled, rows, norms_of=A[:, ~free])
+    V = np.zeros((len(factors), flat.rank + rest.rank))
+    V[free, : flat.rank] = flat.shortest(flat.back(np.eye(flat.rank)), units[free])
+    s, c, B = np.full(V.shape[1], np.inf), c_free, B - flat.Q @ c_free
+    if rest.rank:
+        roots = factors[~free, None] ** -0.5
+        Q, C = sorted_qr(rest.rotated().T * roots)
+        left, sigma, right = graded_svd(C.T)
+        V[~free, flat.rank :] = penalised = Q @ right / sigma * roots
+        V[free, flat.rank :] = -V[free, : flat.rank] @ (pulled @ penalised)
+        s[flat.rank :], along = sigma**2, rest.Q.T @ B
+        c, B = np.vstack([c_free, left.T @ along]), B - rest.Q @ along
+    V[~A.any(axis=0)] = 0
+    return s, c, V, np.einsum("it,it->t", B, B), flat.log_volume()
+
+
+def feature_spectrum(
+    data: Dataset,
+    moments: MomentRecord | None,
+    factors: Array,
+    units: Array,
+    intercept: bool,
+    least_l2: float = 0.0,
+    limit: float = FOR_SEARCH,
+) -> FeatureSpectrum:
+    """The spectrum for penalties l2·factors·units with l2 ≥ `least_l2`.
+
+    It comes from the moments while they give a condition within `limit`, and else from the rows.
+    """
+    factors, root = factors * units, None
+    if moments is not None:
+        require_eigh(data.D, "Use fewer features, or call solve at a few penalties.")
+        m = moments if intercept else moments.about_origin()
+        if spectrum := _from_eigh(m, factors, least_l2, limit):
+            return spectrum
+        root, means, method = _cholesky_root(m, limit), m.means[0], "cholesky+svd"
+    if root is None:
+        A, B, means, _ = compress(data, intercept)
+        root, method = (A, B, np.zeros(data.T)), "qr+svd"
+    with blas_threads(min(root[0].shape)):
+        s, c, V, left, volume = _from_root(*root[:2], factors, units, data.N)
+    if not len(s):  # nothing varies; one idle direction spares callers an empty case
+        s, c, V = np.full(1, np.inf), np.zeros((1, data.T)), np.zeros((data.D, 1))
+    x_mean, y_mean = np.split(means, [data.D])
+    return FeatureSpectrum(s, c, y_mean, method, V, x_mean, left + root[2], volume)
+
+
+@dataclass
+class SampleSpectrum(Spectrum):
+    """The columns of U are orthonormal under the weights, and with the ones they span every y."""
+
+    U: Array  # (N, r)
+    weights: Array  # (N,)
+    k_mean: Array  # (N,): the weighted mean row of K, or 0 with no intercept
+    floor: float  # eigenvalues below this are rounding error
+
+    def coordinates(self, K: Array) -> Array:
+        """For new rows, from their kernel values against the training rows."""
+        return times(K, self.U * self.weights[:, None], self.k_mean[None]) / self.s
+
+    def dual_coef(self, l2s: Array) -> Array:
+        """(N, K, T)"""
+        scaled = (self.kept(l2s) / self.s).T[:, :, None] * self.c[:, None]
+        A = times(self.U, scaled.reshape(len(self.s), -1)) * self.weights[:, None]
+        return A.reshape(len(A), len(l2s), -1)
+
+
+def sample_spectrum(K: Array, Y: Array, weights: Array, intercept: bool) -> SampleSpectrum:
+    """From a symmetric kernel matrix, which is overwritten. All weights are positive."""
+    N, roots, shares = len(K), np.sqrt(weights), weights / weights.sum()
+    size = float(np.abs(K.diagonal() * weights).sum()) or 1.0
+    if not size < np.inf:
+        raise ValueError("The kernel's values overflow; rescale X, or use standardize=True")
+    k_mean, y_mean = np.zeros(N), np.zeros(Y.shape[1])
+    if intercept:
+        k_mean, y_mean = (
+            times(K, shares[:, None])[:, 0],
+            Y[0] + np.einsum("i,it->t", shares, Y - Y[0]),
+        )
+        # Centre K, and give the ones a negative eigenvalue, which keeps them apart from the rest.
+        K -= k_mean
+        K -= (k_mean - np.einsum("i,i", shares, k_mean) + size / np.sqrt(N) / weights.sum())[
+            :, None
+        ]
+    K *= roots
+    K *= roots[:, None]
+    s, U = eigh(K)
+    if s[min(int(intercept), N - 1)] < -1e-6 * size and N > intercept:
+        raise ValueError("The kernel is not positive semi-definite, so it is not a valid kernel")
+    floor = 4 * EPS * max(s[-1], size / np.sqrt(N))
+    s, U = np.maximum(s[intercept:], floor), U[:, intercept:]
+    if not len(s):
+        s, U = np.ones(1), np.zeros((N, 1))
+    c = times(U.T, (Y - y_mean) * roots[:, None])
+    U /= roots[:, None]
+    return SampleSpectrum(s, c, y_mean, "eigh", U, weights, k_mean, floor)
