@@ -86,7 +86,7 @@ def check_posterior(result: Posterior, data: Dataset, **model: Any) -> None:
     errors = [distance(result.predict(rows), expected.predict(rows), y.mean() + y.std()), evidence]
     if not isinstance(result.kernel, str):
         variances = [p.predict_std(rows, include_noise=True) ** 2 for p in (result, expected)]
-        floor = result.scale**2 * (result.noise_std == 0)  # interpolation leaves only rounding
+        floor = 1e-2 * y.var()  # a variance that is subtracted from its prior keeps few digits
         errors.append(distance(variances[0] + floor, variances[1] + floor))
     allowed = max(
         SLACK * EPS * (result.report.condition or 1.0),

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from ._data.arguments import flag
+from ._data.arrays import is_sparse
 from ._data.dataset import Dataset
+from ._data.memory import fits
 from ._data.products import times
 from ._engine.views import Array
-from ._errors import NotPositiveDefiniteError
+from ._errors import ConvergenceError, NotPositiveDefiniteError
 from ._results import Fit, make_fit
-from ._routes import choose_route
+from ._routes import FEWEST_STEPS, MOST_STEPS, choose_route, iteration_allowance
 from ._selection import read_factors
 from ._solvers.dual import solve_dual
+from ._solvers.iterative import OutOfSteps, solve_iterative
 from ._solvers.kernel_ridge import Singular, solve_kernel
 from ._solvers.primal import solve_primal
 from ._solvers.solution import Solution, by_penalty
@@ -31,12 +34,9 @@ def make_space(
         if penalty_factor is not None:
             raise ValueError("penalty_factor is one per feature, so it cannot go with a kernel")
     options = flag(intercept, "intercept"), flag(standardize, "standardize")
+    factors = read_factors(penalty_factor, data)
     return Space(
-        data,
-        kernel,
-        choose_route(route, data, kernel),
-        read_factors(penalty_factor, data),
-        *options,
+        data, kernel, choose_route(route, data, kernel), factors, *options, route == "dual"
     )
 
 
@@ -44,6 +44,8 @@ def fit_ridge(space: Space, l2: Array) -> Fit:
     """`l2` broadcasts against (D, T)."""
     if space.is_linear:
         penalties = l2 * space.factors[:, None]
+        if fit := _try_iterating(space, penalties):
+            return fit
         if space.route == "primal":
             solution = solve_primal(
                 space.data, penalties, space.intercept, space.standardize, space.known
@@ -55,6 +57,29 @@ def fit_ridge(space: Space, l2: Array) -> Fit:
     else:
         solution = _solve_exact_kernel(space, l2)
     return wrap(space, solution, l2, space.basis)
+
+
+def _try_iterating(space: Space, l2: Array) -> Fit | None:
+    """Sparse X is iterated on for as long as solving it directly would have taken."""
+    data = space.data
+    if not is_sparse(data.X) or space.known or space.forced_dual:
+        return None
+    steps = iteration_allowance(data)
+    if steps < (
+        FEWEST_STEPS if l2.all() else MOST_STEPS
+    ):  # only QR can tell a singular problem's rank
+        return None
+    try:
+        solution = solve_iterative(data, l2, space.intercept, space.standardize, steps)
+    except OutOfSteps as stop:
+        if fits(10.0 * min(data.N, data.D) ** 2):
+            return None
+        raise ConvergenceError(
+            f"This sparse problem is too large to factor, and {steps:,} steps did not solve it. "
+            "A larger l2, or standardize=True, would make it better conditioned.",
+            make_fit(data, stop.args[0], "primal", space.kernel),
+        ) from None
+    return make_fit(data, solution, "primal", space.kernel)
 
 
 def wrap(space: Space, solution: Solution, l2: Array, basis: Any) -> Fit:

@@ -84,19 +84,18 @@ def posterior(
     rows = data.N if data.weights is None else int((data.weights > 0).sum())
     prior = None if spread is None else float(spread) ** 2 if even else 1.0
     scales = Scales(prior, noise, rows - space.intercept - int(np.sum(space.factors == 0)))
-    if scales.count < 1 and (names or prior is None or noise is None):
+    if scales.degrees < 1 and (names or prior is None or noise is None):
         raise ValueError(f"{rows} rows are too few to learn from; give prior_std and noise_std")
 
     with bars.shown(progress):
-        mean = mean / np.sqrt(space.units) if mean.any() else None
-        result = _infer(space, mean, scales, names)
+        result = _infer(space, mean / np.sqrt(space.units) if mean.any() else None, scales, names)
     result.prior_std = result.scale if spread is None else spread
     result.kernel = result.kernel if names else kernel
     if check:
         check_posterior(
             result,
             data,
-            prior_mean=_read_prior(None, prior_mean, data, kernel)[1],
+            prior_mean=mean,
             intercept=intercept,
             standardize=standardize,
         )

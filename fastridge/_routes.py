@@ -4,6 +4,9 @@ from typing import Any
 
 from ._data.arguments import one_of
 from ._data.dataset import Dataset
+from ._data.memory import fits
+from ._data.products import gram_cost
+from ._engine.compressed import ENTRY_FLOPS
 from .kernels import Linear, Nystrom, Polynomial
 
 ROUTES = ("auto", "primal", "dual")
@@ -11,12 +14,28 @@ ROUTES = ("auto", "primal", "dual")
 # Costs are in flops at the tile's rate, fitted to `bench.crossover`.
 SMALL = 4e7  # up to here the primal route is one call into the engine
 DUAL_START = 1.2e7  # the dual route's extra trips through Python
+STEP_START = 5e6  # and those of one step of an iteration
+FEWEST_STEPS, MOST_STEPS = 30, 20_000
 PER_VALUE = 40  # reading a value of X, or making one of Φ or K
 
 
 def system_cost(size: float, depth: float) -> float:
     """Forming and solving a size × size system from size × depth values."""
     return size * size * (depth + size / 2.5 + 200) + PER_VALUE * size * depth
+
+
+def iteration_allowance(data: Dataset) -> int:
+    """How many steps of conjugate gradients cost as much as solving sparse X directly."""
+    X, size = data.X, min(data.N, data.D)
+    if not fits(10.0 * size * size):
+        return MOST_STEPS
+    direct = (
+        system_cost(size, 0)
+        + min(gram_cost(X.T if size == data.D else X))
+        + 20 * ENTRY_FLOPS * X.nnz
+    )
+    step = data.T * (2 * ENTRY_FLOPS * X.nnz + 400 * (data.N + data.D)) + STEP_START
+    return int(min(direct / step, MOST_STEPS))
 
 
 def choose_route(route: str, data: Dataset, kernel: Any = None) -> str:

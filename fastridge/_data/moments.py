@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from .._engine import centring
-from .._engine.gram import gram, mirror
+from .._engine.gram import mirror
 from .._engine.matvec import two_sum
 from .._engine.product import ONE, matmul
 from .._engine.small import TINY
 from .._engine.views import Array
+from .arrays import is_sparse
 from .dataset import Dataset
 from .memory import require_memory
+from .products import gram_of, shifted, times, typical_row
 
 FEW_TARGETS = 16  # these ride along in the product of X with itself
 TINY_FLOAT32 = 1e-25
@@ -106,7 +108,7 @@ def moments_of(data: Dataset, dtype: Any = np.float64) -> MomentRecord:
 
 def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
     X, Y, weights, (N, D), T = block.X, block.Y, block.weights, block.X.shape, block.T
-    count = N if weights is None else np.count_nonzero(weights)
+    count = N if weights is None else int(np.count_nonzero(weights))
     if not count:
         block.check_values()
         return MomentRecord(
@@ -114,15 +116,13 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
         )
     along = T if T <= FEW_TARGETS else 0
     roots = ONE if weights is None else np.sqrt(weights)[None]
-    shift = np.concatenate(
-        [centring.typical_row(X, weights), centring.typical_row(Y[:, :along], weights), [-1.0]]
-    )
+    shift = np.concatenate([typical_row(X, weights), typical_row(Y[:, :along], weights), [-1.0]])
     rough = dtype == np.float32
     if rough:
         with np.errstate(over="ignore"):
             shift = shift.astype(dtype).astype(np.float64)
     for _ in range(SHIFTS):
-        G = gram(X.T, Y[:, :along].T, shift=shift[:, None], scale=roots, dtype=dtype)
+        G = gram_of(X.T, Y[:, :along].T, shift=shift[:, None], scale=roots, dtype=dtype)
         status = centring.centre(G, TINY_FLOAT32 if rough else TINY)
         if rough and (status != centring.FINE or _loses_y(shift[D:-1], G)):
             return block_moments(block)
@@ -132,15 +132,19 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
         means = np.array(two_sum(shift[:-1], G[-1, :-1]))
         if not status & centring.SHIFT_TOO_FAR:
             break
-        shift[:-1] = means[0]
+        far = G[-1, -1] * G[-1, :-1] ** 2 > G.diagonal()[:-1]  # only these: X may be sparse
+        shift[:-1][far] = means[0, far]
     total, xx, eps = float(G[-1, -1]), mirror(G[:D, :D]), float(np.finfo(dtype).eps)
     if along:
         return MomentRecord(count, total, means, xx, G[D:-1, :D].T, G.diagonal()[D:-1].copy(), eps)
     y_means, yy = column_moments(Y, weights)
     if not np.isfinite(yy).all():
         block.check_values()
-    scale = ONE if weights is None else weights[None]
-    xy = matmul(X.T, Y, a_shift=means[0][:, None], b_shift=y_means[:1], scale=scale)
+    if is_sparse(X):
+        xy = times(X.T, (Y - y_means[0]) * block.row_weights[:, None], means[0][:, None])
+    else:
+        scale = ONE if weights is None else weights[None]
+        xy = matmul(X.T, Y, a_shift=means[0][:, None], b_shift=y_means[:1], scale=scale)
     xy -= total * np.outer(means[1], y_means[1])
     return MomentRecord(count, total, np.hstack([means, y_means]), xx, xy, yy, eps)
 
@@ -151,21 +155,29 @@ def _loses_y(shift: Array, G: Array) -> bool:
     return bool((G[-1, -1] * shift**2 > 1e3 * squares).any())
 
 
-def column_moments(X: Array, weights: Array | None) -> tuple[Array, Array]:
+def _column_sums(X: Any, shift: Array, weights: Array) -> Array:
+    """The weighted sums of X − shift, and of its squares."""
+    if is_sparse(X):
+        Z = shifted(X, shift)
+        squares = type(Z)((np.square(Z.data, dtype=np.float64), Z.indices, Z.indptr), Z.shape)
+        return np.hstack([times(A.T, weights[:, None]) for A in (Z, squares)]).T
+    sums, rows = np.zeros((2, len(shift))), max(1, (1 << 16) // len(shift))
+    for start in range(0, len(X), rows):
+        Z, w = X[start : start + rows] - shift, weights[start : start + rows]
+        sums += np.einsum("i,ij->j", w, Z), np.einsum("i,ij,ij->j", w, Z, Z)
+    return sums
+
+
+def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:
     """Each column's mean in double-double, and its weighted squares about that mean."""
-    N, D = X.shape
-    shift, rows = centring.typical_row(X, weights), max(1, (1 << 16) // D)
-    weights = np.ones(N) if weights is None else weights
+    shift = typical_row(X, weights)
+    weights = np.ones(X.shape[0]) if weights is None else weights
     total = weights.sum()
     with np.errstate(all="ignore"):
         for _ in range(SHIFTS):
-            sums, squares = np.zeros(D), np.zeros(D)
-            for start in range(0, N, rows):
-                Z, w = X[start : start + rows] - shift, weights[start : start + rows]
-                sums += np.einsum("i,ij->j", w, Z)
-                squares += np.einsum("i,ij,ij->j", w, Z, Z)
+            sums, squares = _column_sums(X, shift, weights)
             means, centred = np.array(two_sum(shift, sums / total)), squares - sums**2 / total
-            if not (squares > centring.FAR * centred).any():
+            if not (far := squares > centring.FAR * centred).any():
                 break
-            shift = means[0]
+            shift[far] = means[0, far]
     return means, centred

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._engine.views import Array
-from .arrays import is_sparse
+from .arrays import dense, is_sparse
 from .dataset import Dataset
+from .memory import require_memory
 from .moments import column_moments, merged_means, or_one
 
 
@@ -17,7 +18,12 @@ class Scaling:
     scale: Array
 
     def __call__(self, X: Any) -> Array:
-        return ((X.toarray() if is_sparse(X) else X) - self.shift) / self.scale
+        if is_sparse(X) and not self.shift.any():
+            return (X * (1 / self.scale)).tocsr()
+        require_memory(
+            16.0 * X.shape[0] * X.shape[1], "Standardising X for this kernel", "Scale X yourself."
+        )
+        return (dense(X) - self.shift) / self.scale
 
 
 def column_statistics(data: Dataset) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 A double-double vector is two rows, high and low, whose exact sum is its value.
 """
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -131,7 +132,24 @@ def _matrix_times_vector(
             _by_columns(block, shift, piece, out)
 
 
-def _partial_sums(A: Array, v: Array, shift: Array) -> Array:
+def exact_sum(a: Array, b: Array) -> Array:
+    """The sum of two double-double arrays."""
+    high, lost = two_sum(a[0], b[0])
+    return np.array([high, lost + a[1] + b[1]])
+
+
+def sum_of_parts(sums: Array, rows: int) -> Array:
+    """Add up vectors of one row each, or double-double vectors of two."""
+    if len(sums) == rows:
+        return sums
+    return (
+        sums.sum(axis=0)[None]
+        if rows == 1
+        else reduce(exact_sum, sums.reshape(-1, 2, sums.shape[1]))
+    )
+
+
+def _product(A: Array, v: Array, shift: Array) -> Array:
     M, depth = A.shape
     if depth == 1:  # a single column need not be dense
         A = np.ascontiguousarray(A)
@@ -141,28 +159,17 @@ def _partial_sums(A: Array, v: Array, shift: Array) -> Array:
     parts = min(-(-wanted // strips), depth)
     sums = np.empty((parts * len(v), -(-M // MAX_LANES) * MAX_LANES))
     threads.run(_matrix_times_vector, flops, A, shift, v, sums, CHUNK)
-    return sums[:, :M]
+    return sum_of_parts(sums[:, :M], len(v))
 
 
 def matvec(A: Array, v: Array, shift: Array = ZERO) -> Array:
     """(A − shift)·v, for a contiguous float64 v, and a shift that is a row or a column."""
-    sums = _partial_sums(A, v[None], shift)
-    return sums[0] if len(sums) == 1 else sums.sum(axis=0)
-
-
-def exact_sum(a: Array, b: Array) -> Array:
-    """The sum of two double-double arrays."""
-    high, lost = two_sum(a[0], b[0])
-    return np.array([high, lost + a[1] + b[1]])
+    return _product(A, v[None], shift)[0]
 
 
 def exact_matvec(A: Array, v: Array) -> Array:
     """A·v in double-double, for v of shape (2, depth) with dense rows."""
-    sums = _partial_sums(A, v, ZERO)
-    result = sums[:2]
-    for p in range(2, len(sums), 2):
-        result = exact_sum(result, sums[p : p + 2])
-    return result
+    return _product(A, v, ZERO)
 
 
 @Entry

@@ -225,6 +225,20 @@ def _kernel_matrix(
                         at(out, i + r, t)[0] += total(load(sums, (t * TILE_ROWS + r) * lanes(sums)))
 
 
+@Entry
+def _transform_values(operation: int, p: float, q: float, values: Array) -> None:
+    tile = pointer_to(values)
+    for start in range(0, len(values), TILE_SIZE // 2):
+        _transform(operation, p, q, offset(tile, start))
+
+
+def transformed(operation: int, p: float, q: float, values: Array) -> Array:
+    """One of the operations on single values, applied to a float64 matrix."""
+    padded = np.append(values, np.zeros(-values.size % TILE_SIZE))
+    _transform_values(operation, float(p), float(q), padded)
+    return padded[: values.size].reshape(values.shape)
+
+
 _NO_WEIGHTS = np.empty((0, 1))
 
 

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from .cpu import LINE_BYTES, MACHINE, VECTOR_BYTES
 
@@ -20,6 +20,8 @@ Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
 Code: TypeAlias = Any  # an llvmlite builder, value or type
 Kind: TypeAlias = Any  # a Numba type
+
+intrinsic: Any = extending.intrinsic  # its annotations miss that callers drop an argument
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 WIDE = 4  # vectors in a wide vector: independent chains that hide a long formula's latency
@@ -103,7 +105,7 @@ def shuffle(builder: Code, a: Code, b: Code, order: list[int]) -> Code:
 
 def convert(builder: Code, value: Code, kind: Code) -> Code:
     """`value` as the vector type `kind`: a number fills every lane."""
-    if not isinstance(value.type, ir.VectorType):
+    if value.type != kind and not isinstance(value.type, ir.VectorType):
         single = builder.insert_element(ir.VectorType(value.type, kind.count)(None), value, I32(0))
         value = shuffle(builder, single, single, [0] * kind.count)
     if value.type == kind:

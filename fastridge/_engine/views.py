@@ -1,7 +1,7 @@
 """One description of a matrix in memory, so that no routine is compiled again for a layout."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .jit import inner
 from .simd import Pointer, offset, pointer_to
 
-Array: TypeAlias = NDArray[np.floating]
+Array: TypeAlias = NDArray[Any]
 
 UNBOUNDED = 1 << 40  # further than any row or column
 

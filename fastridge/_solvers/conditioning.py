@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.arrays import dense
 from .._data.dataset import Dataset
 from .._data.lapack import blas_threads
-from .._data.products import times
-from .._engine.centring import typical_row
+from .._data.products import times, typical_row
 from .._engine.views import Array
 from .beliefs import Belief, FeatureBelief, KernelBelief, SampleBelief
 from .bordered import Bordered
@@ -84,7 +84,7 @@ def _in_samples(space: Space, l2: float) -> Conditioned | None:
         solution = dual.solution()
     unit = float(1 / relative[relative > 0].min())
     belief = SampleBelief(
-        dual.system, data.X[dual.rows] - dual.shift, dual.shift, dual.prior, dual.noise, unit
+        dual.system, dense(data.X[dual.rows]) - dual.shift, dual.shift, dual.prior, dual.noise, unit
     )
     misfit, log_det = fitness_of(
         dual.system, data.Y[dual.rows] - typical_row(data.Y, data.weights) * space.intercept

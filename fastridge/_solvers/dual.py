@@ -5,14 +5,13 @@ from functools import cache
 
 import numpy as np
 
+from .._data.arrays import dense
 from .._data.dataset import Dataset
 from .._data.memory import require_memory
 from .._data.moments import or_one
-from .._data.products import times
+from .._data.products import exact_times, gram_of, times, typical_row
 from .._data.scaling import column_statistics
-from .._engine.centring import typical_row
-from .._engine.gram import gram
-from .._engine.matvec import exact_matvec, exact_sum, two_sum
+from .._engine.matvec import exact_sum, two_sum
 from .._engine.small import TINY
 from .._engine.views import Array
 from .bordered import Bordered
@@ -31,7 +30,7 @@ def sample_gram(data: Dataset, shift: Array, prior: Array, dtype: type = np.floa
         f"The dual route, with {data.N:,} rows,",
         "Use fewer rows, or the primal route if there are fewer features.",
     )
-    K = gram(data.X, shift=shift[None], scale=np.sqrt(prior)[None], dtype=dtype)
+    K = gram_of(data.X, shift=shift[None], scale=np.sqrt(prior)[None], dtype=dtype)
     if not np.isfinite(K.diagonal()).all() or not np.isfinite(data.Y).all():
         data.check_values()
     return K
@@ -58,7 +57,7 @@ class DualSystem:
                 self.rows = np.flatnonzero(data.weights)
                 K = K[np.ix_(self.rows, self.rows)]
             self.noise = self.noise[self.rows] / data.weights[self.rows]
-        F = (X[:, self.free] - self.shift[self.free])[self.rows]
+        F = (dense(X[:, self.free]) - self.shift[self.free])[self.rows]
         self.free, F = self.free[F.any(axis=0)], F[:, F.any(axis=0)]
         in_range = K.diagonal().max() > (TINY if dtype is np.float64 else 1e-25)
         self.system = Bordered(K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))]))
@@ -88,7 +87,7 @@ class DualSystem:
         b = np.array([intercept, 0.0])
         for steps in range(MOST_STEPS):
             total = math.fsum(exact_a.ravel())
-            high, low = exact_matvec(X.T, exact_a)
+            high, low = exact_times(X.T, exact_a)
             pull = high - self.shift * total + low
             step = np.where(self.prior > 0, self.prior * pull - w, 0.0)
             size = relative_size(step[:, None], w[:, None], norms)

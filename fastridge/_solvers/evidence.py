@@ -28,7 +28,7 @@ class Scales(NamedTuple):
 
     prior: float | None
     noise: float | None
-    count: int  # rows, less the coefficients with a flat prior
+    degrees: int  # rows, less the coefficients with a flat prior
 
     @property
     def l2(self) -> float | None:
@@ -43,14 +43,14 @@ class Scales(NamedTuple):
         return (
             self.noise / l2
             if self.noise
-            else np.maximum(fitness.misfit / self.count, LEAST_VARIANCE)
+            else np.maximum(fitness.misfit / self.degrees, LEAST_VARIANCE)
         )
 
     def log_evidence(self, l2: Any, fitness: Fitness) -> Any:
         variance = self.prior_variance(l2, fitness)
         return (
             -(
-                self.count * np.log(2 * np.pi * variance)
+                self.degrees * np.log(2 * np.pi * variance)
                 + fitness.log_det
                 + fitness.misfit / variance
             )
@@ -80,7 +80,7 @@ def learn_l2(space: Space, scales: Scales) -> float:
             spectrum = space.in_features(limit=0)  # the moments have cancelled
         unexplained = max(float(spectrum.unexplained[0]), 0.0)
     fitness, (least, greatest) = (
-        _fitness_along(spectrum, unexplained, scales.count),
+        _fitness_along(spectrum, unexplained, scales.degrees),
         spectrum.span(),
     )
     ends, spread = [least, greatest], (explained + unexplained) or 1.0

@@ -153,7 +153,7 @@ class KFold:
 
     def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
         if self.whole and not (
-            l2s.min() > 0 and self.whole.report(l2s.min()).condition < SHARED_CONDITION
+            l2s.min() > 0 and self.whole.condition(l2s.min()) < SHARED_CONDITION
         ):
             self._split()
         if self.whole:

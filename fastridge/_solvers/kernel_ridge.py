@@ -1,18 +1,21 @@
 """Exact kernel ridge. Only one triangle of K is ever stored, and its factor overwrites it."""
 
 import math
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from .._data.arrays import is_sparse
 from .._data.memory import fits, require_memory
+from .._data.products import typical_row
 from .._engine import threads
-from .._engine.centring import typical_row
 from .._engine.triangular import FEW
 from .._engine.views import Array, diagonal_index, empty_triangle
 from .._errors import NotPositiveDefiniteError
 from ..kernels.base import Kernel, Similarity
 from .bordered import Bordered
+from .conjugate import conjugate_gradients, dots
 from .solution import EPS, Report, Solution
 
 MOST_STEPS = 40
@@ -57,7 +60,7 @@ def factor_kernel(
 def _worth_float32(kernel: Kernel, X: Any, noise: Array, T: int) -> bool:
     """Whether half the factoring time, or half the memory, pays for the steps that follow."""
     N, D = X.shape
-    if N < 1000 or T > FEW or not noise.min() > 0:
+    if N < 1000 or is_sparse(X) or T > FEW or not noise.min() > 0:
         return False
     diagonal = kernel.diagonal(X)
     rate = 1e-7 * math.sqrt(N) * float((diagonal / noise).max())
@@ -82,31 +85,24 @@ def _solve_mixed(
     if system.factor.failed:
         return None
 
-    def dots(U: Array, V: Array) -> Array:
-        return np.einsum("it,it->t", U, V)
+    b, sizes = np.zeros(Y.shape[1]), np.sqrt(diagonal + noise)[:, None]
 
-    def ratio(top: Array, bottom: Array) -> Array:
-        return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)
-
-    A, P, R = np.zeros_like(Y), np.zeros_like(Y), Y.copy()
-    b, previous = np.zeros(Y.shape[1]), np.zeros(Y.shape[1])
-    sizes = np.sqrt(diagonal + noise)[:, None]
-    for steps in range(1, MOST_STEPS + 1):
+    def precondition(R: Array) -> Array:
         Z, rise = system.solve(R)
-        if intercept:
-            b, R = b + rise[0], R - rise
-        current = dots(R, Z)
-        P, previous = Z + ratio(current, previous) * P, current
-        KP = kernel.apply(X, X, P) + noise[:, None] * P
-        length = ratio(current, dots(P, KP))
-        A, R = A + length * P, R - length * KP
+        if intercept:  # it takes its share of the residual at once
+            b[:] += rise[0]
+            R -= rise
+        return Z
+
+    steps = conjugate_gradients(
+        lambda P: kernel.apply(X, X, P) + noise[:, None] * P, precondition, Y
+    )
+    for count, (A, R, _) in enumerate(islice(steps, MOST_STEPS), 1):
         # What rounding leaves in each row of K·a, and so what a float64 factor would leave.
         floor = EPS * (np.abs(Y) / sizes + np.sqrt(dots(sizes * A, sizes * A)))
         if (dots(R / sizes, R / sizes) <= dots(floor, floor) / 16).all():
-            report = Report(
-                "float32 cholesky+conjugate gradients", system.condition, iterations=steps
-            )
-            return Solution(A, b, report)
+            method = "float32 cholesky+conjugate gradients"
+            return Solution(A, b, Report(method, system.condition, iterations=count))
     return None
 
 

@@ -63,12 +63,12 @@ class _Evidence:
             slope[:-1] += kernel.gradient(self.X[rows], self.X[: rows.stop], G)
             slope[-1] += l2 * (G[:, rows].diagonal() / self.weights[rows]).sum()
         if scales.prior is None and scales.noise:  # then the prior's variance moves with l2
-            slope[-1] += (scales.count - fitness.misfit / variance) / 2
+            slope[-1] += (scales.degrees - fitness.misfit / variance) / 2
         return float(scales.log_evidence(l2, fitness)), slope
 
     def rehearsal(self) -> "_Evidence":
         rows = np.sort(np.random.default_rng(0).choice(len(self.X), REHEARSAL_ROWS, replace=False))
-        scales = self.scales._replace(count=REHEARSAL_ROWS - self.intercept)
+        scales = self.scales._replace(degrees=REHEARSAL_ROWS - self.intercept)
         return replace(
             self, X=self.X[rows], y=self.y[rows], weights=self.weights[rows], scales=scales
         )
@@ -97,7 +97,9 @@ def _kinds(kernel: Kernel, names: tuple[str, ...], X: Array) -> tuple[Array, Any
     """For each value: itself, its kind ("" if it is held), and the size that suits the data."""
     spread = X.std(axis=0)
     overall = float(np.sqrt(np.mean(spread**2))) or 1.0
-    values, kinds, suited = [], [], []
+    values: list[float] = []
+    suited: list[float] = []
+    kinds = []
     for name, kind, given in kernel.parameters():
         values += given
         kinds += [kind if name in names and given[0] else ""] * len(given)
@@ -128,8 +130,10 @@ class _Search:
             np.mean(evidence.y**2 * evidence.weights[:, None]) or 1.0,
             evidence.scales,
         )
-        if self.l2 is None and (prior or noise):  # the other scale then has to suit y
-            l2s += [0.1 * spread / prior] if prior else [noise * size / spread]
+        if self.l2 is None and prior:  # the other scale then has to suit y
+            l2s.append(0.1 * spread / prior)
+        elif self.l2 is None and noise:
+            l2s.append(noise * size / spread)
         with np.errstate(divide="ignore"):
             return [np.log(np.append(values, l2)) for l2 in l2s]
 
@@ -150,7 +154,7 @@ class _Search:
     def climb(self, evidence: _Evidence, start: Array) -> Array:
         from scipy.optimize import minimize
 
-        free, count = self.free, evidence.scales.count
+        free, count = self.free, evidence.scales.degrees
         best: list[Any] = [-np.inf, start]
         first: list[float] = []
 

@@ -115,7 +115,7 @@ class LeaveOneOut:
                 f"Row {self.rows[room.argmin()]} alone determines a feature that has no penalty, "
                 "so it has no leave-one-out prediction; penalise that feature"
             )
-        mean, square = np.moveaxis(sum(sums), -1, 0) / self.total
+        mean, square = np.moveaxis(np.sum(sums, axis=0), -1, 0) / self.total
         scale = self.unit**2 / (self.data.T if pooled else 1)
         return scale * mean, scale * np.sqrt(np.maximum(square - mean**2, 0) / (self.data.N - 1))
 

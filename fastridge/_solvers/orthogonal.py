@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.arrays import dense
 from .._data.dataset import Dataset
 from .._data.lapack import blas_threads
 from .._data.memory import require_memory
@@ -38,7 +39,7 @@ def _block_triangle(block: Dataset, shift: Array) -> Array:
         leaf = block.take(slice(start, start + rows))
         A = np.empty((len(R) + leaf.N, width), order="F")
         A[: len(R)], new = R, A[len(R) :]
-        new[:, 0], new[:, 1 : 1 + leaf.D], new[:, 1 + leaf.D :] = 1, leaf.X, leaf.Y
+        new[:, 0], new[:, 1 : 1 + leaf.D], new[:, 1 + leaf.D :] = 1, dense(leaf.X), leaf.Y
         new[:, 1:] -= shift
         if leaf.weights is not None:
             new *= np.sqrt(leaf.weights)[:, None]

@@ -69,7 +69,12 @@ def solve_primal(
     """`l2` broadcasts against (D, T). `moments` are the data's, if they are known already."""
     overwrite = moments is None and l2.shape[1] == 1
     if moments is None:
-        rough = data.X.dtype == np.float32 and data.features is None and data.D >= FLOAT32_FROM
+        rough = (
+            isinstance(data.X, np.ndarray)
+            and data.X.dtype == np.float32
+            and data.features is None
+            and data.D >= FLOAT32_FROM
+        )
         moments = moments_of(data, np.float32 if rough else np.float64)
     m, units = _prepared(moments, l2, intercept, standardize)
     norms = np.sqrt(m.xx.diagonal())

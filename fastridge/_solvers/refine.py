@@ -11,9 +11,9 @@ from operator import add
 import numpy as np
 
 from .._data.dataset import Dataset
+from .._data.products import exact_times, times
 from .._engine.centring import NO_WEIGHTS
-from .._engine.matvec import exact_matvec, exact_residual, exact_sum, two_sum
-from .._engine.product import ONE, matmul
+from .._engine.matvec import exact_residual, exact_sum, two_sum
 from .._engine.views import Array
 
 # Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
@@ -30,7 +30,7 @@ def needs_refining(condition: float, eps: float) -> bool:
 
 def residual(X: Array, y: Array, w: Array, b: Array, weights: Array | None) -> tuple[Array, Array]:
     """weights·(y − b − Xw) and its sum, in double-double as b is."""
-    r = exact_matvec(X, np.array([w, np.zeros_like(w)]))
+    r = exact_times(X, np.array([w, np.zeros_like(w)]))
     weights = NO_WEIGHTS if weights is None else weights
     return r, np.array(exact_residual(r, np.ascontiguousarray(y), b, weights))
 
@@ -40,17 +40,17 @@ def _exact_gradient(block: Dataset, targets: Array, W: Array, B: Array) -> Array
     gradient = np.empty((2, len(W) + 1, len(targets)))
     for k, t in enumerate(targets):
         r, gradient[:, -1, k] = residual(block.X, block.Y[:, t], W[:, k], B[:, k], block.weights)
-        gradient[:, :-1, k] = exact_matvec(block.X.T, r)
+        gradient[:, :-1, k] = exact_times(block.X.T, r)
     return gradient
 
 
 def _plain_gradient(block: Dataset, targets: Array, W: Array, level: Array, mean: Array) -> Array:
     """The same in float64, for X − mean, whose intercept is `level`."""
     R = block.Y[:, targets] - level
-    R -= matmul(block.X, W, a_shift=mean[None])
-    scale = ONE if block.weights is None else block.weights[None]
-    sums = R.sum(axis=0) if block.weights is None else np.einsum("i,it->t", block.weights, R)
-    return np.vstack([matmul(block.X.T, R, a_shift=mean[:, None], scale=scale), sums])
+    R -= times(block.X, W, mean[None])
+    if block.weights is not None:
+        R *= block.weights[:, None]
+    return np.vstack([times(block.X.T, R, mean[:, None]), R.sum(axis=0)])
 
 
 def relative_size(step: Array, W: Array, norms: Array) -> float:

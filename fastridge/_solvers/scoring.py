@@ -14,7 +14,8 @@ KEPT_BYTES = 1 << 28  # of coordinates; beyond this they are made afresh for eac
 
 
 class Scorer(Protocol):
-    spectra: list[Spectrum]
+    @property
+    def spectra(self) -> list[Spectrum]: ...
 
     def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
         """Mean squared errors and their standard errors, as (K, 1) if `pooled` or else (K, T)."""

@@ -24,7 +24,7 @@ def lowest_useful(spectra: list[Spectrum]) -> float:
 
 
 def useful_range(spectra: list[Spectrum]) -> tuple[float, float]:
-    least, greatest = zip(*(spectrum.span() for spectrum in spectra), strict=True)
+    least, greatest = zip(*(spectrum.resolved_span() for spectrum in spectra), strict=True)
     low = max(min(least) / MARGIN, lowest_useful(spectra))
     return low, max(max(greatest) * MARGIN, low * MARGIN)
 

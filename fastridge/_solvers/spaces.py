@@ -9,8 +9,8 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._data.lapack import require_eigh
 from .._data.moments import MomentRecord, moments_of, or_one
+from .._data.products import typical_row
 from .._data.scaling import column_statistics
-from .._engine.centring import typical_row
 from .._engine.gram import mirror
 from .._engine.views import Array
 from ..kernels import Linear, Nystrom
@@ -28,6 +28,7 @@ class Space:
     factors: Array  # on each feature's penalty
     intercept: bool
     standardize: bool
+    forced_dual: bool = False
     known: MomentRecord | None = field(default=None, init=False)  # the moments, once they are made
 
     @property

@@ -42,9 +42,16 @@ class Spectrum:
         s = self.s[self.s < np.inf]
         return (float(s.min()), float(s.max())) if len(s) else (1.0, 1.0)
 
-    def report(self, l2: float) -> Report:
+    def resolved_span(self) -> tuple[float, float]:
+        """The same, without those that are only rounding error."""
+        return self.span()
+
+    def condition(self, l2: float) -> float:
         least, greatest = self.span()
-        return Report(self.method, (greatest + l2) / (least + l2))
+        return (greatest + l2) / (least + l2)
+
+    def report(self, l2: float) -> Report:
+        return Report(self.method, self.condition(l2))
 
 
 @dataclass
@@ -150,6 +157,11 @@ class SampleSpectrum(Spectrum):
     weights: Array  # (N,)
     k_mean: Array  # (N,): the weighted mean row of K, or 0 with no intercept
     floor: float  # eigenvalues below this are rounding error
+
+    def resolved_span(self) -> tuple[float, float]:
+        return float(self.s.min(where=self.s > 10 * self.floor, initial=self.s.max())), self.span()[
+            1
+        ]
 
     def coordinates(self, K: Array) -> Array:
         """For new rows, from their kernel values against the training rows."""

@@ -4,21 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from .._data.arguments import number
-from .._data.arrays import as_columns, check_values, is_dask, is_sparse, native, read
+from .._data.arrays import as_columns, check_values, dense, is_dask, is_sparse, native, read
 from .._data.memory import require_memory
+from .._data.products import typical_row
 from .._engine import pairwise
-from .._engine.centring import typical_row
 from .._engine.product import matmul
 from .._engine.progress import track
 from .._engine.views import Array
+from . import sparse
+from .sparse import as_rows
 
 BLOCK_VALUES = 1 << 22  # in a block of K
 
+Learnt = tuple[tuple[str, str], ...]  # fields, and their kinds
 Instruction = tuple[float, float, float]
 
 
@@ -124,31 +127,47 @@ class Kernel(Similarity):
     def matrix(self, X: Any, Z: Any) -> Array:
         return self._fill(X, Z, np.empty((X.shape[0], Z.shape[0])))
 
+    @property
+    def is_stationary(self) -> bool:
+        """Whether it depends on x − z alone."""
+        return all(part.is_stationary for part in vars(self).values() if isinstance(part, Kernel))
+
     def _fill(self, X: Any, Z: Any, out: Array) -> Array:
-        return pairwise.matrix(*self._assemble(X, Z), out)
+        assembly = Assembly(self, X, Z)
+        if not assembly.is_sparse:
+            return pairwise.matrix(*assembly.finished(), out)
+        for rows in row_blocks(*out.shape):
+            out[rows] = sparse.evaluate(assembly.code, assembly.inputs, rows)
+        return out
 
     def lower(self, X: Any, Z: Any, out: Array) -> Array:
-        return pairwise.lower(*self._assemble(X, X)[:2], out)
+        if _stays_sparse(X):
+            return super().lower(X, Z, out)
+        return pairwise.lower(*Assembly(self, X, X).finished()[:2], out)
 
     def apply(self, X: Any, Z: Any, A: Array) -> Array:
-        if A.shape[1] > pairwise.MOST_TARGETS:
+        if A.shape[1] > pairwise.MOST_TARGETS or _stays_sparse(X) or _stays_sparse(Z):
             return super().apply(X, Z, A)
-        return pairwise.apply(*self._assemble(X, Z), A)
+        return pairwise.apply(*Assembly(self, X, Z).finished(), A)
 
-    def _assemble(self, X: Any, Z: Any) -> tuple[pairwise.Program, Array, Array]:
-        assembly = Assembly(X, Z)
-        self.emit(assembly)
-        return assembly.finished()
+
+def _stays_sparse(X: Any) -> bool:
+    """Rows that are short or well filled are no larger, and much faster, as a dense block."""
+    return is_sparse(X) and X.shape[1] > 64 and 8 * X.nnz < X.shape[0] * X.shape[1]
 
 
 class Assembly:
     """A kernel's program for the engine, and the columns of X and Z that it reads."""
 
-    def __init__(self, X: Any, Z: Any) -> None:
-        self.X, self.Z, self.D = X, Z, X.shape[1]
+    def __init__(self, kernel: Kernel, X: Any, Z: Any) -> None:
+        self.is_sparse, self.D = _stays_sparse(X) or _stays_sparse(Z), X.shape[1]
+        convert = as_rows if self.is_sparse else dense
+        self.X = convert(X)
+        self.Z = self.X if Z is X else convert(Z)
         self.code: list[Instruction] = []
         self.inputs: list[tuple[Array, Array, Array]] = []
         self.first = self.width = 0
+        kernel.emit(self)
 
     def push(self, operation: int, scale: Array | float = 1.0, change: Any = None) -> None:
         """Push the squared distances or dot products of the rows, or of `change(rows)`."""
@@ -276,7 +295,7 @@ class Scaled(Kernel):
 class Leaf(Kernel):
     """A kernel that is a dataclass of its own parameters."""
 
-    LEARNT: tuple[tuple[str, str], ...] = ()  # field, and kind
+    LEARNT: ClassVar[Learnt] = ()
 
     def _set(self, **values: Any) -> None:
         """Store checked fields, although the dataclass is frozen."""

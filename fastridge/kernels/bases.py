@@ -86,7 +86,10 @@ class Basis:
 def _scaling(kernel: Any, data: Dataset, intercept: bool, standardize: bool) -> Scaling | None:
     if standardize and isinstance(kernel, Precomputed):
         raise ValueError('standardize acts before a kernel, so kernel="precomputed" cannot take it')
-    return scaling_of(data, intercept) if standardize else None
+    # Centring would fill a sparse X, and a stationary kernel cannot tell.
+    exact = kernel.kernel if isinstance(kernel, Nystrom) else kernel
+    needless = is_sparse(data.X) and isinstance(exact, Kernel) and exact.is_stationary
+    return scaling_of(data, intercept and not needless) if standardize else None
 
 
 def finite_basis(

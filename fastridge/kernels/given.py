@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.arrays import check_values, is_sparse, native, read_floats
+from .._data.arrays import check_values, dense, native, read_floats
 from .._engine.matvec import matvec
 from .._engine.views import Array
 from .base import Similarity
@@ -48,12 +48,12 @@ class Precomputed(Similarity):
             raise ValueError(
                 f'With kernel="precomputed", X must be square, but has shape {X.shape}'
             )
-        _check_symmetric(X.toarray() if is_sparse(X) else X, "The precomputed kernel X")
+        _check_symmetric(dense(X), "The precomputed kernel X")
         return np.arange(X.shape[0])[rows]
 
     def matrix(self, X: Any, Z: Any) -> Array:
         K = X[:, : len(Z)] if Z[-1] == len(Z) - 1 else X[:, Z]
-        return np.asarray(K.toarray() if is_sparse(K) else K, np.float64)
+        return np.asarray(dense(K), np.float64)
 
     def diagonal(self, X: Any) -> Array:
         raise ValueError(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._data.arguments import number, whole_number
-from .._data.arrays import is_sparse
+from .._data.arrays import dense, is_sparse
 from .._data.memory import require_memory
 from .._engine import pairwise
 from .._engine.monomials import monomials
@@ -20,6 +20,8 @@ from .base import Assembly, Leaf, read_pair
 @dataclass(frozen=True)
 class Linear(Leaf):
     """x·z. Kernel ridge with it is ridge."""
+
+    is_stationary = False
 
     def emit(self, assembly: Assembly) -> None:
         assembly.push(pairwise.DOT)
@@ -42,6 +44,7 @@ class Polynomial(Leaf):
     coef0: float = 1.0
 
     LEARNT = (("gamma", "gamma"), ("coef0", "shape"))
+    is_stationary = False
 
     def __post_init__(self) -> None:
         self._set(
@@ -76,7 +79,7 @@ class Polynomial(Leaf):
         N, D = X.shape
         size = math.comb(D + self.degree, self.degree)
         require_memory(min(8 * (N + 40) * size, 1e300), "The polynomial basis", 'Use route="dual".')
-        X = np.asarray(X.toarray() if is_sparse(X) else X, dtype)
+        X = np.asarray(dense(X), dtype)
         return monomials(X, *_recipe(self, D))[:, -self.basis_size(D) :]
 
 

@@ -2,24 +2,24 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._data.arguments import check_sign, number, one_of
-from .._data.arrays import read_floats
+from .._data.arrays import is_sparse, read_floats
+from .._data.products import typical_row
 from .._engine import pairwise
-from .._engine.centring import typical_row
 from .._engine.product import matmul
 from .._engine.views import Array
-from .base import Assembly, Leaf
+from .base import Assembly, Leaf, Learnt
 
 
 @dataclass(frozen=True)
 class _Stationary(Leaf):
     length_scale: Any
 
-    LEARNT = (("length_scale", "length"),)
+    LEARNT: ClassVar[Learnt] = (("length_scale", "length"),)
 
     def __post_init__(self) -> None:
         values = check_sign(
@@ -145,8 +145,16 @@ class Periodic(Leaf):
     def __post_init__(self) -> None:
         self._set(**{f: number(getattr(self, f), f, zero=False) for f, _ in self.LEARNT})
 
-    def _circle(self, X: Array) -> Array:
+    def _circle(self, X: Any) -> Array:
         """Sines, then cosines: on these the kernel is RBF."""
+        if is_sparse(X):
+            from scipy.sparse import hstack
+
+            sines, cosines = X.copy(), X.copy()
+            sines.data, cosines.data = (
+                self._circle(X.data[:, None]) - [0, 1]
+            ).T.copy()  # 0 stays 0
+            return hstack([sines, cosines], format="csr")
         angle = np.fmod(X, self.period, dtype=np.float64) * (
             2 * np.pi / self.period
         )  # fmod is exact

@@ -1,0 +1,82 @@
+"""A sparse matrix times a vector, in float64 or in double-double."""
+
+from typing import Any
+
+import numpy as np
+from numba import uintp
+
+from . import threads
+from .jit import Entry, inner
+from .matvec import add_exactly, sum_of_parts
+from .simd import Pointer, pointer_to, stack
+from .threads import TEAM_SIZE, join, tasks
+from .views import Array, View, at, view
+
+ENTRY_FLOPS = 100  # an indexed multiplication, at the tile's rate
+
+
+@inner
+def _gather(
+    values: Pointer, index: Pointer, start: int, stop: int, v: View, i: int, out: View
+) -> None:
+    high = low = 0.0
+    if v.rows == 1:
+        for e in range(start, stop):
+            high += values[e] * v.data[uintp(index[e])]
+    else:
+        for e in range(start, stop):
+            j = index[e]
+            high, low = add_exactly(high, low, 1.0 * values[e], v.data[j], v.data[v.row_stride + j])
+        out.data[out.row_stride + i] = low
+    out.data[i] = high
+
+
+@inner
+def _scatter(
+    values: Pointer, index: Pointer, start: int, stop: int, v: View, j: int, out: View
+) -> None:
+    factor = v.data[j]
+    if v.rows == 1:
+        for e in range(start, stop):
+            out.data[uintp(index[e])] += values[e] * factor
+    else:
+        lows, rest = at(out, 1, 0), v.data[v.row_stride + j]
+        for e in range(start, stop):
+            i = index[e]
+            out.data[i], lows[i] = add_exactly(out.data[i], lows[i], 1.0 * values[e], factor, rest)
+
+
+@Entry
+def _sparse_product(
+    state: Any,
+    data: Array,
+    indices: Any,
+    starts: Any,
+    by_rows: bool,
+    edges: Any,
+    vector: Array,
+    sums: Array,
+) -> None:
+    team = join(state, stack(state, TEAM_SIZE))
+    values, index, v, all_sums = pointer_to(data), pointer_to(indices), view(vector), view(sums)
+    for task in tasks(team, len(edges) - 1):
+        own = at(all_sums, 0 if by_rows else task * v.rows, 0)
+        out = View(own, v.rows, all_sums.cols, all_sums.row_stride, 1, 0, 0)
+        for line in range(edges[task], edges[task + 1]):
+            if by_rows:
+                _gather(values, index, starts[line], starts[line + 1], v, line, out)
+            else:
+                _scatter(values, index, starts[line], starts[line + 1], v, line, out)
+
+
+def sparse_matvec(A: Any, v: Array) -> Array:
+    """A·v for a CSR or CSC matrix. v has one dense row, or two for double-double; so has the result."""
+    by_rows, flops = A.format == "csr", ENTRY_FLOPS * float(len(A.data)) * len(v)
+    parts = threads.count(flops / 4)
+    edges = np.array([0, len(A.indptr) - 1])
+    if parts > 1:  # with equal numbers of entries
+        edges = np.append(np.searchsorted(A.indptr, np.arange(parts) * (A.nnz // parts)), edges[1])
+    sums = np.zeros((len(v) * (1 if by_rows else parts), A.shape[0]))
+    stored = map(np.ascontiguousarray, (A.data, A.indices, A.indptr))
+    threads.run(_sparse_product, flops / 4, *stored, by_rows, edges, v, sums)
+    return sum_of_parts(sums, len(v))

@@ -1,0 +1,50 @@
+"""A kernel's program on sparse rows: SciPy makes the products, and the engine does the rest."""
+
+from typing import Any
+
+import numpy as np
+
+from .._engine import pairwise
+from .._engine.views import Array
+
+PAIRS = 1 << 14  # whose differences are taken at one time
+
+
+def as_rows(X: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array(X).astype(np.float64, copy=False)
+
+
+def _squared_norms(X: Any) -> Array:
+    return X.multiply(X).sum(axis=1)
+
+
+def _squared_distances(X: Any, Z: Any, scale: Array) -> Array:
+    U, V = (X * scale).tocsr(), (Z * scale).tocsr()
+    sizes = _squared_norms(U)[:, None] + _squared_norms(V)
+    values = sizes - 2 * (U @ V.T).toarray()
+    close = np.argwhere(pairwise.CANCELLATION * values < sizes)
+    for start in range(0, len(close), PAIRS):
+        i, j = close[start : start + PAIRS].T
+        values[i, j] = _squared_norms((X[i] - Z[j]) * scale)
+    return values
+
+
+def evaluate(code: list[Any], inputs: list[tuple[Any, Any, Array]], rows: slice) -> Array:
+    """These rows of k(X, Z)."""
+    stack, leaves = [], iter(inputs)
+    for operation, p, q in code:
+        if operation <= pairwise.DOT:
+            X, Z, scale = next(leaves)
+            is_dot = operation == pairwise.DOT
+            stack.append(
+                (X[rows] @ Z.T).toarray() if is_dot else _squared_distances(X[rows], Z, scale)
+            )
+        elif operation <= pairwise.MULTIPLY:
+            stack.append(
+                (np.add if operation == pairwise.ADD else np.multiply)(stack.pop(), stack.pop())
+            )
+        else:
+            stack[-1] = pairwise.transformed(operation, p, q, stack[-1])
+    return stack[0]
