@@ -45,7 +45,7 @@ def judge(result: Any, expected: Any, error: float, allowed: float, data: Datase
     fit = result.fit if isinstance(result, Posterior) else result
     fit.report = fit.report._replace(check_error=error)
     if not error <= allowed:
-        message = f"The answer differs from SciPy's by {error:.1e}, where conditioning explains {allowed:.1e}"
+        message = f"The answer is {error:.1e} from SciPy's; conditioning explains {allowed:.1e}"
         raise CheckError(message, result, expected)
 
 

@@ -15,6 +15,7 @@ from ._errors import ConvergenceError, NotPositiveDefiniteError
 from ._results import Fit, make_fit
 from ._routes import FEWEST_STEPS, MOST_STEPS, choose_route, iteration_allowance
 from ._selection import read_factors
+from ._small import try_small
 from ._solvers.dual import solve_dual
 from ._solvers.iterative import OutOfSteps, solve_iterative
 from ._solvers.kernel_ridge import Singular, solve_kernel
@@ -44,7 +45,8 @@ def fit_ridge(space: Space, l2: Array) -> Fit:
     """`l2` broadcasts against (D, T)."""
     if space.is_linear:
         penalties = l2 * space.factors[:, None]
-        if fit := _try_iterating(space, penalties):
+        small = space.kernel is None and try_small(space, penalties)
+        if fit := small or _try_iterating(space, penalties):
             return fit
         if space.route == "primal":
             solution = solve_primal(

@@ -78,7 +78,7 @@ def ridge_path(
 
 
 def _along_path(space: Space, spectrum: Spectrum, l2s: Array) -> tuple[Array, Array, Array | None]:
-    """Weights (width, K, T), intercepts (K, T), and dual coefficients (N, K, T) if there are any."""
+    """Weights (width, K, T), intercepts (K, T), and any dual coefficients (N, K, T)."""
     data, K = space.data, len(l2s)
     width = space.mapped.D if space.route == "primal" else max(data.N, data.D)
     require_memory(3 * 8.0 * width * K * data.T, "This path", "Use fewer penalties or targets.")

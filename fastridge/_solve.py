@@ -8,10 +8,8 @@ import numpy as np
 from ._check import check_fit
 from ._data.arguments import flag, one_of, penalty
 from ._data.arrays import FLOAT64
-from ._data.dataset import Dataset, read_dataset
+from ._data.dataset import read_dataset
 from ._engine import progress as bars
-from ._engine.centring import NO_WEIGHTS
-from ._engine.views import Array
 from ._lasso import fit_lasso, read_options
 from ._models import fit_ridge, make_space
 from ._results import Fit
@@ -54,14 +52,14 @@ def solve(
         check: solve again with `fastridge.reference`, and raise CheckError if the two differ.
         progress: show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
     """
-    plain = l1 is None and kernel is None and positive is False and check is False
-    tried = (
-        plain
+    # The commonest small call is recognised outright: the general checks would outlast its fit.
+    plain = (
+        l1 is kernel is weights is None
+        and positive is check is False
         and type(X) is type(y) is np.ndarray
         and type(l2) is float
         and type(intercept) is type(standardize) is bool
-        and weights is None
-        and route in ("auto", "primal")
+        and route == "auto"
         and 0 <= l2 < inf
         and X.ndim == 2
         and y.shape == X.shape[:1]
@@ -69,56 +67,23 @@ def solve(
         and X.flags.aligned
         and y.flags.aligned
     )
-    if tried and (fit := fit_small(X, y, l2, intercept, standardize, forced=route != "auto")):
+    if plain and (fit := fit_small(X, y, l2, intercept, standardize)):
         return fit
 
     data = read_dataset(X, y, weights)
-    intercept, standardize = flag(intercept, "intercept"), flag(standardize, "standardize")
-    one_of(route, "route", ROUTES)
-    model = {"l2": penalty(l2, "l2", data.D, data.T, data.names)}
-    sparse = flag(positive, "positive") or l1 is not None
+    if kernel is not None and (l1 is not None or positive):
+        raise ValueError("l1 and positive cannot go with a kernel")
+    ridge, lasso = (penalty(v, n, data.D, data.T, data.names) for n, v in (("l2", l2), ("l1", l1)))
     with bars.shown(progress):
-        if sparse:
-            if kernel is not None or route == "dual":
-                raise ValueError('l1 and positive cannot go with a kernel or with route="dual"')
-            model["l1"] = penalty(l1, "l1", data.D, data.T, data.names)
-            fit = fit_lasso(
-                data, read_options(intercept, standardize, positive, tol), model["l1"], model["l2"]
-            )
-        elif kernel is not None:
-            if l2 is None or len(model["l2"]) > 1:
-                raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")
-            fit = fit_ridge(
-                make_space(data, kernel, None, intercept, standardize, route), model["l2"]
-            )
+        if flag(positive, "positive") or l1 is not None:
+            if one_of(route, "route", ROUTES) == "dual":
+                raise ValueError('l1 and positive cannot go with route="dual"')
+            fit = fit_lasso(data, read_options(intercept, standardize, positive, tol), lasso, ridge)
         else:
-            fit = None if tried else _try_small(data, model["l2"], intercept, standardize, route)
-            fit = fit or fit_ridge(
-                make_space(data, None, None, intercept, standardize, route), model["l2"]
-            )
+            if kernel is not None and (l2 is None or len(ridge) > 1):
+                raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")
+            fit = fit_ridge(make_space(data, kernel, None, intercept, standardize, route), ridge)
     if check:
-        check_fit(
-            fit,
-            data,
-            kernel=kernel,
-            intercept=intercept,
-            standardize=standardize,
-            positive=positive,
-            **model,
-        )
-    return fit
-
-
-def _try_small(
-    data: Dataset, l2: Array, intercept: bool, standardize: bool, route: str
-) -> Fit | None:
-    if route == "dual" or l2.shape[1] > 1 or not type(data.X) is type(data.Y) is np.ndarray:
-        return None
-    y = data.Y[:, 0] if data.one_target else data.Y
-    weights = NO_WEIGHTS if data.weights is None else data.weights
-    fit = fit_small(
-        data.X, y, float(l2.any()), intercept, standardize, weights, l2[:, 0], route != "auto"
-    )
-    if fit:
-        fit.feature_names = data.names
+        options = {"intercept": intercept, "standardize": standardize, "positive": positive}
+        check_fit(fit, data, kernel=kernel, l2=ridge, l1=lasso, **options)
     return fit

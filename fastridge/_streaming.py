@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ._data.arguments import flag, number, penalty
+from ._data.arguments import flag, penalty
 from ._data.dataset import Dataset, read_dataset
 from ._data.frames import Names, positions
 from ._data.moments import MomentRecord, moments_of
 from ._engine import progress as bars
+from ._errors import ConvergenceError
+from ._lasso import read_options
 from ._results import Fit, make_fit
+from ._solvers.lasso import lasso_from_moments
 from ._solvers.primal import ridge_from_moments
 
 
@@ -79,8 +82,13 @@ class Moments:
         l2 = penalty(l2, "l2", D, T, names)
         options = flag(intercept, "intercept"), flag(standardize, "standardize")
         l1 = penalty(l1, "l1", D, T, names)
-        if flag(positive, "positive") or l1.any():
-            raise NotImplementedError(number(tol, "tol"))
-        else:
-            solution = ridge_from_moments(self.record, l2, *options)
-        return make_fit(Dataset(None, None, None, names, self.one_target), solution, "primal")
+        data = Dataset(None, None, None, names, self.one_target)
+        if not (flag(positive, "positive") or l1.any()):
+            return make_fit(data, ridge_from_moments(self.record, l2, *options), "primal")
+        try:
+            solution = lasso_from_moments(
+                self.record, l1, l2, *read_options(*options, positive, tol)
+            )
+        except ConvergenceError as error:
+            raise ConvergenceError(str(error), make_fit(data, error.fit, "primal")) from None
+        return make_fit(data, solution, "primal")

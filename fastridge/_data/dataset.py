@@ -96,7 +96,7 @@ class Dataset:
     def fold(
         self, function: Callable[["Dataset"], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        """Apply `function` to each block, and merge neighbouring results, wherever the rows live."""
+        """Apply `function` to each block, and merge the results, wherever the rows live."""
         if not self.is_distributed:
             return reduce(merge, map(function, self.blocks()))
         template = replace(self, X=None, Y=None, weights=None)

@@ -47,7 +47,7 @@ class MomentRecord:
         return or_one(self.xx.diagonal() / self.total)
 
     def about_origin(self) -> "MomentRecord":
-        """The same, for a model with no intercept: means of 0, and products that are not centred."""
+        """For a model with no intercept: means of 0, and products that are not centred."""
         return self._moved(self.means[0], self.total, np.zeros_like(self.means))
 
     def reordered(self, columns: list[int]) -> "MomentRecord":
@@ -90,7 +90,7 @@ def merged_means(a: float, a_means: Array, b: float, b_means: Array) -> tuple[Ar
 
 
 def sums_of_the_others(parts: list[MomentRecord]) -> list[MomentRecord]:
-    """For each of two or more parts, all the rest merged. Subtracting it from the whole would cancel."""
+    """For each of two or more parts, the rest merged. Subtracting from the whole would cancel."""
     before, after = list(accumulate(parts[:-1])), list(accumulate(parts[:0:-1]))[::-1]
     return [after[0], *map(add, before, after[1:]), before[-1]]
 

@@ -32,7 +32,7 @@ def _polynomial_features(
 
 
 def monomials(X: Array, recipe: Any, factors: Array) -> Array:
-    """Column m is factors[m] · column recipe[m, 0] · X[:, recipe[m, 1]]; the first is factors[0]."""
+    """Column m is factors[m]·column recipe[m, 0]·X[:, recipe[m, 1]]. The first is factors[0]."""
     out = np.empty((len(X), len(factors)), X.dtype, order="F")
     flops = threads.BYTE * out.nbytes
     threads.run(_polynomial_features, flops, np.asfortranarray(X), recipe, factors, out)

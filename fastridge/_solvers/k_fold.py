@@ -7,9 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .._data import distributed
 from .._data.dataset import MADE_VALUES, Dataset, map_rows
-from .._data.folds import Fold, across_folds, is_partition, mean_held_out, weight_of
+from .._data.folds import (
+    Fold,
+    across_folds,
+    is_partition,
+    mean_held_out,
+    training_weights,
+    weight_of,
+)
 from .._data.memory import require_memory
 from .._data.moments import moments_of, sums_of_the_others
 from .._data.products import times
@@ -70,15 +76,6 @@ def _problem(spectrum: Any, unit: float, block: Dataset) -> holdout.Problem:
     return problem_of(spectrum, spectrum.coordinates(block.X), block, unit)
 
 
-def _training_weights(data: Dataset, fold: Fold) -> Any:
-    """A fold trains on all the rows, reweighted, so that X is never copied."""
-    if data.is_distributed and isinstance(fold.test, slice):
-        counts = distributed.all_but(fold.test, data.X)
-    else:
-        counts = np.bincount(fold.training_rows(data.N), minlength=data.N).astype(np.float64)
-    return counts if data.weights is None else data.weights * counts
-
-
 def _training_spaces(space: Space, folds: list[Fold]) -> Iterator[Space]:
     """Each fold's problem. Where folds share their features, one pass gives all their moments."""
     same_features = space.is_linear or not space.standardize
@@ -90,7 +87,7 @@ def _training_spaces(space: Space, folds: list[Fold]) -> Iterator[Space]:
         trained = sums_of_the_others(parts)
         space.known = trained[0] + parts[0]
     for k, fold in enumerate(track(folds, len(folds), "folds")):
-        training = space.reweighted(_training_weights(space.data, fold), same_features)
+        training = space.reweighted(training_weights(space.data, fold), same_features)
         if shared:
             training.known = trained[k]
         yield training
@@ -102,10 +99,9 @@ class KFold:
         self.weights = np.array([weight_of(space.data, fold.test) for fold in folds])
         self.splits: list[_Split] = []
         self.whole: SampleSpectrum | None = None
-        data = space.data
-        if space.has_samples and not space.standardize and len(space.rows) == data.N:
-            if all(fold.train is None for fold in folds):
-                self.whole = space.in_samples(space.gram(), least_l2)
+        complete = len(space.rows) == space.data.N and all(fold.train is None for fold in folds)
+        if space.has_samples and not space.standardize and complete:
+            self.whole = space.in_samples(space.gram(), least_l2)
         if self.whole is None:
             self._split()
 
@@ -142,7 +138,7 @@ class KFold:
             self.splits.append(_Split(spectrum, test, unit, U, size))
 
     def _from_whole(self, fold: Fold, l2: float, targets: Any = slice(None)) -> Array:
-        """A fold's errors: leave-one-out's formula, with a block of the hat matrix for its diagonal."""
+        """A fold's errors, by leave-one-out's formula with a block of the hat matrix."""
         assert self.whole is not None
         U, lost = self.whole.U[fold.test], self.whole.lost(np.array([l2]))
         residuals = times(U, lost.T * self.whole.c[:, targets])
@@ -151,17 +147,18 @@ class KFold:
             / self.whole.weights[fold.test, None]
         )
 
+    def _squares_from_whole(self, fold: Fold, l2: float) -> Array:
+        weights = self.space.data.row_weights[fold.test]
+        return np.einsum("i,it->t", weights, self._from_whole(fold, l2) ** 2)
+
     def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
         if self.whole and not (
             l2s.min() > 0 and self.whole.condition(l2s.min()) < SHARED_CONDITION
         ):
             self._split()
         if self.whole:
-            weights = self.whole.weights
-            squares = np.array([
-                [np.einsum("i,it->t", weights[fold.test], self._from_whole(fold, l2) ** 2) for l2 in l2s]
-                for fold in track(self.folds, len(self.folds), "folds")
-            ])  # fmt: skip
+            folds = track(self.folds, len(self.folds), "folds")
+            squares = np.array([[self._squares_from_whole(f, l2) for l2 in l2s] for f in folds])
             squares = squares.sum(axis=2, keepdims=True) if pooled else squares
         else:
             squares = np.array([split.squares(l2s, pooled) for split in self.splits])

@@ -18,7 +18,7 @@ FLOAT32_FROM = 32  # columns; with fewer the products wait for memory, in either
 
 
 def factor_moments(moments: MomentRecord, l2: Array, overwrite: bool = False) -> Factor:
-    """Factor XᵀX + diag(l2). A column of zeros stays out of the way, and gets a coefficient of 0."""
+    """Factor XᵀX + diag(l2). A free column of zeros gets a coefficient of 0."""
     A = moments.xx if overwrite else moments.xx.copy()
     squares = A.diagonal()
     np.fill_diagonal(A, np.where(squares + l2 > 0, squares + l2, 1.0))

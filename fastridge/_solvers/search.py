@@ -59,7 +59,7 @@ def refine_grid(
     choose: Callable[[Array, Array, Array], Array],
     splits: tuple[int, ...],
 ) -> tuple[Array, Array, Array]:
-    """Score a falling grid, then split the intervals around its minima, once for each of `splits`."""
+    """Score a falling grid, then split the intervals at its minima, once for each of `splits`."""
     errors, std_errors = score(l2s)
     for pieces in splits:
         at = np.flatnonzero(_worth_refining(errors, choose(l2s, errors, std_errors)))

@@ -118,7 +118,7 @@ class Space:
     def in_samples(
         self, K: Array, least_l2: float = 0.0, limit: float = FOR_SEARCH
     ) -> SampleSpectrum | None:
-        """From the square K of the rows of positive weight. None if the features would do better."""
+        """From the square K of the rows of positive weight. None if features would do better."""
         data, rows = self.data.loaded(), self.rows
         weights = np.ones(data.N) if data.weights is None else data.weights[rows]
         spectrum = sample_spectrum(K, data.Y[rows], weights, self.intercept)

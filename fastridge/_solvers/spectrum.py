@@ -98,7 +98,7 @@ def _cholesky_root(m: MomentRecord, limit: float) -> tuple[Array, Array, Array] 
 
 
 def _from_root(A: Array, B: Array, factors: Array, units: Array, rows: int) -> tuple[Any, ...]:
-    """s, c, V, what is left of B, and the free volume, by an SVD that respects the columns' units."""
+    """s, c, V, what is left of B, and the free volume, by an SVD that respects units."""
     free = factors == 0
     flat = PivotedQR(A[:, free], rows)
     pulled, c_free = flat.Q.T @ A[:, ~free], flat.Q.T @ B
@@ -194,7 +194,7 @@ def sample_spectrum(K: Array, Y: Array, weights: Array, intercept: bool) -> Samp
     K *= roots
     K *= roots[:, None]
     s, U = eigh(K)
-    if s[min(int(intercept), N - 1)] < -1e-6 * size and N > intercept:
+    if s[min(int(intercept), N - 1)] < -1e-6 * size and intercept < N:
         raise ValueError("The kernel is not positive semi-definite, so it is not a valid kernel")
     floor = 4 * EPS * max(s[-1], size / np.sqrt(N))
     s, U = np.maximum(s[intercept:], floor), U[:, intercept:]

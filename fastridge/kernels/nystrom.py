@@ -68,7 +68,7 @@ class Nystrom:
         rows = np.sort(
             np.random.default_rng(self.seed).choice(N, min(self.centers, N), replace=False)
         )
-        if N < X.shape[0]:  # count among the rows of positive weight
+        if X.shape[0] > N:  # count among the rows of positive weight
             rows = np.asarray(with_known_sizes(np.flatnonzero(weights))[rows])
         centers = np.asarray(dense(X[rows]), np.float64)
         for row in np.flatnonzero(~np.isfinite(centers).all(axis=1)):
