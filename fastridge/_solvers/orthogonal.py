@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -110,6 +109,9 @@ class PivotedQR:
         sizes = np.abs(self.R.diagonal()) * self.norms[self.basic]
         return -np.inf if len(self.dependent) else 2 * float(np.log(sizes).sum())
 
+    def project_out(self, B: Array) -> Array:
+        return B - self.Q @ (self.Q.T @ B)
+
     def solve(self, Y: Array) -> Array:
         """Least squares, for a Y that is 0 in any rows beyond its own."""
         return self.back(self.Q[: len(Y)].T @ Y)
@@ -151,30 +153,47 @@ def with_prior(A: Array, l2: Array) -> Array:
     return np.vstack([A, prior])
 
 
-def _solve_wide(A: Array, Y: Array, l2: Array, units: Array, rows: int) -> tuple[Array, Any]:
-    """The penalised coefficients lie in the span of the rows, so solve in that span."""
+def split_off_free(A: Array, free: Array, rows: int) -> tuple[PivotedQR, PivotedQR]:
+    """The QR of the free columns, and of what they leave of the others."""
+    flat, held = PivotedQR(A[:, free], rows), A[:, ~free]
+    return flat, PivotedQR(flat.project_out(held), rows, norms_of=held)
+
+
+def _solve_in_span(A: Array, Y: Array, l2: Array, units: Array, rows: int) -> tuple[Array, float]:
+    """W and the condition, from the span of the rows, where the penalised coefficients lie.
+
+    Beyond A's rank there is only rounding error, which a small penalty would let the fit chase.
+    """
     free, root = l2 == 0, np.sqrt(l2[l2 > 0])
-    Q, C = sorted_qr((A[:, ~free] / root).T)
-    reduced_l2 = np.repeat([1.0, 0.0], [len(C), free.sum()])
-    system = PivotedQR(with_prior(np.hstack([C.T, A[:, free]]), reduced_l2), rows)
-    V = system.shortest(system.solve(Y), np.concatenate([np.ones(len(C)), units[free]]))
-    W = np.empty((len(l2), Y.shape[1]))
-    W[~free], W[free] = Q @ V[: len(C)] / root[:, None], V[len(C) :]
+    flat, rest = split_off_free(A, free, rows)
+    W, condition = np.zeros((len(l2), Y.shape[1])), flat.condition
+    if rest.rank:
+        Q, C = sorted_qr((rest.rotated() / root).T)
+        system = PivotedQR(with_prior(C.T, np.ones(len(C))), rows)
+        W[~free] = Q @ system.solve(rest.Q.T @ flat.project_out(Y)) / root[:, None]
+        condition = max(condition, system.condition, rest.condition)
+    W[free] = flat.shortest(flat.solve(Y - A @ W), units[free])
     W[~A.any(axis=0)] = 0
-    return W, system
+    return W, condition
 
 
 def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) -> Solution:
     """`l2` is (D,). Where the answer is not unique, it is the one with the least Σ units·w²."""
     A, Y, means, total = compress(data, intercept)
     x_mean, y_mean = np.split(means, [data.D])
-    if np.count_nonzero(l2) > max(2 * len(A), 300):
+
+    def in_span() -> Solution:
         with blas_threads(len(A)):
-            W, system = _solve_wide(A, Y, l2, units, data.N)
-        return Solution(W, y_mean - x_mean @ W, Report("qr", system.condition))
+            W, condition = _solve_in_span(A, Y, l2, units, data.N)
+        return Solution(W, y_mean - x_mean @ W, Report("qr", condition))
+
+    if np.count_nonzero(l2) > max(2 * len(A), 300):
+        return in_span()
     with blas_threads(len(A)):
         system = PivotedQR(with_prior(A, l2), data.N)
         first = system.solve(Y)
+    if l2.any() and system.rank < data.D:
+        return in_span()
     W, b, steps, error = refine(
         data, np.arange(data.T), first, y_mean - x_mean @ first, l2, system.inverse,
         mean=x_mean, total=total if intercept else np.inf,
@@ -182,8 +201,10 @@ def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) ->
     )  # fmt: skip
     method = "qr+refinement"
     if not error < max(1e-10, EPS * system.condition**0.5):  # no better than it started
+        if l2.any():
+            return in_span()
         W, b, method = first, y_mean - x_mean @ first, "qr"
     if system.rank < data.D:
-        shortest = system.shortest(W, units)
-        W, b, method = shortest, b + x_mean @ (W - shortest), f"{method}, minimum norm"
+        W, method = system.shortest(W, units), f"{method}, minimum norm"
+        b = y_mean - x_mean @ W
     return Solution(W, b, Report(method, system.condition, system.rank, None, steps))

@@ -15,6 +15,7 @@ from .._data.products import exact_times, times
 from .._engine.centring import NO_WEIGHTS
 from .._engine.matvec import exact_residual, exact_sum, two_sum
 from .._engine.views import Array
+from .solution import EPS
 
 # Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
 TRUSTED_CONDITION = 2e4
@@ -81,7 +82,9 @@ def refine(
     B = np.array([b, np.zeros_like(b)])
     plain = len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION
     goal = 1e-7 if eps > 1e-10 else 1e-12 if plain else 1e-15
-    previous, rate = np.inf, min(1.0, 4 * condition * eps)
+    # The rounding of a mean that dwarfs its column's spread leaks the intercept's error into W.
+    offset = np.max(np.abs(mean) / np.where(norms > 0, norms, np.inf)) * min(total, 1e300) ** 0.5
+    previous, rate = np.inf, min(1.0, 4 * condition * (eps + EPS * offset))
     for steps in range(1, MOST_STEPS + 1):
         if plain:
             level = B.sum(axis=0) + mean @ W

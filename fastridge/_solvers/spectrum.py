@@ -15,7 +15,7 @@ from .._data.moments import MomentRecord
 from .._data.products import times
 from .._engine.views import Array
 from .factor import Factor
-from .orthogonal import PivotedQR, compress, sorted_qr
+from .orthogonal import compress, sorted_qr, split_off_free
 from .solution import EPS, Report
 
 FOR_SEARCH = 1e8  # the condition up to which errors and evidences keep some 8 digits
@@ -100,9 +100,8 @@ def _cholesky_root(m: MomentRecord, limit: float) -> tuple[Array, Array, Array] 
 def _from_root(A: Array, B: Array, factors: Array, units: Array, rows: int) -> tuple[Any, ...]:
     """s, c, V, what is left of B, and the free volume, by an SVD that respects units."""
     free = factors == 0
-    flat = PivotedQR(A[:, free], rows)
+    flat, rest = split_off_free(A, free, rows)
     pulled, c_free = flat.Q.T @ A[:, ~free], flat.Q.T @ B
-    rest = PivotedQR(A[:, ~free] - flat.Q @ pulled, rows, norms_of=A[:, ~free])
     V = np.zeros((len(factors), flat.rank + rest.rank))
     V[free, : flat.rank] = flat.shortest(flat.back(np.eye(flat.rank)), units[free])
     s, c, B = np.full(V.shape[1], np.inf), c_free, B - flat.Q @ c_free
