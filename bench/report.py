@@ -2,7 +2,7 @@
 
 import textwrap
 
-from bench import crossover, results, shapes
+from bench import crossover, differential, results, shapes
 from bench.rows import TABLES
 from bench.timing import OURS
 
@@ -61,6 +61,9 @@ def sweeps():
         lines = [(n, results.outcome(cases[n][OURS]), results.peers(cases[n])) for n in worst]
         sections += [f"## Random shapes: {limits}", f"`{sweep['command']}`"]
         sections += [textwrap.fill(sentence, 100), table(("Worst cases", OURS, "Peers"), lines)]
+    if seeds := results.load("differential").get("seeds"):
+        sections += ["## Accuracy", "`python -m bench.differential`"]
+        sections += [textwrap.fill(differential.summary(seeds), 100)]
     return sections
 
 
