@@ -70,7 +70,7 @@ def _sparse_product(
 
 
 def sparse_matvec(A: Any, v: Array) -> Array:
-    """A·v for a CSR or CSC matrix. v has one dense row, or two for double-double; so has the result."""
+    """A·v for a CSR or CSC matrix. v and the result have one row, or two for double-double."""
     by_rows, flops = A.format == "csr", ENTRY_FLOPS * float(len(A.data)) * len(v)
     parts = threads.count(flops / 4)
     edges = np.array([0, len(A.indptr) - 1])

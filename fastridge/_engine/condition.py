@@ -4,9 +4,11 @@ Cholesky's error does not depend on that scaling, so this is the condition that 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
+from . import threads, triangular
 from .jit import Entry, inner
 from .simd import (
     Pointer,
@@ -15,75 +17,86 @@ from .simd import (
     load_part,
     magnitude,
     muladd,
-    offset,
     pointer_to,
     splat,
+    stack,
     store_part,
     total,
 )
-from .triangular import solve_rows
-from .views import Array, View, at, dense, lower_view, order
+from .threads import TEAM_SIZE, join, tasks
+from .views import Array, View, at, lower_view, order, view
 
 
 @inner
-def scaled_norm(A: View, scales: Pointer, sums: Pointer) -> float:
-    """The 1-norm of the scaled matrix, from its lower triangle. Sets `scales` to 1/√diagonal."""
+def unit_scales(A: View, scales: Pointer) -> None:
+    for i in range(A.rows):
+        scales[i] = 1 / math.sqrt(at(A, i, i)[0] * 1.0)
+
+
+@inner
+def add_row_sums(A: View, scales: Pointer, first: int, step: int, sums: Pointer) -> None:
+    """Set `sums` to what some rows of the lower triangle give to the scaled matrix's 1-norms."""
     keep_compact()
     for i in range(A.rows):
-        row, along = at(A, i, 0), splat(0.0, scales)
-        scales[i] = scale = 1 / math.sqrt(row[i] * 1.0)
+        sums[i] = 0.0
+    for i in range(first, A.rows, step):
+        row, along, scale = at(A, i, 0), splat(0.0, scales), scales[i]
         for j in range(0, i, lanes(scales)):
             size = magnitude(load_part(row, j, i - j, scales)) * load_part(scales, j, i - j, scales)
             along += size
             store_part(sums, j, muladd(size, scale, load_part(sums, j, i - j, sums)), 0, i - j)
         sums[i] = 1 + total(along) * scale
-    largest = 0.0
-    for i in range(A.rows):
-        largest = largest if sums[i] <= largest or math.isnan(largest) else sums[i]
-    return largest
 
 
 @inner
-def scaled_inverse_norm(L: View, scales: Pointer, x: Pointer) -> float:
-    """The 2-norm of the scaled matrix's inverse, from below, by inverse iteration."""
-    keep_compact()
-    n, seed = L.rows, 1
+def fill_probe(x: Pointer, scales: Pointer, n: int) -> None:
+    """An irregular start for inverse iteration: a regular one would miss a repeated column."""
+    seed = 1
     for i in range(n):
-        # An irregular start: structured ones miss the null vector of a repeated column.
         seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
         x[i] = (seed / 0x40000000 - 1) / scales[i]
-    solve_rows(L, dense(x, 1, n), True, True)
-    before = 0.0
+
+
+@inner
+def renew_probe(x: Pointer, scales: Pointer, n: int) -> None:
+    """Make the solved probe the next right-hand side, of length 1 in the scaled matrix's terms.
+
+    After one more forward solve, its squared length is the inverse's 2-norm, from below.
+    """
+    squares = 0.0
     for i in range(n):
-        value = x[i] / scales[i]
-        before += value * value
-        x[i] = value / scales[i]
-    solve_rows(L, dense(x, 1, n), True, False)
-    after = 0.0
+        x[i] /= scales[i]
+        squares += x[i] * x[i]
     for i in range(n):
-        after += x[i] * x[i]
-    return after / before
+        x[i] /= scales[i] * math.sqrt(squares)
 
 
 @Entry
-def _norm(matrix: Array, work: Array) -> float:
-    return scaled_norm(
-        lower_view(matrix), pointer_to(work), offset(pointer_to(work), work.shape[1])
-    )
+def _row_sums(state: Any, matrix: Array, work: Array) -> None:
+    team, A, rows = join(state, stack(state, TEAM_SIZE)), lower_view(matrix), view(work)
+    for _ in tasks(team, 1):
+        unit_scales(A, rows.data)
+        fill_probe(at(rows, 1, 0), rows.data, A.rows)
+    for task in tasks(team, rows.rows - 2):
+        add_row_sums(A, rows.data, task, rows.rows - 2, at(rows, 2 + task, 0))
 
 
 @Entry
-def _inverse_norm(factor: Array, work: Array) -> float:
-    scales = pointer_to(work)
-    return scaled_inverse_norm(lower_view(factor), scales, offset(scales, work.shape[1]))
+def _renew(work: Array) -> None:
+    renew_probe(at(view(work), 1, 0), pointer_to(work), work.shape[1])
 
 
 class Estimator:
     """Made from a matrix with dense rows before it is factored, and asked afterwards."""
 
     def __init__(self, A: Array) -> None:
-        self.work = np.empty((2, order(*A.shape)))
-        self.norm: float = _norm(A, self.work)
+        n = order(*A.shape)
+        flops = threads.BYTE * 4.0 * n * n
+        self.work = np.empty((2 + threads.count(flops), n))  # scales, probe, and sums
+        threads.run(_row_sums, flops, A, self.work)
+        self.norm = float(self.work[2:].sum(axis=0).max())
 
     def inverse_norm(self, L: Array) -> float:
-        return _inverse_norm(L, self.work)
+        probe = triangular.solve(L, self.work[1:2])
+        _renew(self.work)
+        return float(np.einsum("ij,ij", triangular.solve(L, probe, backward=False), probe))

@@ -1,9 +1,11 @@
 """The one table that knows about CPUs, and the block sizes that follow from it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numba
 from llvmlite import binding
-from numba import config
+
+config: Any = numba.config  # it gains its attributes at import, from the environment
 
 
 class Machine(NamedTuple):

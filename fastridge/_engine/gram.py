@@ -9,11 +9,11 @@ from .cpu import BLOCK, DEPTH
 from .jit import Entry, inner
 from .pack import adjust, pack, pack_entries, panels, rows_of, scratch, unpack, zero_rows
 from .product import ONE, ZERO, even_step, product, task_rows, upcoming
-from .simd import Pointer, keep_compact, stack
+from .simd import Pointer, keep_compact, lanes, prefetch, stack
 from .threads import PERMILLE, SEAT, TEAM_SIZE, Team, alone, join, tasks
 from .views import Array, View, at, ceil_div, part, transposed, view
 
-NARROW = 48  # rows whose panels fit in L1 at half the depth
+NARROW = 16  # rows whose panels fit in L1 at half the depth
 SEPARATE_SUMS = 1 << 22  # entries allowed for the threads' own copies of the result
 
 
@@ -51,6 +51,8 @@ def accumulate_gram(
             if i < A.rows:
                 pack(part(A, i, k, BLOCK, P.depth), block)
             pack_entries(part(extra, row - A.rows, k, i + BLOCK - row, P.depth), P, row)
+            for c in range(0, step * (extra.rows > 0), lanes(extra.data)):
+                prefetch(at(extra, 0, k + step + c))
             adjust(block, shift, scale, i, k)
         for task in tasks(team, strips):
             i = (strips - 1 - task) * height  # the longest strips go first

@@ -15,7 +15,7 @@ from . import threads
 from .cpu import BLOCK_STEP, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from .jit import Entry, inner
 from .pack import Panels, pack, panels, row_of, scratch, scratch_size, zero_rows
-from .product import upcoming
+from .product import fetch_from, upcoming
 from .simd import (
     Pointer,
     aligned,
@@ -34,7 +34,7 @@ from .simd import (
     where_less,
 )
 from .threads import PERMILLE, SEAT, TEAM_SIZE, join, tasks
-from .tile import Ahead, nothing_ahead, tile_products
+from .tile import nothing_ahead, tile_products
 from .views import Array, at, ceil_div, part, view
 
 SPAN = BLOCK_STEP // 2  # rows in one float64 tile
@@ -169,7 +169,7 @@ def _held_out_errors(
             for q in range(outside.rows):
                 _scale_columns(P, at(outside, q, 0), S, False)
                 for first in range(0, inside.rows, TILE_ROWS):
-                    ahead = Ahead(following.start + fetched * following.stride, following.stride)
+                    ahead = fetch_from(following, fetched)
                     fetched += TILE_ROWS * (fetched + TILE_ROWS < following.runs)
                     tile_products(row_of(inside, first), S.data, S.step, r, SPAN, tile, ahead)
                     for p in range(first, min(first + TILE_ROWS, inside.rows)):

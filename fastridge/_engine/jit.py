@@ -11,12 +11,12 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from .cpu import IDENTITY
+from .cpu import IDENTITY, config
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: it would remove the NaN tests and undo the compensated sums.
-OPTIONS = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+OPTIONS: dict[str, Any] = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def inner(function: Function) -> Function:
@@ -61,7 +61,7 @@ def _source_digest() -> str:
 def _compile(function: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
     # Numba watches only the defining file, and processes that save different signatures of one
     # function can mix up its files. A name that covers everything avoids both.
-    key = f"{_source_digest()} {signature} {IDENTITY} {numba.config.BOUNDSCHECK}"
+    key = f"{_source_digest()} {signature} {IDENTITY} {config.BOUNDSCHECK}"
     copy = types.FunctionType(function.__code__, function.__globals__)
     copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     try:

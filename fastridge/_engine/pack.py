@@ -14,6 +14,7 @@ from .simd import (
     load,
     load_part,
     offset,
+    out_of_line,
     splat,
     stack,
     store,
@@ -22,6 +23,7 @@ from .simd import (
 )
 from .views import Array, View, at, ceil_div, has_dense_rows, transposed
 
+STREAMS = 32  # columns that are read side by side
 SQUARE = MAX_LANES * MAX_LANES
 
 
@@ -97,23 +99,21 @@ def pack(A: View, P: Panels) -> None:
     keep_compact()
     width = lanes(P.data)
     if A.rows > 1 and has_dense_rows(transposed(A)):
-        for k in range(A.cols):
-            source, target = at(A, 0, k), offset(P.data, k * width)
+        for first in range(0, A.cols, STREAMS):
+            corner, steps = at(A, 0, first), min(STREAMS, A.cols - first)
             for i in range(0, A.rows, width):
-                store(target, 0, load_part(source, i, A.rows - i, target))
-                target = offset(target, P.step)
+                source, stride = offset(corner, i), A.col_stride + first * A.col_growth
+                target = offset(row_of(P, i), first * width)
+                for k in range(steps):
+                    store(target, k * width, load_part(source, 0, A.rows - i, target))
+                    stride += A.col_growth
+                    source = offset(source, stride)
     elif has_dense_rows(A):
         for i in range(0, A.rows, width):
-            target, rows = row_of(P, i), min(width, A.rows - i)
+            source, target, stride = at(A, i, 0), row_of(P, i), A.row_stride + i * A.row_growth
             for k in range(0, A.cols, width):
-                source, stride = at(A, i, k), A.row_stride + i * A.row_growth
-                for r in range(rows):
-                    store(target, (k + r) * width, load_part(source, 0, A.cols - k, target))
-                    stride += A.row_growth
-                    source = offset(source, stride)
-                for r in range(rows, width):
-                    store(target, (k + r) * width, splat(0.0, target))
-                transpose_square(offset(target, k * width))
+                corner, square = offset(source, k), offset(target, k * width)
+                transpose_square(corner, stride, A.row_growth, A.rows - i, A.cols - k, square)
     else:
         zero_rows(P, (A.rows - 1) & -width, A.rows)
         pack_entries(A, P, 0)
@@ -134,9 +134,7 @@ def unpack(P: Panels, A: View, diagonal: int) -> None:
                 store_part(at(A, i, k), 0, load(source, k * width), max(k - i - diagonal, 0), rows)
         elif has_dense_rows(A):
             for k in range(0, cols, width):
-                for r in range(width):
-                    store(square, r * width, load(source, (k + r) * width))
-                transpose_square(square)
+                transpose_square(offset(source, k * width), width, 0, width, width, square)
                 for r in range(rows):
                     stop = min(cols, i + r + diagonal + 1) - k
                     store_part(at(A, i + r, k), 0, load(square, r * width), 0, stop)
@@ -152,7 +150,7 @@ def adjust(P: Panels, shift: View, scale: View, first_row: int, first_col: int) 
 
     `shift` is a row, a column or one number; `scale` is a row or one number.
     """
-    keep_compact()
+    out_of_line()
     width = lanes(P.data)
     shifts, scales = at(shift, first_row, first_col), at(scale, 0, first_col)
     for i in range(0, P.rows, width):

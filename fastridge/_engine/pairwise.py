@@ -10,9 +10,19 @@ import numpy as np
 from . import threads
 from .cpu import BLOCK, BLOCK_STEP, DEPTH, MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from .elementary import exp, log1p
-from .gram import mirror
 from .jit import Entry, inner
-from .pack import Panels, adjust, pack, panels, row_of, rows_of, scratch, scratch_size, zero_rows
+from .pack import (
+    SQUARE,
+    Panels,
+    adjust,
+    pack,
+    panels,
+    row_of,
+    rows_of,
+    scratch,
+    scratch_size,
+    zero_rows,
+)
 from .product import Finish, store_tile, task_rows
 from .simd import (
     WIDE,
@@ -23,14 +33,19 @@ from .simd import (
     load,
     load_part,
     load_wide,
+    magnitude,
     muladd,
     offset,
+    out_of_line,
     pointer_to,
+    prefetch,
     root,
     splat,
     stack,
     store,
+    store_part,
     total,
+    transpose_square,
     where_less,
 )
 from .threads import PERMILLE, SEAT, TEAM_SIZE, join, tasks
@@ -51,8 +66,9 @@ RATIONAL = 8  # (1 + t/(2p))^−p
 FEW_COLUMNS = 6  # so few that close pairs are common, and differences are cheap
 CANCELLATION = 32.0  # ‖x‖² + ‖z‖² − 2x·z is trusted while it loses no more than this factor
 FAR = 1e30  # distances are capped, so that infinity never meets 0
-MIRROR_FROM = 64  # columns from which copying a triangle is cheaper than computing it
-STORE, STORE_LOWER, APPLY = 0, 1, 2
+
+# What becomes of a tile. In the last three, X is Z and only the lower triangle is computed.
+STORE, APPLY, STORE_LOWER, STORE_BOTH, APPLY_BOTH = 0, 1, 2, 3, 4
 
 
 class Program(NamedTuple):
@@ -87,10 +103,26 @@ def _pack_rows(X: View, P: Panels, code: View, shift: View, scale: View) -> None
 
 
 @inner
+def _mend_distances(
+    a: Pointer, b: Pointer, step: int, norms: int, depth: int, scale: Pointer, tile: Pointer
+) -> None:
+    """Take differences for close pairs, entry by entry, so that no value depends on its tile."""
+    keep_compact()
+    exact, width = stack(a, TILE_SIZE), lanes(a)
+    for v in range(TILE_VECTORS):
+        tile_distances(a, offset(b, v * step), depth, scale, exact)
+        for r in range(TILE_ROWS):
+            least = (load(b, v * step + norms) + a[norms + r]) * (1 / CANCELLATION)
+            row = r * TILE_VECTORS * width
+            value = load(tile, row + v * width)
+            store(tile, row + v * width, where_less(least, value, value, load(exact, row)))
+
+
+@inner
 def _squared_distances(
     a: Pointer, b: Pointer, step: int, columns: int, depth: int, scale: Pointer, tile: Pointer
 ) -> None:
-    keep_compact()
+    out_of_line()
     width = lanes(a)
     span, scaled, norms = TILE_VECTORS * width, columns * width, 2 * columns * width
     if depth <= FEW_COLUMNS:
@@ -98,22 +130,17 @@ def _squared_distances(
             tile_distances(a, offset(b, v * step), depth, scale, offset(tile, v * width))
         return
     tile_products(offset(a, scaled), offset(b, scaled), step, depth, span, tile, nothing_ahead(a))
-    exact = stack(a, TILE_SIZE)
+    doubts = splat(0.0, a)
     for v in range(TILE_VECTORS):
-        b_norms, doubts = load(b, v * step + norms), splat(0.0, a)
+        b_norms = load(b, v * step + norms)
         for r in range(TILE_ROWS):
             sizes = b_norms + a[norms + r]
             value = muladd(load(tile, r * span + v * width), -2.0, sizes)
-            doubts = where_less(sizes * (1 / CANCELLATION), value, doubts, 1.0)
+            margin = muladd(sizes, -1 / CANCELLATION, value)
+            doubts += margin - magnitude(margin)  # not 0 for a NaN either
             store(tile, r * span + v * width, value)
-        if total(doubts):
-            # Chosen entry by entry, so that a value never depends on the rows around it.
-            tile_distances(a, offset(b, v * step), depth, scale, exact)
-            for r in range(TILE_ROWS):
-                least = (b_norms + a[norms + r]) * (1 / CANCELLATION)
-                value = load(tile, r * span + v * width)
-                value = where_less(least, value, value, load(exact, r * span))
-                store(tile, r * span + v * width, value)
+    if total(doubts):
+        _mend_distances(a, b, step, norms, depth, scale, tile)
 
 
 @inner
@@ -158,22 +185,90 @@ def _evaluate(code: View, scale: View, a: Pointer, b: Pointer, step: int, tiles:
 
 
 @inner
-def _apply_tile(tile: Pointer, weights: View, j: int, sums: Pointer) -> None:
-    """Add the tile's part of K·weightsᵀ to `sums`, which has a vector for each target and row."""
+def _store_mirrored(tile: Pointer, out: View, i: int, j: int) -> None:
+    """Store the transpose of the tile that belongs at (i, j)."""
+    keep_compact()
+    width, square, rows = lanes(tile), stack(tile, SQUARE), min(TILE_ROWS, out.rows - i)
+    for c in range(0, min(TILE_VECTORS * width, i + rows - j), width):
+        transpose_square(offset(tile, c), TILE_VECTORS * width, 0, TILE_ROWS, width, square)
+        target = at(out, j + c, i)
+        for r in range(min(width, i + rows - j - c)):
+            store_part(target, r * out.row_stride, load(square, r * width), 0, rows)
+            prefetch(offset(target, r * out.row_stride + 2 * TILE_ROWS))
+
+
+@inner
+def _prefetch_tile(out: View, i: int, j: int, width: int) -> None:
+    """A shallow product is over too soon to fetch its own destination."""
+    keep_compact()
+    for r in range(i, i + TILE_ROWS):
+        target = at(out, r, j)
+        for c in range(ceil_div(width, lanes(target))):
+            prefetch(offset(target, c * lanes(target)))
+
+
+@inner
+def _apply_tile(tile: Pointer, a: View, i: int, j: int, sums: Pointer, mirrored: View) -> None:
+    """Add the tile's part of K·aᵀ to `sums`, which has a vector for each target and row.
+
+    If `mirrored` has rows, the tile is of a lower triangle, and they get its transpose's part.
+    """
+    out_of_line()
     width, span = lanes(sums), TILE_VECTORS * lanes(tile)
-    for t in range(weights.rows):
+    for t in range(a.rows):
+        row_sums, own = offset(sums, t * TILE_ROWS * width), at(a, t, i if mirrored.rows else 0)
         for c in range(0, span, width):
-            factors = load_part(at(weights, t, j), c, weights.cols - j - c, sums)
+            count = min(a.cols, i + TILE_ROWS if mirrored.rows else a.cols) - j - c
+            factors, down = load_part(at(a, t, j), c, count, sums), splat(0.0, sums)
             for r in range(TILE_ROWS):
-                place, values = (
-                    (t * TILE_ROWS + r) * width,
-                    load_part(tile, r * span + c, width, sums),
-                )
-                store(sums, place, muladd(values, factors, load(sums, place)))
+                values = load_part(tile, r * span + c, width, sums)
+                store(row_sums, r * width, muladd(values, factors, load(row_sums, r * width)))
+                down = muladd(values, own[r], down)
+            if mirrored.rows and j + c < i:
+                target = at(mirrored, t, j + c)
+                store(target, 0, load(target, 0) + down)
 
 
 MOST_TARGETS = 4
 SUMS_SIZE = MOST_TARGETS * TILE_ROWS * MAX_LANES
+
+
+@inner
+def _strip(
+    A: Panels,
+    top: int,
+    B: Panels,
+    code: View,
+    scale: View,
+    tiles: Pointer,
+    mode: int,
+    a: View,
+    out: View,
+    mirrored: View,
+) -> None:
+    """Evaluate and finish every tile for the rows of A, the first of which is row `top` of K."""
+    sums, span = stack(a.data, SUMS_SIZE), TILE_VECTORS * lanes(tiles)
+    how = Finish(1.0, False, -UNBOUNDED, 0 if mode >= STORE_LOWER else UNBOUNDED)
+    # A block of B stays in L2; so do the rows that a mirror image is written to.
+    block = ceil_div(BLOCK * DEPTH // scale.cols + 1, BLOCK_STEP) * BLOCK_STEP
+    block = min(block, BLOCK) if mode == STORE_BOTH else block
+    for first in range(0, min(B.rows, top + A.rows + how.high), block):
+        for i in range(top, top + A.rows, TILE_ROWS):
+            for c in range(0, a.rows * TILE_ROWS * lanes(sums), lanes(sums)):
+                store(sums, c, splat(0.0, sums))
+            for j in range(first, min(first + block, B.rows, i + TILE_ROWS + how.high), span):
+                if not a.rows:
+                    _prefetch_tile(out, i, j + lanes(out.data), span)
+                _evaluate(code, scale, row_of(A, i - top), row_of(B, j), B.step, tiles)
+                if a.rows:
+                    _apply_tile(tiles, a, i, j, sums, mirrored)
+                else:
+                    store_tile(tiles, out, i, j, how)
+                if mode == STORE_BOTH:
+                    _store_mirrored(tiles, out, i, j)
+            for t in range(a.rows):
+                for r in range(min(TILE_ROWS, top + A.rows - i)):
+                    at(out, t, i + r)[0] += total(load(sums, (t * TILE_ROWS + r) * lanes(sums)))
 
 
 @Entry
@@ -187,6 +282,7 @@ def _kernel_matrix(
     last: int,
     mode: int,
     coefficients: Array,
+    mirrors: Array,
     result: Array,
     shared: Array,
     own: Array,
@@ -194,35 +290,26 @@ def _kernel_matrix(
 ) -> None:
     team = join(state, stack(state, TEAM_SIZE))
     X, Z, code, shift, scale = view(left), view(right), view(codes), view(shifts), view(scales)
-    out, weights = lower_view(result) if mode == STORE_LOWER else view(result), view(coefficients)
+    out, a = lower_view(result) if mode == STORE_LOWER else view(result), view(coefficients)
     depth, strips = packed_depth(X.cols, last), ceil_div(X.rows, height)
     B = panels(pointer_to(shared), Z.rows, depth)
     for task in tasks(team, ceil_div(Z.rows, BLOCK)):
         j = task * BLOCK
         _pack_rows(part(Z, j, 0, BLOCK, Z.cols), rows_of(B, j, BLOCK), code, shift, scale)
 
-    room, sums = at(view(own), team.own[SEAT], 0), stack(coefficients, SUMS_SIZE)
-    tiles, span = aligned(offset(room, scratch_size(height, depth))), TILE_VECTORS * lanes(room)
-    block = ceil_div(BLOCK * DEPTH // X.cols + 1, BLOCK_STEP) * BLOCK_STEP  # of B, to stay in L2
+    room = at(view(own), team.own[SEAT], 0)
+    tiles = aligned(offset(room, scratch_size(height, depth)))
     for task in tasks(team, strips):
         team.job[PERMILLE] = 1000 * task // strips
         top = (strips - 1 - task) * height  # in a triangle, the longest strips go first
-        A = panels(room, min(height, X.rows - top), depth)
-        _pack_rows(part(X, top, 0, height, X.cols), A, code, shift, scale)
-        how = Finish(1.0, False, -UNBOUNDED, 0 if mode == STORE_LOWER else UNBOUNDED)
-        for first in range(0, Z.rows, block):
-            for i in range(top, top + A.rows, TILE_ROWS):
-                for c in range(0, weights.rows * TILE_ROWS * lanes(sums), lanes(sums)):
-                    store(sums, c, splat(0.0, sums))
-                for j in range(first, min(first + block, Z.rows, i + TILE_ROWS + how.high), span):
-                    _evaluate(code, scale, row_of(A, i - top), row_of(B, j), B.step, tiles)
-                    if mode == APPLY:
-                        _apply_tile(tiles, weights, j, sums)
-                    else:
-                        store_tile(tiles, out, i, j, how)
-                for t in range(weights.rows):
-                    for r in range(min(TILE_ROWS, X.rows - i)):
-                        at(out, i + r, t)[0] += total(load(sums, (t * TILE_ROWS + r) * lanes(sums)))
+        A = rows_of(B, top, height)
+        if mode < STORE_LOWER:
+            A = panels(room, min(height, X.rows - top), depth)
+            _pack_rows(part(X, top, 0, height, X.cols), A, code, shift, scale)
+        # Each strip has its own sums for the mirror image, so their order never varies.
+        count = a.rows * (mode == APPLY_BOTH)
+        mirrored = part(view(mirrors), task * count, 0, count, Z.rows)
+        _strip(A, top, B, code, scale, tiles, mode, part(a, 0, 0, a.rows, Z.rows), out, mirrored)
 
 
 @Entry
@@ -239,38 +326,39 @@ def transformed(operation: int, p: float, q: float, values: Array) -> Array:
     return padded[: values.size].reshape(values.shape)
 
 
-_NO_WEIGHTS = np.empty((0, 1))
+_NO_COEFFICIENTS = np.empty((0, 1))
 
 
 def _run(
-    program: Program, X: Array, Z: Array, mode: int, weights: Array, out: Array, dtype: Any
+    program: Program, X: Array, Z: Array, mode: int, a: Array, out: Array, dtype: Any
 ) -> Array:
     (M, columns), N = X.shape, len(Z)
     flops = (2.0 * columns + 30 * len(program.code)) * max(M, TILE_ROWS) * N
-    flops /= 2 if mode == STORE_LOWER else 1
+    flops /= 2 if mode >= STORE_LOWER else 1
     workers, depth = threads.count(flops), packed_depth(columns, program.last)
     height = task_rows(M, workers)
-    own = np.empty(
-        (workers, scratch_size(height, depth) + (len(program.code) + 1) * TILE_SIZE), dtype
-    )
-    shared = scratch(N, depth, dtype)
-    threads.run(_kernel_matrix, flops, X, Z, *program, mode, weights, out, shared, own, height)
+    mirrors = np.zeros((len(a) * ceil_div(M, height), a.shape[1])) if mode == APPLY_BOTH else a
+    room = scratch_size(height, depth) + (len(program.code) + 1) * TILE_SIZE
+    buffers = scratch(N, depth, dtype), np.empty((workers, room), dtype)
+    threads.run(_kernel_matrix, flops, X, Z, *program, mode, a, mirrors, out, *buffers, height)
+    if mode == APPLY_BOTH:
+        out += mirrors.reshape(-1, *a.shape).sum(axis=0)[:, :M]
     return out
 
 
 def matrix(program: Program, X: Array, Z: Array, out: Array) -> Array:
     """k(X, Z), computed in the dtype of `out`, whose rows are dense."""
-    if Z is X and X.shape[1] >= MIRROR_FROM:
-        return mirror(_run(program, X, X, STORE_LOWER, _NO_WEIGHTS, out, out.dtype))
-    return _run(program, X, Z, STORE, _NO_WEIGHTS, out, out.dtype)
+    return _run(program, X, Z, STORE_BOTH if Z is X else STORE, _NO_COEFFICIENTS, out, out.dtype)
 
 
 def lower(program: Program, X: Array, out: Array) -> Array:
     """The lower triangle of k(X, X), computed in float64, into a square or a triangle."""
-    return _run(program, X, X, STORE_LOWER, _NO_WEIGHTS, out, np.float64)
+    return _run(program, X, X, STORE_LOWER, _NO_COEFFICIENTS, out, np.float64)
 
 
-def apply(program: Program, X: Array, Z: Array, weights: Array) -> Array:
-    """k(X, Z)·weights for up to MOST_TARGETS columns, without ever storing k(X, Z)."""
-    out = np.zeros((len(X), weights.shape[1]))
-    return _run(program, X, Z, APPLY, np.ascontiguousarray(weights.T), out, np.float64)
+def apply(program: Program, X: Array, Z: Array, A: Array) -> Array:
+    """k(X, Z)·A for up to MOST_TARGETS columns, without ever storing k(X, Z)."""
+    a = np.zeros((A.shape[1], len(Z) + TILE_ROWS))  # the last tile reads past the end
+    a[:, : len(Z)] = A.T
+    out = np.zeros((len(a), len(X)))
+    return _run(program, X, Z, APPLY_BOTH if Z is X else APPLY, a, out, np.float64).T

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import threads
-from .cpu import BLOCK, BLOCK_STEP, DEPTH, TILE_ROWS, TILE_SIZE, TILE_VECTORS
+from .cpu import BLOCK, BLOCK_STEP, DEPTH, TILE_ROWS, TILE_SIZE, TILE_VECTORS, VECTOR_BYTES
 from .jit import Entry, inner
 from .pack import Panels, adjust, pack, panels, row_of, rows_of, scratch
 from .simd import (
@@ -16,9 +16,10 @@ from .simd import (
     load_part,
     muladd,
     offset,
-    prefetch,
+    out_of_line,
     stack,
     store_part,
+    value_bytes,
 )
 from .threads import PERMILLE, SEAT, TEAM_SIZE, join, tasks
 from .tile import Ahead, tile_products
@@ -41,24 +42,29 @@ class Upcoming(NamedTuple):
 
     start: int
     stride: int
+    length: int
     runs: int
 
 
-NOTHING = Upcoming(0, 0, 0)
+NOTHING = Upcoming(0, 0, 0, 0)
 
 
 @inner
 def upcoming(A: View) -> Upcoming:
     """Packing is bound by memory and the tile by arithmetic, so the two are made to overlap."""
-    start = address(A.data)
-    size = address(offset(A.data, 1)) - start
-    if A.rows > BLOCK or A.cols <= 0:  # it would push the panels out of the cache
+    start, size = address(A.data), value_bytes(A.data)
+    if A.cols <= 0:
         return NOTHING
     if has_dense_rows(A):
-        return Upcoming(start, A.row_stride * size, A.rows)
-    if A.col_stride > 2 * A.rows:
-        return NOTHING
-    return Upcoming(start, 8 * A.cols, ceil_div(A.col_stride * size, 8))
+        return Upcoming(start, A.row_stride * size, A.cols * size, A.rows)
+    if A.col_stride == A.rows:  # one stretch of memory, cut into a run for each row
+        return Upcoming(start, A.cols * size, A.cols * size, A.rows)
+    return Upcoming(start, A.col_stride * size, A.rows * size, A.cols)
+
+
+@inner
+def fetch_from(following: Upcoming, run: int) -> Ahead:
+    return Ahead(following.start + run * following.stride, following.stride, following.length)
 
 
 @inner
@@ -74,29 +80,29 @@ def _finish(source: Pointer, target: Pointer, c: int, first: int, stop: int, how
 @inner
 def store_tile(tile: Pointer, out: View, i: int, j: int, how: Finish) -> None:
     """Finish the tile that belongs at (i, j). The rows of `out` are dense."""
-    keep_compact()
+    out_of_line()
     width, step = TILE_VECTORS * lanes(tile), lanes(out.data)
     target, stride = at(out, i, j), out.row_stride + i * out.row_growth
+    inside = j >= i + TILE_ROWS + how.low and j + width <= min(out.cols, i + how.high + 1)
     for r in range(i, min(i + TILE_ROWS, out.rows)):
-        first, stop = max(r + how.low - j, 0), min(out.cols, r + how.high + 1) - j
-        if first == 0 and stop >= width:  # constant bounds: no loop and no masks
+        # The count is constant, so these loops unroll; inside, the masks go too.
+        if inside:
             for c in range(ceil_div(width, step)):
                 _finish(tile, target, c * step, 0, width, how)
         else:
-            for c in range(0, min(stop, width), step):
-                _finish(tile, target, c, first, min(stop, width), how)
+            first, stop = max(r + how.low - j, 0), min(min(out.cols, r + how.high + 1) - j, width)
+            for c in range(ceil_div(width, step)):
+                if c * step < stop:
+                    _finish(tile, target, c * step, first, stop, how)
         stride += out.row_growth
         tile, target = offset(tile, width), offset(target, stride)
 
 
 @inner
-def _prefetch_tile(out: View, i: int, j: int, width: int) -> None:
-    target, stride = at(out, i, j), out.row_stride + i * out.row_growth
-    for _ in range(TILE_ROWS):
-        for c in range(ceil_div(width, lanes(target)) + 1):
-            prefetch(offset(target, c * lanes(target)))
-        stride += out.row_growth
-        target = offset(target, stride)
+def tiles_ahead(out: View, i: int, j: int, width: int) -> Ahead:
+    """These columns of the rows that a tile at (i, j) is stored to."""
+    size, stride = value_bytes(out.data), out.row_stride + (i + TILE_ROWS // 2) * out.row_growth
+    return Ahead(address(at(out, i, j)), stride * size, width * size)
 
 
 @inner
@@ -113,17 +119,22 @@ def product(
     # A block of B stays in L2 while strips of A pass through L1.
     block = BLOCK * lanes(A.data) // TILE_ROWS
     for left in range(0, out.cols, block):
+        reach = part(out, 0, 0, out.rows, left + block)
         for i in range(0, out.rows, TILE_ROWS):
-            a, stop = row_of(A, i), min(left + block, out.cols, i + TILE_ROWS + how.high)
+            a, stop = row_of(A, i), min(reach.cols, i + TILE_ROWS + how.high)
             j = max(left, (i + how.low) & -lanes(a))
+            turn = j + width if j + width < stop else j  # one tile in a strip fetches `following`
             while j < stop:
-                ahead = Ahead(address(row_of(A, i + lanes(a))), 8 * A.depth)
-                if fetched < following.runs:
-                    ahead = Ahead(following.start + fetched * following.stride, following.stride)
+                if j == turn and fetched < following.runs:
+                    ahead = fetch_from(following, fetched)
                     fetched += TILE_ROWS
-                _prefetch_tile(out, i, j, width)
+                elif j > turn and j + width >= stop:
+                    run = A.depth * VECTOR_BYTES // TILE_ROWS
+                    ahead = Ahead(address(row_of(A, i + lanes(a))), run, run)
+                else:
+                    ahead = tiles_ahead(out, i, j, 2 * width + TILE_ROWS)
                 tile_products(a, row_of(B, j), B.step, A.depth, stop - j, tile, ahead)
-                store_tile(tile, out, i, j, how)
+                store_tile(tile, reach, i, j, how)
                 j += width
 
 

@@ -132,13 +132,15 @@ def _masked(builder: Code, count: int, start: Code, stop: Code, full: Any, part:
     def emit_part() -> None:
         kind = ir.VectorType(I32, count)
         lane = kind(list(range(count)))
-        low, high = (convert(builder, builder.trunc(end, I32), kind) for end in (start, stop))
-        above = builder.icmp_signed(">=", lane, low)
-        part(builder.and_(above, builder.icmp_signed("<", lane, high)))
+        mask = builder.icmp_signed("<", lane, convert(builder, builder.trunc(stop, I32), kind))
+        if start is not None:
+            first = convert(builder, builder.trunc(start, I32), kind)
+            mask = builder.and_(mask, builder.icmp_signed(">=", lane, first))
+        part(mask)
 
     if MACHINE.cheap_masks:
         return emit_part()
-    from_first = builder.icmp_signed("<=", start, I64(0))
+    from_first = builder.icmp_signed("<=", start or I64(0), I64(0))
     whole = builder.and_(from_first, builder.icmp_signed(">=", stop, I64(count)))
     with builder.if_else(whole, likely=True) as (then, otherwise):
         with then:
@@ -200,9 +202,20 @@ def lanes(builder: Code, pointer: Code) -> Code:
     return I64(vector_of(pointer).count)
 
 
+@primitive(returns(types.int64))
+def value_bytes(builder: Code, pointer: Code) -> Code:
+    return I64(bytes_of(pointer.type.pointee))
+
+
 @primitive(returns(types.void))
 def prefetch(builder: Code, pointer: Code) -> None:
     emit_prefetch(builder, pointer)
+
+
+@primitive(returns(types.void))
+def out_of_line(builder: Code) -> None:
+    """Keep the calling function out of line, but let its loops be unrolled."""
+    builder.function.attributes.add("noinline")
 
 
 @primitive(returns(types.void))
@@ -233,11 +246,9 @@ def store(builder: Code, pointer: Code, index: Code, value: Code) -> None:
     write(builder, builder.gep(pointer, [index]), value)
 
 
-@primitive(lambda *kinds: native(kinds[-1]))
-def load_part(builder: Code, pointer: Code, index: Code, stop: Code, like: Code) -> Code:
-    """A vector in the dtype of the pointer `like`. Lanes from `stop` on are 0, and are not read."""
+def _read_part(builder: Code, pointer: Code, stop: Code, like: Code) -> Code:
     kind = ir.VectorType(pointer.type.pointee, vector_of(like).count)
-    address = builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+    address = builder.bitcast(pointer, kind.as_pointer())
     name, slot = f"llvm.masked.load.{_suffix(kind)}.p0", cgutils.alloca_once(builder, kind)
 
     def part(mask: Code) -> None:
@@ -246,8 +257,14 @@ def load_part(builder: Code, pointer: Code, index: Code, stop: Code, like: Code)
     def full() -> None:
         builder.store(read(builder, address, kind), slot)
 
-    _masked(builder, kind.count, I64(0), stop, full, part)
+    _masked(builder, kind.count, None, stop, full, part)
     return convert(builder, builder.load(slot), vector_of(like))
+
+
+@primitive(lambda *kinds: native(kinds[-1]))
+def load_part(builder: Code, pointer: Code, index: Code, stop: Code, like: Code) -> Code:
+    """A vector in the dtype of the pointer `like`. Lanes from `stop` on are 0, and are not read."""
+    return _read_part(builder, builder.gep(pointer, [index]), stop, like)
 
 
 @primitive(returns(types.void))
@@ -266,17 +283,26 @@ def store_part(
 
 
 @primitive(returns(types.void))
-def transpose_square(builder: Code, pointer: Code) -> None:
-    """Transpose lanes × lanes adjacent values, by perfect shuffles."""
-    kind = vector_of(pointer)
-    count, half = kind.count, kind.count // 2
-    addresses = [builder.gep(pointer, [I64(i * count)]) for i in range(count)]
-    rows = [read(builder, address, kind) for address in addresses]
+def transpose_square(
+    builder: Code, source: Code, stride: Code, growth: Code, valid: Code, cols: Code, target: Code
+) -> None:
+    """Write lanes × lanes adjacent values: the transpose of `valid` rows of `cols`, among zeros.
+
+    The step from one row to the next starts at stride + growth, and rises by `growth`.
+    """
+    count, rows = vector_of(target).count, []
+    for i in range(count):
+        keep = builder.sext(builder.icmp_signed("<", I64(i), valid), I64)
+        if i:  # a masked load is slow if it points at nothing, so stay on the last row
+            stride = builder.add(stride, growth)
+            source = builder.gep(source, [builder.and_(stride, keep)])
+        rows.append(_read_part(builder, source, builder.and_(cols, keep), target))
+    half = count // 2
     zipped = [[start + i // 2 + i % 2 * count for i in range(count)] for start in (0, half)]
     for _ in range(half.bit_length()):
         rows = [shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zipped]
-    for address, row in zip(addresses, rows, strict=True):
-        write(builder, address, row)
+    for i, row in enumerate(rows):
+        write(builder, builder.gep(target, [I64(i * count)]), row)
 
 
 # Arithmetic.

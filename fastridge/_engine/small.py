@@ -7,7 +7,7 @@ import numpy as np
 
 from .centring import FINE, centre_products, find_typical
 from .cholesky import NOT_FINITE, factor, factor_size, is_finite
-from .condition import scaled_inverse_norm, scaled_norm
+from .condition import add_row_sums, fill_probe, renew_probe, unit_scales
 from .gram import accumulate_gram, gram_step
 from .jit import Entry, inner
 from .pack import scratch_size
@@ -65,8 +65,8 @@ def ridge(
     if centre_products(G, TINY) != FINE:
         return math.inf
 
-    means, weight = at(G, n, 0), at(G, n, n)[0]
-    axpy(1.0, shift, means, n)
+    means, weight = shift, at(G, n, n)[0]
+    axpy(1.0, at(G, n, 0), means, n)
     for j in range(n):
         row = at(G, j, 0)
         unit = row[j] / weight if standardize and row[j] > 0 else 1.0
@@ -75,18 +75,27 @@ def ridge(
         if j < D:
             row[j] = row[j] + l2 * penalties[j % len(penalties)] * unit if row[j] else 1.0
 
-    A, W = part(G, 0, 0, D, D), part(G, D, 0, Y.cols, D)
-    norm = scaled_norm(A, scales, work)
+    A, norm = part(G, 0, 0, D, D), 0.0
+    unit_scales(A, scales)
+    add_row_sums(A, scales, 0, 1, work)
+    for j in range(D):
+        norm = max(norm, work[j])
     factor(team, 1, A, panels)
     if job[STOP]:
         return math.inf
+    # The probe goes in the spare row under the targets, and is solved along with them.
+    W = part(G, D, 0, Y.cols + 1, D)
+    probe = at(W, Y.cols, 0)
+    fill_probe(probe, scales, D)
     solve_rows(A, W, True, True)
     for t in range(Y.cols):
         w, result = at(W, t, 0), at(view(out), t, 0)
         for j in range(D):
             result[j] = w[j]
         result[D] = means[D + t] - dot(means, w, D) if intercept else 0.0
-    return norm * scaled_inverse_norm(A, scales, work)
+    renew_probe(probe, scales, D)
+    solve_rows(A, dense(probe, 1, D), True, False)
+    return norm * dot(probe, probe, D)
 
 
 @Entry

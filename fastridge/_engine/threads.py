@@ -18,11 +18,12 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import config, types
+from numba import types
 from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import lower_builtin, models, register_model
 
+from .cpu import config
 from .jit import Entry, inner
 from .progress import Bar
 from .simd import I32, Code, Pointer, call, keep_compact, offset, pointer_to, primitive, returns

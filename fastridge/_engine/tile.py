@@ -12,6 +12,7 @@ from .cpu import BLOCK_STEP, TILE_ROWS, TILE_SIZE, TILE_VECTORS, VECTOR_BYTES
 from .jit import Entry, inner
 from .pack import panels, scratch
 from .simd import (
+    I32,
     I64,
     Code,
     Pointer,
@@ -33,13 +34,11 @@ from .views import Array
 
 
 class Ahead(NamedTuple):
-    """Memory to fetch while a tile computes, as byte addresses.
-
-    A tile covers TILE_ROWS runs, `stride` apart, each of 8 bytes for every term that it sums.
-    """
+    """Memory to fetch while a tile computes: TILE_ROWS runs, in bytes."""
 
     start: int
-    stride: int
+    stride: int  # from one run to the next
+    length: int
 
 
 def _emit_tile(builder: Code, vectors: int, operands: list[Code], step: Any) -> None:
@@ -64,11 +63,14 @@ def _emit_tile(builder: Code, vectors: int, operands: list[Code], step: Any) -> 
 @primitive(returns(types.void))
 def _products(builder: Code, operands: Code, width: Code, ahead: Code) -> None:
     operands = cgutils.unpack_tuple(builder, operands, 5)
-    start, stride = cgutils.unpack_tuple(builder, ahead, 2)
+    start, stride, length = cgutils.unpack_tuple(builder, ahead, 3)
+    depth = builder.or_(builder.trunc(operands[3], I32), I32(1))  # which is never 0
+    pace = builder.zext(builder.udiv(builder.trunc(length, I32), depth), I64)
+    pace = builder.add(pace, I64(1))
 
     def step(k: Code) -> Any:
         run = builder.mul(builder.and_(k, I64(TILE_ROWS - 1)), stride)
-        address = builder.add(builder.add(start, run), builder.mul(k, I64(8)))
+        address = builder.add(builder.add(start, run), builder.mul(k, pace))
         emit_prefetch(builder, builder.inttoptr(address, cgutils.voidptr_t))
         return lambda x, z: (x, z)
 
@@ -111,7 +113,7 @@ def tile_distances(a: Pointer, b: Pointer, depth: int, scale: Pointer, tile: Poi
 
 @inner
 def nothing_ahead(near: Pointer) -> Ahead:
-    return Ahead(address(near), 0)
+    return Ahead(address(near), 0, 0)
 
 
 @Entry

@@ -10,11 +10,12 @@ from .cpu import BLOCK
 from .jit import Entry, inner
 from .pack import pack, panels, rows_of, scratch, scratch_size, unpack
 from .product import NOTHING, product, task_rows
-from .simd import keep_compact, offset, stack
+from .simd import Pointer, keep_compact, offset, stack
 from .threads import PERMILLE, SEAT, TEAM_SIZE, join, tasks
-from .vectors import axpy, dot
+from .vectors import axpy, axpy4, dot, dot4
 from .views import UNBOUNDED, Array, View, at, ceil_div, flipped, lower_view, part, transposed, view
 
+BAND = 64  # rows of L that one thread solves alone, before all share their effect on the rest
 FEW = 4  # right-hand sides that are not worth packing L for
 
 
@@ -37,9 +38,43 @@ def solve_rows(L: View, B: View, forward: bool, backward: bool) -> None:
             axpy(-x[i], row, x, i)
 
 
+@inner
+def _subtract_block(L: View, x: Pointer, y: Pointer, backward: bool) -> None:
+    """y −= L·x, or x −= Lᵀ·y if `backward`. L's rows are dense, and a multiple of four."""
+    keep_compact()
+    for i in range(0, L.rows, 4):
+        rows = at(L, i, 0), at(L, i + 1, 0), at(L, i + 2, 0), at(L, i + 3, 0)
+        if backward:
+            axpy4((-y[i], -y[i + 1], -y[i + 2], -y[i + 3]), rows, x, L.cols)
+        else:
+            for r, value in enumerate(dot4(rows, x, L.cols)):
+                y[i + r] -= value
+
+
 @Entry
-def _solve_few(factor: Array, sides: Array, forward: bool, backward: bool) -> None:
-    solve_rows(lower_view(factor), view(sides), forward, backward)
+def _substitution(
+    state: Any, factor: Array, sides: Array, forward: bool, backward: bool, parts: int
+) -> None:
+    team = join(state, stack(state, TEAM_SIZE))
+    L, B = lower_view(factor), view(sides)
+    blocks = ceil_div(L.rows, BAND)
+    for step in range(0 if forward else blocks, 2 * blocks if backward else blocks):
+        back = step >= blocks
+        stop = L.rows - BAND * (step - blocks if back else blocks - 1 - step)
+        top = max(stop - BAND, 0)  # the short block comes first, where nothing is left of it
+        corner, x = part(L, top, top, stop - top, stop - top), part(B, 0, top, B.rows, stop - top)
+        for _ in tasks(team, 1 if back else 0):
+            solve_rows(corner, x, False, True)
+        size = ceil_div(top if back else BAND, 8 * parts) * 8
+        for task in tasks(team, ceil_div(top if back else BAND, size) if top else 0):
+            i, j = (top, task * size) if back else (top + task * size, 0)
+            block = part(
+                L, i, j, BAND if back else min(size, stop - i), min(size, top - j) if back else top
+            )
+            for t in range(B.rows):
+                _subtract_block(block, at(B, t, j), at(B, t, i), back)
+        for _ in tasks(team, 0 if back else 1):
+            solve_rows(corner, x, True, False)
 
 
 @Entry
@@ -87,7 +122,8 @@ def solve(
     count, n = B.shape
     dense_rows = L.strides[1] == L.itemsize and (B.strides[1] == 8 or n == 1)
     if count <= FEW and dense_rows and B.dtype == np.float64:
-        _solve_few(L, B, forward, backward)
+        flops = threads.BYTE * L.itemsize * float(count * n * n) / 2
+        threads.run(_substitution, flops, L, B, forward, backward, threads.count(flops))
         return B
     flops, step = float(max(count, 32)) * n * n, block_columns(n)
     shared = np.empty((1, 2 * scratch_size(n, step)), B.dtype)

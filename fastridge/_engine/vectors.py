@@ -30,3 +30,26 @@ def axpy(factor: float, x: Pointer, y: Pointer, n: int) -> None:
     if i < n:
         value = muladd(load_part(x, i, n - i, y), factor, load_part(y, i, n - i, y))
         store_part(y, i, value, 0, n - i)
+
+
+@inner
+def dot4(rows: tuple[Pointer, ...], y: Pointer, n: int) -> tuple[float, float, float, float]:
+    """Four rows against one y. Four streams keep more of memory's bandwidth busy than one."""
+    a = b = c = d = splat(0.0, y)
+    for i in range(0, n, lanes(y)):
+        factor = load_part(y, i, n - i, y)
+        a = muladd(load_part(rows[0], i, n - i, y), factor, a)
+        b = muladd(load_part(rows[1], i, n - i, y), factor, b)
+        c = muladd(load_part(rows[2], i, n - i, y), factor, c)
+        d = muladd(load_part(rows[3], i, n - i, y), factor, d)
+    return total(a), total(b), total(c), total(d)
+
+
+@inner
+def axpy4(factors: tuple[float, ...], rows: tuple[Pointer, ...], y: Pointer, n: int) -> None:
+    """y += Σ factor·row"""
+    for i in range(0, n, lanes(y)):
+        value = load_part(y, i, n - i, y)
+        for r in range(4):
+            value = muladd(load_part(rows[r], i, n - i, y), factors[r], value)
+        store_part(y, i, value, 0, n - i)
