@@ -61,6 +61,11 @@ class Dataset:
         return is_dask(self.X)
 
     @property
+    def eps(self) -> float:
+        """The precision of X, and so of the answer that is owed."""
+        return 2.0**-23 if self.X.dtype.type is np.float32 else 2.0**-52
+
+    @property
     def row_weights(self) -> Array:
         return np.ones(self.N) if self.weights is None else self.weights
 

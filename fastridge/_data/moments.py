@@ -124,7 +124,7 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
     for _ in range(SHIFTS):
         G = gram_of(X.T, Y[:, :along].T, shift=shift[:, None], scale=roots, dtype=dtype)
         status = centring.centre(G, TINY_FLOAT32 if rough else TINY)
-        if rough and (status != centring.FINE or _loses_y(shift[D:-1], G)):
+        if rough and (status != centring.FINE or _rounding_shows(block, shift, G)):
             return block_moments(block)
         if status & centring.NOT_FINITE:
             block.check_values()
@@ -149,10 +149,10 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
     return MomentRecord(count, total, np.hstack([means, y_means]), xx, xy, yy, eps)
 
 
-def _loses_y(shift: Array, G: Array) -> bool:
-    """Whether rounding y to float32 would show, next to its spread."""
-    squares = G.diagonal()[-1 - len(shift) : -1]
-    return bool((G[-1, -1] * shift**2 > 1e3 * squares).any())
+def _rounding_shows(block: Dataset, shift: Array, G: Array) -> bool:
+    """Whether rounding float64 values to float32 has eaten into a column's spread."""
+    D, margin = block.D, 1e3 * G.diagonal()[:-1] - G[-1, -1] * shift[:-1] ** 2
+    return bool((margin[D:] < 0).any() or (block.X.dtype == np.float64 and (margin[:D] <= 0).any()))
 
 
 def _column_sums(X: Any, shift: Array, weights: Array) -> Array:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._data.moments import MomentRecord, moments_of
+from .._data.moments import MomentRecord, moments_of, or_one
+from .._engine.gram import gram
 from .._engine.small import TINY
 from .._engine.views import Array
 from .factor import Factor
@@ -11,17 +12,19 @@ from .orthogonal import solve_orthogonal
 from .refine import needs_refining, refine
 from .solution import EPS, Report, Solution, by_penalty
 
-SLOWEST_RATE = 2e-3  # condition·eps beyond which refinement may not converge
+WORST_CONDITION, WORST_CONDITION_FLOAT32 = 1e13, 1e6  # beyond these, refinement may not converge
 SIX_DIGITS = 1e9  # the condition that leaves them, with a few roundings to spare
 ACCURATE = 1e-11
+MIXED_FROM = 600  # columns of float64 data
 FLOAT32_FROM = 32  # columns; with fewer the products wait for memory, in either dtype
 
 
 def factor_moments(moments: MomentRecord, l2: Array, overwrite: bool = False) -> Factor:
     """Factor XᵀX + diag(l2). A free column of zeros gets a coefficient of 0."""
-    A = moments.xx if overwrite else moments.xx.copy()
-    squares = A.diagonal()
-    np.fill_diagonal(A, np.where(squares + l2 > 0, squares + l2, 1.0))
+    diagonal = or_one(moments.xx.diagonal() + l2)
+    rough = moments.eps > EPS and len(diagonal) >= 2 * MIXED_FROM and diagonal.max() < 1e30
+    A = moments.xx.astype(np.float32 if rough else np.float64, copy=not overwrite)
+    np.fill_diagonal(A, diagonal)
     return Factor(A)
 
 
@@ -59,6 +62,29 @@ def _solve_factored(
     )
 
 
+def _worth_float32(data: Dataset, l2: Array, standardize: bool) -> bool:
+    """Whether to take the products in float32, at twice the speed."""
+    if not isinstance(data.X, np.ndarray) or data.features is not None:
+        return False
+    if data.eps > EPS:
+        return data.D >= FLOAT32_FROM
+    # float64 data then needs refining, which cannot mend the variances that scale a penalty.
+    if standardize or l2.shape[1] > 1 or not mixes_precision(data.N, data.D, data.T):
+        return False
+    # A glance at some rows spares most problems that would have to start again.
+    sample = np.asarray(data.X[:: max(data.N // 256, 1)][:256], np.float64)
+    with np.errstate(all="ignore"):
+        if not (np.abs(sample[0]) < 10 * np.ptp(sample[::4], axis=0)).all():
+            return False
+        corner = gram(sample[:, :64].T, shift=sample[:, :64].mean(axis=0)[:, None])
+    return Factor(corner).condition < WORST_CONDITION_FLOAT32 / 100
+
+
+def mixes_precision(N: int, D: int, T: int) -> bool:
+    """Whether half the time of the products pays for a few more passes over the rows."""
+    return (MIXED_FROM if T == 1 else 40 * max(T, 32)) <= D <= N
+
+
 def solve_primal(
     data: Dataset,
     l2: Array,
@@ -69,32 +95,26 @@ def solve_primal(
     """`l2` broadcasts against (D, T). `moments` are the data's, if they are known already."""
     overwrite = moments is None and l2.shape[1] == 1
     if moments is None:
-        rough = (
-            isinstance(data.X, np.ndarray)
-            and data.X.dtype == np.float32
-            and data.features is None
-            and data.D >= FLOAT32_FROM
-        )
+        rough = _worth_float32(data, l2, standardize)
         moments = moments_of(data, np.float32 if rough else np.float64)
     m, units = _prepared(moments, l2, intercept, standardize)
-    norms = np.sqrt(m.xx.diagonal())
+    norms, wanted = np.sqrt(m.xx.diagonal()), data.eps
 
     def solve(penalties: Array, chosen: slice | Array) -> Solution:
         targets, scaled = np.arange(data.T)[chosen], penalties * units
         rank, factor = _rank(m, scaled), factor_moments(m, scaled, overwrite)
-        if factor.condition * m.eps <= SLOWEST_RATE:
+        if factor.condition <= (WORST_CONDITION if m.eps == EPS else WORST_CONDITION_FLOAT32):
             solution = _solve_factored(m, factor, chosen, rank)
-            if not needs_refining(factor.condition, m.eps):
+            if m.eps <= wanted and not needs_refining(factor.condition, m.eps):
                 return solution
             W, b, steps, error = refine(
                 data, targets, *solution[:2], scaled, factor.solve,
                 mean=m.x_mean, total=m.total if intercept else np.inf,
                 norms=norms, condition=factor.condition, eps=m.eps,
             )  # fmt: skip
-            if error <= (ACCURATE if m.eps == EPS else 1e-6):
-                return Solution(
-                    W, b, Report("cholesky+refinement", factor.condition, rank, None, steps)
-                )
+            if error <= (ACCURATE if wanted == EPS else 1e-6):
+                method = f"{'' if m.eps == EPS else 'float32 '}cholesky+refinement"
+                return Solution(W, b, Report(method, factor.condition, rank, None, steps))
         if m.eps > EPS:
             some = data.with_targets(chosen)
             return solve_primal(some, penalties[:, None], intercept, standardize, moments_of(some))

@@ -16,6 +16,7 @@ from .._engine.centring import NO_WEIGHTS
 from .._engine.matvec import exact_residual, exact_sum, two_sum
 from .._engine.views import Array
 from .solution import EPS
+from .solution import EPS
 
 # Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
 TRUSTED_CONDITION = 2e4
@@ -80,8 +81,8 @@ def refine(
     number of steps, and an estimate of the relative error that is left.
     """
     B = np.array([b, np.zeros_like(b)])
-    plain = len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION
-    goal = 1e-7 if eps > 1e-10 else 1e-12 if plain else 1e-15
+    plain = eps > EPS or (len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION)
+    goal = 1e-7 if min(eps, data.eps) > EPS else 1e-14 if plain else 1e-15
     # The rounding of a mean that dwarfs its column's spread leaks the intercept's error into W.
     offset = np.max(np.abs(mean) / np.where(norms > 0, norms, np.inf)) * min(total, 1e300) ** 0.5
     previous, rate = np.inf, min(1.0, 4 * condition * (eps + EPS * offset))
@@ -103,6 +104,8 @@ def refine(
         improved = W + step
         # The intercept follows the step as it was rounded: on offset data the difference shows.
         B = np.array(two_sum(B[0], B[1] + drift / total - mean @ (improved - W)))
+        if steps > 1:
+            rate = min(rate, 4 * size / previous)
         W, previous = improved, size
         if size * rate <= goal:
             break
