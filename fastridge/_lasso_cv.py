@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._data.arguments import number, one_of
-from ._data.arrays import is_sparse
+from ._data.arrays import is_sparse, native
 from ._data.dataset import MADE_VALUES, Dataset, map_rows, read_dataset
 from ._data.folds import (
     Fold,
@@ -150,7 +150,7 @@ class _Splits:
 
 
 def _predict(W: Array, b: Array, X: Any, _: int = 0) -> Array:
-    return (X @ W if is_sparse(X) else times(X, W)) + b
+    return times(X, W) + b
 
 
 def _squares_from_moments(path: Path, test: MomentRecord) -> Array:
@@ -166,12 +166,11 @@ def _squares_from_rows(path: Path, test: Dataset) -> Array:
     K, T = len(path), test.T
     used = np.unique(np.append(path.stored.indices // T, 0))
     W = path.stored[:, (used[:, None] * T + np.arange(T)).ravel()]
-    squares, X = np.empty(K), test.X[:, used]
-    weights = np.ones(test.N) if test.weights is None else test.weights
+    squares, X = np.empty(K), native(test.X[:, used])
     size = max(1, MADE_VALUES // (T * (test.N + len(used))))
     for k in range(0, K, size):
         some = W[k : k + size].toarray().reshape(-1, len(used), T).transpose(1, 0, 2)
         fitted = _predict(some.reshape(len(used), -1), path.intercepts[k : k + size].ravel(), X)
         errors = fitted.reshape(test.N, -1, T) - test.Y[:, None]
-        squares[k : k + size] = np.einsum("i,ikt,ikt->k", weights, errors, errors)
+        squares[k : k + size] = np.einsum("i,ikt,ikt->k", test.row_weights, errors, errors)
     return squares

@@ -1,18 +1,22 @@
 """X as the lasso sees it: columns that are centred and weighted only as they are asked for."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .._engine.centring import FAR
 from .._engine.matvec import matvec
 from .._engine.product import matmul
 from .._engine.views import Array
 from .arrays import is_sparse
 from .dataset import Dataset
 from .moments import column_moments, or_one
+from .products import BLOCK_VALUES, shifted, times
 
 NO_ROWS = np.empty(0, np.int32)
+CROWDED = 0.05  # the density from which a product is faster with one side dense
 
 
 class Design:
@@ -23,35 +27,25 @@ class Design:
         squares: (D,) each column's, after the same centring.
     """
 
-    X: Any
-    x_mean: Array
-    squares: Array
-
     def __init__(self, data: Dataset, intercept: bool) -> None:
-        self.data, self.X, self.weights, self.intercept = data, data.X, data.weights, intercept
-        self.roots = np.ones(data.N) if data.weights is None else np.sqrt(data.weights)
-        self.total = data.N if data.weights is None else data.weights.sum()
-        with np.errstate(all="ignore"):
-            means, y_means = self._measure(), column_moments(data.Y, data.weights)[0] * intercept
-            self.variances = or_one(self.squares / self.total)
-            if not intercept:
-                self.squares = self.squares + self.total * means[0] ** 2
-            self.means = means * intercept
-            self.Y = np.ascontiguousarray((data.Y - y_means[0] - y_means[1]).T * self.roots)
-            self.yy = np.einsum("ti,ti->t", self.Y, self.Y)
-        self.x_mean, self.y_mean = self.means[0], y_means[0]
-        if not (np.isfinite(self.squares).all() and np.isfinite(self.yy).all()):
+        self.data, self.X, self.weights = data, data.X, data.weights
+        self.roots, self.total = np.sqrt(data.row_weights), data.row_weights.sum()
+        means, squares = column_moments(data.X, data.weights)
+        y_means, yy = column_moments(data.Y, data.weights)
+        if not (np.isfinite(squares).all() and np.isfinite(yy).all()):
             data.check_values()
             raise ValueError("The weighted squares of X or y overflow; rescale them or the weights")
+        self.variances = or_one(squares / self.total)
+        self.squares = squares if intercept else squares + self.total * means[0] ** 2
+        self.means, y_means = means * intercept, y_means * intercept
+        self.x_mean, self.y_mean = self.means[0], y_means[0]
+        self.Y = np.ascontiguousarray((data.Y - y_means[0] - y_means[1]).T * self.roots)
+        self.yy = np.einsum("ti,ti->t", self.Y, self.Y)
 
     @cached_property
     def xy(self) -> Array:
         """(T, D)"""
         return self.gradients(self.Y)
-
-    def _measure(self) -> Array:
-        """Set `squares` about the means, and return those in double-double."""
-        raise NotImplementedError
 
     def gradients(self, R: Array) -> Array:
         """(B, D): every column's product with each of B residuals."""
@@ -63,10 +57,6 @@ class Design:
 
 
 class DenseDesign(Design):
-    def _measure(self) -> Array:
-        means, self.squares = column_moments(self.X, self.weights)
-        return means
-
     def gradients(self, R: Array) -> Array:
         R, shift = R if self.weights is None else R * self.roots, self.x_mean[:, None]
         if len(R) == 1:
@@ -121,36 +111,22 @@ class DenseColumns:
 class SparseDesign(Design):
     """Centring stays implicit: a column is x − share·unit, where unit = roots/‖roots‖.
 
-    That would cancel in a column with no zeros, but such a column can be centred where it lies.
+    That would cancel in a column far from 0. Such a one has few zeros, and is shifted outright.
     """
 
-    def _measure(self) -> Array:
-        from scipy import sparse
-
-        X = self.X.tocsc()
-        counts, N = np.diff(X.indptr), X.shape[0]
-        weights, full = self.roots**2, counts == N
-        means = np.zeros((2, len(counts)))
-        means[0] = (X.T @ weights) / self.total
-        squared = sparse.csc_array((np.square(X.data, dtype=float), X.indices, X.indptr), X.shape)
-        self.squares = np.maximum(squared.T @ weights - self.total * means[0] ** 2, 0)
-        del squared
-        self.shares = means[0] * np.sqrt(self.total) * self.intercept
-        if full.any() or self.weights is not None or X.dtype != np.float64:
-            X = sparse.csc_array((X.data.astype(np.float64), X.indices, X.indptr), X.shape)
-            for j in np.flatnonzero(full):
-                column = X.data[X.indptr[j] : X.indptr[j + 1], None]
-                means[:, j : j + 1], self.squares[j : j + 1] = column_moments(column, self.weights)
-                column[:] = column - self.intercept * means[0, j] - self.intercept * means[1, j]
-            self.shares[full] = 0
-            if self.weights is not None:
-                X.data *= self.roots[X.indices]
-        self.X, self.unit = X, self.roots / np.sqrt(self.total)
-        return means
+    def __init__(self, data: Dataset, intercept: bool) -> None:
+        super().__init__(replace(data, X=data.X.tocsc()), intercept)
+        far = self.total * self.x_mean**2 > FAR * self.squares
+        X = shifted(self.X, self.x_mean * far).astype(np.float64, copy=False)
+        if self.weights is not None:
+            X = type(X)((X.data * self.roots[X.indices], X.indices, X.indptr), X.shape)
+        self.X = X if X.has_sorted_indices else X.sorted_indices()
+        self.shares = np.where(far, self.means[1], self.x_mean) * np.sqrt(self.total)
+        self.unit = self.roots / np.sqrt(self.total)
 
     def gradients(self, R: Array) -> Array:
         # Residuals have no part along `unit`, so the columns' own does not matter.
-        return (self.X.T @ R.T).T
+        return times(self.X.T, R.T).T
 
     def columns(self) -> "SparseColumns":
         return SparseColumns(self)
@@ -168,13 +144,17 @@ class SparseColumns:
         self.Z, self.shares = self.design.X[:, features], self.design.shares[features]
 
     def products(self, places: Any) -> Array:
-        block = (self.Z.T @ self.Z[:, places]).toarray().T
+        (N, n), new = self.Z.shape, self.Z[:, places]
+        if self.entries > CROWDED * N * n and N * len(places) <= BLOCK_VALUES:
+            block = (self.Z.T @ new.toarray(order="C")).T
+        else:
+            block = (self.Z.T @ new).toarray().T
         block -= np.outer(self.shares[places], self.shares)
         return block
 
     def fitted(self, coefs: Array) -> Array:
         along = np.einsum("kj,j->k", coefs, self.shares)
-        return (self.Z @ coefs.T).T - np.outer(along, self.design.unit)
+        return times(self.Z, coefs.T).T - np.outer(along, self.design.unit)
 
     def compressed(self) -> tuple[Array, Any, Any, Array]:
         return self.Z.data, self.Z.indices, self.Z.indptr.astype(np.int64), self.shares
@@ -185,7 +165,6 @@ def design_of(data: Dataset, intercept: bool) -> Design:
     if not is_sparse(data.X):
         return DenseDesign(data, intercept)
     if data.weights is not None and not data.weights.all():
-        # Dropped, so that a column which is full on the other rows is seen to be.
-        data.check_values()
+        data.check_values()  # of the rows that are about to be dropped, too
         data = data.take(np.flatnonzero(data.weights))
     return SparseDesign(data, intercept)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from .._engine import centring
+from .._engine.columns import column_sums
 from .._engine.gram import mirror
 from .._engine.matvec import two_sum
 from .._engine.product import ONE, matmul
 from .._engine.small import TINY
 from .._engine.views import Array
-from .arrays import is_sparse
+from .arrays import is_sparse, native
 from .dataset import Dataset
 from .memory import require_memory
 from .products import gram_of, shifted, times, typical_row
@@ -161,11 +162,7 @@ def _column_sums(X: Any, shift: Array, weights: Array) -> Array:
         Z = shifted(X, shift)
         squares = type(Z)((np.square(Z.data, dtype=np.float64), Z.indices, Z.indptr), Z.shape)
         return np.hstack([times(A.T, weights[:, None]) for A in (Z, squares)]).T
-    sums, rows = np.zeros((2, len(shift))), max(1, (1 << 16) // len(shift))
-    for start in range(0, len(X), rows):
-        Z, w = X[start : start + rows] - shift, weights[start : start + rows]
-        sums += np.einsum("i,ij->j", w, Z), np.einsum("i,ij,ij->j", w, Z, Z)
-    return sums
+    return column_sums(native(X), shift, np.ascontiguousarray(weights))
 
 
 def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:

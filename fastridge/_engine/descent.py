@@ -32,6 +32,7 @@ DONE, PAUSED, UNFACTORED = range(3)
 BUDGET = 5e8  # entries read between two returns to Python: about a tenth of a second
 MOST_STALLS = 6  # rounds that leave the objective where it was
 MOST_SWEEPS = 50
+PLAIN_SWEEPS, STRETCH = 2, 1.6  # after these, over-relaxation speeds up the slow directions
 
 
 @inner
@@ -47,14 +48,14 @@ def _refresh(c: Coordinates, S: System, xy: Pointer, squares: float) -> float:
 
 
 @inner
-def _sweep(c: Coordinates, S: System, noise: float, everyone: bool) -> tuple[int, int]:
+def _sweep(c: Coordinates, S: System, noise: float, everyone: bool, stretch: float) -> tuple[int, int]:
     """Update the features at 0, or all. Returns how many moved, and how many came or went."""
     keep_compact()
     moved = changed = 0
     for j in range(c.n):
         old = c.w[j]
         if (everyone or old == 0) and excess(c, j) > noise * c.norms[j]:
-            c.w[j] = minimiser(c, j)
+            c.w[j] = minimiser(c, j, stretch)
             axpy(old - c.w[j], offset(S.G, j * S.stride), c.gradient, c.n)
             moved += 1
             changed += old == 0 or c.w[j] == 0
@@ -65,13 +66,15 @@ def _sweep(c: Coordinates, S: System, noise: float, everyone: bool) -> tuple[int
 def _find_support(c: Coordinates, S: System, noise: float, exact: bool) -> int:
     """Sweep for as long as that changes the support more cheaply than the factor could."""
     keep_compact()
-    moved, changed = _sweep(c, S, noise, not exact)
+    moved, changed = _sweep(c, S, noise, not exact, 1.0)
     if exact and changed <= 4 + S.F.size[0] // 8:
         return moved
-    for _ in range(MOST_SWEEPS):
-        count, changed = _sweep(c, S, noise, True)
+    for sweep in range(MOST_SWEEPS):
+        before = changed
+        count, changed = _sweep(c, S, noise, True, 1.0 if sweep < PLAIN_SWEEPS else STRETCH)
         moved += count
-        if changed * count <= c.n or (not exact and 50 * changed <= count):
+        settled = (before + changed) * count <= 2 * c.n or (not exact and 50 * changed <= count)
+        if settled or moved * c.n > BUDGET:
             break
     return moved
 
@@ -138,7 +141,7 @@ def descend(
             if not exact:
                 break
             changes = _changes(c, F)
-            if changes > 32 + F.size[0] // 10 and not state[ONE_BY_ONE]:
+            if changes > 32 + F.size[0] // 32 and not state[ONE_BY_ONE]:
                 lay_out(c, S)
                 state[SETTLED] = 0
                 return UNFACTORED
@@ -150,7 +153,7 @@ def descend(
                     if spent > 2 * BUDGET:
                         state[SETTLED] = 0
                         return PAUSED
-            spent += F.size[0] * (n + F.size[0] * newton(c, S)) + 20 * n
+            spent += F.size[0] * (n + F.size[0] * newton(c, S, BUDGET)) + 20 * n
             state[SETTLED], stale = 1, True
             state[ROUNDS] += 1
         result = row(out, state[STEP])

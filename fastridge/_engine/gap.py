@@ -66,12 +66,12 @@ def excess(c: Coordinates, j: int) -> float:
 
 
 @inner
-def minimiser(c: Coordinates, j: int) -> float:
-    """The best value of one coefficient, with the others held."""
-    squares = c.norms[j] * c.norms[j]
-    z = c.gradient[j] + squares * c.w[j]
+def minimiser(c: Coordinates, j: int, stretch: float) -> float:
+    """The best value of one coefficient, with the others held; or past it, for 1 < stretch < 2."""
+    curvature = (c.norms[j] * c.norms[j] + c.ridge[j]) / stretch
+    z = c.gradient[j] + (curvature - c.ridge[j]) * c.w[j]
     size = (z if c.positive else abs(z)) - c.half[j]
-    return math.copysign(size / (squares + c.ridge[j]), z) if size > 0 else 0.0
+    return math.copysign(size / curvature, z) if size > 0 else 0.0
 
 
 @inner

@@ -22,6 +22,7 @@ from .simd import (
     muladd,
     offset,
     pointer_to,
+    prefetch,
     product_error,
     splat,
     stack,
@@ -33,6 +34,7 @@ from .threads import TEAM_SIZE, join, tasks
 from .views import Array, View, at, ceil_div, has_dense_rows, part, transposed, view
 
 STREAMS = 8  # columns read side by side; more would defeat the hardware prefetcher
+AHEAD = 2048  # values to prefetch: masked loads do not train the hardware prefetcher
 CHUNK = 2048  # results in a task: they stay in L1
 
 
@@ -79,6 +81,7 @@ def _by_rows(A: View, shift: View, v: View, out: View) -> None:
         row, high, low = offset(A.data, i * A.row_stride), zero, zero
         for j in range(0, A.cols, lanes(room)):
             count = A.cols - j
+            prefetch(offset(row, j + AHEAD))
             x, factor = load_part(row, j, count, room), load_part(v.data, j, count, room)
             if v.rows == 2:
                 rest = load_part(v.data, v.row_stride + j, count, room)
@@ -100,6 +103,7 @@ def _by_columns(A: View, shift: View, v: View, out: View) -> None:
             count = A.rows - i
             high, low = load(out.data, i), load(lows, i)
             for j in range(first, min(first + STREAMS, A.cols)):
+                prefetch(offset(A.data, j * A.col_stride + i + AHEAD // STREAMS))
                 x = load_part(A.data, j * A.col_stride + i, count, lows)
                 if v.rows == 2:
                     high, low = add_exactly(high, low, x, v.data[j], v.data[v.row_stride + j])

@@ -51,8 +51,11 @@ def drop_zeros(c: Coordinates, S: System) -> None:
 
 
 @inner
-def newton(c: Coordinates, S: System) -> int:
-    """Minimise over the members, dropping each one that would change sign. Returns the solves."""
+def newton(c: Coordinates, S: System, budget: float) -> int:
+    """Minimise over the members, dropping each one that would change sign. Returns the solves.
+
+    Every step is downhill, so it can stop once it has read `budget` entries.
+    """
     keep_compact()
     F, solves = S.F, 0
     for i in range(F.size[0]):
@@ -65,7 +68,7 @@ def newton(c: Coordinates, S: System) -> int:
         for i in range(F.size[0]):
             S.solved[i] *= 1 - length
         drop_zeros(c, S)
-        if blocker < 0:
+        if blocker < 0 or solves * F.size[0] * F.size[0] > budget:
             return solves
 
 

@@ -96,7 +96,7 @@ def _sweep(c: Coordinates, Z: Columns, r: Pointer, noise: float, support: Pointe
         old = c.w[j]
         if old != 0 or excess(c, j) > noise * c.norms[j]:
             c.gradient[j] = _product(Z, j, r)
-            c.w[j] = minimiser(c, j)
+            c.w[j] = minimiser(c, j, 1.0)
             _add(Z, j, old - c.w[j], r)
             changed += (old == 0) != (c.w[j] == 0)
             support[size] = j

@@ -6,9 +6,12 @@ It is kept as the upper triangle, because a feature then leaves by rotations of 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from .jit import inner
-from .simd import Pointer, keep_compact, lanes, load_part, muladd, offset, store_part
+from .simd import Pointer, keep_compact, lanes, load, muladd, offset, store
 from .vectors import axpy, dot
+from .views import Array
 
 
 class Support(NamedTuple):
@@ -17,6 +20,11 @@ class Support(NamedTuple):
     size: Pointer  # to one number
     members: Pointer  # the feature of each column of U
     inside: Pointer  # whether each feature is a member
+
+
+def empty_factor(capacity: int) -> Array:
+    """Rows have room for a vector to run over their end, and share no cache sets."""
+    return np.zeros((capacity, capacity // 16 * 16 + 24))
 
 
 @inner
@@ -60,16 +68,16 @@ def remove(F: Support, k: int, solved: Pointer) -> None:
     for i in range(k):
         line = offset(F.U, i * F.stride)
         for j in range(k, n, width):
-            store_part(line, j, load_part(line, j + 1, n - j, line), 0, n - j)
+            store(line, j, load(line, j + 1))
     # Each rotation finishes one row, a place to the left, and leaves the rest to the next row.
     for i in range(k, n):
         upper, lower = offset(F.U, i * F.stride), offset(F.U, (i + 1) * F.stride)
         length = math.sqrt(upper[i + 1] * upper[i + 1] + lower[i + 1] * lower[i + 1])
         cos, sin = upper[i + 1] / length, lower[i + 1] / length
         for j in range(i, n, width):
-            a, b = load_part(upper, j + 1, n - j, upper), load_part(lower, j + 1, n - j, upper)
-            store_part(upper, j, muladd(a, cos, b * sin), 0, n - j)
-            store_part(lower, j + 1, muladd(a, -sin, b * cos), 0, n - j)
+            a, b = load(upper, j + 1), load(lower, j + 1)
+            store(upper, j, muladd(a, cos, b * sin))
+            store(lower, j + 1, muladd(a, -sin, b * cos))
         first, second = solved[i], solved[i + 1]
         solved[i], solved[i + 1] = cos * first + sin * second, cos * second - sin * first
         F.members[i] = F.members[i + 1]

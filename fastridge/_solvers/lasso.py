@@ -35,9 +35,7 @@ class Options(NamedTuple):
 
 def prefers_moments(data: Dataset, steps: int) -> bool:
     N, D = data.X.shape
-    if data.is_distributed or is_sparse(data.X):
-        return data.is_distributed
-    if D * D * (N + 100) <= SMALL:
+    if data.is_distributed or D * D * (N + 100) <= SMALL:
         return True
     affordable = PASSES_FIT if steps * data.T == 1 else PASSES_PATH
     return N >= D and (affordable >= D or isinstance(data.X, np.memmap))

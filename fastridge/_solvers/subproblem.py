@@ -11,6 +11,7 @@ from .._engine.cholesky import cholesky
 from .._engine.gap import L1, L2, MEANS, NORMS, TABLE_ROWS, XY, Goal, W
 from .._engine.newton import SUSPECT
 from .._engine.relaxation import relax
+from .._engine.support import empty_factor
 from .._engine.views import Array
 from .solution import Report
 
@@ -71,7 +72,7 @@ class Subproblem:
         cold = self.U is None or not exact
         if self.U is None:
             capacity = self.table.shape[1]
-            self.U, self.numbers = np.empty((capacity, capacity | 8)), np.array([0.0, math.inf])
+            self.U, self.numbers = empty_factor(capacity), np.array([0.0, math.inf])
             self.words = np.zeros(descent.WORDS + 2 * capacity, np.int64)
         words, out, done = self.words, np.empty((steps.shape[1], len(G) + 2)), 0
         words[descent.STEP] = 0

@@ -15,9 +15,11 @@ from .._engine.gap import GRADIENT, ROUNDING, W, measure_gap
 from .._engine.views import Array
 from .subproblem import ITERATIVE, NEWTON, Piece, Subproblem, Task
 
-LEAST_SPARE, SPARE = 100, 0.7  # features beyond the support: at least, and as a share of it
+# Features beyond the support: a share of it, plus a multiple of √D, for which the Gram matrix
+# costs a part of one pass.
+SPARE, SPARE_ROOTS = 0.4, 2.0
 SPAN = 0.7  # the fall in l1 over the steps that one pass checks
-JUMP, MOST_STAGES = 0.5, 12  # a greater fall is taken in stages
+JUMP, MOST_STAGES = 0.45, 12  # a greater fall is taken in stages
 CHECKED_VALUES = 1 << 22  # gradients and residuals that one pass may hold
 LARGEST_GRAM = 8000
 SPARSE_GRAM = 20  # entries of a Gram matrix that cost as much as one of a sparse column
@@ -95,7 +97,7 @@ class WorkingSet:
             return
         used = self.sub.in_use(len(old))
         support = np.count_nonzero(used)
-        count = (support if evict else len(old)) + max(LEAST_SPARE, int(SPARE * support))
+        count = (support if evict else len(old)) + int(SPARE * support + SPARE_ROOTS * D**0.5)
         scores[old] = np.where(used | (not evict), np.inf, np.minimum(scores[old], 0))
         wanted = np.full(D, 4 * count > 3 * D)
         if not wanted[0]:
@@ -108,7 +110,7 @@ class WorkingSet:
         self.features, self.known = np.resize(old, n), np.resize(self.known, n)
         self.features[places], self.known[places] = new, False
         if n > self.sub.table.shape[1]:
-            self.sub = self.sub.grown(min(D, 3 * n))
+            self.sub = self.sub.grown(min(D, 3 * n // 2 + 300))
         self.columns.select(self.features, places, self.sub.table.shape[1])
         self.sub.place(places, new, self.task, self.xy, self.norms)
 
@@ -128,7 +130,7 @@ class WorkingSet:
     def _gram_is_cheaper(self) -> bool:
         n = len(self.features)
         if isinstance(self.columns, DenseColumns):  # only l2 lets a support outgrow the rows
-            return np.count_nonzero(self.sub.table[W]) <= 2 * len(self.y) + LEAST_SPARE
+            return np.count_nonzero(self.sub.table[W]) <= 2 * len(self.y) + 100
         return n * n <= SPARSE_GRAM * self.columns.entries
 
     def _gram(self) -> Array:
