@@ -10,7 +10,7 @@ from ._data.dataset import Dataset, read_dataset
 from ._engine import progress as bars
 from ._engine.views import Array
 from ._errors import ConvergenceError
-from ._models import fit_ridge
+from ._models import fit_ridge, make_space
 from ._results import Fit, make_fit
 from ._selection import Path, read_factors, read_grid
 from ._solvers.lasso import Options, Problem, certify
@@ -35,7 +35,8 @@ def fit_lasso(
 ) -> Fit:
     """`l1` and `l2` broadcast against (D, T). `problem` is the data's, if it is made already."""
     if not (options.positive or l1.any()):
-        return fit_ridge(data, l2, None, options.intercept, options.standardize)
+        space = make_space(data, None, None, options.intercept, options.standardize, "auto")
+        return fit_ridge(space, l2)
     try:
         return make_fit(data, (problem or Problem.of(data, options)).solve(l1, l2), "primal")
     except ConvergenceError as error:

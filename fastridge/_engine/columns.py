@@ -70,7 +70,9 @@ def _column_sums(state: Any, matrix: Array, shifts: Array, weights: Array, sums:
             _along_rows(part(X, first, 0, stop - first, X.cols), shift, offset(weight, first), out)
         else:
             out = part(view(sums), 0, first, 2, X.cols)
-            _down_columns(part(X, 0, first, X.rows, stop - first), offset(shift, first), weight, out)
+            _down_columns(
+                part(X, 0, first, X.rows, stop - first), offset(shift, first), weight, out
+            )
 
 
 def column_sums(X: Array, shift: Array, weights: Array) -> Array:

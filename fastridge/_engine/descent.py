@@ -48,7 +48,9 @@ def _refresh(c: Coordinates, S: System, xy: Pointer, squares: float) -> float:
 
 
 @inner
-def _sweep(c: Coordinates, S: System, noise: float, everyone: bool, stretch: float) -> tuple[int, int]:
+def _sweep(
+    c: Coordinates, S: System, noise: float, everyone: bool, stretch: float
+) -> tuple[int, int]:
     """Update the features at 0, or all. Returns how many moved, and how many came or went."""
     keep_compact()
     moved = changed = 0
