@@ -1,6 +1,8 @@
 """Data frames and series, through narwhals."""
 
+import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,52 @@ def is_frame(value: Any) -> bool:
 
 
 def read_frame(value: Any, name: str, columns: Names | None = None) -> tuple[Any, Names | None]:
-    """The values of a frame or series, and a frame's column names.
+    """The values of a frame or series, and a frame's column names. A missing value becomes NaN.
 
     With `columns`, the frame must have just those, and they are taken in that order.
     """
+    reader = _direct_reader(type(value))
+    values, names = (reader and reader(value)) or _read_any(value, name)
+    if names is None or columns is None or names == columns:
+        return values, names
+    return values[:, positions(columns, names, name)], columns
+
+
+@cache
+def _direct_reader(kind: type) -> Any:
+    """Wrapping a frame in narwhals outlasts a small fit, so plain numbers go round it."""
+    for package, reader in (("pandas", _read_pandas), ("polars", _read_polars)):
+        module = sys.modules.get(package)
+        if module is not None and issubclass(kind, (module.DataFrame, module.Series)):
+            return reader
+    return None
+
+
+def _read_pandas(value: Any) -> tuple[Any, Names | None] | None:
+    table = value.ndim == 2
+    dtypes = set(value.dtypes.tolist()) if table else {value.dtype}
+    if any(dtype.kind not in "fiub" for dtype in dtypes) or (table and not value.columns.is_unique):
+        return None
+    single = all(dtype.type is np.float32 for dtype in dtypes)
+    nullable = not all(isinstance(dtype, np.dtype) for dtype in dtypes)
+    options = {"na_value": np.nan} if nullable else {}  # asking for it costs a copy
+    values = value.to_numpy(np.float32 if single else np.float64, **options)
+    return values, tuple(value.columns.tolist()) if table else None
+
+
+def _read_polars(value: Any) -> tuple[Any, Names | None] | None:
+    table = len(value.shape) == 2
+    dtypes = value.dtypes if table else [value.dtype]
+    if len(set(dtypes)) != 1 or not dtypes[0].is_float():
+        return None
+    return value.to_numpy(), tuple(value.columns) if table else None
+
+
+def _read_any(value: Any, name: str) -> tuple[Any, Names | None]:
     import narwhals as nw
 
+    if hasattr(value, "infer_objects"):  # a row of a mixed pandas frame holds numbers as objects
+        value = value.infer_objects()
     try:
         frame = nw.from_native(value, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -27,31 +69,26 @@ def read_frame(value: Any, name: str, columns: Names | None = None) -> tuple[Any
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame; collect it first, or pass a Dask array")
     if isinstance(frame, nw.Series):
-        return _numbers(frame.alias("values").to_frame(), name)[:, 0], None
+        _check_type(frame.dtype, name, "it")
+        return frame.cast(nw.Float64).to_numpy(), None
     if not isinstance(frame, nw.DataFrame):
         return value, None
-    names = tuple(frame.columns)
-    if columns is not None and names != columns:
-        frame, names = frame[:, positions(columns, names, name)], columns
-    return _numbers(frame, name), names
+    if not frame.columns:
+        raise ValueError(f"{name} has no columns")
+    for column, dtype in frame.schema.items():
+        _check_type(dtype, name, f"column {column!r}")
+    return frame.select(nw.all().cast(nw.Float64)).to_numpy(), tuple(frame.columns)
 
 
-def _numbers(frame: Any, name: str) -> Any:
+def _check_type(dtype: Any, name: str, part: str) -> None:
     import narwhals as nw
 
-    if frame.implementation.is_pandas():
-        values = frame.to_native().to_numpy()
-        if values.dtype.kind in "fiub":  # reading the schema would cost more than a small fit
-            return values
-    schema = frame.schema
-    for column, dtype in schema.items():
-        if not (dtype.is_numeric() or dtype == nw.Boolean):
-            raise TypeError(f"{name} must hold real numbers, but column {column!r} is {dtype}")
-    if set(schema.values()) not in ({nw.Float32}, {nw.Float64}):
-        frame = frame.select(nw.all().cast(nw.Float64))
-    if frame.implementation.is_pandas():
-        return frame.to_native().to_numpy(np.float64, na_value=np.nan)
-    return frame.to_numpy()
+    if not (dtype.is_numeric() or dtype == nw.Boolean):
+        labels = dtype in (nw.Categorical, nw.Enum, nw.String)
+        raise TypeError(
+            f"{name} must hold real numbers, but {part} is {type(dtype).__name__}"
+            + ("; encode it first, such as with one column for each category" if labels else "")
+        )
 
 
 def labels_of(series: Any) -> Any:
