@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _summary
 from ._data.arguments import flag, whole_number
 from ._data.arrays import check_values, is_dask, native, read_rows
 from ._data.dataset import MADE_VALUES, map_rows
@@ -37,6 +38,8 @@ class Posterior:
     noise_std: float
     kernel: Any
     log_evidence: float
+
+    __repr__ = _summary.of_posterior
 
     @property
     def coef(self) -> Array | None:

@@ -20,6 +20,7 @@ from ._data.folds import (
     training_weights,
     weight_of,
 )
+from ._data.frames import check_same_index
 from ._data.memory import fits
 from ._data.moments import MomentRecord, moments_of, sums_of_the_others
 from ._data.products import times
@@ -61,6 +62,7 @@ def lasso_cv(
 
     The other arguments are those of `lasso_path`.
     """
+    check_same_index(X=X, y=y, groups=groups)
     data, given = read_dataset(X, y, weights), read_grid(l1s, "l1s")
     options, folds = (
         read_options(intercept, standardize, positive, tol),
@@ -80,7 +82,7 @@ def lasso_cv(
         fit = fit_lasso(data, options, l1, l2_ratio * l1, splits.whole)
         held_out = mean_held_out(data, folds, list(splits.predictions(best)))
     held_out = held_out[:, 0] if data.one_target else held_out
-    return Selection(float(grid[best]), None, fit, grid, errors, std_errors, held_out)
+    return Selection(float(grid[best]), None, fit, grid, errors, std_errors, held_out, splits.errors.T)
 
 
 class _Splits:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _summary
 from ._data.arrays import check_values, read_rows
 from ._data.dataset import MADE_VALUES, Dataset, map_rows
 from ._data.frames import Names
@@ -44,6 +45,8 @@ class Fit:
     feature_names: Names | None = None
     dual_coef: Any = None
     expansion: Expansion | None = None
+
+    __repr__ = _summary.of_fit
 
     @property
     def n_features(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from ._data.arguments import flag, one_of
 from ._data.dataset import read_dataset
 from ._data.folds import Fold, read_folds
+from ._data.frames import check_same_index
 from ._data.memory import require_memory
 from ._data.products import times
 from ._engine import progress as bars
@@ -128,6 +129,7 @@ def ridge_cv(
 
     The other arguments are those of `ridge_path`.
     """
+    check_same_index(X=X, y=y, groups=groups)
     data, grid = read_dataset(X, y, weights), None if l2s is None else read_grid(l2s, "l2s")
     folds = None if cv is None and groups is None else read_folds(cv, groups, data)
     kernels = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
@@ -178,4 +180,8 @@ def _search(
     )
     penalty = grid[pick(grid, errors, std_errors)]
     held_out = scorer.held_out(np.broadcast_to(penalty, space.data.T))
-    return space, Selection(penalty, None, None, grid, errors, std_errors, held_out)  # type: ignore[arg-type]
+    by_fold = None
+    if isinstance(scorer, KFold):
+        by_fold = np.array([scorer.by_fold[l2] for l2 in grid.tolist()])
+        by_fold = by_fold[..., 0] if pooled or space.data.one_target else by_fold
+    return space, Selection(penalty, None, None, grid, errors, std_errors, held_out, by_fold)  # type: ignore[arg-type]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _summary
 from ._data.arguments import check_sign, per_feature, whole_number
 from ._data.arrays import is_sparse, read_floats
 from ._data.dataset import Dataset
@@ -37,6 +38,8 @@ class Path:
     feature_names: Names | None = None
     dual_coefs: Array | None = None
     expansion: Expansion | None = None  # any one fit's, for its basis
+
+    __repr__ = _summary.of_path
 
     @cached_property
     def coefs(self) -> Array | None:
@@ -83,6 +86,7 @@ class Selection:
         errors: (K,) weighted mean squared errors on held-out rows; (K, T) with `per_target`.
         std_errors: their standard errors across folds.
         held_out: each row's prediction by the folds that left it out; NaN if none did.
+        fold_errors: (K, folds) or (K, folds, T): `errors` by fold. None for ridge's leave-one-out.
     """
 
     penalty: Any
@@ -92,6 +96,9 @@ class Selection:
     errors: Array
     std_errors: Array
     held_out: Any
+    fold_errors: Array | None = None
+
+    __repr__ = _summary.of_selection
 
     def predict(self, X: Any) -> Any:
         return self.fit.predict(X)

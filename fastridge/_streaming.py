@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _summary
 from ._data.arguments import flag, penalty
 from ._data.dataset import Dataset, read_dataset
 from ._data.frames import Names, positions
@@ -27,6 +28,8 @@ class Moments:
     record: MomentRecord | None = None
     feature_names: Names | None = None
     one_target: bool = True
+
+    __repr__ = _summary.of_moments
 
     @property
     def count(self) -> int:

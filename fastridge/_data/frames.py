@@ -20,7 +20,8 @@ def read_frame(value: Any, name: str, columns: Names | None = None) -> tuple[Any
 
     With `columns`, the frame must have just those, and they are taken in that order.
     """
-    reader = _direct_reader(type(value))
+    kind: type = type(value)
+    reader = _direct_reader(kind)
     values, names = (reader and reader(value)) or _read_any(value, name)
     if names is None or columns is None or names == columns:
         return values, names

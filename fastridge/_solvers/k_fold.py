@@ -98,6 +98,7 @@ class KFold:
         self.space, self.folds, self.least_l2 = space, folds, least_l2
         self.weights = np.array([weight_of(space.data, fold.test) for fold in folds])
         self.splits: list[_Split] = []
+        self.by_fold: dict[float, Array] = {}  # the errors at each penalty scored so far
         self.whole: SampleSpectrum | None = None
         complete = len(space.rows) == space.data.N and all(fold.train is None for fold in folds)
         if space.has_samples and not space.standardize and complete:
@@ -163,7 +164,9 @@ class KFold:
         else:
             squares = np.array([split.squares(l2s, pooled) for split in self.splits])
         counts = self.weights * (self.space.data.T if pooled else 1)
-        return across_folds(squares / counts[:, None, None], self.weights)
+        errors = squares / counts[:, None, None]
+        self.by_fold.update(zip(l2s.tolist(), errors.swapaxes(0, 1), strict=True))
+        return across_folds(errors, self.weights)
 
     def held_out(self, l2: Array) -> Any:
         if not self.whole:

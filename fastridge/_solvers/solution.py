@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import _summary
 from .._engine.views import Array
 
 EPS = float(np.finfo(np.float64).eps)
@@ -19,6 +20,9 @@ class Report(NamedTuple):
     gap: float | None = None  # the relative duality gap
     iterations: int | None = None
     check_error: float | None = None  # the relative distance from the reference
+
+    def __repr__(self) -> str:
+        return _summary.of_report(self)
 
 
 class Solution(NamedTuple):

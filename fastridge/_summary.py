@@ -1,0 +1,140 @@
+"""The few lines that a result prints as. Nothing here does work that grows with the rows."""
+
+import re
+from collections.abc import Sequence
+from textwrap import shorten
+from typing import Any
+
+import numpy as np
+
+MOST_ROWS, MOST_TARGETS, LONGEST_NAME = 10, 4, 32
+
+
+def of_report(report: Any) -> str:
+    known = (f"{k}={_text(v, 2)}" for k, v in report._asdict().items() if v is not None)
+    return f"Report({', '.join(known)})"
+
+
+def of_fit(fit: Any) -> str:
+    return _block(f"Fit: {_model(fit)}", _weights(fit), repr(fit.report))
+
+
+def of_path(path: Any) -> str:
+    K, lasso = len(path), path.gaps is not None
+    steps = np.unique(np.linspace(0, K - 1, 5).round().astype(int))
+    fits = [path[k] for k in steps]
+    columns = {"l1" if lasso else "l2": path.penalties[steps]}
+    if fits[0].coef is not None:
+        columns["nonzero"] = [np.count_nonzero(fit.coef) for fit in fits]
+        columns["largest |coef|"] = [np.abs(fit.coef).max() for fit in fits]
+    return _block(
+        f"Path: {_count(K, 'penalty', 'penalties')}, {_model(fits[0])}",
+        _table([f"[{k}]" for k in steps], columns),
+        f"largest gap {path.gaps.max():.2g}" if lasso else "",
+    )
+
+
+def of_selection(selection: Any) -> str:
+    chosen = np.argmax(np.equal.outer(selection.penalties, selection.penalty), axis=0)
+    at = (chosen, np.arange(len(chosen))) if np.ndim(chosen) else chosen
+    low, high = selection.penalties.min(), selection.penalties.max()
+    return _block(
+        f"Selection: penalty {_text(selection.penalty)}, "
+        f"of {len(selection.penalties)} tried from {low:.3g} to {high:.3g}",
+        f"held-out mean squared error {_text(selection.errors[at])}"
+        f" ± {_text(selection.std_errors[at], 2)}",
+        of_fit(selection.fit),
+    )
+
+
+def of_posterior(posterior: Any) -> str:
+    return _block(
+        f"Posterior: {_model(posterior.fit)}",
+        f"prior_std {_text(posterior.prior_std)}, noise_std {_text(posterior.noise_std)}, "
+        f"log evidence {posterior.log_evidence:.6g}",
+        _weights(posterior.fit, posterior.coef_std),
+        repr(posterior.report),
+    )
+
+
+def of_moments(moments: Any) -> str:
+    if moments.record is None:
+        return "Moments: no rows yet"
+    D, T = moments.record.xy.shape
+    return (
+        f"Moments: {_count(moments.count, 'row')} of total weight {moments.record.total:,.10g}, "
+        f"{_count(D, 'feature')}, {_count(T, 'target')}"
+    )
+
+
+def _model(fit: Any) -> str:
+    parts = [_count(fit.n_features, "feature")]
+    if np.ndim(fit.intercept):
+        parts.append(_count(len(fit.intercept), "target"))
+    line = ", ".join([*parts, f"{fit.route} route"])
+    return line if fit.expansion is None else f"{line}\n  {_kernel(fit.expansion.basis)}"
+
+
+def _kernel(basis: Any) -> str:
+    if basis is None:
+        return "kernel Linear()"
+    kernel = basis.functions.kernel
+    # A caller's function goes by its name, and a learnt parameter needs only its first digits.
+    text = getattr(getattr(kernel, "function", None), "__name__", kernel)
+    text = re.sub(r"\d+\.\d{5,}(e[-+]\d+)?", lambda number: _text(float(number[0])), str(text))
+    return (
+        f"kernel {shorten(text, 88, placeholder=' ...')}, {_count(basis.width, 'basis function')}"
+    )
+
+
+def _weights(fit: Any, stds: Any = None) -> str:
+    """The intercept and the coefficients; of many, those that are largest."""
+    if fit.coef is None:
+        return f"intercept {_text(fit.intercept)}"
+    W = fit.coef.reshape(len(fit.coef), -1)
+    sizes = np.abs(W).max(axis=1)
+    shown, used = np.arange(len(W)), np.count_nonzero(sizes)
+    if len(W) > MOST_ROWS:
+        shown = np.argsort(-sizes, kind="stable")[: min(MOST_ROWS, used)]
+    values = np.vstack([np.ravel(fit.intercept), W[shown]]).T[:MOST_TARGETS]
+    columns = {f"target {t}" if fit.coef.ndim > 1 else "coef": v for t, v in enumerate(values)}
+    if stds is not None:
+        columns["std"] = [None, *stds[shown]]
+    names = [_name(fit.feature_names[j]) if fit.feature_names else f"x{j}" for j in shown]
+    table = _table(["(intercept)", *names], columns)
+    if len(shown) < len(W):
+        table += f"\n... and {len(W) - len(shown):,} smaller; {used:,} of {len(W):,} are nonzero"
+    return table
+
+
+def _name(column: Any) -> str:
+    text = str(column)
+    text = text if text.isprintable() else repr(text)
+    return text if len(text) <= LONGEST_NAME else text[: LONGEST_NAME - 3] + "..."
+
+
+def _table(labels: Sequence[str], columns: dict[str, Any]) -> str:
+    left = max(map(len, labels))
+    lines = [label.ljust(left) for label in ["", *labels]]
+    for heading, values in columns.items():
+        cells = [heading, *("" if value is None else _text(value) for value in values)]
+        width = max(map(len, cells)) + 2
+        lines = [line + cell.rjust(width) for line, cell in zip(lines, cells, strict=True)]
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _text(value: Any, digits: int = 4) -> str:
+    if np.ndim(value):
+        first = ", ".join(_text(item, digits) for item in value[:MOST_TARGETS])
+        return f"[{first}{', ...' if len(value) > MOST_TARGETS else ''}]"
+    if isinstance(value, str):
+        return repr(value)
+    return str(value) if isinstance(value, int | np.integer) else f"{value + 0.0:.{digits}g}"
+
+
+def _count(n: int, one: str, many: str | None = None) -> str:
+    return f"{n:,} {one if n == 1 else many or one + 's'}"
+
+
+def _block(title: str, *parts: str) -> str:
+    return "\n  ".join([title, *(line for part in parts for line in part.splitlines())])
