@@ -12,6 +12,7 @@ from ._ridge import ridge_cv, ridge_path
 from ._selection import Path, Selection
 from ._solve import solve
 from ._solvers.solution import Report
+from ._storage import load, save
 from ._streaming import Moments
 from .kernels import RBF, Kernel, Linear, Matern, Nystrom, Periodic, Polynomial, RationalQuadratic
 
@@ -39,9 +40,11 @@ __all__ = [
     "l2_from_prior",
     "lasso_cv",
     "lasso_path",
+    "load",
     "posterior",
     "ridge_cv",
     "ridge_path",
+    "save",
     "solve",
     "threads",
 ]

@@ -1,0 +1,192 @@
+"""`save` and `load`: a result as one .npz of plain arrays and a JSON header.
+
+docs/file-format.md describes the format.
+"""
+
+import json
+import math
+import os
+import pathlib
+import uuid
+import zlib
+from collections.abc import Mapping
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from ._bayes import Posterior
+from ._data.arrays import is_dask, is_sparse
+from ._data.moments import MomentRecord
+from ._data.scaling import Scaling
+from ._results import Expansion, Fit
+from ._selection import Path, Selection
+from ._solvers.beliefs import FeatureBelief, KernelBelief, SampleBelief
+from ._solvers.bordered import Bordered
+from ._solvers.factor import Factor
+from ._solvers.solution import Report
+from ._streaming import Moments
+from .kernels.base import Product, Scaled, Sum
+from .kernels.bases import Basis, Monomials, Sections
+from .kernels.given import Function, Precomputed
+from .kernels.nystrom import Nystrom, Whitened
+from .kernels.polynomial import Linear, Polynomial
+from .kernels.stationary import RBF, Matern, Periodic, RationalQuadratic
+
+VERSION = 1
+# What zipfile, NumPy, json and the records' constructors raise on bytes that make no sense.
+DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, TypeError, ValueError)
+
+# Everything that a file can hold, by tag. Files outlive releases: a class may move or be renamed,
+# but a tag or a field never changes its meaning, and a new field needs a default.
+RECORDS: dict[str, tuple[Any, str]] = {
+    "fit": (Fit, "coef intercept route report feature_names dual_coef expansion"),
+    "path": (Path, "penalties intercepts route reports stored feature_names dual_coefs expansion"),
+    "selection": (Selection, "penalty kernel fit penalties errors std_errors held_out fold_errors"),
+    "posterior": (Posterior, "fit belief scale prior_std noise_std kernel log_evidence"),
+    "moments": (Moments, "record feature_names one_target"),
+    "moment_record": (MomentRecord, "count total means xx xy yy eps"),
+    "report": (Report, "method condition rank gap iterations check_error"),
+    "expansion": (Expansion, "basis weights n_features"),
+    "basis": (Basis, "functions scaling"),
+    "scaling": (Scaling, "shift scale"),
+    "sections": (Sections, "kernel anchors"),
+    "monomials": (Monomials, "kernel width"),
+    "whitened": (Whitened, "kernel centers L"),
+    "feature_belief": (FeatureBelief, "L l2 x_mean total basis"),
+    "kernel_belief": (KernelBelief, "system basis"),
+    "sample_belief": (SampleBelief, "system Z shift prior noise unit"),
+    "bordered": (Bordered, "factor condition Q root"),
+    "factor": (Factor, "L failed inverse_norm condition"),
+    "rbf": (RBF, "length_scale"),
+    "matern": (Matern, "length_scale nu"),
+    "rational_quadratic": (RationalQuadratic, "length_scale alpha"),
+    "periodic": (Periodic, "length_scale period"),
+    "linear": (Linear, ""),
+    "polynomial": (Polynomial, "degree gamma coef0"),
+    "sum": (Sum, "left right"),
+    "product": (Product, "left right"),
+    "scaled": (Scaled, "kernel factor"),
+    "nystrom": (Nystrom, "kernel centers seed"),
+    "precomputed": (Precomputed, ""),
+}
+TAGS = {kind: tag for tag, (kind, _) in RECORDS.items()}
+FACTORED = (Bordered, Factor)  # their constructors factor a matrix, so their fields are set instead
+
+Result = Fit | Path | Selection | Posterior | Moments
+
+
+def save(path: str | os.PathLike[str], result: Result) -> None:
+    """Write a result or `Moments` to exactly `path`. An old file is replaced atomically."""
+    if not isinstance(result, Result):
+        raise TypeError(
+            "result must be a Fit, Path, Selection, Posterior or Moments, "
+            f"not {type(result).__name__}"
+        )
+    arrays: dict[int, tuple[str, Any]] = {}
+    header = json.dumps({"version": VERSION, "result": _encode(result, arrays)}, allow_nan=False)
+    target = pathlib.Path(path).resolve()
+    draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            members: Any = {name: np.asarray(array) for name, array in arrays.values()}
+            np.savez(file, fastridge=header, **members)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote, in this release or an earlier one. No pickle is involved."""
+    with open(path, "rb") as file:
+        try:
+            header, arrays = _read(file)
+            result = _decode(header["result"], arrays) if header["version"] <= VERSION else None
+        except DAMAGE as error:
+            raise ValueError(f"{path} is not a fastridge file, or is damaged: {error}") from error
+    if header["version"] > VERSION:
+        raise ValueError(
+            f"{path} has format version {header['version']}, but this release reads up to "
+            f"{VERSION}; upgrade fastridge"
+        )
+    if not isinstance(result, Result):
+        raise ValueError(f"{path} holds no result")
+    return result
+
+
+def _read(file: Any) -> tuple[Any, dict[str, Any]]:
+    archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
+    with archive:
+        # NumPy trusts a member's stated shape, so may stop reading before its checksum.
+        if member := archive.zip.testzip():
+            raise BadZipFile(f"{member} fails its checksum")
+        return json.loads(str(archive["fastridge"])), dict(archive)
+
+
+def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
+    """The JSON for a value. Its arrays go into `arrays`, once each however often they are used."""
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "value": repr(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.ndarray) or is_dask(value):
+        name, _ = arrays.setdefault(id(value), (f"array_{len(arrays)}", value))
+        return {"type": "array", "name": name}
+    if is_sparse(value):
+        rows = value.tocsr()
+        parts = {part: getattr(rows, part) for part in ("data", "indices", "indptr", "shape")}
+        return _record("csr", parts, arrays)
+    if tag := TAGS.get(type(value)):
+        return _record(tag, {f: getattr(value, f) for f in RECORDS[tag][1].split()}, arrays)
+    if isinstance(value, tuple):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, Function) or callable(value):
+        raise TypeError(
+            "A kernel that is your own function or class cannot be saved, since a file holds no "
+            "code. Build it from fastridge's kernels, or pickle the result"
+        )
+    raise TypeError(f"{value!r} cannot be saved; column names must be text, numbers or tuples")
+
+
+def _record(tag: str, fields: dict[str, Any], arrays: dict[int, tuple[str, Any]]) -> Any:
+    return {"type": tag} | {name: _encode(value, arrays) for name, value in fields.items()}
+
+
+def _decode(node: Any, arrays: Mapping[str, Any]) -> Any:
+    if isinstance(node, list):
+        return tuple(_decode(item, arrays) for item in node)
+    if not isinstance(node, dict):
+        return node
+    tag = node["type"]
+    fields = {name: _decode(value, arrays) for name, value in node.items() if name != "type"}
+    if tag == "float":
+        return float(fields["value"])
+    if tag == "array":  # the engine reads only this machine's byte order
+        array = arrays[fields["name"]]
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return _csr(**fields) if tag == "csr" else _build(tag, fields)
+
+
+def _csr(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
+    from scipy.sparse import csr_array
+
+    matrix = csr_array((data, indices, indptr), shape=shape)
+    matrix.check_format()
+    return matrix
+
+
+def _build(tag: str, fields: dict[str, Any]) -> Any:
+    if tag not in RECORDS:
+        raise ValueError(f"it has a record of unknown type {tag!r}")
+    kind, names = RECORDS[tag]
+    if unknown := fields.keys() - names.split():
+        raise ValueError(f"its {tag} has unknown fields {sorted(unknown)}")
+    if kind not in FACTORED:
+        return kind(**fields)
+    record = kind.__new__(kind)
+    vars(record).update({name: fields[name] for name in names.split()})
+    return record

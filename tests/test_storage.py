@@ -1,0 +1,183 @@
+"""Saved and pickled results answer as the originals did."""
+
+import dataclasses
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import fastridge as fr
+from fastridge._storage import RECORDS
+
+# Written by the first release from the cases below. Never write them again.
+VERSION_1 = Path(__file__).parent / "saved_v1"
+
+X = np.sin(np.arange(36.0) ** 2).reshape(12, 3)
+y = X @ [1.0, -2.0, 0.0] + 0.3 * np.cos(np.arange(12.0) ** 2)
+Y = np.column_stack([y, y**2])
+FRAME = pd.DataFrame(X, columns=["größe $", 7, ("a", 1.5)])
+EVERY_KERNEL = (
+    2.0 * fr.RBF([1.0, 2.0, 3.0]) * fr.Periodic(1.0, 5.0)
+    + fr.Matern(1.0, 1.5) * fr.RationalQuadratic(2.0, 0.5)
+    + fr.Linear()
+)
+SCALES = {"prior_std": 2.0, "noise_std": 0.3}
+CASES = {
+    "fit": lambda: fr.solve(FRAME, y, l2=1.0),
+    "fit_dual": lambda: fr.solve(X, Y, l2=1.0, route="dual"),
+    "fit_lasso": lambda: fr.solve(X, y, l1=1.0),
+    "fit_kernel": lambda: fr.solve(X, Y, l2=0.1, kernel=EVERY_KERNEL, standardize=True),
+    "fit_linear_kernel": lambda: fr.solve(X, y, l2=0.1, kernel=fr.Linear(), route="dual"),
+    "fit_sparse_kernel": lambda: fr.solve(sparse.csr_array(X), y, l2=0.1, kernel=fr.RBF(1.0)),
+    "fit_polynomial": lambda: fr.solve(X, y, l2=0.1, kernel=fr.Polynomial(2), route="primal"),
+    "fit_precomputed": lambda: fr.solve(X[:3] @ X[:3].T, y[:3], l2=0.1, kernel="precomputed"),
+    "path_ridge": lambda: fr.ridge_path(X, Y, [1.0, 0.1]),
+    "path_kernel": lambda: fr.ridge_path(X, y, [1.0, 0.1], kernel=fr.RBF(1.0)),
+    "path_lasso": lambda: fr.lasso_path(FRAME, y, [5.0, 0.1]),
+    "selection_ridge": lambda: fr.ridge_cv(X, Y, [9.0, 0.1], per_target=True),
+    "selection_kernel": lambda: fr.ridge_cv(X, y, [1.0, 0.1], kernel=fr.RBF(1.0), cv=3),
+    "selection_lasso": lambda: fr.lasso_cv(X, y, [5.0, 0.1], cv=[(range(8), range(8, 12))]),
+    "posterior": lambda: fr.posterior(FRAME, y, prior_std=[1.0, np.inf, 2.0], noise_std=0.3),
+    "posterior_no_intercept": lambda: fr.posterior(X, y, intercept=False, **SCALES),
+    "posterior_dual": lambda: fr.posterior(X, y, route="dual", **SCALES),
+    "posterior_kernel": lambda: fr.posterior(X, y, kernel=fr.RBF(1.0), **SCALES),
+    "posterior_nystrom": lambda: fr.posterior(
+        X, y, kernel=fr.Nystrom(fr.RBF(1.0), X[:4]), **SCALES
+    ),
+    "moments": lambda: fr.Moments().update(FRAME, Y),
+    "moments_empty": fr.Moments,
+}
+
+
+def answers(result):
+    """What a result has to say, as one vector."""
+    if isinstance(result, fr.Moments):
+        parts = [answers((result + fr.Moments().update(X, Y)).solve(l2=1.0)), result.count]
+    elif isinstance(result, fr.Path):
+        parts = [result.penalties, *map(answers, result)]
+    elif isinstance(result, fr.Selection):
+        parts = [answers(result.fit), result.penalty, result.errors, result.held_out]
+    elif isinstance(result, fr.Posterior):
+        joint = result.predict_cov(X + 0.1, include_noise=True)
+        parts = [answers(result.fit), joint, result.prior_std, result.log_evidence]
+    else:
+        parts = [result.predict(X + 0.1 if result.feature_names is None else FRAME.iloc[:, ::-1])]
+        parts += [] if result.dual_coef is None else [result.dual_coef]
+    return np.concatenate([np.ravel(part) for part in parts])
+
+
+def header_of(path):
+    with np.load(path, allow_pickle=False) as archive:
+        return str(archive["fastridge"])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_result_survives_saving_and_pickling(name, tmp_path):
+    result = CASES[name]()
+    fr.save(tmp_path / "model", result)
+    for copy in (fr.load(tmp_path / "model"), pickle.loads(pickle.dumps(result))):
+        assert type(copy) is type(result)
+        assert repr(copy) == repr(result)
+        assert getattr(copy, "kernel", None) == getattr(result, "kernel", None)
+        assert_allclose(answers(copy), answers(result), rtol=1e-13, atol=1e-14)
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_version_1_file_still_gives_its_answers(name):
+    assert_allclose(answers(fr.load(VERSION_1 / f"{name}.npz")), answers(CASES[name]()), atol=1e-9)
+
+
+def test_every_tag_has_a_version_1_file_a_line_in_the_manual_and_all_its_fields():
+    headers = "".join(map(header_of, VERSION_1.iterdir()))
+    manual = (VERSION_1.parents[1] / "docs" / "file-format.md").read_text()
+    for tag, (kind, fields) in RECORDS.items():
+        assert f'"type": "{tag}"' in headers
+        (line,) = (line for line in manual.splitlines() if line.startswith(f"| `{tag}` "))
+        assert all(f"`{field}`" in line for field in fields.split()), tag
+        if dataclasses.is_dataclass(kind):
+            needed = {f.name for f in dataclasses.fields(kind)} - {"basis"}  # a constant in one
+            assert needed <= set(fields.split()), tag
+
+
+def test_a_selection_on_dask_is_saved_with_its_held_out_values(tmp_path):
+    blocks = pytest.importorskip("dask.array").from_array(X, chunks=(6, 3))
+    fr.save(tmp_path / "a.npz", fr.ridge_cv(blocks, y, [1.0], cv=2))
+    assert_allclose(fr.load(tmp_path / "a.npz").held_out, fr.ridge_cv(X, y, [1.0], cv=2).held_out)
+
+
+def test_what_cannot_be_saved_is_refused_and_leaves_the_old_file(tmp_path):
+    path = tmp_path / "a.npz"
+    path.write_text("old")
+    dated = FRAME.set_axis(pd.date_range("2020", periods=3), axis=1)
+    for message, result in {
+        "your own function": fr.solve(X, y, l2=1.0, kernel=lambda A, B: A @ B.T),
+        "column names must be": fr.solve(dated, y),
+        "result must be a Fit": X,
+    }.items():
+        with pytest.raises(TypeError, match=message):
+            fr.save(path, result)
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_text() == "old"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX resource limits")
+def test_a_process_killed_while_saving_leaves_the_old_file(tmp_path):
+    # The kernel kills the child at the moment when its new file passes 1,000 bytes.
+    code = """
+import resource, signal, sys, fastridge as fr
+result = fr.load(sys.argv[1])
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+fr.save(sys.argv[2], result)
+"""
+    path = tmp_path / "a.npz"
+    fr.save(path, CASES["fit"]())
+    old = path.read_bytes()
+    child = subprocess.run([sys.executable, "-c", code, VERSION_1 / "posterior.npz", path])
+    assert child.returncode < 0
+    assert [draft.stat().st_size for draft in tmp_path.glob(".*.tmp")] == [1000]
+    assert path.read_bytes() == old
+
+
+def test_a_truncated_or_altered_file_is_refused_or_unharmed(tmp_path):
+    whole, path = (VERSION_1 / "fit.npz").read_bytes(), tmp_path / "a.npz"
+    expected = answers(fr.load(VERSION_1 / "fit.npz"))
+    for at in range(0, len(whole), 7):
+        path.write_bytes(whole[:at])
+        with pytest.raises(ValueError, match="not a fastridge file, or is damaged"):
+            fr.load(path)
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
+        try:
+            assert (answers(fr.load(path)) == expected).all()  # such as a changed timestamp
+        except ValueError as error:
+            assert "damaged" in str(error)
+
+
+def header(result, version=1):
+    return {"fastridge": json.dumps({"version": version, "result": result})}
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"X": X}, "not a fastridge file"),
+        ({"fastridge": np.array([{}])}, "not a fastridge file"),
+        (header({"type": "collections.Counter"}), "unknown type 'collections.Counter'"),
+        (header({"type": "moments", "colour": 1}), r"unknown fields \['colour'\]"),
+        (header({"type": "linear"}), "holds no result"),
+        (header({"type": "moments"}, version=2), "version 2.*upgrade"),
+    ],
+)
+def test_a_foreign_or_newer_archive_is_refused(members, message, tmp_path):
+    np.savez(tmp_path / "a.npz", **members)
+    with pytest.raises(ValueError, match=message):
+        fr.load(tmp_path / "a.npz")
