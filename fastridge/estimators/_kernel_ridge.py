@@ -1,0 +1,148 @@
+"""Kernel ridge, with kernels named as in scikit-learn or given as fastridge's own."""
+
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
+from sklearn.utils import Tags
+
+from .. import RBF, Fit, Kernel, Linear, Nystrom, Polynomial, ridge_cv, solve
+from ._base import Estimator, non_negative, per_target, read_folds, require_rows
+
+
+class _KernelModel(RegressorMixin, Estimator):
+    kernel: Any
+    degree: float
+    coef0: float
+    kernel_params: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+    def _kernel(self, gamma: float | None) -> Any:
+        """The engine's kernel where it has this one, and otherwise scikit-learn's function."""
+        name, degree, coef0 = self.kernel, self.degree, self.coef0
+        if isinstance(name, Kernel | Nystrom) or name == "precomputed":
+            return name
+        if callable(name):
+            return partial(pairwise_kernels, metric=name, **self.kernel_params or {})
+        if name == "linear":
+            return Linear()
+        scale = 1 / self.n_features_in_ if gamma is None else non_negative(gamma, "gamma")
+        if name == "rbf" and scale:
+            return RBF((2 * scale) ** -0.5)
+        if name in ("poly", "polynomial") and scale and coef0 >= 0 and degree == int(degree) > 0:
+            return Polynomial(int(degree), scale, coef0)
+        if name not in kernel_metrics():
+            raise ValueError(
+                f"kernel must be one of {sorted(kernel_metrics())}, 'precomputed', "
+                f"a function or a fastridge kernel, not {name!r}"
+            )
+        given = {"degree": degree, "coef0": coef0} | ({} if gamma is None else {"gamma": gamma})
+        return partial(pairwise_kernels, metric=name, filter_params=True, **given)
+
+    def _keep(self, fit: Fit, X: Any, y: Any, weights: Any, l2: Any) -> Self:
+        self.fit_, self.X_fit_, self.report_ = fit, X, fit.report
+        scale = 1.0 if weights is None else weights[:, None].copy()
+        self._residual_terms = None if fit.dual_coef is not None else (y.copy(), scale, l2)
+        return self
+
+    @property
+    def dual_coef_(self) -> Any:
+        """(N,) or (N, T). The primal route has no need of them, so they wait until asked for."""
+        if self._residual_terms is None:
+            return self.fit_.dual_coef
+        y, weights, l2 = self._residual_terms
+        residuals = (y - self.fit_.predict(self.X_fit_)).reshape(len(y), -1)
+        return (weights * residuals / l2).reshape(y.shape)
+
+    def predict(self, X: Any) -> Any:
+        X = self._read_new(X, "fit_")
+        return self.fit_.predict(X)
+
+
+class KernelRidge(_KernelModel):
+    """The model of `sklearn.kernel_ridge.KernelRidge`, which has no intercept by default.
+
+    `kernel` may also be a fastridge kernel, such as `Matern(2.0)` or `Nystrom(RBF(2.0))`.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1,
+        *,
+        kernel: Any = "linear",
+        gamma: float | None = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        fit_intercept: bool = False,
+    ) -> None:
+        self.alpha = alpha
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.fit_intercept = fit_intercept
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        l2, kernel = per_target(self.alpha, y), self._kernel(self.gamma)
+        fit = solve(X, y, l2=l2, kernel=kernel, weights=weights, intercept=self.fit_intercept)
+        return self._keep(fit, X, y, weights, l2)
+
+
+class KernelRidgeCV(_KernelModel):
+    """`KernelRidge` with the `alpha`, and `gamma` if that is a list, of least held-out error.
+
+    `alphas=None` searches the whole range, and `cv=None` is exact leave-one-out.
+
+    Attributes:
+        alpha_, gamma_: the choice.
+        best_score_: minus the mean squared error over all the held-out rows.
+        selection_: the `fastridge.Selection`, with the whole curve.
+    """
+
+    def __init__(
+        self,
+        alphas: Any = None,
+        *,
+        kernel: Any = "linear",
+        gamma: Any = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        fit_intercept: bool = False,
+        cv: Any = None,
+    ) -> None:
+        self.alphas = alphas
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        require_rows(y)
+        gammas = list(self.gamma) if np.ndim(self.gamma) else [self.gamma]
+        kernels = [self._kernel(gamma) for gamma in gammas]
+        self.selection_ = best = ridge_cv(
+            X,
+            y,
+            None if self.alphas is None else np.atleast_1d(non_negative(self.alphas, "alphas")),
+            cv=read_folds(self.cv, X, y, groups),
+            kernel=kernels,
+            weights=weights,
+            intercept=self.fit_intercept,
+        )
+        self.alpha_, self.gamma_ = best.penalty, gammas[kernels.index(best.kernel)]
+        self.best_score_ = -best.errors.min()
+        return self._keep(best.fit, X, y, weights, best.penalty)

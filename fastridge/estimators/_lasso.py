@@ -1,0 +1,297 @@
+"""The lasso and the elastic net. scikit-learn divides the loss by twice the weight total N:
+
+l1 = 2N·alpha·l1_ratio,    l2 = N·alpha·(1 − l1_ratio)
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import RegressorMixin
+from sklearn.model_selection import check_cv
+
+from .. import ConvergenceError, Fit, Selection, lasso_cv, lasso_path, ridge_cv, solve
+from ._base import LinearModel, non_negative, read_folds, require_rows, total_weight
+
+TIGHT, TIGHTEST = 1e-8, 1e-12
+
+
+def _penalties(alpha: Any, l1_ratio: float, total: float) -> tuple[Any, Any]:
+    if not 0 <= l1_ratio <= 1:
+        raise ValueError(f"l1_ratio must be from 0 to 1, not {l1_ratio!r}")
+    return 2 * total * alpha * l1_ratio, total * alpha * (1 - l1_ratio)
+
+
+class _Net(RegressorMixin, LinearModel):
+    tol: float
+    positive: bool
+
+    def predict(self, X: Any) -> Any:
+        return self._decide(X)
+
+    def _certified(self, function: Callable[..., Any], *data: Any, **model: Any) -> Any:
+        """A tight gap costs little more than a loose one, so `tol` is only what to settle for."""
+        call = partial(function, *data, intercept=self.fit_intercept, positive=self.positive)
+        tol = non_negative(self.tol, "tol")
+        try:
+            return call(tol=max(min(tol, TIGHT), TIGHTEST), **model)
+        except ConvergenceError:
+            if tol <= TIGHT:
+                raise
+        return call(tol=tol, **model)
+
+    def _solve(self, X: Any, y: Any, weights: Any, alpha: float, l1_ratio: float) -> Fit:
+        l1, l2 = (
+            self._penalty(p, X) for p in _penalties(alpha, l1_ratio, total_weight(weights, y))
+        )
+        return self._certified(solve, X, y, l1=l1, l2=l2, weights=weights)
+
+    def _finish(self, fit: Fit, y: Any, weights: Any) -> Self:
+        self._keep(fit)
+        y = y.reshape(len(y), -1)
+        shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
+        centred = y - np.einsum("i,it", shares, y) * self.fit_intercept
+        # The report's gap is relative to the null model's objective, and is the worst target's.
+        gaps = (fit.report.gap or 0.0) / 2 * np.einsum("i,it,it->t", shares, centred, centred)
+        steps = fit.report.iterations or 1
+        self.dual_gap_ = gaps if len(gaps) > 1 else gaps[0]
+        self.n_iter_ = [steps] * len(gaps) if len(gaps) > 1 else steps
+        return self
+
+
+class ElasticNet(_Net):
+    """The model of `sklearn.linear_model.ElasticNet`, to a duality gap of 1e-8 or `tol` if less.
+
+    `penalty_factor` multiplies both of each feature's penalties, and may be keyed by column name.
+    `precompute`, `max_iter`, `copy_X`, `warm_start`, `random_state` and `selection` have no effect.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        max_iter: int = 1000,
+        copy_X: bool = True,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        penalty_factor: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.copy_X = copy_X
+        self.tol = tol
+        self.warm_start = warm_start
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+        self.penalty_factor = penalty_factor
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        X, y, weights = self._read(X, y, sample_weight)
+        alpha = non_negative(self.alpha, "alpha")
+        if not isinstance(alpha, float):
+            raise ValueError("alpha must be one number; for one per feature, use penalty_factor")
+        return self._finish(self._solve(X, y, weights, alpha, self.l1_ratio), y, weights)
+
+    @property
+    def sparse_coef_(self) -> Any:
+        return sparse.csr_array(np.atleast_2d(self.coef_))
+
+
+class Lasso(ElasticNet):
+    """The model of `sklearn.linear_model.Lasso`: `ElasticNet` with `l1_ratio=1`."""
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        copy_X: bool = True,
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        penalty_factor: Any = None,
+    ) -> None:
+        super().__init__(
+            alpha,
+            l1_ratio=1.0,
+            fit_intercept=fit_intercept,
+            precompute=precompute,
+            copy_X=copy_X,
+            max_iter=max_iter,
+            tol=tol,
+            warm_start=warm_start,
+            positive=positive,
+            random_state=random_state,
+            selection=selection,
+            penalty_factor=penalty_factor,
+        )
+
+
+class _NetCV(_Net):
+    MANY_TARGETS = False
+
+    def __init__(
+        self,
+        *,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        copy_X: bool = True,
+        cv: Any = None,
+        verbose: int = False,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        penalty_factor: Any = None,
+    ) -> None:
+        self.eps = eps
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.tol = tol
+        self.copy_X = copy_X
+        self.cv = cv
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+        self.penalty_factor = penalty_factor
+
+    def _search(self, X: Any, y: Any, sample_weight: Any, groups: Any, ratios: Any) -> float:
+        """Fit the best pair of `alpha` and a ratio, and return that ratio."""
+        X, y, weights = self._read(X, y, sample_weight)
+        require_rows(y)
+        folds = read_folds(5 if self.cv is None else self.cv, X, y, groups)
+        grids = self._grids(X, y, weights, ratios)
+        selections = [
+            self._validate(X, y, weights, folds, *pair) for pair in zip(grids, ratios, strict=True)
+        ]
+        errors = np.array([selection.fold_errors for selection in selections])
+        # scikit-learn counts each fold once, where `lasso_cv` counts each row once.
+        r, k = np.unravel_index(errors.mean(axis=2).argmin(), grids.shape)
+        self.alpha_, self.mse_path_ = grids[r, k], errors.squeeze()
+        self.alphas_ = grids if len(grids) > 1 and np.ndim(self.alphas) == 0 else grids[0]
+        best, fit = selections[r], selections[r].fit
+        if best.penalty != best.penalties[k] or not ratios[r]:
+            fit = self._solve(X, y, weights, self.alpha_, ratios[r])
+        self._finish(fit, y, weights)
+        return ratios[r]
+
+    def _grids(self, X: Any, y: Any, weights: Any, ratios: Any) -> Any:
+        """Falling values of alpha, a row for each ratio."""
+        if np.ndim(self.alphas):
+            return np.tile(np.sort(non_negative(self.alphas, "alphas"))[::-1], (len(ratios), 1))
+        if not isinstance(self.alphas, int | np.integer) or self.alphas < 1 or not self.eps > 0:
+            raise ValueError("alphas must be a list, or a count of 1 or more with eps above 0")
+        if not ratios.all():
+            raise ValueError(
+                "With l1_ratio=0 no alpha removes every feature; give a list of alphas"
+            )
+        start = self._certified(
+            lasso_path, X, y, 1, weights=weights, penalty_factor=self._factors(X)
+        )
+        tops = start.penalties[0] / (2 * total_weight(weights, y) * ratios)
+        return np.outer(tops, self.eps ** np.linspace(0, 1, self.alphas))
+
+    def _validate(
+        self, X: Any, y: Any, weights: Any, folds: Any, alphas: Any, ratio: float
+    ) -> Selection:
+        total, factors = total_weight(weights, y), self._factors(X)
+        if ratio:
+            l1, l2 = _penalties(1.0, ratio, total)
+            options = {"cv": folds, "weights": weights, "penalty_factor": factors}
+            return self._certified(lasso_cv, X, y, l1 * alphas, l2_ratio=l2 / l1, **options)
+        if self.positive:
+            raise ValueError("l1_ratio=0 cannot be cross-validated with positive=True")
+        return _ridge_by_fold(X, y, weights, folds, alphas, self.fit_intercept, factors)
+
+
+def _ridge_by_fold(
+    X: Any, y: Any, weights: Any, folds: Any, alphas: Any, intercept: bool, factors: Any
+) -> Selection:
+    """For `l1_ratio=0`. Each fold's `l2` follows its own weight total, so each is a search."""
+    weights = np.ones(len(y)) if weights is None else weights
+    search = partial(ridge_cv, X, y, weights=weights, intercept=intercept, penalty_factor=factors)
+    parts = [
+        search(weights[train].sum() * alphas, cv=[(train, test)])
+        for train, test in check_cv(folds).split(y)
+        if weights[test].any()
+    ]
+    return replace(parts[0], fold_errors=np.column_stack([part.errors for part in parts]))
+
+
+class LassoCV(_NetCV):
+    """The lasso with `alpha` chosen on folds, as in `sklearn.linear_model.LassoCV`. See `Lasso`."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        self._search(X, y, sample_weight, groups, np.ones(1))
+        return self
+
+
+class ElasticNetCV(_NetCV):
+    """As `sklearn.linear_model.ElasticNetCV`; `l1_ratio` may be a list. See `ElasticNet`."""
+
+    def __init__(
+        self,
+        *,
+        l1_ratio: Any = 0.5,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        cv: Any = None,
+        copy_X: bool = True,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+        penalty_factor: Any = None,
+    ) -> None:
+        super().__init__(
+            eps=eps,
+            alphas=alphas,
+            fit_intercept=fit_intercept,
+            precompute=precompute,
+            max_iter=max_iter,
+            tol=tol,
+            cv=cv,
+            copy_X=copy_X,
+            verbose=verbose,
+            n_jobs=n_jobs,
+            positive=positive,
+            random_state=random_state,
+            selection=selection,
+            penalty_factor=penalty_factor,
+        )
+        self.l1_ratio = l1_ratio
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        ratios = np.atleast_1d(non_negative(self.l1_ratio, "l1_ratio"))
+        self.l1_ratio_ = self._search(X, y, sample_weight, groups, ratios)
+        return self
