@@ -9,6 +9,8 @@ import numpy as np
 
 Names = tuple[Any, ...]
 
+SMALL = 1 << 14  # values that cost little to convert in vain
+
 
 def is_frame(value: Any) -> bool:
     """Whether a value may be a frame or a series, without importing anything to find out."""
@@ -39,21 +41,39 @@ def _direct_reader(kind: type) -> Any:
 
 
 def _read_pandas(value: Any) -> tuple[Any, Names | None] | None:
-    table = value.ndim == 2
-    dtypes = set(value.dtypes.tolist()) if table else {value.dtype}
-    if any(dtype.kind not in "fiub" for dtype in dtypes) or (table and not value.columns.is_unique):
+    if value.ndim == 1:
+        values = _pandas_numbers(value, {value.dtype})
+        return None if values is None else (values, None)
+    values = _pandas_block(value)
+    if values is None:
+        values = _pandas_numbers(value, set(value.dtypes.tolist()))
+    if values is None or not value.columns.is_unique:
         return None
-    single = all(dtype.type is np.float32 for dtype in dtypes)
-    nullable = not all(isinstance(dtype, np.dtype) for dtype in dtypes)
-    options = {"na_value": np.nan} if nullable else {}  # asking for it costs a copy
-    values = value.to_numpy(np.float32 if single else np.float64, **options)
-    return values, tuple(value.columns.tolist()) if table else None
+    return values, tuple(value.columns.tolist())
+
+
+def _pandas_block(frame: Any) -> Any:
+    """A small frame's values if it is one array of numbers, which spares listing its dtypes."""
+    N, D = frame.shape
+    if D < 2 or N * D > SMALL:
+        return None
+    values = frame.to_numpy()  # a read-only view, unless the columns had to be gathered
+    return values if values.dtype.kind == "f" and not values.flags.writeable else None
+
+
+def _pandas_numbers(value: Any, dtypes: set[Any]) -> Any:
+    if any(dtype.kind not in "fiub" for dtype in dtypes):
+        return None
+    dtype = np.float32 if all(dtype.type is np.float32 for dtype in dtypes) else np.float64
+    if all(isinstance(dtype, np.dtype) for dtype in dtypes):
+        return value.to_numpy(dtype)
+    return value.to_numpy(dtype, na_value=np.nan)
 
 
 def _read_polars(value: Any) -> tuple[Any, Names | None] | None:
     table = len(value.shape) == 2
     dtypes = value.dtypes if table else [value.dtype]
-    if len(set(dtypes)) != 1 or not dtypes[0].is_float():
+    if len(set(map(type, dtypes))) != 1 or not dtypes[0].is_float():
         return None
     return value.to_numpy(), tuple(value.columns) if table else None
 
