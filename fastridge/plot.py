@@ -12,6 +12,7 @@ require("matplotlib", "matplotlib", "plot", __name__)
 __all__ = ["path", "predictive", "selection"]
 
 GREY = "0.75"
+FLAT = 1e-3  # a relative change in error that cannot be seen
 BAND = 1.959964  # standard deviations that hold 95%
 
 
@@ -49,6 +50,8 @@ def path(result: Path, *, ax: Any = None, labels: int = 8, target: int = 0) -> A
 def selection(result: Selection, *, ax: Any = None, target: int = 0) -> Any:
     """The held-out error against the penalty, with bars of one standard error and the choice.
 
+    Ends over which the error is flat are left out, unless the choice lies there.
+
     Args:
         target: which to draw, after `per_target=True`.
     """
@@ -57,6 +60,8 @@ def selection(result: Selection, *, ax: Any = None, target: int = 0) -> Any:
     penalties = result.penalties[order]
     errors, bars = (_of_target(a, 1, target)[order] for a in (result.errors, result.std_errors))
     chosen = float(_of_target(np.asarray(result.penalty), 0, target))
+    shown = _without_flat_ends(errors, int(np.argmax(penalties == chosen)))
+    penalties, errors, bars = penalties[shown], errors[shown], bars[shown]
 
     ax = _axes(ax)
     _penalty_axis(ax, penalties, result.fit.report.gap is not None)
@@ -67,7 +72,7 @@ def selection(result: Selection, *, ax: Any = None, target: int = 0) -> Any:
         penalties, errors, bars, fmt=".-", ecolor=GREY, linewidth=1, label="± 1 standard error"
     )
     ax.axvline(chosen, color="C3", linestyle="--", linewidth=1, label=f"chosen: {chosen:.3g}")
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(fontsize="small", edgecolor="none")
     return ax
 
 
@@ -106,11 +111,12 @@ def predictive(
         draws = result.sample(X, samples, include_noise=False, rng=rng)
         ax.plot(along, draws.T[order], color="C1", linewidth=0.6, alpha=0.8)[0].set_label("draws")
     if data is not None:
-        ax.plot(*map(np.ravel, data), "k.", label="data", zorder=4)
+        size = 6 if np.size(data[0]) < 100 else 2  # so that many points do not bury the bands
+        ax.plot(*map(np.ravel, data), "k.", markersize=size, label="data", zorder=4)
     if x is None and result.feature_names:
         ax.set_xlabel(str(result.feature_names[0]), parse_math=False, usetex=False)
     ax.margins(x=0)
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(fontsize="small", edgecolor="none")
     return ax
 
 
@@ -133,6 +139,13 @@ def _of_target(values: Any, ndim: int, target: int) -> Any:
     return values[..., target]
 
 
+def _without_flat_ends(errors: Any, chosen: int) -> slice:
+    """A search of the whole range ends in many decades over which nothing changes."""
+    moved = [np.abs(errors - end) > FLAT * min(end, np.ptp(errors)) for end in errors[[0, -1]]]
+    first, last = int(moved[0].argmax()) - 1, len(errors) - int(moved[1][::-1].argmax())
+    return slice(max(min(first, chosen), 0), max(last, chosen) + 1)
+
+
 def _penalty_axis(ax: Any, rising: Any, lasso: bool) -> None:
     ax.set_xlabel("penalty l1" if lasso else "penalty l2")
     ax.margins(x=0.02)
@@ -143,7 +156,8 @@ def _penalty_axis(ax: Any, rising: Any, lasso: bool) -> None:
 
 
 def _legend_of_names(ax: Any, lines: list[Any], names: list[str]) -> None:
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "borderaxespad": 0, "handlelength": 1}
+    legend = ax.legend(lines, ["name"] * len(lines), frameon=False, fontsize="small", **beside)
     # Set afterwards: a legend hides a label that starts with _, and typesets one that has $.
-    legend = ax.legend(lines, ["name"] * len(lines), frameon=False, fontsize="small")
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, parse_math=False, usetex=False)

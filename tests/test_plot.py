@@ -40,11 +40,20 @@ def test_a_path_may_be_unordered_reach_zero_and_have_several_targets(problem, ax
 
 
 def test_a_selection_has_error_bars_and_marks_its_choice(problem, ax):
-    best = fr.lasso_cv(*problem, 10, rule="1se")
+    best = fr.lasso_cv(*problem, [300.0, 100.0, 30.0, 3.0], rule="1se")
     plot.selection(best, ax=ax)
     bars = np.array(ax.collections[0].get_segments())[::-1, :, 1]
     assert_allclose(bars.T, [best.errors - best.std_errors, best.errors + best.std_errors])
     assert ax.lines[-1].get_xdata()[0] == best.penalty
+
+
+def test_a_search_of_the_whole_range_is_drawn_where_its_error_changes(problem, ax):
+    best = fr.ridge_cv(*problem)
+    penalties, errors = plot.selection(best, ax=ax).lines[0].get_data()
+    assert (
+        best.penalties.min() < penalties[0] <= best.penalty < penalties[-1] < best.penalties.max()
+    )
+    assert_allclose(errors[[0, -1]], best.errors[[-1, 0]], rtol=1e-3)
 
 
 def test_the_bands_hold_95_percent_without_and_with_noise(problem, ax):

@@ -57,6 +57,8 @@ class _KernelModel(RegressorMixin, Estimator):
         if self._residual_terms is None:
             return self.fit_.dual_coef
         y, weights, l2 = self._residual_terms
+        if not np.all(l2):
+            raise AttributeError("With alpha=0 and a finite basis, dual_coef_ is not determined")
         residuals = (y - self.fit_.predict(self.X_fit_)).reshape(len(y), -1)
         return (weights * residuals / l2).reshape(y.shape)
 

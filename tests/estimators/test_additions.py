@@ -60,6 +60,12 @@ def test_a_penalty_factor_is_a_change_of_units(name, power, parameters, problem)
         assert_allclose(model.coef_, expected, atol=1e-9)
 
 
+def test_an_unpenalised_linear_kernel_is_least_squares_with_no_dual_coefficients(problem):
+    model = fe.KernelRidge(alpha=0).fit(*problem)
+    assert_allclose(model.predict(np.eye(3)), np.linalg.lstsq(*problem)[0])
+    assert not hasattr(model, "dual_coef_")
+
+
 def test_the_kernel_search_agrees_with_a_grid_search(problem):
     alphas, gammas = [0.01, 0.1, 1.0], [0.03, 0.3, 3.0]
     ours = fe.KernelRidgeCV(alphas, kernel="rbf", gamma=gammas, cv=4).fit(*problem)
