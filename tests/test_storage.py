@@ -97,7 +97,7 @@ def test_a_version_1_file_still_gives_its_answers(name):
 
 def test_every_tag_has_a_version_1_file_a_line_in_the_manual_and_all_its_fields():
     headers = "".join(map(header_of, VERSION_1.iterdir()))
-    manual = (VERSION_1.parents[1] / "docs" / "file-format.md").read_text()
+    manual = (VERSION_1.parents[1] / "docs" / "file-format.md").read_text(encoding="utf-8")
     for tag, (kind, fields) in RECORDS.items():
         assert f'"type": "{tag}"' in headers
         (line,) = (line for line in manual.splitlines() if line.startswith(f"| `{tag}` "))
