@@ -27,6 +27,12 @@ def _is_frame(X: Any) -> bool:
     return type(X) is not np.ndarray and (is_pandas_dataframe(X) or is_polars_dataframe(X))
 
 
+def _refuse_masked(values: Any, name: str) -> None:
+    """Converting a masked array would bring back the values under its mask."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"{name} has a masked value")
+
+
 def _text_columns(X: Any) -> Any:
     """scikit-learn keeps a frame's column names only if they are all text."""
     names = np.array(X.columns, object) if _is_frame(X) else ()
@@ -61,6 +67,7 @@ def read_weights(sample_weight: Any, y: Any) -> Any:
     """One weight for each row of y, or None."""
     if sample_weight is None:
         return None
+    _refuse_masked(sample_weight, "sample_weight")
     weights = np.asarray(sample_weight, np.float64)
     if weights.shape not in ((), y.shape[:1]):
         raise ValueError(f"y has {len(y)} rows, but sample_weight has shape {weights.shape}")
@@ -88,6 +95,8 @@ def read_folds(cv: Any, X: Any, y: Any, groups: Any) -> Any:
 
 
 class Estimator(BaseEstimator):
+    """Subclasses are dataclasses, whose `__init__` only stores: just what scikit-learn asks."""
+
     MANY_TARGETS = True
 
     n_features_in_: int
@@ -127,6 +136,7 @@ class Estimator(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        _refuse_masked(y, "y")
 
     def _read(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> tuple[Any, Any, Any]:
         """Training data. As in scikit-learn, rows are paired by position whatever their index."""

@@ -1,5 +1,6 @@
 """Bayesian linear regression and Gaussian processes."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
@@ -8,6 +9,7 @@ from .. import posterior
 from ._base import Estimator, require_rows
 
 
+@dataclass(repr=False, eq=False)
 class BayesianRegressor(RegressorMixin, Estimator):
     """`fastridge.posterior` as an estimator, with the same parameters.
 
@@ -19,24 +21,14 @@ class BayesianRegressor(RegressorMixin, Estimator):
 
     MANY_TARGETS = False
 
-    def __init__(
-        self,
-        *,
-        prior_std: Any = None,
-        noise_std: float | None = None,
-        prior_mean: Any = 0,
-        kernel: Any = None,
-        learn_kernel: Any = False,
-        fit_intercept: bool = True,
-        standardize: bool = False,
-    ) -> None:
-        self.prior_std = prior_std
-        self.noise_std = noise_std
-        self.prior_mean = prior_mean
-        self.kernel = kernel
-        self.learn_kernel = learn_kernel
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
+    _: KW_ONLY
+    prior_std: Any = None
+    noise_std: float | None = None
+    prior_mean: Any = 0
+    kernel: Any = None
+    learn_kernel: Any = False
+    fit_intercept: bool = True
+    standardize: bool = False
 
     def fit(self, X: Any, y: Any, precision: Any = None) -> Self:
         """Row n has noise variance noise_std²/precision[n].

@@ -1,5 +1,6 @@
 """Classification by ridge regression on targets of −1 and 1."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -63,35 +64,12 @@ def _checked_labels(y: Any) -> Any:
     return y
 
 
+@dataclass(repr=False, eq=False)
 class RidgeClassifier(_Classifier, RidgeBase):
     """One ridge fit for each class, as in `sklearn.linear_model.RidgeClassifier`. See `Ridge`."""
 
-    def __init__(
-        self,
-        alpha: Any = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        class_weight: Any = None,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
-        penalty_factor: Any = None,
-    ) -> None:
-        super().__init__(
-            alpha,
-            fit_intercept=fit_intercept,
-            copy_X=copy_X,
-            max_iter=max_iter,
-            tol=tol,
-            solver=solver,
-            positive=positive,
-            random_state=random_state,
-            penalty_factor=penalty_factor,
-        )
-        self.class_weight = class_weight
+    _: KW_ONLY
+    class_weight: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, _, Y, weights = self._encode(X, y, sample_weight)
@@ -99,27 +77,12 @@ class RidgeClassifier(_Classifier, RidgeBase):
         return self
 
 
+@dataclass(repr=False, eq=False)
 class RidgeClassifierCV(_Classifier, RidgeCVBase):
     """As `sklearn.linear_model.RidgeClassifierCV`. `penalty_factor` is as in `Ridge`."""
 
-    def __init__(
-        self,
-        alphas: Any = (0.1, 1.0, 10.0),
-        *,
-        fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        class_weight: Any = None,
-        store_cv_results: bool = False,
-        penalty_factor: Any = None,
-    ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.class_weight = class_weight
-        self.store_cv_results = store_cv_results
-        self.penalty_factor = penalty_factor
+    _: KW_ONLY
+    class_weight: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         X, y, Y, weights = self._encode(X, y, sample_weight)

@@ -1,5 +1,6 @@
 """Kernel ridge, with kernels named as in scikit-learn or given as fastridge's own."""
 
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -12,11 +13,15 @@ from .. import RBF, Fit, Kernel, Linear, Nystrom, Polynomial, ridge_cv, solve
 from ._base import Estimator, non_negative, per_target, read_folds, require_rows
 
 
+@dataclass(repr=False, eq=False)
 class _KernelModel(RegressorMixin, Estimator):
-    kernel: Any
-    degree: float
-    coef0: float
-    kernel_params: Any
+    _: KW_ONLY
+    kernel: Any = "linear"
+    gamma: Any = None
+    degree: float = 3
+    coef0: float = 1
+    kernel_params: dict[str, Any] | None = None
+    fit_intercept: bool = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -67,30 +72,14 @@ class _KernelModel(RegressorMixin, Estimator):
         return self.fit_.predict(X)
 
 
+@dataclass(repr=False, eq=False)
 class KernelRidge(_KernelModel):
     """The model of `sklearn.kernel_ridge.KernelRidge`, which has no intercept by default.
 
     `kernel` may also be a fastridge kernel, such as `Matern(2.0)` or `Nystrom(RBF(2.0))`.
     """
 
-    def __init__(
-        self,
-        alpha: Any = 1,
-        *,
-        kernel: Any = "linear",
-        gamma: float | None = None,
-        degree: float = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-        fit_intercept: bool = False,
-    ) -> None:
-        self.alpha = alpha
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
-        self.fit_intercept = fit_intercept
+    alpha: Any = 1
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
@@ -99,6 +88,7 @@ class KernelRidge(_KernelModel):
         return self._keep(fit, X, y, weights, l2)
 
 
+@dataclass(repr=False, eq=False)
 class KernelRidgeCV(_KernelModel):
     """`KernelRidge` with the `alpha`, and `gamma` if that is a list, of least held-out error.
 
@@ -110,26 +100,9 @@ class KernelRidgeCV(_KernelModel):
         selection_: the `fastridge.Selection`, with the whole curve.
     """
 
-    def __init__(
-        self,
-        alphas: Any = None,
-        *,
-        kernel: Any = "linear",
-        gamma: Any = None,
-        degree: float = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-        fit_intercept: bool = False,
-        cv: Any = None,
-    ) -> None:
-        self.alphas = alphas
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
-        self.fit_intercept = fit_intercept
-        self.cv = cv
+    alphas: Any = None
+    _: KW_ONLY
+    cv: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)

@@ -4,7 +4,7 @@ l1 = 2N·alpha·l1_ratio,    l2 = N·alpha·(1 − l1_ratio)
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -25,9 +25,18 @@ def _penalties(alpha: Any, l1_ratio: float, total: float) -> tuple[Any, Any]:
     return 2 * total * alpha * l1_ratio, total * alpha * (1 - l1_ratio)
 
 
+@dataclass(repr=False, eq=False)
 class _Net(RegressorMixin, LinearModel):
-    tol: float
-    positive: bool
+    _: KW_ONLY
+    fit_intercept: bool = True
+    precompute: Any = False
+    max_iter: int = 1000
+    copy_X: bool = True
+    tol: float = 1e-4
+    positive: bool = False
+    random_state: Any = None
+    selection: str = "cyclic"
+    penalty_factor: Any = None
 
     def predict(self, X: Any) -> Any:
         return self._decide(X)
@@ -62,6 +71,7 @@ class _Net(RegressorMixin, LinearModel):
         return self
 
 
+@dataclass(repr=False, eq=False)
 class ElasticNet(_Net):
     """The model of `sklearn.linear_model.ElasticNet`, to a duality gap of 1e-8 or `tol` if less.
 
@@ -69,34 +79,10 @@ class ElasticNet(_Net):
     `precompute`, `max_iter`, `copy_X`, `warm_start`, `random_state` and `selection` have no effect.
     """
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        l1_ratio: float = 0.5,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        max_iter: int = 1000,
-        copy_X: bool = True,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        penalty_factor: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.copy_X = copy_X
-        self.tol = tol
-        self.warm_start = warm_start
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.penalty_factor = penalty_factor
+    alpha: float = 1.0
+    _: KW_ONLY
+    l1_ratio: float = 0.5
+    warm_start: bool = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
@@ -110,75 +96,24 @@ class ElasticNet(_Net):
         return sparse.csr_array(np.atleast_2d(self.coef_))
 
 
+@dataclass(repr=False, eq=False)
 class Lasso(ElasticNet):
     """The model of `sklearn.linear_model.Lasso`: `ElasticNet` with `l1_ratio=1`."""
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        precompute: Any = False,
-        copy_X: bool = True,
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        warm_start: bool = False,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        penalty_factor: Any = None,
-    ) -> None:
-        super().__init__(
-            alpha,
-            l1_ratio=1.0,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            copy_X=copy_X,
-            max_iter=max_iter,
-            tol=tol,
-            warm_start=warm_start,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-            penalty_factor=penalty_factor,
-        )
+    l1_ratio: float = field(default=1.0, init=False)
 
 
+@dataclass(repr=False, eq=False)
 class _NetCV(_Net):
     MANY_TARGETS = False
 
-    def __init__(
-        self,
-        *,
-        eps: float = 1e-3,
-        alphas: Any = 100,
-        fit_intercept: bool = True,
-        precompute: Any = "auto",
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        copy_X: bool = True,
-        cv: Any = None,
-        verbose: int = False,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        penalty_factor: Any = None,
-    ) -> None:
-        self.eps = eps
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.tol = tol
-        self.copy_X = copy_X
-        self.cv = cv
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
-        self.penalty_factor = penalty_factor
+    _: KW_ONLY
+    eps: float = 1e-3
+    alphas: Any = 100
+    precompute: Any = "auto"
+    cv: Any = None
+    verbose: int = 0
+    n_jobs: int | None = None
 
     def _search(self, X: Any, y: Any, sample_weight: Any, groups: Any, ratios: Any) -> float:
         """Fit the best pair of `alpha` and a ratio, and return that ratio."""
@@ -251,45 +186,12 @@ class LassoCV(_NetCV):
         return self
 
 
+@dataclass(repr=False, eq=False)
 class ElasticNetCV(_NetCV):
     """As `sklearn.linear_model.ElasticNetCV`; `l1_ratio` may be a list. See `ElasticNet`."""
 
-    def __init__(
-        self,
-        *,
-        l1_ratio: Any = 0.5,
-        eps: float = 1e-3,
-        alphas: Any = 100,
-        fit_intercept: bool = True,
-        precompute: Any = "auto",
-        max_iter: int = 1000,
-        tol: float = 1e-4,
-        cv: Any = None,
-        copy_X: bool = True,
-        verbose: int = 0,
-        n_jobs: int | None = None,
-        positive: bool = False,
-        random_state: Any = None,
-        selection: str = "cyclic",
-        penalty_factor: Any = None,
-    ) -> None:
-        super().__init__(
-            eps=eps,
-            alphas=alphas,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            max_iter=max_iter,
-            tol=tol,
-            cv=cv,
-            copy_X=copy_X,
-            verbose=verbose,
-            n_jobs=n_jobs,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-            penalty_factor=penalty_factor,
-        )
-        self.l1_ratio = l1_ratio
+    _: KW_ONLY
+    l1_ratio: Any = 0.5
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         ratios = np.atleast_1d(non_negative(self.l1_ratio, "l1_ratio"))

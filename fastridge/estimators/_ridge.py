@@ -1,10 +1,12 @@
 """Ridge regression. scikit-learn's `alpha` is `l2`."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import RegressorMixin
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, check_cv
@@ -15,29 +17,18 @@ from ._base import LinearModel, non_negative, per_target, read_folds, require_ro
 SQUARED_ERROR = "neg_mean_squared_error"
 
 
+@dataclass(repr=False, eq=False)
 class RidgeBase(LinearModel):
-    def __init__(
-        self,
-        alpha: Any = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
-        penalty_factor: Any = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
-        self.penalty_factor = penalty_factor
+    alpha: Any = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    copy_X: bool = True
+    max_iter: int | None = None
+    tol: float = 1e-4
+    solver: str = "auto"
+    positive: bool = False
+    random_state: Any = None
+    penalty_factor: Any = None
 
     def _model(self, X: Any, y: Any) -> dict[str, Any]:
         l2 = self._penalty(per_target(self.alpha, y), X)
@@ -78,11 +69,15 @@ class Ridge(RegressorMixin, RidgeBase):
         return self._decide(X)
 
 
+@dataclass(repr=False, eq=False)
 class RidgeCVBase(LinearModel):
-    alphas: Any
-    scoring: Any
-    cv: Any
-    store_cv_results: bool
+    alphas: Any = (0.1, 1.0, 10.0)
+    _: KW_ONLY
+    fit_intercept: bool = True
+    scoring: Any = None
+    cv: Any = None
+    store_cv_results: bool = False
+    penalty_factor: Any = None
 
     def _grid(self, each: bool = False) -> Any:
         if self.cv is not None and (self.store_cv_results or each):
@@ -129,7 +124,8 @@ class RidgeCVBase(LinearModel):
         search = GridSearchCV(
             self._single(kind), {"alpha": self._grid()}, cv=folds, scoring=self.scoring
         )
-        best = search.fit(X, y, **_weighted(weights)).best_estimator_
+        with config_context(enable_metadata_routing=False):  # the weights are for fits and scores
+            best = search.fit(X, y, **_weighted(weights)).best_estimator_
         self.alpha_, self.best_score_ = best.alpha, search.best_score_
         self.coef_, self.intercept_, self.report_ = best.coef_, best.intercept_, best.report_
 
@@ -145,32 +141,16 @@ def _weighted(weights: Any) -> dict[str, Any]:
     return {} if weights is None else {"sample_weight": weights}
 
 
+@dataclass(repr=False, eq=False)
 class RidgeCV(RegressorMixin, RidgeCVBase):
     """Ridge with `alpha` chosen by cross-validation, as `sklearn.linear_model.RidgeCV` does.
 
     `penalty_factor` is as in `Ridge`, and `gcv_mode` has no effect.
     """
 
-    def __init__(
-        self,
-        alphas: Any = (0.1, 1.0, 10.0),
-        *,
-        fit_intercept: bool = True,
-        scoring: Any = None,
-        cv: Any = None,
-        gcv_mode: str | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-        penalty_factor: Any = None,
-    ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
-        self.penalty_factor = penalty_factor
+    _: KW_ONLY
+    gcv_mode: str | None = None
+    alpha_per_target: bool = False
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
@@ -201,6 +181,8 @@ def _r2(errors: Any, y: Any, weights: Any, folds: Any) -> Any:
     """R² from the folds' mean squared errors. As in `r2_score`, a constant target scores 0 or 1."""
     weights, variances = np.ones(len(y)) if weights is None else weights, []
     for _, test in check_cv(folds).split(y):
+        if len(y[test]) == 1:
+            raise ValueError(f"R² needs 2 rows in each fold; use scoring={SQUARED_ERROR!r}")
         if weights[test].any():  # `ridge_cv` drops the others
             mean = partial(np.average, axis=0, weights=weights[test])
             variances.append(mean((y[test] - mean(y[test])) ** 2))

@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import kernel_ridge, linear_model
+from sklearn import config_context, kernel_ridge, linear_model
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -57,8 +57,10 @@ def test_parameters_and_defaults_are_scikit_learns(name):
     ours, theirs = (
         inspect.signature(k).parameters for k in (getattr(fe, name), COUNTERPARTS[name])
     )
-    described = [[(p.name, p.kind, p.default) for p in each.values()] for each in (ours, theirs)]
-    assert described[0][: len(theirs)] == described[1]
+    assert {key: (ours[key].kind, ours[key].default) for key in theirs} == {
+        key: (parameter.kind, parameter.default) for key, parameter in theirs.items()
+    }
+    assert ours.keys() - theirs.keys() <= {"penalty_factor", "fit_intercept"}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -111,12 +113,31 @@ def test_predictions_follow_assigned_coefficients(table):
         (fe.LassoCV(alphas=0), "alphas"),
         (fe.RidgeCV(cv=3, store_cv_results=True), "need cv=None"),
         (fe.RidgeCV(cv=3, alpha_per_target=True), "need cv=None"),
+        (fe.RidgeCV(cv=60), "R² needs 2 rows"),
         (fe.KernelRidge(kernel="gauss"), "kernel must be one of"),
     ],
 )
 def test_bad_parameters_are_refused_by_name(model, message, table):
     with pytest.raises(ValueError, match=message):
         model.fit(*table)
+
+
+def test_masked_values_are_refused(table):
+    X, y = table[0].to_numpy(), table[1].to_numpy()
+    for name, data in {
+        "X": (np.ma.masked_less(X, 0), y),
+        "y": (X, np.ma.masked_less(y, 0)),
+        "sample_weight": (X, y, np.ma.masked_less(y**2, 1)),
+    }.items():
+        with pytest.raises(ValueError, match=f"{name} has a masked value"):
+            fe.Ridge().fit(*data)
+
+
+def test_metadata_routing_leaves_a_weighted_search_as_it_was(table):
+    model, X, y = fe.RidgeClassifierCV(cv=3, class_weight="balanced"), table[0], table[1] > 1
+    expected = model.fit(X, y).best_score_
+    with config_context(enable_metadata_routing=True):
+        assert model.fit(X, y).best_score_ == expected
 
 
 def test_extras_are_imported_only_on_request_and_say_what_to_install():
