@@ -15,7 +15,7 @@ from .arrays import as_columns, check_values, dense, is_dask, is_native, is_spar
 from .frames import Names, check_same_index
 
 MOST_ROWS = 1 << 20  # in a block that is only a view; bounds the vectors made from it
-MADE_VALUES = 1 << 22  # in a block that has to be converted or computed
+MADE_VALUES = 3 << 20  # in a block that is converted or computed: few enough for malloc to reuse
 LEAST_ROWS = 512
 
 Result = TypeVar("Result")

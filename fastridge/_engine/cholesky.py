@@ -11,6 +11,9 @@ from .jit import Entry, inner
 from .pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
 from .product import NOTHING, product, task_rows
 from .simd import (
+    address,
+    out_of_line,
+    value_bytes,
     Pointer,
     keep_compact,
     lanes,
@@ -44,7 +47,43 @@ NOT_FINITE = -2
 @inner
 def block_columns(n: int) -> int:
     """Wide blocks make the update efficient, but leave more work to the slower substitution."""
-    return min(n, DEPTH if n > 3000 else DEPTH // 2 if n > 600 else DEPTH // 4)
+    return min(n, DEPTH if n > 1500 else DEPTH // 2)
+
+
+@inner
+def _eliminate(columns: Pointer, sums: Pointer, corner: Pointer, c: int) -> Any:
+    """Column c of a group times its pivot's root, negated, once the columns before it are done."""
+    width = lanes(columns)
+    excess = load(sums, c * TILE_VECTORS * width) - load(columns, c * width)
+    for d in range(c):
+        excess = muladd(load(columns, d * width), corner[d * width + c], excess)
+    return excess
+
+
+@inner
+def _solve_group(columns: Pointer, sums: Pointer, corner: Pointer, inverses: Pointer, count: int) -> None:
+    """Finish one panel's group of columns. The loops have constant bounds, so they unroll."""
+    out_of_line()
+    for c in range(TILE_ROWS):
+        if c < count:
+            excess = _eliminate(columns, sums, corner, c)
+            store(columns, c * lanes(columns), excess * -inverses[c])
+
+
+@inner
+def _factor_group(columns: Pointer, sums: Pointer, corner: Pointer, inverses: Pointer, count: int) -> int:
+    """The same for the panel that holds the pivots. Returns the order of a bad one, or 0."""
+    keep_compact()
+    width, lane = lanes(columns), (address(corner) - address(columns)) // value_bytes(columns)
+    for c in range(count):
+        excess = _eliminate(columns, sums, corner, c)
+        store(sums, 0, excess)
+        pivot = -sums[lane + c]
+        if not 0 < pivot < math.inf:
+            return c + 1
+        inverses[c] = math.sqrt(pivot) * (1 / pivot)  # the root and the quotient run side by side
+        store(columns, c * width, excess * -inverses[c])
+    return 0
 
 
 @inner
@@ -60,26 +99,19 @@ def substitute(L: Panels, B: Panels, factoring: bool) -> int:
     for j in range(0, B.depth, TILE_ROWS):
         count, first = min(TILE_ROWS, B.depth - j), j & -width if factoring else 0
         corner = offset(row_of(L, j), j * width)
-        if not factoring:
-            for c in range(count):
-                inverses[c] = 1 / corner[c * width + c]
+        for c in range(0 if factoring else count):
+            inverses[c] = 1 / corner[c * width + c]
         for i in range(first, B.rows, span):
-            tile_products(
-                row_of(L, j), row_of(B, i), B.step, j, B.rows - i, tile, nothing_ahead(corner)
-            )
-            for r in range(0, min(span, B.rows - i), width):
-                columns = offset(row_of(B, i + r), j * width)
-                for c in range(count):
-                    excess = load(tile, c * span + r) - load(columns, c * width)
-                    for d in range(c):
-                        excess = muladd(load(columns, d * width), corner[d * width + c], excess)
-                    if factoring and i + r == first:
-                        store(tile, c * span, excess)
-                        pivot = -tile[c * span + j - first + c]
-                        if not 0 < pivot < math.inf:
-                            return j + c + 1
-                        inverses[c] = math.sqrt(pivot) * (1 / pivot)  # the two run side by side
-                    store(columns, c * width, excess * -inverses[c])
+            rows = row_of(B, i)
+            tile_products(row_of(L, j), rows, B.step, j, B.rows - i, tile, nothing_ahead(corner))
+            for v in range(ceil_div(min(span, B.rows - i), width)):
+                columns, sums = offset(rows, v * B.step + j * width), offset(tile, v * width)
+                if not factoring or i + v > first:
+                    _solve_group(columns, sums, corner, inverses, count)
+                    continue
+                failed = _factor_group(columns, sums, corner, inverses, count)
+                if failed:
+                    return j + failed
     return 0
 
 

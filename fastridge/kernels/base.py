@@ -19,7 +19,7 @@ from .._engine.views import Array
 from . import sparse
 from .sparse import as_rows
 
-BLOCK_VALUES = 1 << 22  # in a block of K
+BLOCK_VALUES = 3 << 20  # in a block of K
 
 Learnt = tuple[tuple[str, str], ...]  # fields, and their kinds
 Instruction = tuple[float, float, float]
