@@ -10,6 +10,8 @@ from ._engine.cholesky import NOT_FINITE, cholesky
 from ._engine.views import Array
 from ._errors import NotPositiveDefiniteError
 
+_known_small: dict[Any, Any] = {}  # compiled code, by shape, dtype and flags
+
 
 def _check_array(A: Any, name: str, written: bool) -> None:
     if not isinstance(A, np.ndarray) or np.ma.isMaskedArray(A) or A.dtype not in (FLOAT64, FLOAT32):
@@ -36,9 +38,14 @@ def cholesky_in_place(A: Array) -> Array:
     The upper triangle is neither used nor changed. After NotPositiveDefiniteError the lower one
     is partly overwritten; after any other error, A is as it was.
     """
-    failed = small.try_cholesky(A)
-    if failed is None:
+    # At the smallest orders the checks cost as much as the factor, so the usual case goes first.
+    if type(A) is np.ndarray and (kind := (A.shape, A.dtype, A.flags.num)) in _known_small:
+        failed = _known_small[kind](A)
+    else:
         _check_square(A, "A", True)
+        if 0 < len(A) <= small.ORDER and type(A) is np.ndarray and A.flags.forc and A.flags.aligned:
+            _known_small[kind] = small.cholesky.compiled(A)
+            return cholesky_in_place(A)
         work = np.asarray(A) if is_native(A) else np.array(A, order="C")
         failed = cholesky(work, check=True) if len(A) else 0
         if not is_native(A) and not failed:

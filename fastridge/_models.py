@@ -44,7 +44,7 @@ def make_space(
 def fit_ridge(space: Space, l2: Array) -> Fit:
     """`l2` broadcasts against (D, T)."""
     if space.is_linear:
-        penalties = l2 * space.factors[:, None]
+        penalties = l2 if space.is_even else l2 * space.factors[:, None]
         small = space.kernel is None and try_small(space, penalties)
         if fit := small or _try_iterating(space, penalties):
             return fit
@@ -54,6 +54,8 @@ def fit_ridge(space: Space, l2: Array) -> Fit:
             )
         else:
             solution = solve_dual(space.data, penalties, space.intercept, space.standardize)
+    elif fit := try_small(space, l2):
+        return fit
     elif space.route == "primal":
         solution = solve_primal(space.mapped, l2, space.intercept, False, space.known)
     else:

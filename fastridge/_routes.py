@@ -7,15 +7,16 @@ from ._data.dataset import Dataset
 from ._data.memory import fits
 from ._data.products import gram_cost
 from ._engine.compressed import ENTRY_FLOPS
+from ._solvers.primal import mixes_precision
 from .kernels import Linear, Nystrom, Polynomial
 
 ROUTES = ("auto", "primal", "dual")
 
 # Costs are in flops at the tile's rate, fitted to `bench.crossover`.
-SMALL = 4e7  # up to here the primal route is one call into the engine
-DUAL_START = 1.2e7  # the dual route's extra trips through Python
-STEP_START = 5e6  # and those of one step of an iteration
+SMALL = 4e7  # up to here a fit is one call into the engine, on one thread
+STEP_START = 5e6  # the trips through Python in one step of an iteration
 FEWEST_STEPS, MOST_STEPS = 30, 20_000
+MIXED_SHARE = 0.75  # of the time, for products in float32 and their refinement
 PER_VALUE = 40  # reading a value of X, or making one of Φ or K
 
 
@@ -54,6 +55,9 @@ def choose_route(route: str, data: Dataset, kernel: Any = None) -> str:
     if route != "auto" or data.is_distributed:
         return "dual" if route == "dual" else "primal"
     N, D = data.N, data.D
-    primal = system_cost(D if linear else min(kernel.basis_size(D), 1e50), N)
-    dual = system_cost(N, D) + (DUAL_START + PER_VALUE * N * D if linear else PER_VALUE * N * N)
-    return "primal" if primal <= dual else "dual"
+    if linear and not mixes_precision(N, D, data.T):  # the two routes are mirror images
+        return "primal" if D <= N else "dual"
+    if linear:
+        return "primal" if MIXED_SHARE * system_cost(D, N) <= system_cost(N, D) else "dual"
+    primal = system_cost(min(kernel.basis_size(D), 1e50), N)
+    return "primal" if primal <= system_cost(N, D) + PER_VALUE * N * N else "dual"

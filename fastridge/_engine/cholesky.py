@@ -11,20 +11,20 @@ from .jit import Entry, inner
 from .pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
 from .product import NOTHING, product, task_rows
 from .simd import (
-    address,
-    out_of_line,
-    value_bytes,
     Pointer,
+    address,
     keep_compact,
     lanes,
     load,
     load_part,
     muladd,
     offset,
+    out_of_line,
     splat,
     stack,
     store,
     total,
+    value_bytes,
 )
 from .threads import PERMILLE, STOP, TEAM_SIZE, Team, join, tasks
 from .tile import nothing_ahead, tile_products
@@ -47,7 +47,8 @@ NOT_FINITE = -2
 @inner
 def block_columns(n: int) -> int:
     """Wide blocks make the update efficient, but leave more work to the slower substitution."""
-    return min(n, DEPTH if n > 1500 else DEPTH // 2)
+    halves = 3 if n > 5000 else 2 if n > 1500 else 1
+    return min(n, halves * DEPTH // 2)
 
 
 @inner
@@ -61,7 +62,9 @@ def _eliminate(columns: Pointer, sums: Pointer, corner: Pointer, c: int) -> Any:
 
 
 @inner
-def _solve_group(columns: Pointer, sums: Pointer, corner: Pointer, inverses: Pointer, count: int) -> None:
+def _solve_group(
+    columns: Pointer, sums: Pointer, corner: Pointer, inverses: Pointer, count: int
+) -> None:
     """Finish one panel's group of columns. The loops have constant bounds, so they unroll."""
     out_of_line()
     for c in range(TILE_ROWS):
@@ -71,7 +74,9 @@ def _solve_group(columns: Pointer, sums: Pointer, corner: Pointer, inverses: Poi
 
 
 @inner
-def _factor_group(columns: Pointer, sums: Pointer, corner: Pointer, inverses: Pointer, count: int) -> int:
+def _factor_group(
+    columns: Pointer, sums: Pointer, corner: Pointer, inverses: Pointer, count: int
+) -> int:
     """The same for the panel that holds the pivots. Returns the order of a bad one, or 0."""
     keep_compact()
     width, lane = lanes(columns), (address(corner) - address(columns)) // value_bytes(columns)
@@ -116,6 +121,15 @@ def substitute(L: Panels, B: Panels, factoring: bool) -> int:
 
 
 @inner
+def factor_block(A: View, L: Panels) -> int:
+    """Factor a diagonal block, and leave a packed copy in L."""
+    pack(A, L)
+    failed = substitute(L, L, True)
+    unpack(L, A, 0)
+    return failed
+
+
+@inner
 def factor_size(n: int) -> int:
     return 2 * scratch_size(n, block_columns(n))
 
@@ -138,11 +152,9 @@ def factor(team: Team, workers: int, A: View, room: Pointer) -> None:
             if k:
                 product(rows_of(P, i, rows), P, strip, -1.0, True, i, NOTHING)
             if task == 0:
-                pack(strip, L)
-                failed = substitute(L, L, True)
+                failed = factor_block(strip, L)
                 if failed:
                     team.job[STOP] = k + failed
-                unpack(L, strip, 0)
         for task in tasks(team, strips):
             strip = part(A, k + size + task * height, k, height, size)
             block = rows_of(P, task * height, strip.rows)
@@ -154,22 +166,22 @@ def factor(team: Team, workers: int, A: View, room: Pointer) -> None:
 
 
 @inner
-def is_finite(A: View) -> bool:
-    """Whether the lower triangle is finite. A has dense rows or columns."""
+def is_finite(A: View, first: int, step: int) -> bool:
+    """Whether some lines of the lower triangle are finite. A has dense rows or columns."""
     keep_compact()
     by_rows, zeros = has_dense_rows(A), splat(0.0, A.data)
-    for i in range(A.rows):
+    for i in range(first, A.rows, step):
         line, count = (at(A, i, 0), i + 1) if by_rows else (at(A, i, i), A.rows - i)
         for j in range(0, count, lanes(line)):
-            zeros += load_part(line, j, count - j, line) * 0.0
+            zeros = muladd(load_part(line, j, count - j, line), 0.0, zeros)
     return total(zeros) == 0
 
 
 @Entry
 def _cholesky_factor(state: Any, matrix: Array, buffer: Array, workers: int, check: bool) -> None:
     team, A = join(state, stack(state, TEAM_SIZE)), lower_view(matrix)
-    for _ in tasks(team, 1 if check else 0):
-        if not is_finite(A):
+    for task in tasks(team, workers * check):
+        if not is_finite(A, task, workers):
             team.job[STOP] = NOT_FINITE
     factor(team, workers, A, view(buffer).data)
 

@@ -113,6 +113,18 @@ def _by_columns(A: View, shift: View, v: View, out: View) -> None:
             store(out.data, i, high)  # last: without a low row, both are the same place
 
 
+@inner
+def multiply(A: View, shift: View, v: View, out: View, by_rows: bool) -> None:
+    """out = (A − shift)·v. The rows of `out` have room for whole vectors."""
+    if by_rows:
+        _by_rows(A, shift, v, out)
+        return
+    for c in range(0, out.cols, lanes(out.data)):
+        store(out.data, c, splat(0.0, out.data))
+        store(out.data, out.row_stride + c, splat(0.0, out.data))
+    _by_columns(A, shift, v, out)
+
+
 @Entry
 def _matrix_times_vector(
     state: Any, matrix: Array, shifts: Array, vector: Array, sums: Array, height: int
@@ -127,13 +139,7 @@ def _matrix_times_vector(
         out = View(out.data, out.rows, out.cols, out.row_stride * (v.rows - 1), 1, 0, 0)
         block, piece = part(A, i, j, height, stop - j), part(v, 0, j, v.rows, stop - j)
         shift = part(view(shifts), i, j, 1, 1)
-        if A.cols > 1 and has_dense_rows(A):
-            _by_rows(block, shift, piece, out)
-        else:
-            for c in range(0, out.cols, lanes(out.data)):
-                store(out.data, c, splat(0.0, out.data))
-                store(out.data, out.row_stride + c, splat(0.0, out.data))
-            _by_columns(block, shift, piece, out)
+        multiply(block, shift, piece, out, A.cols > 1 and has_dense_rows(A))
 
 
 def exact_sum(a: Array, b: Array) -> Array:

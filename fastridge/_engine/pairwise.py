@@ -85,7 +85,7 @@ def packed_depth(columns: int, last: int) -> int:
 
 
 @inner
-def _pack_rows(X: View, P: Panels, code: View, shift: View, scale: View) -> None:
+def pack_rows(X: View, P: Panels, code: View, shift: View, scale: View) -> None:
     keep_compact()
     width, C = lanes(P.data), X.cols
     scaled = Panels(offset(P.data, C * width), P.rows, C, P.step)
@@ -234,7 +234,7 @@ SUMS_SIZE = MOST_TARGETS * TILE_ROWS * MAX_LANES
 
 
 @inner
-def _strip(
+def finish_strip(
     A: Panels,
     top: int,
     B: Panels,
@@ -295,7 +295,7 @@ def _kernel_matrix(
     B = panels(pointer_to(shared), Z.rows, depth)
     for task in tasks(team, ceil_div(Z.rows, BLOCK)):
         j = task * BLOCK
-        _pack_rows(part(Z, j, 0, BLOCK, Z.cols), rows_of(B, j, BLOCK), code, shift, scale)
+        pack_rows(part(Z, j, 0, BLOCK, Z.cols), rows_of(B, j, BLOCK), code, shift, scale)
 
     room = at(view(own), team.own[SEAT], 0)
     tiles = aligned(offset(room, scratch_size(height, depth)))
@@ -305,11 +305,13 @@ def _kernel_matrix(
         A = rows_of(B, top, height)
         if mode < STORE_LOWER:
             A = panels(room, min(height, X.rows - top), depth)
-            _pack_rows(part(X, top, 0, height, X.cols), A, code, shift, scale)
+            pack_rows(part(X, top, 0, height, X.cols), A, code, shift, scale)
         # Each strip has its own sums for the mirror image, so their order never varies.
         count = a.rows * (mode == APPLY_BOTH)
         mirrored = part(view(mirrors), task * count, 0, count, Z.rows)
-        _strip(A, top, B, code, scale, tiles, mode, part(a, 0, 0, a.rows, Z.rows), out, mirrored)
+        finish_strip(
+            A, top, B, code, scale, tiles, mode, part(a, 0, 0, a.rows, Z.rows), out, mirrored
+        )
 
 
 @Entry

@@ -117,7 +117,7 @@ def product(
     tile, width = stack(A.data, TILE_SIZE), TILE_VECTORS * lanes(A.data)
     fetched = 0
     # A block of B stays in L2 while strips of A pass through L1.
-    block = BLOCK * lanes(A.data) // TILE_ROWS
+    block = BLOCK * DEPTH // max(A.depth, DEPTH) * lanes(A.data) // TILE_ROWS // width * width
     for left in range(0, out.cols, block):
         reach = part(out, 0, 0, out.rows, left + block)
         for i in range(0, out.rows, TILE_ROWS):

@@ -1,31 +1,57 @@
 """Whole small problems in one call, since a trip through Python costs more than they do."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from .centring import FINE, centre_products, find_typical
-from .cholesky import NOT_FINITE, factor, factor_size, is_finite
+from .cholesky import NOT_FINITE, factor, factor_block, is_finite
 from .condition import add_row_sums, fill_probe, renew_probe, unit_scales
-from .gram import accumulate_gram, gram_step
+from .cpu import MAX_LANES
+from .gram import accumulate_gram
 from .jit import Entry, inner
-from .pack import scratch_size
-from .simd import offset, pointer_to, stack
+from .matvec import multiply
+from .pack import panels, scratch_size
+from .pairwise import STORE_LOWER, finish_strip, pack_rows, packed_depth
+from .simd import Pointer, aligned, offset, pointer_to, stack
 from .threads import STATE_SIZE, STOP, TEAM_SIZE, alone
 from .triangular import solve_rows
 from .vectors import axpy, dot
-from .views import Array, at, dense, part, transposed, view
+from .views import Array, View, at, ceil_div, dense, part, transposed, view
 
+TOO_LARGE = 1e290  # for a sum of squares
 TINY = 1e-280  # sums of squares below this may have lost terms to underflow
 ORDER = 64  # the largest matrix whose workspace goes on the stack
-STACK_SIZE = factor_size(ORDER)
+STACK_SIZE = scratch_size(ORDER, ORDER)
 
 
 @inner
-def room_size(N: int, n: int) -> int:
-    """Workspace for `ridge`, with n columns in X and Y together."""
-    return N + (n + 4) * (n + 1) + max(scratch_size(n + 1, gram_step(n + 1)), factor_size(n))
+def _factor_alone(A: View, scales: Pointer, room: Pointer) -> float:
+    """Factor A in place. Returns its scaled 1-norm, or infinity if it is not positive definite."""
+    job, norm = stack(np.int64(0), STATE_SIZE), 0.0
+    job[STOP] = 0
+    unit_scales(A, scales)
+    add_row_sums(A, scales, 0, 1, room)
+    for j in range(A.rows):
+        norm = max(norm, room[j])
+    factor(alone(job, stack(job, TEAM_SIZE)), 1, A, room)
+    return math.inf if job[STOP] else norm
+
+
+@inner
+def _gram_alone(A: View, extra: View, shift: View, scale: View, out: View, room: Pointer) -> None:
+    job = stack(np.int64(0), STATE_SIZE)
+    job[STOP] = 0
+    team = alone(job, stack(job, TEAM_SIZE))
+    accumulate_gram(team, out.rows, A, extra, shift, scale, 0, A.cols, out, room)
+
+
+@inner
+def _inverse_norm(L: View, probe: Pointer, scales: Pointer) -> float:
+    """From a probe that has been solved once."""
+    renew_probe(probe, scales, L.rows)
+    solve_rows(L, dense(probe, 1, L.rows), True, False)
+    return dot(probe, probe, L.rows)
 
 
 @Entry
@@ -48,10 +74,8 @@ def ridge(
     (N, D), n = data.shape, X.cols + Y.cols
     G = dense(pointer_to(room), n + 1, n + 1)
     shift = at(G, n + 1, 0)
-    scales, work, roots = offset(shift, n + 1), offset(shift, 2 * n + 2), offset(shift, 3 * n + 3)
-    panels = offset(roots, N)
-    job = stack(np.int64(0), STATE_SIZE)
-    job[STOP] = 0
+    scales, roots = offset(shift, n + 1), offset(shift, 2 * n + 2)
+    rest = offset(roots, N)
 
     roots[0] = 1.0
     for i in range(len(weights)):
@@ -59,9 +83,8 @@ def ridge(
     find_typical(X, weights, shift)
     find_typical(Y, weights, offset(shift, D))
     shift[n] = -1.0
-    team = alone(job, stack(job, TEAM_SIZE))
     shifts, scale = dense(shift, n + 1, 1), dense(roots, 1, max(len(weights), 1))
-    accumulate_gram(team, n + 1, transposed(X), transposed(Y), shifts, scale, 0, N, G, panels)
+    _gram_alone(transposed(X), transposed(Y), shifts, scale, G, rest)
     if centre_products(G, TINY) != FINE:
         return math.inf
 
@@ -75,13 +98,9 @@ def ridge(
         if j < D:
             row[j] = row[j] + l2 * penalties[j % len(penalties)] * unit if row[j] else 1.0
 
-    A, norm = part(G, 0, 0, D, D), 0.0
-    unit_scales(A, scales)
-    add_row_sums(A, scales, 0, 1, work)
-    for j in range(D):
-        norm = max(norm, work[j])
-    factor(team, 1, A, panels)
-    if job[STOP]:
+    A = part(G, 0, 0, D, D)
+    norm = _factor_alone(A, scales, rest)
+    if norm == math.inf:
         return math.inf
     # The probe goes in the spare row under the targets, and is solved along with them.
     W = part(G, D, 0, Y.cols + 1, D)
@@ -93,31 +112,102 @@ def ridge(
         for j in range(D):
             result[j] = w[j]
         result[D] = means[D + t] - dot(means, w, D) if intercept else 0.0
-    renew_probe(probe, scales, D)
-    solve_rows(A, dense(probe, 1, D), True, False)
-    return norm * dot(probe, probe, D)
+    return norm * _inverse_norm(A, probe, scales)
+
+
+@inner
+def _solve_bordered(
+    K: View, Y: View, weights: Array, l2: float, intercept: bool, out: View
+) -> float:
+    """(K + l2/weights)·a + b = y with Σa = 0. Row t of `out` gets target t's a, and then b.
+
+    `out` has two spare rows, and the memory after K is free. Returns the condition.
+    """
+    N, T, scales = K.rows, Y.cols, at(K, K.rows, 0)
+    levels, probe, ones = offset(scales, N), at(out, T, 0), at(out, T + 1, 0)
+    for i in range(N):
+        at(K, i, i)[0] += l2 / weights[i] if len(weights) else l2
+        ones[i] = 1.0
+    norm = _factor_alone(K, scales, offset(levels, T))
+    find_typical(Y, weights, levels)
+    for t in range(T):
+        at(out, t, N)[0] = levels[t] = levels[t] * intercept
+        for i in range(N):
+            at(out, t, i)[0] = at(Y, i, t)[0] - levels[t]
+    fill_probe(probe, scales, N)
+    solve_rows(K, part(out, 0, 0, T + 1 + intercept, N), True, False)
+    for t in range(T):
+        a = at(out, t, 0)
+        rise = dot(a, ones, N) / dot(ones, ones, N) * intercept
+        axpy(-rise, ones, a, N)
+        a[N] += rise
+        norm = norm if dot(a, a, N) < TOO_LARGE else math.inf
+    solve_rows(K, part(out, 0, 0, T + 1, N), False, True)
+    return norm * _inverse_norm(K, probe, scales)
+
+
+@inner
+def _padded_square(room: Pointer, n: int) -> View:
+    stride = ceil_div(n, MAX_LANES) * MAX_LANES + MAX_LANES // 2  # whole vectors, and odd
+    return View(aligned(room), n, n, stride, 1, 0, 0)
 
 
 @Entry
-def _cholesky(matrix: Array) -> int:
-    A, job = view(matrix), stack(np.int64(0), STATE_SIZE)
-    if not is_finite(A):
+def dual_ridge(
+    data: Array, targets: Array, weights: Array, l2: float, intercept: bool, out: Array, room: Array
+) -> float:
+    """As `ridge`, in sample space, for a contiguous X, an even penalty and positive weights."""
+    X, Y = view(data), view(targets)
+    (N, D), shift = data.shape, pointer_to(room)
+    one, duals = dense(offset(shift, D), 1, 1), dense(offset(shift, D + 1), Y.cols + 2, N + 1)
+    K = _padded_square(at(duals, duals.rows, 0), N)
+    one.data[0] = 1.0
+    find_typical(X, weights, shift)
+    for j in range(0 if intercept else D):
+        shift[j] = 0.0
+    _gram_alone(X, part(one, 0, 0, 0, 1), dense(shift, 1, D), one, K, at(K, N, 0))
+    condition = _solve_bordered(K, Y, weights, l2, intercept, duals)
+    for t in range(Y.cols):
+        a, w, result = part(duals, t, 0, 1, N), dense(K.data, 1, D), at(view(out), t, 0)
+        multiply(transposed(X), dense(shift, D, 1), a, w, X.row_stride == 1)
+        for j in range(D):
+            result[j] = w.data[j]
+        result[D] = at(duals, t, N)[0] - dot(shift, result, D)
+    return condition
+
+
+@Entry
+def kernel_ridge(
+    data: Array,
+    codes: Array,
+    shifts: Array,
+    scales: Array,
+    last: int,
+    targets: Array,
+    weights: Array,
+    l2: float,
+    intercept: bool,
+    out: Array,
+    room: Array,
+) -> float:
+    """As `dual_ridge`, for a kernel's program. `out` is as in `_solve_bordered`."""
+    X, code, scale = view(data), view(codes), view(scales)
+    for i in range(X.rows):
+        for j in range(X.cols):
+            if not abs(at(X, i, j)[0]) * 1.0 < TOO_LARGE**0.5:
+                return math.inf
+    K, depth = _padded_square(pointer_to(room), X.rows), packed_depth(X.cols, last)
+    P, none = panels(at(K, K.rows, 0), X.rows, depth), part(K, 0, 0, 0, 0)
+    tiles = aligned(offset(P.data, scratch_size(X.rows, depth)))
+    pack_rows(X, P, code, view(shifts), scale)
+    finish_strip(P, 0, P, code, scale, tiles, STORE_LOWER, none, K, none)
+    return _solve_bordered(K, view(targets), weights, l2, intercept, view(out))
+
+
+@Entry
+def cholesky(matrix: Array) -> int:
+    """`cholesky.cholesky` with its check, for an order up to ORDER."""
+    A = view(matrix)
+    if not is_finite(A, 0, 1):
         return NOT_FINITE
-    job[STOP] = 0
-    factor(alone(job, stack(job, TEAM_SIZE)), 1, A, stack(matrix, STACK_SIZE))
-    return job[STOP]
-
-
-_compiled_cholesky: dict[Any, Any] = {np.dtype(np.float64): None, np.dtype(np.float32): None}
-
-
-def try_cholesky(A: Any) -> int | None:
-    """As `cholesky.cholesky` with `check`, or None unless A is a small, ordinary square array."""
-    if type(A) is np.ndarray and A.ndim == 2 and A.dtype in _compiled_cholesky:
-        flags, (n, columns) = A.flags, A.shape
-        if 0 < n == columns <= ORDER and flags.forc and flags.behaved:
-            compiled = _compiled_cholesky[A.dtype]
-            if compiled is None:
-                compiled = _compiled_cholesky[A.dtype] = _cholesky.compiled(A)
-            return compiled(A)
-    return None
+    return factor_block(A, panels(stack(matrix, STACK_SIZE), A.rows, A.rows))

@@ -67,7 +67,7 @@ def _worth_float32(kernel: Kernel, X: Any, noise: Array, T: int) -> bool:
     if not (diagonal.max() < 1e30 and 1e-30 < noise.min() <= noise.max() < 1e30):
         return False
     steps = 1 + 15 / -math.log10(max(rate, 1e-7)) if rate < 0.4 else MOST_STEPS
-    step_flops = 2 * D + 50 + 4 * threads.BYTE * 2  # for each entry of K, with the two solves
+    step_flops = D + 45 + 4 * threads.BYTE  # for each entry of K, with the two solves
     return (steps < MOST_STEPS and steps * step_flops < N / 6) or not fits(4.0 * N * N)
 
 

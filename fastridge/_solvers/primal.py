@@ -82,7 +82,7 @@ def _worth_float32(data: Dataset, l2: Array, standardize: bool) -> bool:
 
 def mixes_precision(N: int, D: int, T: int) -> bool:
     """Whether half the time of the products pays for a few more passes over the rows."""
-    return (MIXED_FROM if T == 1 else 40 * max(T, 32)) <= D <= N
+    return (MIXED_FROM if T == 1 else 40 * max(T, 32)) <= D <= 1.2 * N
 
 
 def solve_primal(

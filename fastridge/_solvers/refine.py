@@ -16,7 +16,6 @@ from .._engine.centring import NO_WEIGHTS
 from .._engine.matvec import exact_residual, exact_sum, two_sum
 from .._engine.views import Array
 from .solution import EPS
-from .solution import EPS
 
 # Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
 TRUSTED_CONDITION = 2e4

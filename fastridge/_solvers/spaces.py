@@ -35,6 +35,10 @@ class Space:
     def is_linear(self) -> bool:
         return self.kernel is None or isinstance(self.kernel, Linear)
 
+    @property
+    def is_even(self) -> bool:
+        return not np.count_nonzero(self.factors != 1)
+
     def reweighted(self, weights: Any, same_features: bool) -> "Space":
         """The same problem with other weights. Nyström's centres always stay as they are."""
         space = replace(self, data=replace(self.data, weights=weights))
