@@ -1,15 +1,16 @@
 """The fitted model."""
 
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any
 
 import numpy as np
 
 from . import _summary
-from ._data.arrays import check_values, read_rows
+from ._data.arrays import FLOAT64, check_values, read_rows
 from ._data.dataset import MADE_VALUES, Dataset, map_rows
 from ._data.frames import Names
-from ._data.products import times
+from ._data.products import SINGLE_THREADED, times
 from ._engine import progress
 from ._engine.views import Array
 from ._solvers.solution import Report, Solution
@@ -54,11 +55,24 @@ class Fit:
 
     def predict(self, X: Any) -> Any:
         """Predictions (M,) or (M, T), in X's dtype. One dimension is one row, unless D is 1."""
+        if self.expansion is None and (values := self._predict_few(X)) is not None:
+            return values
         X = read_rows(X, self.n_features, self.feature_names)
         basis = None if self.expansion is None else self.expansion.basis
         size = None if basis is None else max(1024, MADE_VALUES // self.n_features)
         with progress.shown(True):
             return map_rows(self._predict_block, X, np.shape(self.intercept), size)
+
+    def _predict_few(self, X: Any) -> Array | None:
+        """A few plain rows, without the checks that would outlast them. None for anything else."""
+        if type(X) is not np.ndarray or X.dtype is not FLOAT64 or not 0 < X.ndim < 3:
+            return None
+        D = len(self.coef)
+        if X.shape[-1] != D or X.size // D * self.coef.size >= SINGLE_THREADED:
+            return None
+        with np.errstate(all="ignore"):
+            values = X.reshape(-1, D).dot(self.coef) + self.intercept
+            return values if isfinite(np.vdot(values, values)) else None
 
     def _predict_block(self, X: Any, first_row: int) -> Array:
         model = self.expansion

@@ -1,23 +1,26 @@
 """The short way through `solve` for a small, ordinary ridge problem: one call into the engine."""
 
 import threading
+from math import inf
 from typing import Any
 
 import numpy as np
 
+from ._data.arrays import FLOAT32, FLOAT64
 from ._engine import small
 from ._engine.centring import NO_WEIGHTS
 from ._engine.cpu import BLOCK_STEP, TILE_SIZE
 from ._engine.jit import Entry
 from ._engine.views import Array
-from ._results import Fit, make_fit
+from ._results import Expansion, Fit
 from ._routes import SMALL
 from ._solvers.refine import TRUSTED_CONDITION
-from ._solvers.solution import Report, Solution
+from ._solvers.solution import Report
 from ._solvers.spaces import Space
 from .kernels.base import Assembly, Kernel
 from .kernels.bases import Basis, Sections
 
+NUMBERS, FLOATS = (float, int), (FLOAT64, FLOAT32)
 EVEN = np.ones(1)
 MOST_TARGETS = 8
 MOST_ROWS = 400  # in sample space
@@ -43,7 +46,7 @@ def _call(entry: Entry, X: Array, *args: Any) -> float:
     return compiled(X, *args, space.room)
 
 
-def fit_small(
+def _fit_linear(
     X: Array,
     y: Array,
     l2: float,
@@ -78,40 +81,77 @@ def fit_small(
     return Fit(out[:, :D].T, out[:, D], route, report)
 
 
+def _fit_kernel(
+    X: Array, y: Array, l2: float, intercept: bool, weights: Array, kernel: Any
+) -> Fit | None:
+    (N, D), Y = X.shape, y[:, None] if y.ndim == 1 else y
+    T = Y.shape[1]
+    if not (0 < N <= MOST_ROWS and 0 < T <= MOST_TARGETS and 0 < N * N * D <= SMALL):
+        return None
+    with np.errstate(invalid="ignore"):
+        program, columns, _ = Assembly(kernel, X, X).finished()
+    if (N + BLOCK_STEP) * (3 * columns.shape[1] + 40) + len(program.code) * TILE_SIZE > ROOM // 2:
+        return None
+    out = np.empty((T + 2, N + 1))
+    condition = _call(small.kernel_ridge, columns, *program, Y, weights, l2, intercept, out)
+    if not condition <= WORST_KERNEL_CONDITION:
+        return None
+    A, report = out[:T, :N].T, Report("cholesky", condition)
+    expansion = Expansion(Basis(Sections(kernel, X.copy()), None), A, D)
+    if y.ndim == 1:
+        return Fit(None, out.item(N), "dual", report, None, A[:, 0], expansion)
+    return Fit(None, out[:T, N], "dual", report, None, A, expansion)
+
+
 def try_small(space: Space, l2: Array) -> Fit | None:
     """The fit of a checked problem, if it is small and ordinary. `l2` broadcasts against (D, T)."""
-    data = space.data
+    data, fit = space.data, None
     if l2.shape[1] > 1 or not type(data.X) is type(data.Y) is np.ndarray:
         return None
+    y = data.Y[:, 0] if data.one_target else data.Y
     weights = NO_WEIGHTS if data.weights is None else data.weights
-    if space.kernel is not None:
-        return _fit_kernel(space, l2.item(), weights)
-    y, any_l2 = data.Y[:, 0] if data.one_target else data.Y, float(np.count_nonzero(l2) > 0)
-    options = space.intercept, space.standardize, weights
-    fit = fit_small(data.X, y, any_l2, *options, l2[:, 0], space.route)
+    if space.kernel is None:
+        options = space.intercept, space.standardize, weights
+        fit = _fit_linear(
+            data.X, y, float(np.count_nonzero(l2) > 0), *options, l2[:, 0], space.route
+        )
+    elif space.route == "dual" and isinstance(space.kernel, Kernel) and not space.standardize:
+        fit = _fit_kernel(data.X, y, l2.item(), space.intercept, weights, space.kernel)
     if fit:
         fit.feature_names = data.names
     return fit
 
 
-def _fit_kernel(space: Space, l2: float, weights: Array) -> Fit | None:
-    data, kernel = space.data, space.kernel
-    N, T = data.Y.shape
-    if space.route == "primal" or space.standardize or not isinstance(kernel, Kernel):
+def try_plain(
+    X: Any, y: Any, l2: Any, kernel: Any, weights: Any, intercept: Any, standardize: Any
+) -> Fit | None:
+    """The same for unchecked arguments of the commonest types: the checks would outlast the fit.
+
+    Bad values make the engine decline, and so reach the general route's messages.
+    """
+    if not (
+        type(X) is type(y) is np.ndarray
+        and isinstance(l2, NUMBERS)
+        and type(intercept) is type(standardize) is bool
+        and 0 <= l2 < inf
+        and X.ndim == 2
+        and 0 < y.ndim < 3
+        and len(y) == len(X)
+        and (X.dtype is y.dtype is FLOAT64 or (X.dtype is FLOAT32 and y.dtype in FLOATS))
+        and X.flags.aligned
+        and y.flags.aligned
+    ):
         return None
-    if N > MOST_ROWS or T > MOST_TARGETS or N * N * data.D > SMALL:
+    if weights is None:
+        weights = NO_WEIGHTS
+    elif not (
+        type(weights) is np.ndarray and weights.shape == (len(X),) and weights.dtype is FLOAT64
+    ):
         return None
-    with np.errstate(invalid="ignore"):
-        program, columns, _ = Assembly(kernel, data.X, data.X).finished()
-    if (N + BLOCK_STEP) * (3 * columns.shape[1] + 40) + len(program.code) * TILE_SIZE > ROOM // 2:
-        return None
-    out = np.empty((T + 2, N + 1))
-    condition = _call(
-        small.kernel_ridge, columns, *program, data.Y, weights, l2, space.intercept, out
-    )
-    if not condition <= WORST_KERNEL_CONDITION:
-        return None
-    A, basis = out[:T, :N].T, Basis(Sections(kernel, data.X.copy()), None)
-    return make_fit(
-        data, Solution(A, out[:T, N], Report("cholesky", condition), A), "dual", kernel, basis
-    )
+    if y.dtype is FLOAT32 and y.size < ROOM:
+        y = y.astype(np.float64)
+    if kernel is None:
+        return _fit_linear(X, y, float(l2), intercept, standardize, weights)
+    if isinstance(kernel, Kernel) and kernel.is_stationary and not standardize:
+        return _fit_kernel(X, y, float(l2), intercept, weights, kernel)
+    return None

@@ -1,20 +1,16 @@
 """`solve`: check, choose a route, solve, wrap."""
 
-from math import inf
 from typing import Any
-
-import numpy as np
 
 from ._check import check_fit
 from ._data.arguments import flag, one_of, penalty
-from ._data.arrays import FLOAT64
 from ._data.dataset import read_dataset
 from ._engine import progress as bars
 from ._lasso import fit_lasso, read_options
 from ._models import fit_ridge, make_space
 from ._results import Fit
 from ._routes import ROUTES
-from ._small import fit_small
+from ._small import try_plain
 
 
 def solve(
@@ -52,28 +48,15 @@ def solve(
         check: solve again with `fastridge.reference`, and raise CheckError if the two differ.
         progress: show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
     """
-    # The commonest small call is recognised outright: the general checks would outlast its fit.
-    plain = (
-        l1 is kernel is weights is None
-        and positive is check is False
-        and type(X) is type(y) is np.ndarray
-        and type(l2) is float
-        and type(intercept) is type(standardize) is bool
-        and route == "auto"
-        and 0 <= l2 < inf
-        and X.ndim == 2
-        and y.shape == X.shape[:1]
-        and X.dtype is y.dtype is FLOAT64
-        and X.flags.aligned
-        and y.flags.aligned
-    )
-    if plain and (fit := fit_small(X, y, l2, intercept, standardize)):
+    ordinary = l1 is None and positive is check is False and route == "auto"
+    if ordinary and (fit := try_plain(X, y, l2, kernel, weights, intercept, standardize)):
         return fit
 
     data = read_dataset(X, y, weights)
     if kernel is not None and (l1 is not None or positive):
         raise ValueError("l1 and positive cannot go with a kernel")
-    ridge, lasso = (penalty(v, n, data.D, data.T, data.names) for n, v in (("l2", l2), ("l1", l1)))
+    shape = data.D, data.T, data.names
+    ridge, lasso = penalty(l2, "l2", *shape), penalty(l1, "l1", *shape)
     with bars.shown(progress):
         if flag(positive, "positive") or l1 is not None:
             if one_of(route, "route", ROUTES) == "dual":

@@ -36,8 +36,8 @@ def check_sign(values: Array, name: str, *, zero: bool = True, infinity: bool = 
 
 def number(value: Any, name: str, *, zero: bool = True, infinity: bool = False) -> float:
     """One number that is not negative."""
-    if type(value) is float and 0 < value < np.inf:
-        return value
+    if isinstance(value, float | int) and (value > 0 or (zero and value == 0)) and value < 1e308:
+        return float(value)
     values = read_floats(value, name)
     if values.ndim:
         raise ValueError(f"{name} must be one number, but has shape {values.shape}")
@@ -72,7 +72,7 @@ def per_feature(value: Any, name: str, D: int, names: Names | None) -> Array:
 
 def penalty(value: Any, name: str, D: int, T: int, names: Names | None) -> Array:
     """A penalty as a matrix that broadcasts against (D, T)."""
-    if value is None or isinstance(value, float):
+    if value is None or isinstance(value, float | int):
         return np.array([[number(value or 0, name)]])
     values = check_sign(_by_feature(value, name, names), name)
     if values.ndim == 1 and len(values) == T == D > 1:

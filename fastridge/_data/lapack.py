@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -54,7 +54,7 @@ def eigh(A: Array) -> tuple[Array, Array]:
     """Rising eigenvalues and their vectors, of a symmetric matrix that is overwritten."""
     from scipy.linalg import lapack
 
-    with blas_threads(len(A)):
+    with blas_threads(len(A)) if len(A) > 32 else nullcontext():
         values, vectors, info = lapack.dsyevd(A.T, lower=True, overwrite_a=True)
     if info:
         raise np.linalg.LinAlgError("The eigendecomposition did not converge")

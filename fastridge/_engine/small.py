@@ -126,7 +126,8 @@ def _solve_bordered(
     N, T, scales = K.rows, Y.cols, at(K, K.rows, 0)
     levels, probe, ones = offset(scales, N), at(out, T, 0), at(out, T + 1, 0)
     for i in range(N):
-        at(K, i, i)[0] += l2 / weights[i] if len(weights) else l2
+        weight = weights[i] if len(weights) else 1.0
+        at(K, i, i)[0] += l2 / weight if 0 < weight < TOO_LARGE**0.5 else math.nan
         ones[i] = 1.0
     norm = _factor_alone(K, scales, offset(levels, T))
     find_typical(Y, weights, levels)

@@ -22,6 +22,9 @@ class _Stationary(Leaf):
     LEARNT: ClassVar[Learnt] = (("length_scale", "length"),)
 
     def __post_init__(self) -> None:
+        if isinstance(self.length_scale, float | int):
+            self._set(length_scale=number(self.length_scale, "length_scale", zero=False))
+            return
         values = check_sign(
             read_floats(self.length_scale, "length_scale"), "length_scale", zero=False
         )
