@@ -17,7 +17,7 @@ from ._routes import FEWEST_STEPS, MOST_STEPS, choose_route, iteration_allowance
 from ._selection import read_factors
 from ._small import try_small
 from ._solvers.dual import solve_dual
-from ._solvers.iterative import OutOfSteps, solve_iterative
+from ._solvers.iterative import solve_iterative
 from ._solvers.kernel_ridge import Singular, solve_kernel
 from ._solvers.primal import solve_primal
 from ._solvers.solution import Solution, by_penalty
@@ -73,17 +73,15 @@ def _try_iterating(space: Space, l2: Array) -> Fit | None:
         FEWEST_STEPS if l2.all() else MOST_STEPS
     ):  # only QR can tell a singular problem's rank
         return None
-    try:
-        solution = solve_iterative(data, l2, space.intercept, space.standardize, steps)
-    except OutOfSteps as stop:
-        if fits(10.0 * min(data.N, data.D) ** 2):
-            return None
+    solution, accurate = solve_iterative(data, l2, space.intercept, space.standardize, steps)
+    fit = make_fit(data, solution, "primal", space.kernel)
+    if not accurate and not fits(10.0 * min(data.N, data.D) ** 2):
         raise ConvergenceError(
             f"This sparse problem is too large to factor, and {steps:,} steps did not solve it. "
             "A larger l2, or standardize=True, would make it better conditioned.",
-            make_fit(data, stop.args[0], "primal", space.kernel),
-        ) from None
-    return make_fit(data, solution, "primal", space.kernel)
+            fit,
+        )
+    return fit if accurate else None
 
 
 def wrap(space: Space, solution: Solution, l2: Array, basis: Any) -> Fit:

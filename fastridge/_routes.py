@@ -14,7 +14,6 @@ ROUTES = ("auto", "primal", "dual")
 
 # Costs are in flops at the tile's rate, fitted to `bench.crossover`.
 SMALL = 4e7  # up to here a fit is one call into the engine, on one thread
-STEP_START = 5e6  # the trips through Python in one step of an iteration
 FEWEST_STEPS, MOST_STEPS = 30, 20_000
 MIXED_SHARE = 0.75  # of the time, for products in float32 and their refinement
 PER_VALUE = 40  # reading a value of X, or making one of Φ or K
@@ -35,7 +34,7 @@ def iteration_allowance(data: Dataset) -> int:
         + min(gram_cost(X.T if size == data.D else X))
         + 20 * ENTRY_FLOPS * X.nnz
     )
-    step = data.T * (2 * ENTRY_FLOPS * X.nnz + 400 * (data.N + data.D)) + STEP_START
+    step = data.T * (ENTRY_FLOPS * X.nnz + 400 * (data.N + data.D) + 1e5)
     return int(min(direct / step, MOST_STEPS))
 
 

@@ -69,13 +69,18 @@ def _sparse_product(
                 _scatter(values, index, starts[line], starts[line + 1], v, line, out)
 
 
+def even_edges(starts: Any, parts: int) -> Array:
+    """Where to cut the compressed lines into parts with equal numbers of entries."""
+    edges = np.searchsorted(starts, np.arange(parts + 1) * (int(starts[-1]) // parts))
+    edges[-1] = len(starts) - 1
+    return edges
+
+
 def sparse_matvec(A: Any, v: Array) -> Array:
     """A·v for a CSR or CSC matrix. v and the result have one row, or two for double-double."""
     by_rows, flops = A.format == "csr", ENTRY_FLOPS * float(len(A.data)) * len(v)
     parts = threads.count(flops / 4)
-    edges = np.array([0, len(A.indptr) - 1])
-    if parts > 1:  # with equal numbers of entries
-        edges = np.append(np.searchsorted(A.indptr, np.arange(parts) * (A.nnz // parts)), edges[1])
+    edges = even_edges(A.indptr, parts)
     sums = np.zeros((len(v) * (1 if by_rows else parts), A.shape[0]))
     stored = map(np.ascontiguousarray, (A.data, A.indices, A.indptr))
     threads.run(_sparse_product, flops / 4, *stored, by_rows, edges, v, sums)

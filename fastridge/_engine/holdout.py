@@ -196,7 +196,7 @@ def _run(problem: Problem, F: Array, pooled: bool, errors: Array) -> tuple[Array
     (N, r), K, T = problem.U.shape, len(F), len(problem.C)
     flops = 2.0 * N * (r + 16) * (K * T + K + 16)
     workers = threads.count(flops)
-    parts = int(np.clip(flops / 4e9, 1 if workers == 1 else 4 * workers, 1024))
+    parts = min(max(int(flops / 4e9), 1 if workers == 1 else 4 * workers), 1024)
     sums, least = np.zeros((parts, 2 * K * (1 if pooled else T))), np.empty(len(problem.d))
     buffers = scratch(max(K, T), r, np.float64, 2), np.empty((workers, _room_size(r, K, T)))
     threads.run(_held_out_errors, flops, *problem, F, pooled, sums, least, errors, *buffers)

@@ -1,7 +1,6 @@
 """Exact kernel ridge. Only one triangle of K is ever stored, and its factor overwrites it."""
 
 import math
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from .._engine.views import Array, diagonal_index, empty_triangle
 from .._errors import NotPositiveDefiniteError
 from ..kernels.base import Kernel, Similarity
 from .bordered import Bordered
-from .conjugate import conjugate_gradients, dots
 from .solution import EPS, Report, Solution
 
 MOST_STEPS = 40
@@ -71,6 +69,14 @@ def _worth_float32(kernel: Kernel, X: Any, noise: Array, T: int) -> bool:
     return (steps < MOST_STEPS and steps * step_flops < N / 6) or not fits(4.0 * N * N)
 
 
+def _dots(U: Array, V: Array) -> Array:
+    return np.einsum("it,it->t", U, V)
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)
+
+
 def _solve_mixed(
     kernel: Kernel, X: Any, Y: Array, noise: Array, intercept: bool
 ) -> Solution | None:
@@ -85,22 +91,24 @@ def _solve_mixed(
     if system.factor.failed:
         return None
 
-    b, sizes = np.zeros(Y.shape[1]), np.sqrt(diagonal + noise)[:, None]
-
-    def precondition(R: Array) -> Array:
-        Z, rise = system.solve(R)
-        if intercept:  # it takes its share of the residual at once
-            b[:] += rise[0]
-            R -= rise
-        return Z
-
-    steps = conjugate_gradients(
-        lambda P: kernel.apply(X, X, P) + noise[:, None] * P, precondition, Y
+    A, P, R, sizes = (
+        np.zeros_like(Y),
+        np.zeros_like(Y),
+        Y.copy(),
+        np.sqrt(diagonal + noise)[:, None],
     )
-    for count, (A, R, _) in enumerate(islice(steps, MOST_STEPS), 1):
+    b, previous = np.zeros(Y.shape[1]), np.zeros(Y.shape[1])
+    for count in range(1, MOST_STEPS + 1):
+        Z, rise = system.solve(R)
+        b, R = b + rise.sum(axis=0), R - rise.sum(axis=0)  # the intercept takes its share at once
+        current = _dots(R, Z)
+        P, previous = Z + _ratio(current, previous) * P, current
+        product = kernel.apply(X, X, P) + noise[:, None] * P
+        length = _ratio(current, _dots(P, product))
+        A, R = A + length * P, R - length * product
         # What rounding leaves in each row of K·a, and so what a float64 factor would leave.
-        floor = EPS * (np.abs(Y) / sizes + np.sqrt(dots(sizes * A, sizes * A)))
-        if (dots(R / sizes, R / sizes) <= dots(floor, floor) / 16).all():
+        floor = EPS * (np.abs(Y) / sizes + np.sqrt(_dots(sizes * A, sizes * A)))
+        if (_dots(R / sizes, R / sizes) <= _dots(floor, floor) / 16).all():
             method = "float32 cholesky+conjugate gradients"
             return Solution(A, b, Report(method, system.condition, iterations=count))
     return None

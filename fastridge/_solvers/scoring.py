@@ -55,9 +55,9 @@ def errors_by_target(
     problem: holdout.Problem, l2: Array, factors: Callable[[Array], Array]
 ) -> Array:
     """Errors (N, T), each target at its own penalty."""
+    if len(set(l2.tolist())) == 1:
+        return holdout.errors_at(problem, factors(l2[:1])[0])
     values, which = np.unique(l2, return_inverse=True)
-    if len(values) == 1:
-        return holdout.errors_at(problem, factors(values)[0])
     errors = np.empty(problem.R.shape)
     for k, row in enumerate(factors(values)):
         some = problem._replace(R=problem.R[:, which == k], C=problem.C[which == k])
