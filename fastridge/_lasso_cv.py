@@ -102,7 +102,7 @@ class _Splits:
         if prefers_moments(data, 2) and is_partition(folds, data.N) and fits(size):
             self.tested = [moments_of(data.take(fold.test)) for fold in folds]
             self.trained = sums_of_the_others(self.tested)
-            self.whole = Problem(self.trained[0] + self.tested[0], options)
+            self.whole = Problem(self.trained[0] + self.tested[0], options, data)
         else:
             self.whole = Problem.of(data, options, 2)
 
@@ -128,10 +128,12 @@ class _Splits:
     def _squares(self, f: int, l1s: Array) -> Array:
         """Fit one fold's path, and return its (K,) weighted squared errors."""
         data, fold, options = self.data, self.folds[f], self.whole.options
-        # Only least squares looks behind the moments.
-        if not (self.tested and l1s.all() and self.factors.any()):
+        if self.tested and l1s.all() and self.factors.all():  # nothing will look behind the moments
+            problem = Problem(self.trained[f], options)
+        else:
             data = replace(data, weights=training_weights(data, fold))
-        problem = Problem(self.trained[f], options) if self.tested else Problem.of(data, options, 2)
+            known = self.tested and Problem(self.trained[f], options, data)
+            problem = known or Problem.of(data, options, 2)
         share = problem.total / self.whole.total
         path = trace(data, problem, self.factors, self.l2_ratio, share * l1s)
         self.paths[f].append(path)

@@ -28,14 +28,14 @@ class Design:
     """
 
     def __init__(self, data: Dataset, intercept: bool) -> None:
-        self.data, self.X, self.weights = data, data.X, data.weights
+        self.X, self.weights = data.X, data.weights
         self.roots, self.total = np.sqrt(data.row_weights), data.row_weights.sum()
         means, squares = column_moments(data.X, data.weights)
         y_means, yy = column_moments(data.Y, data.weights)
         if not (np.isfinite(squares).all() and np.isfinite(yy).all()):
             data.check_values()
             raise ValueError("The weighted squares of X or y overflow; rescale them or the weights")
-        self.variances = or_one(squares / self.total)
+        self.centred_squares = squares
         self.squares = squares if intercept else squares + self.total * means[0] ** 2
         self.means, y_means = means * intercept, y_means * intercept
         self.x_mean, self.y_mean = self.means[0], y_means[0]
@@ -44,8 +44,11 @@ class Design:
 
     @cached_property
     def xy(self) -> Array:
-        """(T, D)"""
-        return self.gradients(self.Y)
+        """(D, T)"""
+        return self.gradients(self.Y).T
+
+    def variances(self) -> Array:
+        return or_one(self.centred_squares / self.total)
 
     def gradients(self, R: Array) -> Array:
         """(B, D): every column's product with each of B residuals."""

@@ -16,6 +16,7 @@ from .._engine.gap import Goal
 from .._engine.small import TINY
 from .._engine.views import Array
 from .._errors import ConvergenceError
+from .free_columns import Projection
 from .solution import Solution, worst
 from .subproblem import NEWTON, Piece, Subproblem, Task
 from .working_set import WorkingSet
@@ -44,23 +45,26 @@ def prefers_moments(data: Dataset, steps: int) -> bool:
 class Problem:
     """Centred rows, known through their moments or through a design."""
 
-    def __init__(self, source: MomentRecord | Design, options: Options) -> None:
-        self.options, self.total = options, source.total
+    def __init__(
+        self, source: MomentRecord | Design, options: Options, data: Dataset | None = None
+    ) -> None:
+        """`data` has the rows behind the source, where they can be had."""
+        self.options, self.total, self.data = options, source.total, data
+        self.variances = source.variances() if options.standardize else None
         if isinstance(source, MomentRecord):
-            self.variances = source.variances() if options.standardize else None
             source = source if options.intercept else source.about_origin()
-            self.squares, self.xy = source.xx.diagonal(), source.xy.T
+            self.squares = source.xx.diagonal()
         else:
-            self.variances = source.variances if options.standardize else None
-            self.squares, self.xy = source.squares, source.xy
-        self.source = source
+            self.squares = source.squares
+        self.source, self.xy = source, source.xy.T
         if min(self.squares.min(), source.yy.min()) < TINY:
             self._refuse_underflow()
 
     @classmethod
     def of(cls, data: Dataset, options: Options, steps: int = 1) -> "Problem":
-        moments = prefers_moments(data, steps)
-        return cls(moments_of(data) if moments else design_of(data, options.intercept), options)
+        if prefers_moments(data, steps):
+            return cls(moments_of(data), options, data)
+        return cls(design_of(data, options.intercept), options, data)
 
     def _refuse_underflow(self) -> None:
         related = self.xy != 0
@@ -110,10 +114,39 @@ class Problem:
     def pieces(self, task: Task) -> Iterator[Piece]:
         """The solutions at all of a task's steps, in order. A gap may exceed the tolerance."""
         source, t = self.source, task.target
-        tall = isinstance(source, MomentRecord)
-        for features, rows, method, _ in self._on_moments(task) if tall else self._on_rows(task):
+        for features, rows, method, _ in self._attempts(task):
             levels = np.einsum("kj,j->k", rows[:, :-2], source.x_mean[features])
             yield Piece(features, rows, method, source.y_mean[t] - levels)
+
+    def _attempts(self, task: Task) -> Iterator[Piece]:
+        """Free columns are solved for like any others, until that shows itself to be too rough."""
+        tall, done = isinstance(self.source, MomentRecord), 0
+        pieces = self._on_moments(task) if tall else self._on_rows(task)
+        if task.l1.all() or task.goal.positive or self.data is None:
+            yield from pieces
+            return
+        free = (task.l1 == 0) & (task.l2 * task.steps[1].max() == 0)
+        possible = free.any() and (tall or not is_sparse(self.data.X))
+        if not (possible and (free.all() or task.goal.null <= LEAST_NULL * task.goal.squares)):
+            for piece in pieces:
+                if possible and not (piece.rows[:, -2] <= task.goal.tol).all():
+                    break
+                done += len(piece.rows)
+                yield piece
+        if done < task.steps.shape[1]:
+            yield from self._projected(task.after(done), free)
+
+    def _projected(self, task: Task, free: Array) -> Iterator[Piece]:
+        assert self.data is not None
+        units = np.ones(len(free)) if self.variances is None else self.variances
+        data, count = self.data.with_targets([task.target]), task.steps.shape[1]
+        projection = Projection(data, free, self.options.intercept, units)
+        if free.all():
+            return iter([projection.restored(Piece(projection.held, np.zeros((count, 2)), ""))])
+        plain = self.options._replace(intercept=False, standardize=False)
+        rest = Problem.of(projection.rest, plain, count)
+        pieces = rest.pieces(rest.task(0, task.l1[~free], task.l2[~free], task.steps))
+        return map(projection.restored, pieces)
 
     def _on_moments(self, task: Task) -> Iterator[Piece]:
         assert isinstance(self.source, MomentRecord)
@@ -132,12 +165,12 @@ class Problem:
             done += len(piece.rows)
             yield piece
         if done < task.steps.shape[1]:  # too many columns to copy: their moments are smaller
-            yield from self._with_moments.pieces(task._replace(steps=task.steps[:, done:]))
+            yield from self._with_moments._on_moments(task.after(done))
 
     @cached_property
     def _with_moments(self) -> "Problem":
-        assert isinstance(self.source, Design)
-        return Problem(moments_of(self.source.data), self.options)
+        assert self.data is not None
+        return Problem(moments_of(self.data), self.options)
 
     def solve(self, l1: Array, l2: Array) -> Solution:
         """The certified solution, for penalties that broadcast against (D, T)."""

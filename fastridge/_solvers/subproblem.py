@@ -27,6 +27,9 @@ class Task(NamedTuple):
     steps: Array  # (2, K), with l1 falling
     goal: Goal
 
+    def after(self, done: int) -> "Task":
+        return self._replace(steps=self.steps[:, done:])
+
 
 class Piece(NamedTuple):
     """The solutions at B steps in a row. The features that it does not list are 0."""

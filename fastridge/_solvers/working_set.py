@@ -32,7 +32,7 @@ class WorkingSet:
         self.design, self.task, self.y = design, task, design.Y[task.target]
         self.norms = np.sqrt(design.squares)
         self.per_norm = np.divide(1, self.norms, np.zeros_like(self.norms), where=self.norms > 0)
-        self.xy = design.xy[task.target]
+        self.xy = design.xy[:, task.target]
         self.features = np.empty(0, np.intp)
         self.columns, self.sub = design.columns(), Subproblem(0)
         self.G, self.known = np.empty((0, 0)), np.empty(0, bool)  # and which of its rows are set
