@@ -14,7 +14,7 @@ from ._models import fit_ridge, make_space
 from ._results import Fit, make_fit
 from ._selection import Path, read_factors, read_grid
 from ._solvers.lasso import Options, Problem, certify
-from ._solvers.solution import worst
+from ._solvers.solution import Report, worst
 from ._solvers.subproblem import Piece
 
 NO_PENALTY = np.zeros((1, 1))
@@ -79,7 +79,7 @@ def lasso_path(
 
 def counted_grid(data: Dataset, problem: Problem, factors: Array, count: int) -> Array:
     # Where no feature ever enters, all penalties give one fit, and any grid will do.
-    top = max(problem.entry_level(t, factors) for t in range(data.T)) or 1.0
+    top = max(problem.largest_l1(t, factors) for t in range(data.T)) or 1.0
     rows = data.N if data.weights is None else int((data.weights > 0).sum())
     return top * (WIDE_END if rows < data.D else END) ** np.linspace(0, 1, count)
 
@@ -88,31 +88,27 @@ def trace(data: Dataset, problem: Problem, factors: Array, l2_ratio: float, l1s:
     """The certified path of a problem, which was made from `data`."""
     from scipy import sparse
 
-    (K, T), order = (len(l1s), data.T), np.argsort(-l1s, kind="stable")
-    intercepts, reports, entries = np.empty((K, T)), [[] for _ in range(K)], []  # type: Any
+    K, T, order = len(l1s), data.T, np.argsort(-l1s, kind="stable")
+    intercepts, entries = np.empty((K, T)), []
+    reports: list[list[Report]] = [[] for _ in range(K)]
     with bars.Bar("penalties") as bar:
         for t in range(T):
             done = 0
             for piece in _pieces(data, problem, t, factors, l2_ratio, l1s[order]):
-                steps, done = order[done : done + len(piece.coefs)], done + len(piece.coefs)
+                steps, done = order[done : done + len(piece.rows)], done + len(piece.rows)
                 intercepts[steps, t] = piece.intercepts
-                k, j = np.nonzero(piece.coefs)
-                entries.append((piece.coefs[k, j], steps[k], piece.features[j] * T + t))
+                b, j = np.nonzero(piece.coefs)
+                entries.append((piece.coefs[b, j], steps[b], piece.features[j] * T + t))
                 for step, report in zip(steps.tolist(), piece.reports(), strict=True):
                     reports[step].append(report)
                 bar.show((t + done / K) / T)
     values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-    path = Path(
-        l1s,
-        intercepts[:, 0] if data.one_target else intercepts,
-        "primal",
-        tuple(each[0] if T == 1 else worst(each) for each in reports),
-        sparse.csr_array((values, (rows, columns)), shape=(K, data.D * T)),
-        data.names,
-    )
-    for k, report in enumerate(path.reports):
-        if not report.gap <= problem.options.tol:
-            certify(path[k], problem.options.tol, f" at l1={l1s[k]:g}")
+    stored = sparse.csr_array((values, (rows, columns)), shape=(K, data.D * T))
+    merged = tuple(each[0] if T == 1 else worst(each) for each in reports)
+    intercepts = intercepts[:, 0] if data.one_target else intercepts
+    path = Path(l1s, intercepts, "primal", merged, stored, data.names)
+    for k in np.flatnonzero(~(np.asarray(path.gaps) <= problem.options.tol)).tolist():
+        certify(path[k], problem.options.tol, f" at l1={l1s[k]:g}")
     return path
 
 

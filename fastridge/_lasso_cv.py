@@ -26,11 +26,13 @@ from ._data.moments import MomentRecord, moments_of, sums_of_the_others
 from ._data.products import times
 from ._engine import progress as bars
 from ._engine.views import Array
+from ._errors import ConvergenceError
 from ._lasso import counted_grid, fit_lasso, read_options, trace
 from ._selection import RULES, Path, Selection, choose, read_factors, read_grid
 from ._solvers.lasso import Options, Problem, prefers_moments
 
 LOWEST = 1e-12  # of its start, is as far as a grid is extended
+CANCELLATION = 1e7  # leaves an error from the moments some 8 digits
 FLAT = 1e-6  # a relative gain in error that is not worth a further extension
 
 
@@ -82,7 +84,9 @@ def lasso_cv(
         fit = fit_lasso(data, options, l1, l2_ratio * l1, splits.whole)
         held_out = mean_held_out(data, folds, list(splits.predictions(best)))
     held_out = held_out[:, 0] if data.one_target else held_out
-    return Selection(float(grid[best]), None, fit, grid, errors, std_errors, held_out, splits.errors.T)
+    return Selection(
+        float(grid[best]), None, fit, grid, errors, std_errors, held_out, splits.errors.T
+    )
 
 
 class _Splits:
@@ -121,7 +125,10 @@ class _Splits:
             if errors.argmin() < len(grid) - 1 or errors[-1] >= (1 - FLAT) * errors[-1 - count]:
                 break
             further = grid[-1] * ratio ** np.arange(1, count + 1)
-            self.score(further)
+            try:
+                self.score(further)
+            except ConvergenceError:  # nobody asked for these
+                break
             grid = np.concatenate([grid, further])
         return grid
 
@@ -137,8 +144,8 @@ class _Splits:
         share = problem.total / self.whole.total
         path = trace(data, problem, self.factors, self.l2_ratio, share * l1s)
         self.paths[f].append(path)
-        if self.tested:
-            return _squares_from_moments(path, self.tested[f])
+        if self.tested and (squares := _squares_from_moments(path, self.tested[f])) is not None:
+            return squares
         return self.data.take(fold.test).fold(partial(_squares_from_rows, path), add)
 
     def predictions(self, k: int) -> Iterator[Any]:
@@ -157,13 +164,15 @@ def _predict(W: Array, b: Array, X: Any, _: int = 0) -> Array:
     return times(X, W) + b
 
 
-def _squares_from_moments(path: Path, test: MomentRecord) -> Array:
+def _squares_from_moments(path: Path, test: MomentRecord) -> Array | None:
+    """None where the terms cancel so far that only the rows can tell."""
     (D, T), K = test.xy.shape, len(path)
     W = path.stored.toarray().reshape(K, D, T).transpose(1, 0, 2)
     explained = 2 * test.xy[:, None] - times(test.xx, W.reshape(D, -1)).reshape(D, K, T)
     bias = test.y_mean - path.intercepts.reshape(K, T) - np.einsum("j,jkt->kt", test.x_mean, W)
-    spread = np.maximum(test.yy - np.einsum("jkt,jkt->kt", W, explained), 0)
-    return (spread + test.total * bias**2).sum(axis=1)
+    squares = (test.yy - np.einsum("jkt,jkt->kt", W, explained) + test.total * bias**2).sum(axis=1)
+    terms = test.yy.sum() + np.einsum("j,jkt,jkt->k", test.xx.diagonal(), W, W)
+    return squares if (terms <= CANCELLATION * squares).all() else None
 
 
 def _squares_from_rows(path: Path, test: Dataset) -> Array:

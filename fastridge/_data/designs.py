@@ -12,6 +12,7 @@ from .._engine.product import matmul
 from .._engine.views import Array
 from .arrays import is_sparse
 from .dataset import Dataset
+from .memory import require_memory
 from .moments import column_moments, or_one
 from .products import BLOCK_VALUES, shifted, times
 
@@ -86,6 +87,8 @@ class DenseColumns:
         """Hold these features; those at the places `changed` are new."""
         design, new = self.design, features[changed]
         if capacity > len(self.room):
+            size = 8.0 * (capacity + 2 * len(new)) * self.Z.shape[1]
+            require_memory(size, f"A lasso with {len(features):,} candidates", "Use a larger l1.")
             self.room = np.empty((capacity, self.Z.shape[1]))
             self.room[: len(self.Z)] = self.Z
         self.Z = self.room[: len(features)]

@@ -165,10 +165,12 @@ def _product(A: Array, v: Array, shift: Array) -> Array:
         A = np.ascontiguousarray(A)
     flops = threads.BYTE * A.nbytes * len(v) ** 2
     wanted = 1 if (workers := threads.count(flops)) == 1 else 4 * workers
-    strips = -(-M // CHUNK)
-    parts = min(-(-wanted // strips), depth)
+    height = CHUNK
+    if A.strides[1] == A.itemsize and depth > 1:  # whole rows make the longest runs
+        height = min(CHUNK, ceil_div(M, wanted))
+    parts = min(ceil_div(wanted, ceil_div(M, height)), depth)
     sums = np.empty((parts * len(v), -(-M // MAX_LANES) * MAX_LANES))
-    threads.run(_matrix_times_vector, flops, A, shift, v, sums, CHUNK)
+    threads.run(_matrix_times_vector, flops, A, shift, v, sums, height)
     return sum_of_parts(sums[:, :M], len(v))
 
 

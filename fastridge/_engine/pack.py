@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cpu import BLOCK_STEP, LINE_BYTES, MAX_LANES
+from .cpu import BLOCK, BLOCK_STEP, LINE_BYTES, MAX_LANES
 from .jit import inner
 from .simd import (
     Pointer,
@@ -15,6 +15,7 @@ from .simd import (
     load_part,
     offset,
     out_of_line,
+    prefetch,
     splat,
     stack,
     store,
@@ -113,6 +114,8 @@ def pack(A: View, P: Panels) -> None:
             source, target, stride = at(A, i, 0), row_of(P, i), A.row_stride + i * A.row_growth
             for k in range(0, A.cols, width):
                 corner, square = offset(source, k), offset(target, k * width)
+                for r in range(width, 2 * width * (A.rows >= BLOCK)):  # the next panel's rows
+                    prefetch(offset(corner, r * stride))
                 transpose_square(corner, stride, A.row_growth, A.rows - i, A.cols - k, square)
     else:
         zero_rows(P, (A.rows - 1) & -width, A.rows)

@@ -9,7 +9,7 @@ from .subproblem import Piece
 
 
 class Projection:
-    """One target's problem as `rest`: a lasso on the other columns, with no weights or intercept."""
+    """One target's problem as `rest`: the other columns, with no weights or intercept."""
 
     def __init__(self, data: Dataset, free: Array, intercept: bool, units: Array) -> None:
         A, self.y, _, _ = compress(data, intercept)

@@ -19,7 +19,7 @@ from .._errors import ConvergenceError
 from .free_columns import Projection
 from .solution import Solution, worst
 from .subproblem import NEWTON, Piece, Subproblem, Task
-from .working_set import WorkingSet
+from .working_set import WorkingSet, entry_level
 
 SMALL = 4e7  # flops for which a Gram matrix is cheaper than any second thought
 PASSES_FIT, PASSES_PATH = 400, 1200  # the flops, for each value of X, that working sets take
@@ -57,6 +57,7 @@ class Problem:
         else:
             self.squares = source.squares
         self.source, self.xy = source, source.xy.T
+        self.projections: dict[Any, Projection] = {}  # only the latest
         if min(self.squares.min(), source.yy.min()) < TINY:
             self._refuse_underflow()
 
@@ -104,12 +105,10 @@ class Problem:
         R = self.source.Y[task.target] - columns.fitted(w[None])
         return float((R * R).sum()), self.source.gradients(R)[0]
 
-    def entry_level(self, target: int, factors: Array) -> float:
+    def largest_l1(self, target: int, factors: Array) -> float:
         """The l1 at which the first penalised feature enters."""
         task = self.task(target, factors, factors, ONE_STEP)
-        gradient, held = self.null_model(task)[1], task.l1 > 0
-        pushes = gradient if self.options.positive else np.abs(gradient)
-        return 2 * float(np.max(pushes[held] / task.l1[held], initial=0.0))
+        return entry_level(self.null_model(task)[1], task)
 
     def pieces(self, task: Task) -> Iterator[Piece]:
         """The solutions at all of a task's steps, in order. A gap may exceed the tolerance."""
@@ -129,7 +128,7 @@ class Problem:
         possible = free.any() and (tall or not is_sparse(self.data.X))
         if not (possible and (free.all() or task.goal.null <= LEAST_NULL * task.goal.squares)):
             for piece in pieces:
-                if possible and not (piece.rows[:, -2] <= task.goal.tol).all():
+                if possible and not _resolves(piece, free & (self.squares > 0), task.goal.tol):
                     break
                 done += len(piece.rows)
                 yield piece
@@ -137,10 +136,13 @@ class Problem:
             yield from self._projected(task.after(done), free)
 
     def _projected(self, task: Task, free: Array) -> Iterator[Piece]:
-        assert self.data is not None
-        units = np.ones(len(free)) if self.variances is None else self.variances
-        data, count = self.data.with_targets([task.target]), task.steps.shape[1]
-        projection = Projection(data, free, self.options.intercept, units)
+        key, count = (task.target, free.tobytes()), task.steps.shape[1]
+        if key not in self.projections:
+            assert self.data is not None
+            units = np.ones(len(free)) if self.variances is None else self.variances
+            data = self.data.with_targets([task.target])
+            self.projections = {key: Projection(data, free, self.options.intercept, units)}
+        projection = self.projections[key]
         if free.all():
             return iter([projection.restored(Piece(projection.held, np.zeros((count, 2)), ""))])
         plain = self.options._replace(intercept=False, standardize=False)
@@ -185,6 +187,12 @@ class Problem:
         solution = Solution(coefs.T, intercepts, reports[0] if T == 1 else worst(reports))
         certify(solution, self.options.tol)
         return solution
+
+
+def _resolves(piece: Piece, free: Array, tol: float) -> bool:
+    """Whether all is certified, with no free column left at 0 for seeming to depend on others."""
+    used = np.count_nonzero(piece.coefs[:, free[piece.features]], axis=1)
+    return bool((piece.rows[:, -2] <= tol).all() and (used == np.count_nonzero(free)).all())
 
 
 def certify(fit: Any, tol: float, where: str = "") -> None:

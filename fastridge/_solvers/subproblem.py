@@ -65,10 +65,17 @@ class Subproblem:
         larger.table[:, : self.table.shape[1]] = self.table
         return larger
 
+    @property
+    def members(self) -> Any:
+        """The places that the factor covers, in its order."""
+        return self.words[descent.WORDS :][: self.words[descent.SIZE]]
+
     def in_use(self, n: int) -> Any:
         """Which of the first n places hold a coefficient, or are part of the factor."""
         used = self.table[W, :n] != 0
-        return used if self.U is None else used | (self.words[-len(self.U) :][:n] != 0)
+        if self.U is not None:
+            used[self.members] = True
+        return used
 
     def on_gram(self, G: Array, steps: Array, goal: Goal, exact: bool = True) -> Iterator[Array]:
         """Solve each step from the Gram matrix. Yields runs of rows: w, the gap and the rounds."""

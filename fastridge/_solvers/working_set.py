@@ -11,15 +11,15 @@ import numpy as np
 
 from .._data.designs import DenseColumns, Design
 from .._data.memory import fits
-from .._engine.gap import GRADIENT, ROUNDING, W, measure_gap
+from .._engine.gap import GRADIENT, ROUNDING, Goal, W, measure_gap
 from .._engine.views import Array
 from .subproblem import ITERATIVE, NEWTON, Piece, Subproblem, Task
 
 # Features beyond the support: a share of it, plus a multiple of √D, for which the Gram matrix
 # costs a part of one pass.
-SPARE, SPARE_ROOTS = 0.4, 2.0
-SPAN = 0.7  # the fall in l1 over the steps that one pass checks
-JUMP, MOST_STAGES = 0.45, 12  # a greater fall is taken in stages
+SPARE, SPARE_ROOTS = 0.5, 2.0
+SPAN = 0.45  # the fall in l1 over the steps that one pass checks
+JUMP, MOST_STAGES = 0.4, 12  # a greater fall is taken in stages
 CHECKED_VALUES = 1 << 22  # gradients and residuals that one pass may hold
 LARGEST_GRAM = 8000
 SPARSE_GRAM = 20  # entries of a Gram matrix that cost as much as one of a sparse column
@@ -27,7 +27,15 @@ PATIENCE, LAST_PATIENCE = 600, 100_000  # passes at one step, with and without a
 ROUGH_TOL = 1e-3
 
 
+def entry_level(gradient: Array, task: Task) -> float:
+    """The multiple of the task's l1 below which this gradient brings a penalised feature in."""
+    pushes, held = gradient if task.goal.positive else np.abs(gradient), task.l1 > 0
+    return 2 * float(np.max(pushes[held] / task.l1[held], initial=0.0))
+
+
 class WorkingSet:
+    """The features that are solved for, which keep their places while they stay."""
+
     def __init__(self, design: Design, task: Task) -> None:
         self.design, self.task, self.y = design, task, design.Y[task.target]
         self.norms = np.sqrt(design.squares)
@@ -40,38 +48,37 @@ class WorkingSet:
 
     def pieces(self, most: float = math.inf) -> Iterator[Piece]:
         """Certified solutions, in order. Stops short if it needs more than `most` features."""
-        steps, goal = self.task.steps, self.task.goal
-        scores, k, failures = self._approach(), 0, 0
+        steps, k, failures = self.task.steps, 0, 0
+        level = entry_level(self.xy, self.task)
+        scores = self._scores(self.xy[None], np.array([max(level, steps[0, 0])]))
         while k < steps.shape[1] and len(self.features) <= most:
+            if 0 < steps[0, k] < JUMP * level and not (failures or self._has_all):
+                scores = self._approach(scores, level, *steps[:, k])
             self._choose(scores, evict=failures < 3)
             batch = steps[:, k : k + self._batch_size(steps[0, k:], failures)]
-            rows, method = self._solve(batch, goal)
+            rows, method = self._solve(batch, self.task.goal)
             good, scores = self._check(rows, batch)
             if good:
                 yield Piece(self.features.copy(), rows[:good], method)
             if good < len(rows):
                 self.sub.table[W, : len(self.features)] = rows[good, :-2]
+            level = batch[0, min(good, len(rows) - 1)]
             k, failures = k + good, 0 if good else failures + 1
 
-    def _approach(self) -> Array:
-        """Come down to the first step in rough stages, which keeps the support small on the way."""
-        task = self.task
-        (l1, l2), held = task.steps[:, 0], task.l1 > 0
-        top = 2 * np.max(self._pushes(self.xy)[held] / task.l1[held], initial=0.0)
-        scores = self._scores(self.xy[None], np.array([max(top, l1)]))
-        if 0 < l1 < JUMP * top:
-            stages = min(math.ceil(math.log(l1 / top, JUMP)), MOST_STAGES)
-            for level in np.geomspace(top, l1, stages + 1)[1:-1, None]:
-                self._choose(scores, evict=True)
-                rough = task.goal._replace(tol=ROUGH_TOL)
-                rows = self._solve(np.array([level, [l2]]), rough, exact=False)[0]
-                scores = self._scores(self.design.gradients(self._residuals(rows)), level)
+    def _approach(self, scores: Array, start: float, l1: float, l2: float) -> Array:
+        """Come down towards l1 in rough stages, which keeps the support small on the way."""
+        stages = min(math.ceil(math.log(l1 / start, JUMP)), MOST_STAGES)
+        rough = self.task.goal._replace(tol=ROUGH_TOL)
+        for level in np.geomspace(start, l1, stages + 1)[1:-1, None]:
+            self._choose(scores, evict=True)
+            rows = self._solve(np.array([level, [l2]]), rough, exact=False)[0]
+            scores = self._scores(self.design.gradients(self._residuals(rows)), level)
         return scores
 
     def _batch_size(self, l1s: Array, failures: int) -> int:
         if failures:
             return 1
-        size = len(l1s) if self._has_all else np.count_nonzero(l1s >= SPAN * l1s[0])
+        size = len(l1s) if self._has_all else int((l1s >= SPAN * l1s[0]).sum())
         return max(1, min(size, CHECKED_VALUES // (len(self.norms) + len(self.y))))
 
     @property
@@ -114,7 +121,7 @@ class WorkingSet:
         self.columns.select(self.features, places, self.sub.table.shape[1])
         self.sub.place(places, new, self.task, self.xy, self.norms)
 
-    def _solve(self, steps: Array, goal: Any, exact: bool = True) -> tuple[Array, str]:
+    def _solve(self, steps: Array, goal: Goal, exact: bool = True) -> tuple[Array, str]:
         n, capacity = len(self.features), self.sub.table.shape[1]
         possible = capacity <= len(self.G) or (n <= LARGEST_GRAM and fits(16.0 * capacity**2))
         if not (possible and (self.ill_conditioned or self._gram_is_cheaper())):
@@ -130,7 +137,7 @@ class WorkingSet:
     def _gram_is_cheaper(self) -> bool:
         n = len(self.features)
         if isinstance(self.columns, DenseColumns):  # only l2 lets a support outgrow the rows
-            return np.count_nonzero(self.sub.table[W]) <= 2 * len(self.y) + 100
+            return int(np.count_nonzero(self.sub.table[W])) <= 2 * len(self.y) + 100
         return n * n <= SPARSE_GRAM * self.columns.entries
 
     def _gram(self) -> Array:
@@ -163,7 +170,7 @@ class WorkingSet:
         suspects = np.flatnonzero(outside)
         entering = self._pushes(gradients[:, suspects]) - np.outer(l1s / 2, self.task.l1[suspects])
         entering = entering * self.per_norm[suspects] > ROUNDING * self.task.goal.squares**0.5
-        for b in np.flatnonzero(entering.any(axis=1)):
+        for b in np.flatnonzero(entering.any(axis=1)).tolist():
             gap = self._whole_gap(rows[b, :-2], suspects, gradients[b], R[b], steps[:, b])
             if not gap <= self.task.goal.tol:
                 return b, scores
