@@ -4,6 +4,8 @@ from typing import Any
 
 from numpy.linalg import LinAlgError
 
+KERNEL_OVERFLOW = "The kernel's values overflow; rescale X, or use standardize=True"
+
 
 class _WithDetails(Exception):
     """Keeps its details in `args`, so that it survives the trip back from a worker process."""

@@ -14,7 +14,7 @@ from ._data.products import times
 from ._engine import progress as bars
 from ._engine.views import Array
 from ._errors import NotPositiveDefiniteError
-from ._models import make_space, round_up, wrap
+from ._models import make_space, not_positive_definite, round_up, wrap
 from ._solvers.conditioning import condition
 from ._solvers.evidence import Scales, learn_l2
 from ._solvers.kernel_ridge import Singular
@@ -151,7 +151,7 @@ def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, .
     try:
         solution, belief, fitness, route = condition(space, l2)
     except Singular as error:
-        raise _too_little_noise(error, space, scales) from None
+        raise _too_little_noise(error, space, scales, l2) from None
     if mean is not None:
         solution = solution._replace(coef=solution.coef + mean[:, None])
     variance = float(scales.prior_variance(l2, fitness))
@@ -161,12 +161,14 @@ def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, .
     return Posterior(fit, belief, variance**0.5, None, noise**0.5, space.kernel, evidence)
 
 
-def _too_little_noise(error: Singular, space: Space, scales: Scales) -> NotPositiveDefiniteError:
+def _too_little_noise(error: Singular, space: Space, scales: Scales, l2: float) -> Exception:
     heaviest = 1.0 if space.data.weights is None else float(space.data.weights.max())
+    if l2 >= error.enough * heaviest:  # then more noise is no cure
+        return not_positive_definite(l2, 0.0, int(space.rows[error.pivot]))
     variance = scales.prior or float(space.data.Y.var()) or 1.0
     enough = round_up((error.enough * heaviest * variance) ** 0.5)
     return NotPositiveDefiniteError(
         "The rows' covariance is singular, as it is when rows repeat or outnumber the features: "
         f"noise_std={enough:g} or more will work.",
-        error.pivot,
+        int(space.rows[error.pivot]),
     )

@@ -19,6 +19,7 @@ from ._results import Expansion
 from ._selection import RULES, Path, Selection, choose, read_grid
 from ._solvers.k_fold import KFold
 from ._solvers.leave_one_out import LeaveOneOut
+from ._solvers.primal import WORST_CONDITION
 from ._solvers.refine import TRUSTED_CONDITION
 from ._solvers.scoring import Scorer
 from ._solvers.search import counted_grid, refine_grid, whole_range
@@ -29,6 +30,7 @@ from ._solvers.spectrum import FeatureSpectrum, SampleSpectrum, Spectrum
 def _check_resolved(space: Space, spectra: list[Spectrum], l2: float) -> None:
     for spectrum in spectra:
         if isinstance(spectrum, SampleSpectrum) and spectrum.span()[0] + l2 < 4 * spectrum.floor:
+            fit_ridge(space, np.array([[l2]]))  # if this fails too, it can name the row
             raise not_positive_definite(l2, 100 * spectrum.floor, len(space.rows) - 1)
 
 
@@ -63,12 +65,17 @@ def ridge_path(
         grid = counted_grid([spectrum], grid) if isinstance(grid, int) else grid
         _check_resolved(space, [spectrum], grid.min())
         W, b, A = _along_path(space, spectrum, grid)
+        reports = [spectrum.report(l2) for l2 in grid.tolist()]
+        for k in _beyond(spectrum, grid):
+            fit = fit_ridge(space, grid[k].reshape(1, 1))
+            coef = fit.coef if fit.expansion is None else fit.expansion.weights
+            W[:, k], b[k], reports[k] = coef.reshape(len(W), -1), fit.intercept, fit.report
     targets = 0 if data.one_target else slice(None)
     path = Path(
         grid,
         b[:, targets],
         space.route,
-        tuple(map(spectrum.report, grid.tolist())),
+        tuple(reports),
         np.moveaxis(W, 0, 1).reshape(len(grid), -1),
         data.names,
     )
@@ -76,6 +83,13 @@ def ridge_path(
         path.expansion = Expansion(space.basis, W[:, 0].copy(), data.D)
         path.dual_coefs = None if A is None else np.moveaxis(A, 0, 1)[..., targets]
     return path
+
+
+def _beyond(spectrum: Spectrum, l2s: Array) -> list[int]:
+    """The penalties that are worth a solve of their own, which can refine and find the rank."""
+    if not isinstance(spectrum, FeatureSpectrum):
+        return []
+    return [k for k, l2 in enumerate(l2s) if not l2 or spectrum.condition(l2) > WORST_CONDITION]
 
 
 def _along_path(space: Space, spectrum: Spectrum, l2s: Array) -> tuple[Array, Array, Array | None]:

@@ -85,7 +85,7 @@ def solve(
     if l2 is None or np.any(l1) or positive:
         raise ValueError("a kernel needs l2, and takes neither l1 nor positive")
     l2 = _penalty(l2, 1, data.Y.shape[1])[0]
-    features = _feature_map(kernel, *data.X.shape)
+    features = _feature_map(kernel, data)
     if features is None:
         dual, b = np.empty_like(data.Y), np.empty_like(l2)
         for value in np.unique(l2):
@@ -117,7 +117,7 @@ def posterior(
         return _linear_posterior(data, prior_std, noise_std, prior_mean)
     if np.any(prior_mean):
         raise ValueError("prior_mean must be 0 with a kernel")
-    features = _feature_map(kernel, *data.X.shape)
+    features = _feature_map(kernel, data)
     if features is None or noise_std == 0:
         return _gaussian_process(data, prior_std, noise_std)
     inner = _linear_posterior(data.mapped(features), prior_std, noise_std, 0)
@@ -143,7 +143,7 @@ def gram(kernel: Any, X: Any, Z: Any = None) -> Array:
         return X.copy()
     Z = X if Z is None else _matrix(Z)
     if type(kernel).__name__ == "Nystrom":
-        features = _nystrom_map(kernel)
+        features = _nystrom_map(kernel.kernel, _centers(kernel, Z))
         return features(X) @ features(Z).T
     K = np.empty((len(X), len(Z)))
     for rows in _blocks(len(X)):
@@ -189,11 +189,11 @@ def _formula(k: Any, X: Array, Z: Array) -> Array:
     return _dense(k(X, Z))
 
 
-def _feature_map(k: Any, N: int, D: int) -> Callable[[Array], Array] | None:
+def _feature_map(k: Any, data: "_Data") -> Callable[[Array], Array] | None:
     """φ with φ·φ = k, where K has low rank: QR on φ keeps digits that factoring K would lose."""
-    name = type(k).__name__
+    name, (N, D) = type(k).__name__, data.X.shape
     if name == "Nystrom":
-        return _nystrom_map(k)
+        return _nystrom_map(k.kernel, data.kernel_input(_centers(k, data.X)))
     if name == "Linear" and D < N:
         return lambda X: X
     if name == "Polynomial" and k.coef0 >= 0 and math.comb(D + k.degree, D) < N:
@@ -210,12 +210,17 @@ def _monomials(k: Any, X: Array) -> Array:
     return np.column_stack(columns)
 
 
-def _nystrom_map(k: Any) -> Callable[[Array], Array]:
-    centers = _matrix(k.centers)
-    values, vectors = linalg.eigh(gram(k.kernel, centers))
+def _centers(k: Any, X: Array) -> Array:
+    if np.ndim(k.centers):
+        return _matrix(k.centers)
+    return X[np.random.default_rng(k.seed).choice(len(X), min(k.centers, len(X)), replace=False)]
+
+
+def _nystrom_map(k: Any, centers: Array) -> Callable[[Array], Array]:
+    values, vectors = linalg.eigh(gram(k, centers))
     kept = values > len(values) * _EPS * values[-1]
     whiten = vectors[:, kept] / np.sqrt(values[kept])
-    return lambda X: gram(k.kernel, X, centers) @ whiten
+    return lambda X: gram(k, X, centers) @ whiten
 
 
 class _Dual:

@@ -122,21 +122,27 @@ def _place(index: Any, names: Names | None) -> str:
     )
 
 
-def check_values(X: Any, name: str, names: Names | None = None, first_row: int = 0) -> None:
-    """Refuse NaN, infinity and values whose squares overflow, saying where the first one is."""
+def in_range(X: Any) -> bool:
+    """Whether all values have finite squares."""
     values = X.data if is_sparse(X) else X
-    if not values.size or (float(values.min()) > -LARGEST and float(values.max()) < LARGEST):
+    return not values.size or (float(values.min()) > -LARGEST and float(values.max()) < LARGEST)
+
+
+def check_values(X: Any, name: str, names: Names | None = None, first_row: Any = 0) -> None:
+    """Refuse NaN, infinity and values whose squares overflow, saying where the first one is.
+
+    Rows that are not consecutive give all of their numbers as `first_row`.
+    """
+    if in_range(X):
         return
-    if is_sparse(X):
-        X = X.tocoo()
-        values = X.data
-    limit = np.float64(LARGEST)
+    X = X.tocoo() if is_sparse(X) else X
+    values, limit = X.data if is_sparse(X) else X, np.float64(LARGEST)
     flat = np.argmin((values > -limit) & (values < limit))
     index = (
         [axis[flat] for axis in X.coords] if is_sparse(X) else [*np.unravel_index(flat, X.shape)]
     )
     if index:
-        index[0] += first_row
+        index[0] = first_row[index[0]] if np.ndim(first_row) else first_row + index[0]
     value, where = values.flat[flat], _place(index, names)
     if np.isfinite(value):
         raise ValueError(f"{name} has {value:g}{where}, whose square overflows; rescale it")

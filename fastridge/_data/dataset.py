@@ -9,9 +9,20 @@ import numpy as np
 
 from .._engine.progress import track
 from .._engine.views import Array
+from .._errors import KERNEL_OVERFLOW
 from . import distributed
 from .arguments import check_sign
-from .arrays import as_columns, check_values, dense, is_dask, is_native, is_sparse, native, read
+from .arrays import (
+    as_columns,
+    check_values,
+    dense,
+    in_range,
+    is_dask,
+    is_native,
+    is_sparse,
+    native,
+    read,
+)
 from .frames import Names, check_same_index
 
 MOST_ROWS = 1 << 20  # in a block that is only a view; bounds the vectors made from it
@@ -42,7 +53,8 @@ class Dataset:
     names: Names | None = None
     one_target: bool = True  # y had no axis of targets, so results have none
     features: FeatureMap | None = None  # stands between X and the solver
-    first_row: int = 0  # of a block, in the whole
+    first_row: Any = 0  # of a part, in the whole; or all its rows, if they are not consecutive
+    is_made: bool = False  # X holds a kernel's features, not the caller's values
 
     @property
     def N(self) -> int:
@@ -70,8 +82,13 @@ class Dataset:
         return np.ones(self.N) if self.weights is None else self.weights
 
     def take(self, rows: Any) -> "Dataset":
+        """`rows` is a slice of consecutive rows, or an array of row numbers."""
         weights = None if self.weights is None else self.weights[rows]
-        return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights)
+        if np.ndim(self.first_row):
+            first_row = self.first_row[rows]
+        else:
+            first_row = self.first_row + ((rows.start or 0) if isinstance(rows, slice) else rows)
+        return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights, first_row=first_row)
 
     def with_targets(self, targets: Any) -> "Dataset":
         return replace(self, Y=self.Y[:, targets])
@@ -81,9 +98,7 @@ class Dataset:
         X, Y = native(self.X), np.asarray(self.Y, np.float64)
         if self.features is not None:
             check_values(X, "X", self.names, self.first_row)
-            return Dataset(
-                self.features(X), Y, self.weights, None, self.one_target, None, self.first_row
-            )
+            return replace(self, X=self.features(X), Y=Y, features=None, is_made=True)
         return self if X is self.X and Y is self.Y else replace(self, X=X, Y=Y)
 
     def blocks(self, most: int | None = None) -> Iterator["Dataset"]:
@@ -94,9 +109,7 @@ class Dataset:
             return
         starts = range(0, self.N, size)
         for start in track(starts, len(starts), "rows"):
-            block = self.take(slice(start, start + size))
-            block.first_row += start
-            yield block.loaded()
+            yield self.take(slice(start, start + size)).loaded()
 
     def fold(
         self, function: Callable[["Dataset"], Result], merge: Callable[[Result, Result], Result]
@@ -117,6 +130,8 @@ class Dataset:
 
     def check_values(self) -> None:
         """For a block."""
+        if self.is_made and not in_range(self.X):
+            raise ValueError(KERNEL_OVERFLOW)
         check_values(self.X, "X", self.names, self.first_row)
         check_values(self.Y[:, 0] if self.one_target else self.Y, "y", None, self.first_row)
 

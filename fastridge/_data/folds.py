@@ -53,8 +53,9 @@ def weight_of(data: Dataset, rows: Rows) -> float:
 def across_folds(errors: Array, weights: Array) -> tuple[Array, Array]:
     """The mean of the folds' errors, along the first axis, and its standard error as in glmnet."""
     mean = np.average(errors, axis=0, weights=weights)
-    spread = np.average((errors - mean) ** 2, axis=0, weights=weights)
-    return mean, np.sqrt(spread / max(len(errors) - 1, 1))
+    unit = np.where(mean > 0, mean, 1.0)  # fourth powers of y could overflow
+    spread = np.average(((errors - mean) / unit) ** 2, axis=0, weights=weights)
+    return mean, unit * np.sqrt(spread / max(len(errors) - 1, 1))
 
 
 def mean_held_out(data: Dataset, folds: list[Fold], predictions: list[Any]) -> Any:

@@ -45,7 +45,15 @@ class MomentRecord:
 
     def variances(self) -> Array:
         """What `standardize` multiplies l2 by."""
+        self.check_no_underflow(0.0)
         return or_one(self.xx.diagonal() / self.total)
+
+    def check_no_underflow(self, l2: Array | float) -> None:
+        """Only a penalty makes it harmless to lose a column's squares."""
+        squares = self.xx.diagonal()
+        if squares.min() < TINY:
+            varies = (squares > 0) | (self.means[1, : len(squares)] != 0) | self.xy.any(axis=1)
+            _refuse_underflow(squares + l2, varies)
 
     def about_origin(self) -> "MomentRecord":
         """For a model with no intercept: means of 0, and products that are not centred."""
@@ -77,6 +85,18 @@ class MomentRecord:
 def or_one(sizes: Array) -> Array:
     """Sizes to divide by: a constant column keeps its units."""
     return np.where(sizes > 0, sizes, 1.0)
+
+
+def _refuse_underflow(squares: Array, varies: Array) -> None:
+    """A column that varies, but whose squares vanish, would be taken for a constant."""
+    for j in np.flatnonzero((squares < TINY) & varies):
+        raise ValueError(f"X has values in column {j} whose squares underflow; rescale it")
+
+
+def standard_units(total: float, squares: Array) -> Array:
+    """What `standardize` multiplies l2 by, from the squares that `column_moments` gives."""
+    _refuse_underflow(squares, squares > 0)
+    return or_one(squares / total)
 
 
 def merged_means(a: float, a_means: Array, b: float, b_means: Array) -> tuple[Array, float, Array]:
@@ -177,4 +197,5 @@ def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:
             if not (far := squares > centring.FAR * centred).any():
                 break
             shift[far] = means[0, far]
-    return means, centred
+    # Squares that underflow must not pass for those of a constant, which are exactly 0.
+    return means, np.maximum(centred, (sums != 0) * np.finfo(float).tiny)

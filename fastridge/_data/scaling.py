@@ -9,7 +9,7 @@ from .._engine.views import Array
 from .arrays import dense, is_sparse
 from .dataset import Dataset
 from .memory import require_memory
-from .moments import column_moments, merged_means, or_one
+from .moments import column_moments, merged_means, standard_units
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Scaling:
         return (dense(X) - self.shift) / self.scale
 
 
-def column_statistics(data: Dataset) -> tuple[Array, Array]:
-    """Weighted means and variances. A constant column's variance is exactly 0."""
+def column_statistics(data: Dataset) -> tuple[float, Array, Array]:
+    """The weight total, the means in double-double, and the squares about them."""
 
     def of_block(block: Dataset) -> tuple[float, Array, Array]:
         total = block.N if block.weights is None else block.weights.sum()
@@ -38,8 +38,7 @@ def column_statistics(data: Dataset) -> tuple[Array, Array]:
             block.check_values()
         return total, means, squares
 
-    total, means, squares = data.fold(of_block, _merge)
-    return means[0], squares / total
+    return data.fold(of_block, _merge)
 
 
 def _merge(a: Any, b: Any) -> tuple[float, Array, Array]:
@@ -47,6 +46,17 @@ def _merge(a: Any, b: Any) -> tuple[float, Array, Array]:
     return a[0] + b[0], means, a[2] + b[2] + weight * step**2
 
 
+def column_norms(data: Dataset, centre: bool) -> Array:
+    total, means, squares = column_statistics(data)
+    return np.sqrt(squares if centre else squares + total * means[0] ** 2)
+
+
+def column_units(data: Dataset) -> Array:
+    """What `standardize` multiplies each feature's l2 by."""
+    total, _, squares = column_statistics(data)
+    return standard_units(total, squares)
+
+
 def scaling_of(data: Dataset, centre: bool) -> Scaling:
-    means, variances = column_statistics(data)
-    return Scaling(means if centre else np.zeros_like(means), np.sqrt(or_one(variances)))
+    total, means, squares = column_statistics(data)
+    return Scaling(means[0] * centre, np.sqrt(standard_units(total, squares)))

@@ -10,6 +10,7 @@ from .._data.dataset import Dataset
 from .._data.lapack import blas_threads
 from .._data.products import times, typical_row
 from .._engine.views import Array
+from ..kernels import Polynomial
 from .beliefs import Belief, FeatureBelief, KernelBelief, SampleBelief
 from .bordered import Bordered
 from .dual import WORST_CONDITION, DualSystem, solve_dual
@@ -36,14 +37,30 @@ class Conditioned(NamedTuple):
 
 
 def condition(space: Space, l2: float) -> Conditioned:
+    solution, belief, (misfit, log_det), route = _by_route(space, l2)
+    if space.standardize and space.is_linear:  # a flat density is 1 in standard deviations
+        log_det -= np.log(space.units[space.factors == 0]).sum()
+    return Conditioned(solution, belief, Fitness(misfit, log_det), route)
+
+
+def _by_route(space: Space, l2: float) -> Conditioned:
     if space.route == "dual" and not space.is_linear:
-        return _in_kernel(space, l2)
+        return _in_features(space, l2) if _has_low_rank(space, l2) else _in_kernel(space, l2)
     if space.route == "dual" and (conditioned := _in_samples(space, l2)):
         return conditioned
     if not l2:
         largest = space.moments.xx.diagonal().max() / space.moments.total or 1.0
         raise Singular(min(space.data.N, space.mapped.D + 1) - 1, 1e4 * EPS * largest)
     return _in_features(space, l2)
+
+
+def _has_low_rank(space: Space, l2: float) -> bool:
+    """Whether K's few features pin the function down so well that its variances would cancel."""
+    kernel = space.kernel
+    if not isinstance(kernel, Polynomial) or kernel.basis_size(space.data.D) >= len(space.rows):
+        return False
+    seen = space.sections[1]
+    return 0 < l2 * FOR_SEARCH < float(kernel.diagonal(seen.X) @ seen.row_weights)
 
 
 def fitness_of(system: Bordered, y: Array) -> Fitness:

@@ -5,12 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from .._data.arrays import dense
+from .._data.arrays import dense, in_range
 from .._data.dataset import Dataset
 from .._data.memory import require_memory
-from .._data.moments import or_one
 from .._data.products import exact_times, gram_of, times, typical_row
-from .._data.scaling import column_statistics
+from .._data.scaling import column_norms, column_units
 from .._engine.matvec import exact_sum, two_sum
 from .._engine.small import TINY
 from .._engine.views import Array
@@ -31,7 +30,7 @@ def sample_gram(data: Dataset, shift: Array, prior: Array, dtype: type = np.floa
         "Use fewer rows, or the primal route if there are fewer features.",
     )
     K = gram_of(data.X, shift=shift[None], scale=np.sqrt(prior)[None], dtype=dtype)
-    if not np.isfinite(K.diagonal()).all() or not np.isfinite(data.Y).all():
+    if not np.isfinite(K.diagonal()).all() or not in_range(data.Y):
         data.check_values()
     return K
 
@@ -59,9 +58,14 @@ class DualSystem:
             self.noise = self.noise[self.rows] / data.weights[self.rows]
         F = (dense(X[:, self.free]) - self.shift[self.free])[self.rows]
         self.free, F = self.free[F.any(axis=0)], F[:, F.any(axis=0)]
-        in_range = K.diagonal().max() > (TINY if dtype is np.float64 else 1e-25)
+        sizes = K.diagonal() + self.noise
+        underflows = not K.diagonal().max() > (TINY if dtype is np.float64 else 1e-25)
         self.system = Bordered(K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))]))
-        self.condition = self.system.condition if in_range else np.inf
+        self.condition = np.inf if underflows else self.system.condition
+        if self.condition < np.inf:
+            # The factor is blind to the rows' sizes, but w = Xᵀa cancels when they differ.
+            spread = float(sizes.max()) / float(sizes.min())
+            self.condition = max(self.condition, math.sqrt(self.condition * spread))
 
     def _spread(self, A: Array) -> Array:
         """Values for the rows of positive weight, among zeros for the rest."""
@@ -89,7 +93,7 @@ class DualSystem:
             total = math.fsum(exact_a.ravel())
             high, low = exact_times(X.T, exact_a)
             pull = high - self.shift * total + low
-            step = np.where(self.prior > 0, self.prior * pull - w, 0.0)
+            step = np.where((self.prior > 0) & (norms > 0), self.prior * pull - w, 0.0)
             size = relative_size(step[:, None], w[:, None], norms)
             b = self._move(w, b, step, 0.0)
             if steps and size < 1e-11:
@@ -115,13 +119,12 @@ class DualSystem:
 def solve_dual(data: Dataset, l2: Array, intercept: bool, standardize: bool) -> Solution:
     """`l2` broadcasts against (D, T). With one l2 for all features, w = Xᵀa."""
     data = data.loaded()
-    variances = cache(lambda: column_statistics(data)[1])
-    units = or_one(variances()) if standardize else np.ones(data.D)
+    units = column_units(data) if standardize else np.ones(data.D)
+    measure = cache(lambda: column_norms(data, intercept))
 
     def solve(penalties: Array, targets: slice | Array) -> Solution:
         some, scaled = data.with_targets(targets), penalties * units
         if np.count_nonzero(scaled == 0) in range(data.N + 1 - intercept, data.D):
-            some.check_values()
             return solve_orthogonal(some, scaled, units, intercept)
         for dtype in dict.fromkeys([data.X.dtype.type, np.float64]):
             dual, eps = (
@@ -137,7 +140,7 @@ def solve_dual(data: Dataset, l2: Array, intercept: bool, standardize: bool) -> 
             if not rough:
                 return solution
             W, b, _, A = solution
-            norms, most, worst = np.sqrt(variances()), 0, 0.0
+            norms, most, worst = measure(), 0, 0.0
             for t in range(some.T):
                 b[t], steps, error = dual.refine(some.Y[:, t], W[:, t], b[t], A[:, t], norms)
                 most, worst = max(most, steps), max(worst, error)

@@ -16,6 +16,7 @@ from .spectrum import FOR_SEARCH, FeatureSpectrum
 
 LEAST_VARIANCE = 1e-200  # what is learnt from a y that is explained exactly
 ZOOM, ZOOMS = np.linspace(-1, 1, 25), 6
+TIE = 1e-9  # where the log evidence is this flat, the largest l2 is the best conditioned
 MANY_FEATURES = 200
 
 
@@ -123,11 +124,10 @@ def learn_l2(space: Space, scales: Scales) -> float:
         ends.append(scales.noise * curve.span[0] / spread)
     low, high = np.log([max(min(ends) * 1e-12, curve.lowest), max(ends) * 1e8])
     grid, step = np.linspace(low, high, int(high - low) * 2 + 2, retstep=True)
-    for _ in range(ZOOMS):
+    for tie in [TIE] + [0.0] * ZOOMS:
         l2s = np.exp(grid)
-        best = grid[np.argmax(scales.log_evidence(l2s, curve.fitness(l2s)))]
-        grid, step = (
-            np.minimum(np.maximum(best + ZOOM * step, low), high),
-            step * (ZOOM[1] - ZOOM[0]),
-        )
+        values = scales.log_evidence(l2s, curve.fitness(l2s))
+        best = grid[values >= values.max() - tie][-1]
+        grid = np.minimum(np.maximum(best + ZOOM * step, low), high)
+        step *= ZOOM[1] - ZOOM[0]
     return float(np.exp(best))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._data.dataset import Dataset
-from .._data.moments import column_moments, or_one
+from .._data.moments import column_moments, or_one, standard_units
 from .._data.products import shifted, times
 from .._engine.normal_equations import Stopping, iterate
 from .._engine.views import Array
@@ -79,7 +79,7 @@ def solve_iterative(
     """The best solution within `steps` for each penalty, and whether it is accurate."""
     data = data.loaded()
     columns, outcomes = _Columns(data, intercept), []
-    units = or_one(columns.centred / columns.total) if standardize else np.ones(data.D)
+    units = standard_units(columns.total, columns.centred) if standardize else np.ones(data.D)
 
     def solve(penalties: Array, targets: slice | Array) -> Solution:
         inverse, y_mean = (

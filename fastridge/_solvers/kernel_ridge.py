@@ -11,7 +11,7 @@ from .._data.products import typical_row
 from .._engine import threads
 from .._engine.triangular import FEW
 from .._engine.views import Array, diagonal_index, empty_triangle
-from .._errors import NotPositiveDefiniteError
+from .._errors import KERNEL_OVERFLOW, NotPositiveDefiniteError
 from ..kernels.base import Kernel, Similarity
 from .bordered import Bordered
 from .solution import EPS, Report, Solution
@@ -44,7 +44,7 @@ def factor_kernel(
     K, N = _triangle(kernel, X, anchors, np.float64), X.shape[0]
     largest = float(K[diagonal_index(K)].max())
     if not largest < np.inf:
-        raise ValueError("The kernel's values overflow; rescale X, or use standardize=True")
+        raise ValueError(KERNEL_OVERFLOW)
     system = Bordered(K, noise, np.ones((N, int(intercept))))
     # Rounding can leave a tiny positive pivot where the exact one is 0.
     if not system.factor.inverse_norm * EPS * math.sqrt(N) < 0.5:

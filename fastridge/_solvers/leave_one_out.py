@@ -75,14 +75,17 @@ class LeaveOneOut:
         if not len(rows):
             return
         squares, pulls = np.zeros(len(rows)), np.zeros((len(rows), self.data.T))
+        defect = -U.T  # of the coordinates from being orthonormal: the size of H's rounding errors
         for start, problem in self._plain():
             H = times(problem.U, U.T) + self.space.intercept / self.total
+            defect += times(problem.U.T, problem.weights[:, None] * H)
             own = np.flatnonzero((start <= rows) & (rows < start + len(H)))
             H[rows[own] - start, own] = 0
             squares += np.einsum("i,ij,ij->j", problem.weights, H, H)
             pulls += times(H.T, problem.weights[:, None] * self._unexplained(problem)[0])
         values = np.column_stack([weights * squares, -pulls]) / self._leverage(U, weights)[:, None]
-        values[squares * weights < (1e3 * EPS) ** 2 * len(U.T)] = 0  # exactly 1, but for rounding
+        noise = (1e3 * EPS) ** 2 * len(U.T) + 100 * weights * np.einsum("ji,ji->i", defect, defect)
+        values[squares * weights < noise] = 0  # exactly 1, but for rounding
         self.mended = dict(zip(rows.tolist(), values, strict=True))
 
     def _problems(self) -> Iterator[holdout.Problem]:

@@ -57,10 +57,11 @@ def compress(data: Dataset, intercept: bool) -> tuple[Array, Array, Array, float
         "The QR factorisation that this ill-conditioned problem calls for",
         "A larger l2, or standardize=True, may make it unnecessary.",
     )
+    data.fold(Dataset.check_values, lambda *_: None)
     shift = np.zeros(width)
     if intercept:
         targets = replace(data, X=data.Y, features=None)
-        shift = np.concatenate([column_statistics(data)[0], column_statistics(targets)[0]])
+        shift = np.concatenate([column_statistics(part)[1][0] for part in (data, targets)])
     R = data.fold(partial(_block_triangle, shift=shift), _merge)
     total = R[0, 0] ** 2
     if intercept:  # eliminating the column of ones has centred the rest
@@ -200,9 +201,9 @@ def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) ->
         norms=_norms(A), condition=system.condition, eps=EPS,
     )  # fmt: skip
     method = "qr+refinement"
+    if l2.any() and not error < 1e-11:
+        return in_span()
     if not error < max(1e-10, EPS * system.condition**0.5):  # no better than it started
-        if l2.any():
-            return in_span()
         W, b, method = first, y_mean - x_mean @ first, "qr"
     if system.rank < data.D:
         W, method = system.shortest(W, units), f"{method}, minimum norm"

@@ -5,7 +5,6 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._data.moments import MomentRecord, moments_of, or_one
 from .._engine.gram import gram
-from .._engine.small import TINY
 from .._engine.views import Array
 from .factor import Factor
 from .orthogonal import solve_orthogonal
@@ -28,20 +27,11 @@ def factor_moments(moments: MomentRecord, l2: Array, overwrite: bool = False) ->
     return Factor(A)
 
 
-def check_no_underflow(moments: MomentRecord, l2: Array | float) -> None:
-    """A column whose squares vanish looks constant, which only a penalty makes harmless."""
-    squares = moments.xx.diagonal()
-    if squares.min() < TINY:
-        varies = (squares > 0) | (moments.means[1, : len(squares)] != 0) | moments.xy.any(axis=1)
-        for j in np.flatnonzero((squares + l2 < TINY) & varies):
-            raise ValueError(f"X has values in column {j} whose squares underflow; rescale it")
-
-
 def _prepared(
     moments: MomentRecord, l2: Array, intercept: bool, standardize: bool
 ) -> tuple[MomentRecord, Array]:
     """The moments that the model sees, and what multiplies each feature's penalty."""
-    check_no_underflow(moments, 0.0 if standardize else l2.min(axis=1))
+    moments.check_no_underflow(l2.min(axis=1))
     units = moments.variances() if standardize else np.ones(len(moments.xx))
     return moments if intercept else moments.about_origin(), units
 

@@ -96,6 +96,7 @@ def refine(
             high, low = data.fold(partial(_exact_gradient, targets=targets, W=W, B=B), exact_sum)
             drift = high[-1] + low[-1]
             slope = high[:-1] - l2[:, None] * W - np.outer(mean, drift) + low[:-1]
+        slope[norms == 0] = 0  # a constant column has only rounding error here
         step = inverse(slope)
         size = relative_size(step, W, norms)
         if steps > 2 and not size < previous / 2:

@@ -8,15 +8,14 @@ import numpy as np
 
 from .._data.dataset import Dataset
 from .._data.lapack import require_eigh
-from .._data.moments import MomentRecord, moments_of, or_one
+from .._data.moments import MomentRecord, moments_of
 from .._data.products import typical_row
-from .._data.scaling import column_statistics
+from .._data.scaling import column_units
 from .._engine.gram import mirror
 from .._engine.views import Array
 from ..kernels import Linear, Nystrom
 from ..kernels.bases import Basis, finite_basis, sample_basis
 from .dual import sample_gram
-from .primal import check_no_underflow
 from .spectrum import FOR_SEARCH, FeatureSpectrum, SampleSpectrum, feature_spectrum, sample_spectrum
 
 
@@ -80,13 +79,13 @@ class Space:
             return np.ones(self.mapped.D)
         if self.route == "primal":
             return self.moments.variances()
-        return or_one(column_statistics(self.data)[1])
+        return column_units(self.data)
 
     def in_features(self, least_l2: float = 0.0, limit: float = FOR_SEARCH) -> FeatureSpectrum:
         factors = self.feature_factors
         moments = self.moments if self.route == "primal" else None
         if moments is not None:
-            check_no_underflow(moments, 0.0 if self.standardize else least_l2 * factors)
+            moments.check_no_underflow(least_l2 * factors)
         return feature_spectrum(
             self.mapped, moments, factors, self.units, self.intercept, least_l2, limit
         )

@@ -14,6 +14,7 @@ from .._data.lapack import blas_threads, eigh, graded_svd, require_eigh
 from .._data.moments import MomentRecord
 from .._data.products import times
 from .._engine.views import Array
+from .._errors import KERNEL_OVERFLOW
 from .factor import Factor
 from .orthogonal import compress, sorted_qr, split_off_free
 from .solution import EPS, Report
@@ -178,7 +179,7 @@ def sample_spectrum(K: Array, Y: Array, weights: Array, intercept: bool) -> Samp
     N, roots, shares = len(K), np.sqrt(weights), weights / weights.sum()
     size = float(np.abs(K.diagonal() * weights).sum()) or 1.0
     if not size < np.inf:
-        raise ValueError("The kernel's values overflow; rescale X, or use standardize=True")
+        raise ValueError(KERNEL_OVERFLOW)
     k_mean, y_mean = np.zeros(N), np.zeros(Y.shape[1])
     if intercept:
         k_mean, y_mean = (

@@ -87,10 +87,7 @@ class Kernel(Similarity):
             size = float(X.dtype.itemsize) * shape[0] * shape[1]
             require_memory(size, f"A kernel matrix of shape {shape}", "Make it a block at a time.")
             return self._fill(X, Z, np.empty(shape, X.dtype))
-        if not isinstance(out, np.ndarray) or out.shape != shape or out.dtype != X.dtype:
-            raise ValueError(f"out must be a NumPy array of shape {shape} and dtype {X.dtype}")
-        if not out.flags.writeable:
-            raise ValueError("out is read-only")
+        check_out(out, X, Z)
         target = np.asarray(out)
         if target.flags.forc and target.flags.aligned and not _overlaps(target, X, Z):
             self._fill(*((X, Z, target) if target.flags.c_contiguous else (Z, X, target.T)))
@@ -202,6 +199,14 @@ def read_pair(X: Any, Z: Any) -> tuple[Any, Any]:
     if X.shape[1] != Z.shape[1]:
         raise ValueError(f"X has {X.shape[1]} columns, but Z has {Z.shape[1]}")
     return X, Z
+
+
+def check_out(out: Any, X: Any, Z: Any) -> None:
+    shape = X.shape[0], Z.shape[0]
+    if not isinstance(out, np.ndarray) or out.shape != shape or out.dtype != X.dtype:
+        raise ValueError(f"out must be a NumPy array of shape {shape} and dtype {X.dtype}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
 
 
 def _overlaps(out: Array, *inputs: Any) -> bool:

@@ -99,7 +99,7 @@ def finite_basis(
     scaling = _scaling(kernel, data, intercept, standardize)
     if isinstance(kernel, Polynomial):
         return replace(data, features=Basis(Monomials(kernel, kernel.basis_size(data.D)), scaling))
-    centers = kernel.choose(data.X, data.weights)
+    centers = kernel.choose(data.X, data.weights, data.names)
     functions = Whitened.of(kernel.kernel, centers if scaling is None else scaling(centers))
     return replace(data, features=Basis(functions, scaling))
 

@@ -13,7 +13,8 @@ from .._data.memory import require_memory
 from .._engine import triangular
 from .._engine.product import matmul
 from .._engine.views import Array
-from .base import Kernel, read_pair
+from .._errors import KERNEL_OVERFLOW
+from .base import Kernel, check_out, read_pair
 
 # A centre goes when the others explain all but this share of its variance. Its feature would be
 # mostly rounding error, and dropping it changes the kernel by no more than this.
@@ -49,6 +50,8 @@ class Nystrom:
     def __call__(self, X: Any, Z: Any = None, *, out: Array | None = None) -> Array:
         """The approximate Gram matrix. Centres are drawn from Z, which defaults to X."""
         X, Z = read_pair(X, Z)
+        if out is not None:
+            check_out(out, X, Z)
         basis = Whitened.of(self.kernel, self.choose(Z))
         K = matmul(basis(X), basis(Z).T).astype(X.dtype, copy=False)
         if out is None:
@@ -56,7 +59,7 @@ class Nystrom:
         out[...] = K
         return out
 
-    def choose(self, X: Any, weights: Any = None) -> Array:
+    def choose(self, X: Any, weights: Any = None, names: Any = None) -> Array:
         """The centres for these training rows."""
         if not isinstance(self.centers, int):
             if len(self.centers[0]) != X.shape[1]:
@@ -71,8 +74,7 @@ class Nystrom:
         if X.shape[0] > N:  # count among the rows of positive weight
             rows = np.asarray(with_known_sizes(np.flatnonzero(weights))[rows])
         centers = np.asarray(dense(X[rows]), np.float64)
-        for row in np.flatnonzero(~np.isfinite(centers).all(axis=1)):
-            check_values(centers[row : row + 1], "X", None, rows[row])
+        check_values(centers, "X", names, rows)
         return centers
 
 
@@ -94,7 +96,7 @@ class Whitened:
         K = kernel.matrix(centers, centers)
         sizes = np.sqrt(np.where(K.diagonal() > 0, K.diagonal(), 1.0))
         if not np.isfinite(sizes).all():
-            raise ValueError("The kernel's values overflow; rescale X, or use standardize=True")
+            raise ValueError(KERNEL_OVERFLOW)
         L, order = pivoted_cholesky(K / sizes / sizes[:, None], REDUNDANT)
         kept = order[: max(L.shape[1], 1)]
         L = L[: len(kept)] * sizes[kept, None] if L.size else np.ones((1, 1))
