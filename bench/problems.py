@@ -81,15 +81,20 @@ def _weights(rng, N, spread):
     return pick(rng, None, None, counts, decades(rng, 0, spread, N) * decades(rng, -6, 6))
 
 
-def _degenerate(rng, X):
-    """A repeated column, a repeated row or a constant column, now and then."""
-    (N, D), kind = X.shape, pick(rng, "repeated column", "repeated row", "constant", *[None] * 7)
+def _degenerate(rng, X, reach):
+    """A repeated column or row, a constant column or an outlier, now and then."""
+    (N, D), kind = (
+        X.shape,
+        pick(rng, "repeated column", "repeated row", "constant", "outlier", *[None] * 8),
+    )
     if kind == "repeated column":
         X[:, rng.integers(D)] = X[:, 0]
     elif kind == "repeated row":
         X[rng.integers(N)] = X[0]
     elif kind == "constant":
         X[:, rng.integers(D)] = 0.1
+    elif kind == "outlier":
+        X[rng.integers(N), rng.integers(D)] *= decades(rng, 0, reach)
     return kind
 
 
@@ -111,7 +116,7 @@ def draw(rng, size, harshness=12, targets=(None,) * 6 + (1, 3, 20)):
     offset, units = pick(rng, 0, decades(rng, 0, furthest)), pick(rng, 0, rng.uniform(0, reach))
     X += offset * rng.standard_normal(D) * (rng.random(D) < 0.3)
     X *= decades(rng, -units, units, D) * pick(rng, 1, decades(rng, -6, 6))
-    flaw = _degenerate(rng, X)
+    flaw = _degenerate(rng, X, min(reach, harshness - np.log10(condition)))
     X = X.astype(pick(rng, np.float64, np.float64, np.float64, np.float32))
 
     weights = _weights(rng, N, min(harshness / 2, harshness - np.log10(condition)))

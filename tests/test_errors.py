@@ -1,0 +1,208 @@
+"""Bad input gets an error that names the argument, the cause and the place."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import fastridge as fr
+from fastridge._data import memory
+
+BAD_VALUES = [(np.nan, "NaN"), (np.inf, "infinity"), (-np.inf, "infinity"), (1e200, r"1e\+200")]
+X, Y = np.random.default_rng(0).normal(size=(20, 3)), np.arange(20.0)
+RBF = fr.RBF(1.0)
+
+
+def spoilt(values, place, value):
+    values = values.copy()
+    values[place] = value
+    return values
+
+
+@pytest.mark.parametrize(("value", "word"), BAD_VALUES)
+def test_a_bad_value_is_located(public_call, value, word):
+    bad_X, idle = spoilt(X, (13, 2), value), spoilt(np.ones(20), 13, 0)
+    for rows in bad_X, sparse.csc_array(bad_X):
+        for model in {}, {"standardize": True}, {"weights": idle} if np.isnan(value) else {}:
+            with pytest.raises(ValueError, match=f"X has {word} in row 13, column 2"):
+                public_call(rows, Y, **model)
+    with pytest.raises(ValueError, match=f"y has {word} in row 13"):
+        public_call(X, spoilt(Y, 13, value))
+    with pytest.raises(ValueError, match=f"weights has {word} in row 13"):
+        public_call(X, Y, weights=spoilt(np.ones(20), 13, value))
+
+
+def test_a_missing_value_in_a_frame_names_its_column(public_call):
+    frame = pd.DataFrame(spoilt(X, (13, 2), np.nan), columns=list("abc")).astype("Float64")
+    with pytest.raises(ValueError, match="X has NaN in row 13, column 'c'"):
+        public_call(frame, Y)
+
+
+BAD_DATA = [
+    (np.ma.masked_equal(spoilt(X, (4, 1), 9), 9), Y, None, "X has a masked value in row 4, col"),
+    (X, np.ma.masked_equal(Y, 4), None, "y has a masked value in row 4"),
+    (X + 0j, Y, None, "X must hold real numbers, not complex"),
+    (sparse.csr_array(X + 0j), Y, None, "X must hold real numbers, not complex"),
+    (X, Y + 0j, None, "y must hold real numbers, not complex"),
+    (X.astype(str), Y, None, "X must hold real numbers, not text"),
+    (spoilt(X.astype(object), (4, 1), None), Y, None, "X .* None in row 4, column 1"),
+    (Y.astype("M8[D]"), Y, None, "X must hold real numbers, not dates"),
+    (pd.DataFrame({"a": Y, "when": Y.astype("M8[s]")}), Y, None, "X .* column 'when' is Date"),
+    (pd.DataFrame({"a": Y, "who": Y.astype(str)}), Y, None, "X .* column 'who' is String"),
+    (X, None, None, "y must hold real numbers, but has None"),
+    ([[1, 2], [3]], [1, 2], None, "X has rows of different lengths"),
+    (X[:0], Y[:0], None, "no rows"),
+    (X[:, :0], Y, None, "X has no columns"),
+    (X[:, :, None], Y, None, "X must have one or two dimensions"),
+    (X, Y[1:], None, "X has 20 rows, but y has 19"),
+    (X, Y, Y[1:], r"X has 20 rows, but weights has shape \(19,\)"),
+    (X, Y, Y - 1, r"weights must be .* not negative, but weights\[0\] is -1"),
+    (X, Y, 0 * Y, "weights are all zero|no rows of positive weight"),
+    (pd.DataFrame(X), pd.Series(Y)[::-1], None, "X and y have different indexes"),
+]
+
+
+def test_bad_data_is_named(public_call):
+    for rows, y, weights, message in BAD_DATA:
+        with pytest.raises((ValueError, TypeError), match=message):
+            public_call(rows, y, weights=weights)
+
+
+def test_bad_rows_are_refused_at_predict(public_call):
+    result = public_call(X, Y)
+    for rows, message in [
+        (X[:, :2], r"X has shape \(20, 2\), but the model has 3 columns"),
+        (spoilt(X, (13, 2), np.nan), "X has NaN in row 13, column 2"),
+        (sparse.csr_array(spoilt(X, (13, 2), np.inf)), "X has infinity in row 13, column 2"),
+        (X + 0j, "X must hold real numbers"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            result.predict(rows)
+
+
+@pytest.mark.parametrize("name", ["intercept", "standardize"])
+def test_a_flag_must_be_true_or_false(public_call, name):
+    with pytest.raises(ValueError, match=f"{name} must be one of True, False, not 'no'"):
+        public_call(X, Y, **{name: "no"})
+
+
+@pytest.mark.parametrize("value", [-1.0, np.nan, np.inf])
+def test_a_bad_penalty_is_named(value):
+    moments, each = fr.Moments().update(X, Y), [1, value, 1]
+    for name, call in [
+        ("l2", lambda: fr.solve(X, Y, l2=value)),
+        ("l2", lambda: fr.solve(X, Y, l2=each)),
+        ("l2", lambda: fr.solve(X, Y, l2=value, kernel=RBF)),
+        ("l2", lambda: moments.solve(l2=value)),
+        ("l1", lambda: fr.solve(X, Y, l1=value)),
+        ("l1", lambda: moments.solve(l1=value)),
+        ("l2s", lambda: fr.ridge_path(X, Y, each)),
+        ("l2s", lambda: fr.ridge_cv(X, Y, each)),
+        ("l1s", lambda: fr.lasso_path(X, Y, each)),
+        ("l1s", lambda: fr.lasso_cv(X, Y, each)),
+        ("l2_ratio", lambda: fr.lasso_path(X, Y, l2_ratio=value)),
+        ("penalty_factor", lambda: fr.ridge_cv(X, Y, penalty_factor=each)),
+        ("noise_std", lambda: fr.posterior(X, Y, noise_std=value)),
+        ("length_scale", lambda: fr.RBF(each)),
+    ]:
+        with pytest.raises(ValueError, match=f"^{name} must be finite and"):
+            call()
+
+
+BAD_ARGUMENTS = [
+    (fr.solve, {"l2": [1, 2]}, r"l2 has shape \(2,\)"),
+    (fr.solve, {"l2": "big"}, "l2 must hold real numbers"),
+    (fr.solve, {"route": "fast"}, "route must be one of"),
+    (fr.solve, {"l1": 1.0, "tol": -1}, "tol must be"),
+    (fr.solve, {"kernel": RBF}, "l2 must be given"),
+    (fr.solve, {"kernel": RBF, "l2": [1, 2, 3]}, r"one number or as \(1, T\)"),
+    (fr.solve, {"kernel": "rbf", "l2": 1}, "kernel must be a kernel"),
+    (fr.solve, {"kernel": fr.RBF, "l2": 1}, "kernel must be a kernel"),
+    (fr.solve, {"kernel": RBF, "l2": 1, "route": "primal"}, "needs a finite basis"),
+    (fr.solve, {"kernel": fr.Nystrom(RBF), "l2": 1, "route": "dual"}, "only route"),
+    (fr.solve, {"kernel": fr.RBF([1, 2]), "l2": 1}, "length_scale has 2 values, but X has 3"),
+    (fr.solve, {"kernel": "precomputed", "l2": 1}, "X must be square"),
+    (fr.solve, {"kernel": lambda A, B: A, "l2": 1}, r"kernel\(X, Z\) must have shape"),
+    (fr.solve, {"kernel": RBF, "l1": 1}, "cannot go with a kernel"),
+    (fr.solve, {"kernel": RBF, "l2": 1, "positive": True}, "cannot go with a kernel"),
+    (fr.solve, {"l1": 1, "route": "dual"}, "cannot go with route"),
+    (fr.ridge_path, {"l2s": 0}, "l2s must be a whole number"),
+    (fr.ridge_path, {"l2s": []}, "l2s must be a count, or a list"),
+    (fr.ridge_path, {"kernel": RBF, "penalty_factor": 2}, "cannot go with a kernel"),
+    (fr.ridge_cv, {"cv": 1}, "cv must be a whole number, 2 or more"),
+    (fr.ridge_cv, {"cv": 21}, "cv needs at least 21 rows"),
+    (fr.ridge_cv, {"cv": [([0], [20])]}, "cv must give row numbers"),
+    (fr.ridge_cv, {"groups": [1, 2]}, "groups has shape"),
+    (fr.ridge_cv, {"groups": [1] * 20}, "at least 2 groups"),
+    (fr.ridge_cv, {"rule": "best"}, "rule must be one of"),
+    (fr.ridge_cv, {"kernel": []}, "kernel is an empty list"),
+    (fr.posterior, {"prior_std": 0}, "prior_std must be positive"),
+    (fr.posterior, {"prior_std": [1, 2]}, "prior_std must be one number or 3"),
+    (fr.posterior, {"prior_mean": np.nan}, "prior_mean must be finite"),
+    (fr.posterior, {"prior_mean": 1, "kernel": RBF}, "prior_mean is for coefficients"),
+    (fr.posterior, {"learn_kernel": True}, "learn_kernel needs"),
+    (fr.posterior, {"learn_kernel": ["period"], "kernel": RBF}, r"names \['period'\]"),
+]
+
+
+@pytest.mark.parametrize(("call", "arguments", "message"), BAD_ARGUMENTS)
+def test_a_bad_argument_is_named(call, arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        call(X, Y, **arguments)
+
+
+def test_targets_are_never_guessed_at():
+    with pytest.raises(ValueError, match="l2 is ambiguous"):
+        fr.solve(X, X, l2=[1, 2, 3])
+    with pytest.raises(ValueError, match="posterior takes one target"):
+        fr.posterior(X, X)
+
+
+def test_squares_that_underflow_are_not_taken_for_a_constant(fit_linear):
+    with pytest.raises(ValueError, match="column 1 whose squares underflow"):
+        fit_linear(X * [1, 1e-170, 1], Y, 1.0, standardize=True)
+
+
+def test_a_kernel_must_be_symmetric_and_positive(fit_kernel):
+    with pytest.raises(ValueError, match="not symmetric"):
+        fit_kernel(np.triu(RBF(X)), Y, 0.1, kernel="precomputed")
+    with pytest.raises(ValueError, match="not positive semi-definite"):
+        fit_kernel(X, Y, 0.1, kernel=lambda A, B: np.tanh(3 * A @ B.T))
+
+
+def test_a_kernel_that_overflows_is_refused(fit_kernel):
+    for route in "primal", "dual":
+        with pytest.raises(ValueError, match="kernel's values overflow"):
+            fit_kernel(X * 1e80, Y, 0.1, kernel=fr.Polynomial(4), route=route)
+
+
+def test_too_large_a_problem_is_refused_before_allocating(fit_kernel, monkeypatch, peak_bytes):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 10**9)
+    tall = np.arange(120_000.0).reshape(-1, 2)
+
+    def attempts():
+        for rows, model in [
+            (tall, {"kernel": RBF}),
+            (tall, {"route": "dual"}),
+            (tall.reshape(4, -1), {"route": "primal"}),
+            (tall, {"kernel": fr.Nystrom(RBF, 30_000)}),
+        ]:
+            with pytest.raises(MemoryError, match=r"needs [\d.,]+ GB .* 1.0 GB is available. Use"):
+                fit_kernel(rows, rows[:, 0], 1.0, **model)
+
+    assert peak_bytes(attempts) < 5e7
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        fr.NotPositiveDefiniteError("why", 3),
+        fr.ConvergenceError("why", 3),
+        fr.CheckError("why", 3, 4),
+    ],
+)
+def test_errors_keep_their_details_between_processes(error):
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), vars(copy)) == (type(error), "why", vars(error))
