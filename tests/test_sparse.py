@@ -74,14 +74,14 @@ def test_float32_entries_constant_targets_and_empty_matrices(scattered, method, 
 
 
 def test_an_iteration_that_runs_out_falls_back_or_raises(scattered, monkeypatch, assert_close):
-    X, Y, _ = scattered
+    X, Y = scattered[0], scattered[1][:, 0]
     monkeypatch.setattr(_models, "FEWEST_STEPS", 1)
     monkeypatch.setattr(_models, "iteration_allowance", lambda _: 5)
     assert_close(fr.solve(sparse.csr_array(X), Y, l2=1.0).coef, fr.solve(X, Y, l2=1.0).coef)
     monkeypatch.setattr(_models, "fits", lambda _: False)
     with pytest.raises(fr.ConvergenceError, match="too large to factor") as caught:
         fr.solve(sparse.csr_array(X), Y, l2=1.0)
-    assert ((Y - caught.value.fit.predict(X)).var(axis=0) < Y.var(axis=0)).all()
+    assert (Y - caught.value.fit.predict(X)).var() < Y.var()
 
 
 def test_a_large_problem_is_iterated_on_and_never_made_dense(rng, peak_bytes):

@@ -168,6 +168,10 @@ def dual_ridge(
         shift[j] = 0.0
     _gram_alone(X, part(one, 0, 0, 0, 1), dense(shift, 1, D), one, K, at(K, N, 0))
     condition = _solve_bordered(K, Y, weights, l2, intercept, duals)
+    scales, least, most = at(K, N, 0), math.inf, 0.0
+    for i in range(N):  # w = Xᵀa cancels when the rows differ in size
+        least, most = min(least, scales[i]), max(most, scales[i])
+    condition = max(condition, math.sqrt(condition) * most / least)
     for t in range(Y.cols):
         a, w, result = part(duals, t, 0, 1, N), dense(K.data, 1, D), at(view(out), t, 0)
         multiply(transposed(X), dense(shift, D, 1), a, w, X.row_stride == 1)
