@@ -53,7 +53,9 @@ def fit_ridge(space: Space, l2: Array) -> Fit:
                 space.data, penalties, space.intercept, space.standardize, space.known
             )
         else:
-            solution = solve_dual(space.data, penalties, space.intercept, space.standardize)
+            solution = solve_dual(
+                space.data, penalties, space.intercept, space.standardize, space.known_gram
+            )
     elif fit := try_small(space, l2):
         return fit
     elif space.route == "primal":

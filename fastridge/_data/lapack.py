@@ -1,5 +1,6 @@
 """SciPy's dense decompositions, run on no more threads than suits them."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -18,6 +19,10 @@ THREADED = range(600, 8000)
 LARGEST_EIGH = 32_000  # LAPACK counts its 2n² of workspace in 32 bits
 
 _lock = threading.RLock()  # BLAS has one setting for the whole process
+if hasattr(os, "register_at_fork"):  # a child must not inherit it from a thread that it has not got
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @cache

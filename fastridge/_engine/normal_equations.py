@@ -8,16 +8,30 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uintp
 
 from . import threads
 from .compressed import ENTRY_FLOPS, even_edges
 from .cpu import MAX_LANES
 from .jit import Entry, inner
-from .simd import Pointer, lanes, load, muladd, offset, pointer_to, splat, stack, store, total
-from .threads import PERMILLE, TEAM_SIZE, join, tasks
+from .simd import (
+    Pointer,
+    keep_compact,
+    lanes,
+    load,
+    muladd,
+    offset,
+    pointer_to,
+    prefetch,
+    splat,
+    stack,
+    store,
+    total,
+)
+from .threads import PERMILLE, TEAM_SIZE, familiar_part, join, tasks
 from .vectors import axpy, dot
 from .views import Array, View, at, view
+
+GROUP = 64  # rows whose products overlap, and are still in cache for the second half
 
 # Rows of the table of vectors. The rest hold each part's share of XᵀX·direction.
 SHIFT, L2, PRECONDITIONER, R_WEIGHTS, W_WEIGHTS, W, R, DIRECTION, PARTS = range(9)
@@ -39,6 +53,31 @@ def _weighted_squares(weights: Pointer, x: Pointer, n: int) -> float:
     for j in range(0, n, lanes(x)):
         sums = muladd(load(x, j) * load(weights, j), load(x, j), sums)
     return total(sums)
+
+
+@inner
+def _multiply(
+    X: Any, first: int, stop: int, p: Pointer, along: float, sums: Pointer, n: int
+) -> float:
+    """sums = Xᵀu over some rows, for u = weights·(X·p − along). Returns Σu."""
+    keep_compact()  # unrolled, short rows would mispredict more branches than they save
+    (values, index, starts, weights), level = X, 0.0
+    u = stack(sums, GROUP)
+    for j in range(0, n, lanes(sums)):
+        store(sums, j, splat(0.0, sums))
+        prefetch(offset(p, j))  # another core wrote it, and the rows read it at random
+    for top in range(first, stop, GROUP):
+        for i in range(top, min(top + GROUP, stop)):
+            fitted = -along
+            for e in range(np.int64(starts[i]), np.int64(starts[i + 1])):
+                fitted += values[e] * p[index[e]]
+            u[i - top] = fitted * weights[i]
+        for i in range(top, min(top + GROUP, stop)):
+            fitted = u[i - top]
+            level += fitted
+            for e in range(np.int64(starts[i]), np.int64(starts[i + 1])):
+                sums[index[e]] += values[e] * fitted
+    return level
 
 
 @inner
@@ -75,27 +114,22 @@ def _conjugate_gradients(
     indices: Any,
     starts: Any,
     edges: Any,
+    marks: Any,
     weights: Array,
     vectors: Array,
     numbers: Array,
     most: int,
 ) -> None:
     team, table, scalars = join(state, stack(state, TEAM_SIZE)), view(vectors), pointer_to(numbers)
-    values, index, p = pointer_to(data), pointer_to(indices), at(table, DIRECTION, 0)
-    for _ in range(most):
-        for task in tasks(team, len(edges) - 1):
-            sums, level, along = at(table, PARTS + task, 0), 0.0, scalars[ALONG]
-            for j in range(0, table.cols, lanes(sums)):
-                store(sums, j, splat(0.0, sums))
-            for i in range(edges[task], edges[task + 1]):
-                fitted = -along
-                for e in range(starts[i], starts[i + 1]):
-                    fitted += values[e] * p[uintp(index[e])]
-                fitted *= weights[i]
-                level += fitted
-                for e in range(starts[i], starts[i + 1]):
-                    sums[uintp(index[e])] += values[e] * fitted
-            scalars[SCALARS + task] = level
+    X = pointer_to(data), pointer_to(indices), pointer_to(starts), pointer_to(weights)
+    p = at(table, DIRECTION, 0)
+    for turn in range(1, most + 1):
+        for _ in tasks(team, len(marks)):
+            task = familiar_part(team, pointer_to(marks), len(marks), turn)
+            rows = edges[task], edges[task + 1]
+            scalars[SCALARS + task] = _multiply(
+                X, *rows, p, scalars[ALONG], at(table, PARTS + task, 0), table.cols
+            )
         for _task in tasks(team, 1):
             _step(table, offset(scalars, SCALARS), scalars)
             team.job[PERMILLE] = int(-15 * math.log(scalars[RZ] / scalars[FIRST] + 1e-28))
@@ -133,6 +167,7 @@ def iterate(
     scalars[FLOOR] = stop.reduction * np.einsum("j,j,j", stop.r_weights, g, g)
     if not scalars[RZ]:
         return Outcome(np.zeros(D), 0, True, 0.0)
+    marks = np.zeros(len(edges) - 1, np.int64)
     stored = map(np.ascontiguousarray, (X.data, X.indices, X.indptr))
-    threads.run(_conjugate_gradients, flops, *stored, edges, weights, table, scalars, most)
+    threads.run(_conjugate_gradients, flops, *stored, edges, marks, weights, table, scalars, most)
     return Outcome(table[W, :D].copy(), int(scalars[STEPS]), scalars[DONE] > 0, scalars[GREATEST])

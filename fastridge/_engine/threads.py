@@ -8,6 +8,7 @@ Numba's own `parallel=True` is not used: its threading layers abort after a fork
 Python threads.
 """
 
+import multiprocessing
 import os
 import queue
 import sys
@@ -15,6 +16,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +49,11 @@ class Team(NamedTuple):
 @primitive(returns(types.int64))
 def _increment(builder: Code, word: Code) -> Code:
     return builder.atomic_rmw("add", word, word.type.pointee(1), "acq_rel")
+
+
+@primitive(returns(types.int64))
+def _exchange(builder: Code, word: Code, value: Code) -> Code:
+    return builder.atomic_rmw("xchg", word, value, "acq_rel")
 
 
 @primitive(returns(types.int64))
@@ -126,10 +133,26 @@ def _iterate(context: Any, builder: Code, _: Any, values: list[Code], result: An
     result.yield_(task)
 
 
+@inner
+def familiar_part(team: Team, marks: Pointer, count: int, turn: int) -> int:
+    """Trade a task of a recurring phase for the part that this worker has in cache, if it is free.
+
+    `marks` has a word for each part, and `turn` differs from one phase to the next.
+    """
+    part = team.own[SEAT] % count
+    while _exchange(offset(marks, part), turn) == turn:
+        part = (part + 1) % count
+    return part
+
+
 def _default_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     available = config.NUMBA_NUM_THREADS
-    return min(int(asked), available) if asked.isdigit() and int(asked) else available
+    if asked.isdigit() and int(asked):
+        return min(int(asked), available)
+    # A pool's workers are usually as many as the cores already.
+    is_worker = multiprocessing.current_process().name != "MainProcess"
+    return 1 if is_worker and "NUMBA_NUM_THREADS" not in os.environ else available
 
 
 _limit: ContextVar[int] = ContextVar("limit", default=sys.maxsize)
@@ -166,8 +189,14 @@ class _Job:
 
 class _Pool:
     def __init__(self) -> None:
-        self.size, self.started, self.lock = _default_count(), 0, threading.Lock()
+        vars(self).clear()
+        self.started, self.lock = 0, threading.Lock()
         self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+
+    @cached_property
+    def size(self) -> int:
+        """Asked for late: just after a fork, a worker does not yet know that it is one."""
+        return _default_count()
 
     def offer(self, job: _Job, workers: int) -> None:
         with self.lock:

@@ -90,13 +90,15 @@ def _in_samples(space: Space, l2: float) -> Conditioned | None:
     data, relative = space.data.loaded(), space.factors * space.units
     if np.count_nonzero(relative == 0) + space.intercept > len(space.rows) or not relative.any():
         return None
-    dual = DualSystem(data, l2 * relative, relative, space.intercept, np.float64)
+    dual = DualSystem(data, l2 * relative, relative, space.intercept, np.float64, space.known_gram)
     if len(dual.free) < np.count_nonzero(relative == 0):
         raise ValueError(IMPROPER)
     if dual.condition > (WORST_CONDITION if l2 else 1e14):
         return None
     if needs_refining(dual.condition, EPS) and l2:
-        solution = solve_dual(data, l2 * relative[:, None], space.intercept, False)
+        solution = solve_dual(
+            data, l2 * relative[:, None], space.intercept, False, space.known_gram
+        )
     else:
         solution = dual.solution()
     unit = float(1 / relative[relative > 0].min())

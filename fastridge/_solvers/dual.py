@@ -39,8 +39,15 @@ class DualSystem:
     """The bordered system for one vector of penalties, on the rows of positive weight."""
 
     def __init__(
-        self, data: Dataset, l2: Array, units: Array, intercept: bool, dtype: type
+        self,
+        data: Dataset,
+        l2: Array,
+        units: Array,
+        intercept: bool,
+        dtype: type,
+        known: Array | None = None,
     ) -> None:
+        """`known` is this system's K, if it has been made before."""
         X, self.data, self.intercept = data.X, data, intercept
         self.shift = typical_row(X, data.weights) if intercept else np.zeros(data.D)
         # With no penalty at all, the shortest interpolant is the limit of an even one.
@@ -48,7 +55,7 @@ class DualSystem:
         self.free = np.flatnonzero(relative == 0)
         least = np.min(relative, where=relative > 0, initial=np.inf)
         self.prior = np.divide(least, relative, out=np.zeros(data.D), where=relative > 0)
-        K = sample_gram(data, self.shift, self.prior, dtype)
+        K = sample_gram(data, self.shift, self.prior, dtype) if known is None else known.copy()
         self.rows: slice | Array = slice(None)
         self.noise = np.full(data.N, least if l2.any() else 0.0)
         if data.weights is not None:
@@ -116,7 +123,9 @@ class DualSystem:
         return np.array(two_sum(b[0], b[1] + rise - np.einsum("j,j", self.shift, w - before)))
 
 
-def solve_dual(data: Dataset, l2: Array, intercept: bool, standardize: bool) -> Solution:
+def solve_dual(
+    data: Dataset, l2: Array, intercept: bool, standardize: bool, known: Array | None = None
+) -> Solution:
     """`l2` broadcasts against (D, T). With one l2 for all features, w = Xᵀa."""
     data = data.loaded()
     units = column_units(data) if standardize else np.ones(data.D)
@@ -126,9 +135,11 @@ def solve_dual(data: Dataset, l2: Array, intercept: bool, standardize: bool) -> 
         some, scaled = data.with_targets(targets), penalties * units
         if np.count_nonzero(scaled == 0) in range(data.N + 1 - intercept, data.D):
             return solve_orthogonal(some, scaled, units, intercept)
-        for dtype in dict.fromkeys([data.X.dtype.type, np.float64]):
+        for dtype in dict.fromkeys(
+            [data.X.dtype.type if known is None else np.float64, np.float64]
+        ):
             dual, eps = (
-                DualSystem(some, scaled, units, intercept, dtype),
+                DualSystem(some, scaled, units, intercept, dtype, known if scaled.any() else None),
                 float(np.finfo(dtype).eps),
             )
             rough = needs_refining(dual.condition, eps)

@@ -93,10 +93,11 @@ def solve_iterative(
         )
         error = 0.0 if condition <= WORST_CONDITION else np.inf
         if inverse.converged and not error and needs_refining(condition, EPS):
+            assumed = max(condition, UNKNOWN_CONDITION)  # a solve is less exact than a factor
             W, b, _, error = refine(
                 data, np.arange(data.T)[targets], W, b, inverse.l2, inverse,
                 mean=columns.mean, total=columns.total if intercept else np.inf,
-                norms=np.sqrt(columns.squares), condition=max(condition, UNKNOWN_CONDITION), eps=EPS,
+                norms=np.sqrt(columns.squares), condition=assumed, eps=EPS,
             )  # fmt: skip
             method += "+refinement"
         outcomes.append(inverse.converged and error < ACCURATE)

@@ -29,6 +29,7 @@ class Space:
     standardize: bool
     forced_dual: bool = False
     known: MomentRecord | None = field(default=None, init=False)  # the moments, once they are made
+    known_gram: Array | None = field(default=None, init=False)  # and a linear model's XXᵀ
 
     @property
     def is_linear(self) -> bool:
@@ -112,7 +113,10 @@ class Space:
         )
         data = self.data.loaded()
         if self.is_linear:
-            K = mirror(sample_gram(data, self.shift, 1 / (self.factors * self.units)))
+            prior = 1 / (self.factors * self.units)
+            if self.known_gram is None:
+                self.known_gram = mirror(sample_gram(data, self.shift, prior / prior.max()))
+            K = self.known_gram * prior.max()
             return K if len(self.rows) == data.N else K[:, self.rows]
         K = self.sections[0](data.X)
         self.kernel.check_block(K if len(self.rows) == data.N else K[self.rows])
