@@ -12,11 +12,12 @@ from ._data.arrays import read_floats
 from ._data.dataset import Dataset, map_rows, read_dataset
 from ._data.products import times
 from ._engine import progress as bars
+from ._engine.evidence import LEARNT, Scales, log_evidence, prior_variance
 from ._engine.views import Array
 from ._errors import NotPositiveDefiniteError
 from ._models import make_space, not_positive_definite, round_up, wrap
 from ._solvers.conditioning import condition
-from ._solvers.evidence import Scales, learn_l2
+from ._solvers.evidence import learn_l2, settled_l2
 from ._solvers.kernel_ridge import Singular
 from ._solvers.learning import learn_kernel as learn
 from ._solvers.spaces import Space
@@ -73,8 +74,8 @@ def posterior(
     if data.T > 1:
         raise ValueError(f"posterior takes one target, but y has {data.T} columns")
     data.one_target = True
-    spread, mean = _read_prior(prior_std, prior_mean, data, kernel)
-    noise = None if noise_std is None else number(noise_std, "noise_std") ** 2
+    spread, mean = _read_spread(prior_std, data, kernel), _read_mean(prior_mean, data, kernel)
+    noise = LEARNT if noise_std is None else number(noise_std, "noise_std") ** 2
     if noise == 0 and route == "auto" and isinstance(kernel, Polynomial | Linear | None):
         route = "dual"  # interpolation is a statement about the rows
     # A prior that differs by feature is a penalty factor on a prior variance of 1.
@@ -82,42 +83,50 @@ def posterior(
     space = make_space(data, kernel, None if even else spread**-2.0, intercept, standardize, route)
     names = _learnt_names(learn_kernel, kernel)
     rows = data.N if data.weights is None else int((data.weights > 0).sum())
-    prior = None if spread is None else float(spread) ** 2 if even else 1.0
-    scales = Scales(prior, noise, rows - space.intercept - int(np.sum(space.factors == 0)))
-    if scales.degrees < 1 and (names or prior is None or noise is None):
+    prior = LEARNT if spread is None else float(spread) ** 2 if even else 1.0
+    scales = Scales(
+        prior, noise, rows - space.intercept - data.D + int(np.count_nonzero(space.factors))
+    )
+    if scales.degrees < 1 and (names or LEARNT in (prior, noise)):
         raise ValueError(f"{rows} rows are too few to learn from; give prior_std and noise_std")
 
     with bars.shown(progress):
-        result = _infer(space, mean / np.sqrt(space.units) if mean.any() else None, scales, names)
+        result = _infer(space, None if mean is None else mean / np.sqrt(space.units), scales, names)
     result.prior_std = result.scale if spread is None else spread
     result.kernel = result.kernel if names else kernel
     if check:
         check_posterior(
             result,
             data,
-            prior_mean=mean,
+            prior_mean=0 if mean is None else mean,
             intercept=intercept,
             standardize=standardize,
         )
     return result
 
 
-def _read_prior(prior_std: Any, prior_mean: Any, data: Dataset, kernel: Any) -> tuple[Any, Array]:
+def _read_mean(prior_mean: Any, data: Dataset, kernel: Any) -> Array | None:
+    if isinstance(prior_mean, int | float) and not prior_mean:
+        return None
     mean = per_feature(prior_mean, "prior_mean", data.D, data.names)
     if not np.isfinite(mean).all():
         raise ValueError("prior_mean must be finite")
     if kernel is not None and mean.any():
         raise ValueError("prior_mean is for coefficients; with a kernel, subtract the mean from y")
+    return mean if mean.any() else None
+
+
+def _read_spread(prior_std: Any, data: Dataset, kernel: Any) -> Any:
     if prior_std is None:
-        return None, mean
+        return None
     if kernel is not None or np.isscalar(prior_std):
-        return number(prior_std, "prior_std", zero=False, infinity=kernel is None), mean
+        return number(prior_std, "prior_std", zero=False, infinity=kernel is None)
     spread = per_feature(prior_std, "prior_std", data.D, data.names)
-    return check_sign(spread, "prior_std", zero=False, infinity=True), mean
+    return check_sign(spread, "prior_std", zero=False, infinity=True)
 
 
 def _learnt_names(wanted: Any, kernel: Any) -> tuple[str, ...]:
-    if not np.iterable(wanted) and not flag(wanted, "learn_kernel"):
+    if wanted is False or (not np.iterable(wanted) and not flag(wanted, "learn_kernel")):
         return ()
     if not isinstance(kernel, Kernel):
         raise ValueError(
@@ -141,7 +150,7 @@ def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, .
             lambda X, _: times(X, mean[:, None]), space.data.X, (1,), dtype=np.float64
         )
         space = replace(space, data=replace(space.data, Y=space.data.Y - expected))
-    l2, exact = scales.l2, space.route == "dual" and not space.is_linear
+    l2, exact = settled_l2(scales), space.route == "dual" and not space.is_linear
     large = exact and isinstance(space.kernel, Kernel) and space.data.N > SPECTRUM_ROWS
     if names or (l2 is None and large):
         kernel, learnt = learn(space, scales, names)
@@ -154,10 +163,15 @@ def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, .
         raise _too_little_noise(error, space, scales, l2) from None
     if mean is not None:
         solution = solution._replace(coef=solution.coef + mean[:, None])
-    variance = float(scales.prior_variance(l2, fitness))
-    noise = l2 * variance if scales.noise is None else scales.noise
-    fit = wrap(replace(space, route=route), solution, np.array([[l2]]), belief.basis)
-    evidence = float(scales.log_evidence(l2, fitness))
+    variance = float(prior_variance(scales, l2, fitness))
+    noise = l2 * variance if scales.noise == LEARNT else scales.noise
+    fit = wrap(
+        space if route == space.route else replace(space, route=route),
+        solution,
+        np.array([[l2]]),
+        belief.basis,
+    )
+    evidence = float(log_evidence(scales, l2, fitness))
     return Posterior(fit, belief, variance**0.5, None, noise**0.5, space.kernel, evidence)
 
 
@@ -165,7 +179,7 @@ def _too_little_noise(error: Singular, space: Space, scales: Scales, l2: float) 
     heaviest = 1.0 if space.data.weights is None else float(space.data.weights.max())
     if l2 >= error.enough * heaviest:  # then more noise is no cure
         return not_positive_definite(l2, 0.0, int(space.rows[error.pivot]))
-    variance = scales.prior or float(space.data.Y.var()) or 1.0
+    variance = scales.prior if scales.prior > 0 else float(space.data.Y.var()) or 1.0
     enough = round_up((error.enough * heaviest * variance) ** 0.5)
     return NotPositiveDefiniteError(
         "The rows' covariance is singular, as it is when rows repeat or outnumber the features: "

@@ -1,7 +1,6 @@
 """`ridge_path` and `ridge_cv`: every penalty from one spectrum."""
 
-from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -158,19 +157,23 @@ def ridge_cv(
         outcomes = (
             (search(spaces.pop(0)), k) for k in bars.track(kernels, len(kernels), "kernels")
         )
-        (space, selection), kernel = min(outcomes, key=lambda o: o[0][1].errors.min(axis=0).mean())
+        (space, selection), kernel = reduce(_better, outcomes)
         fit = fit_ridge(space, selection.penalty[None])
     held_out = selection.held_out
     if folds is None and len(space.rows) < data.N:  # leaving out a row of no weight changes nothing
         idle = np.flatnonzero(data.weights == 0)
         held_out[idle] = fit.predict(data.X[idle]).reshape(len(idle), -1)
-    selection = replace(
-        selection, kernel=kernel, fit=fit, held_out=held_out[:, 0] if data.one_target else held_out
-    )
+    selection.kernel, selection.fit = kernel, fit
+    selection.held_out = held_out[:, 0] if data.one_target else held_out
     if not per_target or data.one_target:
         selection.penalty = float(selection.penalty[0])
         selection.errors, selection.std_errors = selection.errors[:, 0], selection.std_errors[:, 0]
     return selection
+
+
+def _better(first: Any, second: Any) -> Any:
+    """Of two kernels' outcomes, the one whose targets do better at their best penalties."""
+    return min(first, second, key=lambda outcome: outcome[0][1].errors.min(axis=0).mean())
 
 
 def _search(
@@ -181,10 +184,8 @@ def _search(
     scorer: Scorer = LeaveOneOut(space, least) if folds is None else KFold(space, folds, least)
     splits: tuple[int, ...] = ()
     if grid is None:
-        grid, splits = (
-            whole_range(scorer.spectra),
-            (4, 4, 4) if pooled or space.data.T <= 8 else (4,),
-        )
+        grid = whole_range(scorer.spectra)
+        splits = (4, 4, 4) if pooled or space.data.T <= 8 else (4,)
     elif isinstance(grid, int):
         grid = counted_grid(scorer.spectra, grid)
     _check_resolved(space, scorer.spectra, grid.min())
@@ -193,7 +194,7 @@ def _search(
         grid, partial(scorer.errors, pooled=pooled), pick, splits
     )
     penalty = grid[pick(grid, errors, std_errors)]
-    held_out = scorer.held_out(np.broadcast_to(penalty, space.data.T))
+    held_out = scorer.held_out(np.full(space.data.T, penalty))
     by_fold = None
     if isinstance(scorer, KFold):
         by_fold = np.array([scorer.by_fold[l2] for l2 in grid.tolist()])

@@ -53,6 +53,11 @@ def solve(
         return fit
 
     data = read_dataset(X, y, weights)
+    if ordinary and data.names and data.one_target:  # a frame is a plain array by now
+        fit = try_plain(data.X, data.Y[:, 0], l2, kernel, data.weights, intercept, standardize)
+        if fit:
+            fit.feature_names = data.names
+            return fit
     if kernel is not None and (l1 is not None or positive):
         raise ValueError("l1 and positive cannot go with a kernel")
     shape = data.D, data.T, data.names

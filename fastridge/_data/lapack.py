@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -48,6 +48,10 @@ def blas_threads(order: int) -> Iterator[None]:
                 library.set_num_threads(count)
 
 
+def _threads_for_square(order: int) -> AbstractContextManager[None]:
+    return blas_threads(order) if order > 32 else nullcontext()  # no BLAS would share so little
+
+
 def require_eigh(n: int, way_out: str) -> None:
     what = f"The eigendecomposition of a {n:,} × {n:,} matrix"
     require_memory(4 * 8.0 * n * n, what, way_out)
@@ -59,11 +63,19 @@ def eigh(A: Array) -> tuple[Array, Array]:
     """Rising eigenvalues and their vectors, of a symmetric matrix that is overwritten."""
     from scipy.linalg import lapack
 
-    with blas_threads(len(A)) if len(A) > 32 else nullcontext():
+    with _threads_for_square(len(A)):
         values, vectors, info = lapack.dsyevd(A.T, lower=True, overwrite_a=True)
     if info:
         raise np.linalg.LinAlgError("The eigendecomposition did not converge")
     return values, vectors
+
+
+def tridiagonal(A: Array) -> tuple[Array, Array]:
+    """The two diagonals of QᵀAQ, where Q leaves the last variable alone. A is overwritten."""
+    from scipy.linalg import lapack
+
+    with _threads_for_square(len(A) // 2):  # as it gains half as much from threads as `eigh`
+        return lapack.dsytrd(A, lwork=32 * len(A), overwrite_a=True)[1:3]
 
 
 def pivoted_cholesky(A: Array, floor: float = -1.0) -> tuple[Array, Any]:

@@ -131,7 +131,8 @@ def factor_block(A: View, L: Panels) -> int:
 
 @inner
 def factor_size(n: int) -> int:
-    return 2 * scratch_size(n, block_columns(n))
+    step = block_columns(n)
+    return scratch_size(step, step) + scratch_size(n, step)
 
 
 @inner

@@ -11,6 +11,7 @@ DELAY = 2.0  # seconds of silence at the start of a public call
 Item = TypeVar("Item")
 
 _due: ContextVar[float | None] = ContextVar("due", default=None)
+_outermost: ContextVar["Bar | None"] = ContextVar("outermost", default=None)
 
 
 class shown:
@@ -25,19 +26,30 @@ class shown:
 
     def __exit__(self, *_: object) -> None:
         _due.reset(self.token)
+        if _due.get() is None and (bar := _outermost.get()):  # an exception left it open
+            bar.__exit__()
 
 
 class Bar:
-    """One stage of work. It costs nothing until it is due, and never writes to a pipe or a log."""
+    """One stage of work. It costs nothing until it is due, and never writes to a pipe or a log.
+
+    A stage inside another draws nothing of its own, but keeps the outer one's clock moving.
+    """
 
     def __init__(self, label: str) -> None:
-        self.label = label
+        self.label, self.fraction = label, 0.0
         self.bar: Any = None
 
     def __enter__(self) -> "Bar":
+        self.outermost = _outermost.get() or self
+        _outermost.set(self.outermost)
         return self
 
     def show(self, fraction: float) -> None:
+        self.fraction = min(max(fraction, 0.0), 1.0)
+        self.outermost.draw()
+
+    def draw(self) -> None:
         if self.bar is None:
             due = _due.get()
             if due is None or time.monotonic() < due:
@@ -47,20 +59,26 @@ class Bar:
             self.bar = tqdm(
                 desc=self.label,
                 total=1.0,
-                initial=fraction,
+                initial=self.fraction,
+                miniters=0,
                 leave=False,
                 disable=False if "ipykernel" in sys.modules else None,
                 bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
             )
-        self.bar.update(min(fraction, 1.0) - self.bar.n)
+        self.bar.update(self.fraction - self.bar.n)
 
     def __exit__(self, *_: object) -> None:
+        if _outermost.get() is self:
+            _outermost.set(None)
         if self.bar is not None:
             self.bar.close()
 
 
 def track(items: Iterable[Item], count: int, label: str) -> Iterator[Item]:
     """Iterate under a bar."""
+    if count == 1:  # leave the bar to what the one item does
+        yield from items
+        return
     with Bar(label) as bar:
         for done, item in enumerate(items):
             bar.show(done / count)

@@ -26,14 +26,20 @@ STACK_SIZE = scratch_size(ORDER, ORDER)
 
 
 @inner
+def _scaled_norm(A: View, scales: Pointer, sums: Pointer) -> float:
+    unit_scales(A, scales)
+    add_row_sums(A, scales, 0, 1, sums)
+    norm = 0.0
+    for j in range(A.rows):
+        norm = max(norm, sums[j])
+    return norm
+
+
+@inner
 def _factor_alone(A: View, scales: Pointer, room: Pointer) -> float:
     """Factor A in place. Returns its scaled 1-norm, or infinity if it is not positive definite."""
-    job, norm = stack(np.int64(0), STATE_SIZE), 0.0
+    job, norm = stack(np.int64(0), STATE_SIZE), _scaled_norm(A, scales, room)
     job[STOP] = 0
-    unit_scales(A, scales)
-    add_row_sums(A, scales, 0, 1, room)
-    for j in range(A.rows):
-        norm = max(norm, room[j])
     factor(alone(job, stack(job, TEAM_SIZE)), 1, A, room)
     return math.inf if job[STOP] else norm
 
@@ -207,6 +213,19 @@ def kernel_ridge(
     pack_rows(X, P, code, view(shifts), scale)
     finish_strip(P, 0, P, code, scale, tiles, STORE_LOWER, none, K, none)
     return _solve_bordered(K, view(targets), weights, l2, intercept, view(out))
+
+
+@Entry
+def factor_with_norms(matrix: Array) -> tuple[int, float, float]:
+    """As `cholesky`, with the scaled norms of the matrix and of its inverse. Rows are dense."""
+    A, scales, probe = view(matrix), stack(matrix, ORDER), stack(matrix, ORDER)
+    norm = _scaled_norm(A, scales, probe)
+    failed = factor_block(A, panels(stack(matrix, STACK_SIZE), A.rows, A.rows))
+    if failed:
+        return failed, norm, math.inf
+    fill_probe(probe, scales, A.rows)
+    solve_rows(A, dense(probe, 1, A.rows), True, True)
+    return 0, norm, _inverse_norm(A, probe, scales)
 
 
 @Entry

@@ -27,7 +27,7 @@ def squares(A: Array) -> Array:
 
 @dataclass
 class FeatureBelief:
-    """LLᵀ = XᵀX + diag(l2·factors), for centred features."""
+    """LLᵀ = XᵀX + diag(l2·factors), for centred features. L's upper triangle is not used."""
 
     L: Array
     l2: float

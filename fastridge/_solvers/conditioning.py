@@ -1,7 +1,9 @@
 """Bayes' rule at one ratio l2 of noise variance to prior variance, on either route."""
 
+import math
+from functools import partial
 from operator import add
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -9,15 +11,16 @@ from .._data.arrays import dense
 from .._data.dataset import Dataset
 from .._data.lapack import blas_threads
 from .._data.products import times, typical_row
+from .._engine.evidence import Fitness
 from .._engine.views import Array
 from ..kernels import Polynomial
+from ..kernels.bases import Basis
 from .beliefs import Belief, FeatureBelief, KernelBelief, SampleBelief
 from .bordered import Bordered
 from .dual import WORST_CONDITION, DualSystem, solve_dual
-from .evidence import Fitness
 from .kernel_ridge import Singular, factor_kernel
 from .orthogonal import PivotedQR, compress, triangle_of, with_prior
-from .primal import factor_moments, solve_primal
+from .primal import factor_moments, solve_factored, solve_primal
 from .refine import needs_refining
 from .solution import EPS, Report, Solution
 from .spaces import Space
@@ -117,31 +120,26 @@ def _in_samples(space: Space, l2: float) -> Conditioned | None:
 def _in_features(space: Space, l2: float) -> Conditioned:
     data, intercept = space.mapped, space.intercept
     penalties = l2 * space.feature_factors * space.units
-    solution = solve_primal(data, penalties[:, None], intercept, False, space.moments)
-    m, flat = space.moments if intercept else space.moments.about_origin(), penalties == 0
-    factor = factor_moments(m, penalties)
+    space.moments.check_no_underflow(penalties)
+    m = space.moments if intercept else space.moments.about_origin()
+    factor, squares, held = factor_moments(m, penalties), m.xx.diagonal(), penalties[penalties > 0]
+    if needs_refining(factor.condition, EPS):
+        solution = solve_primal(data, penalties[:, None], intercept, False, space.moments)
+    else:
+        solution = solve_factored(m, factor, slice(None), None)
     L, w = factor.L, solution.coef[:, 0]
-    if factor.condition > FOR_SEARCH or not m.xx.diagonal()[flat].all():
+    if factor.condition > FOR_SEARCH or np.count_nonzero(squares + penalties) < len(L):
         L = _orthogonal_root(data, penalties, intercept)
     misfit = m.yy[0] - m.xy[:, 0] @ w
-    if misfit < 1e-5 * (m.yy[0] + m.xx.diagonal() @ w**2):  # too much has cancelled
-        misfit = (
-            data.fold(lambda block: _squared_error(block, solution, m.x_mean), add)
-            + penalties @ w**2
-        )
-    log_weights = (
-        0.0
-        if data.weights is None
-        else float(np.log(np.where(data.weights > 0, data.weights, 1)).sum())
-    )
-    log_det = (
-        2 * np.log(L.diagonal()).sum()
-        - np.log(penalties[~flat]).sum()
-        + intercept * np.log(m.total)
-    )
-    log_det += (m.count - intercept - flat.sum()) * np.log(l2) - log_weights
-    total = m.total if intercept else np.inf
-    belief = FeatureBelief(np.tril(L), l2, m.x_mean.copy(), total, data.features)  # type: ignore[arg-type]
+    if misfit < 1e-5 * (m.yy[0] + squares @ w**2):  # too much has cancelled
+        squared_error = partial(_squared_error, solution=solution, x_mean=m.x_mean)
+        misfit = data.fold(squared_error, add) + penalties @ w**2
+    log_det = 2 * np.log(L.diagonal()).sum() - np.log(held).sum() + intercept * math.log(m.total)
+    log_det += (m.count - intercept - len(L) + len(held)) * math.log(l2)
+    if data.weights is not None:
+        log_det -= float(np.log(np.where(data.weights > 0, data.weights, 1)).sum())
+    total, basis = m.total if intercept else np.inf, cast(Basis | None, data.features)
+    belief = FeatureBelief(L, l2, m.x_mean.copy(), total, basis)
     return Conditioned(solution, belief, Fitness(misfit / l2, log_det), "primal")
 
 

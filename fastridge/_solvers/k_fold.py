@@ -100,8 +100,8 @@ class KFold:
         self.splits: list[_Split] = []
         self.by_fold: dict[float, Array] = {}  # the errors at each penalty scored so far
         self.whole: SampleSpectrum | None = None
-        complete = len(space.rows) == space.data.N and all(fold.train is None for fold in folds)
-        if space.has_samples and not space.standardize and complete:
+        alike = not space.standardize and all(fold.train is None for fold in folds)
+        if space.has_samples and alike and len(space.rows) == space.data.N:
             self.whole = space.in_samples(space.gram(), least_l2)
         if self.whole is None:
             self._split()

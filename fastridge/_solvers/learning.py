@@ -10,13 +10,14 @@ from .._data.arrays import dense
 from .._data.lapack import blas_threads
 from .._data.memory import require_memory
 from .._engine import triangular
+from .._engine.evidence import LEARNT, Scales, log_evidence, prior_variance
 from .._engine.product import matmul
 from .._engine.progress import Bar
 from .._engine.views import Array
 from ..kernels.base import Kernel, row_blocks
 from .bordered import Bordered
 from .conditioning import fitness_of
-from .evidence import Scales
+from .evidence import settled_l2
 from .kernel_ridge import Singular, factor_kernel
 from .spaces import Space
 
@@ -50,7 +51,9 @@ class _Evidence:
     def value(self, point: Array) -> float:
         try:
             return float(
-                self.scales.log_evidence(np.exp(point[-1]), fitness_of(self._factor(point), self.y))
+                log_evidence(
+                    self.scales, np.exp(point[-1]), fitness_of(self._factor(point), self.y)
+                )
             )
         except Singular:
             return -np.inf
@@ -58,13 +61,13 @@ class _Evidence:
     def with_gradient(self, point: Array) -> tuple[float, Array]:
         (kernel, l2), system, scales = self.at(point), self._factor(point), self.scales
         fitness = fitness_of(system, self.y)
-        variance, slope = scales.prior_variance(l2, fitness), np.zeros(len(point))
+        variance, slope = prior_variance(scales, l2, fitness), np.zeros(len(point))
         for rows, G in _sensitivity(system, system.solve(self.y)[0] / variance**0.5):
             slope[:-1] += kernel.gradient(self.X[rows], self.X[: rows.stop], G)
             slope[-1] += l2 * (G[:, rows].diagonal() / self.weights[rows]).sum()
-        if scales.prior is None and scales.noise:  # then the prior's variance moves with l2
+        if scales.prior == LEARNT and scales.noise > 0:  # then the prior's variance moves with l2
             slope[-1] += (scales.degrees - fitness.misfit / variance) / 2
-        return float(scales.log_evidence(l2, fitness)), slope
+        return float(log_evidence(scales, l2, fitness)), slope
 
     def rehearsal(self) -> "_Evidence":
         rows = np.sort(np.random.default_rng(0).choice(len(self.X), REHEARSAL_ROWS, replace=False))
@@ -115,7 +118,7 @@ def _kinds(kernel: Kernel, names: tuple[str, ...], X: Array) -> tuple[Array, Any
 class _Search:
     def __init__(self, evidence: _Evidence, names: tuple[str, ...]) -> None:
         self.given, self.kinds, self.suited = _kinds(evidence.kernel, names, evidence.X)
-        self.evidence, self.l2 = evidence, evidence.scales.l2
+        self.evidence, self.l2 = evidence, settled_l2(evidence.scales)
         self.free = np.append(self.kinds != "", self.l2 is None)
 
     def _size(self, values: Array) -> float:
@@ -130,9 +133,9 @@ class _Search:
             np.mean(evidence.y**2 * evidence.weights[:, None]) or 1.0,
             evidence.scales,
         )
-        if self.l2 is None and prior:  # the other scale then has to suit y
+        if self.l2 is None and prior > 0:  # the other scale then has to suit y
             l2s.append(0.1 * spread / prior)
-        elif self.l2 is None and noise:
+        elif self.l2 is None and noise > 0:
             l2s.append(noise * size / spread)
         with np.errstate(divide="ignore"):
             return [np.log(np.append(values, l2)) for l2 in l2s]
@@ -142,7 +145,7 @@ class _Search:
         for stretch in STRETCHES:
             values = np.where(self.kinds == "length", stretch * self.suited, self.given)
             values = np.where(self.kinds == "gamma", self.suited / stretch**2, values)
-            if prior:
+            if prior > 0:
                 spread = np.mean(self.evidence.y**2 * self.evidence.weights[:, None]) or 1.0
                 values[self.kinds == "amplitude"] *= spread / (prior * self._size(values))
             starts += self._points(values)

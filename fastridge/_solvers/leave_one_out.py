@@ -1,6 +1,8 @@
 """Exact leave-one-out: a row's held-out error is its residual over one minus its leverage."""
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -106,19 +108,19 @@ class LeaveOneOut:
         return self.spectrum.lost(np.maximum(l2s, 1e-40 * self.spectrum.span()[0]))
 
     def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
-        sums, least = zip(
-            *(holdout.error_sums(p, self._factors(l2s), pooled) for p in self.problems), strict=True
-        )
+        F = self._factors(l2s)
+        sums, least = zip(*[holdout.error_sums(p, F, pooled) for p in self.problems], strict=True)
         room = np.concatenate(least)
-        if not self.careful and room.min() < DELICATE:
+        smallest = room.min()
+        if not self.careful and smallest < DELICATE:
             self._prepare(self.space.in_features(0.0, FOR_DELICATE), careful=True)
             return self.errors(l2s, pooled)
-        if not room.min() > 0:
+        if not smallest > 0:
             raise ValueError(
                 f"Row {self.rows[room.argmin()]} alone determines a feature that has no penalty, "
                 "so it has no leave-one-out prediction; penalise that feature"
             )
-        mean, square = np.moveaxis(np.sum(sums, axis=0), -1, 0) / self.total
+        mean, square = reduce(add, sums).transpose(2, 0, 1) / self.total
         scale = self.unit**2 / (self.data.T if pooled else 1)
         return scale * mean, scale * np.sqrt(np.maximum(square - mean**2, 0) / (self.data.N - 1))
 

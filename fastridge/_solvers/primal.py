@@ -41,7 +41,7 @@ def _rank(m: MomentRecord, l2: Array) -> int | None:
     return None if l2.any() else int(np.count_nonzero(m.xx.diagonal()))
 
 
-def _solve_factored(
+def solve_factored(
     m: MomentRecord, factor: Factor, targets: slice | Array, rank: int | None
 ) -> Solution:
     W = factor.solve(m.xy[:, targets])
@@ -94,7 +94,7 @@ def solve_primal(
         targets, scaled = np.arange(data.T)[chosen], penalties * units
         rank, factor = _rank(m, scaled), factor_moments(m, scaled, overwrite)
         if factor.condition <= (WORST_CONDITION if m.eps == EPS else WORST_CONDITION_FLOAT32):
-            solution = _solve_factored(m, factor, chosen, rank)
+            solution = solve_factored(m, factor, chosen, rank)
             if m.eps <= wanted and not needs_refining(factor.condition, m.eps):
                 return solution
             W, b, steps, error = refine(
@@ -126,6 +126,6 @@ def ridge_from_moments(
                 f"The moments have a condition of {factor.condition:.0e}, so fewer than 6 digits "
                 "would be right. Raise l2, drop dependent columns, or give solve the rows."
             )
-        return _solve_factored(m, factor, targets, _rank(m, penalties))
+        return solve_factored(m, factor, targets, _rank(m, penalties))
 
     return by_penalty(l2, solve)

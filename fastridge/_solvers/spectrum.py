@@ -47,12 +47,12 @@ class Spectrum:
         """The same, without those that are only rounding error."""
         return self.span()
 
-    def condition(self, l2: float) -> float:
+    def condition(self, l2: Any) -> Any:
         least, greatest = self.span()
         return (greatest + l2) / (least + l2)
 
-    def report(self, l2: float) -> Report:
-        return Report(self.method, self.condition(l2))
+    def reports(self, l2s: Array) -> tuple[Report, ...]:
+        return tuple(Report(self.method, condition) for condition in self.condition(l2s).tolist())
 
 
 @dataclass
@@ -70,20 +70,21 @@ class FeatureSpectrum(Spectrum):
 
 def _from_eigh(m: MomentRecord, factors: Array, l2: float, limit: float) -> FeatureSpectrum | None:
     """The quick way, which loses digits when columns are dependent or differ in size."""
-    live = np.flatnonzero(m.xx.diagonal())
-    if not len(live) or not factors.all():
+    squares, D = m.xx.diagonal(), len(factors)
+    if np.count_nonzero(factors) < D or not np.count_nonzero(squares):
         return None
-    roots = factors[live] ** -0.5
-    A = (m.xx if len(live) == len(factors) else m.xx[np.ix_(live, live)]) * roots
-    A *= roots[:, None]
-    if A.diagonal().max() > limit * (A.diagonal().min() + l2):
+    live: Any = slice(None) if np.count_nonzero(squares) == D else np.flatnonzero(squares)
+    roots = factors[live, None] ** -0.5
+    A = m.xx[live][:, live] * roots
+    A *= roots.T
+    if max(sizes := A.diagonal().tolist()) > limit * (min(sizes) + l2):
         return None
     s, Q = eigh(A)
     if s[-1] > limit * (s[0] + l2):
         return None
-    s, V = np.maximum(s, EPS * s[-1]), np.zeros((len(factors), len(live)))
+    s, V = np.maximum(s, EPS * s[-1]), np.zeros((D, len(s)))
     Q *= s**-0.5
-    V[live] = Q * roots[:, None]
+    V[live] = Q * roots
     c = times(V.T, m.xy)
     return FeatureSpectrum(s, c, m.y_mean, "eigh", V, m.x_mean, m.yy - np.einsum("jt,jt->t", c, c))
 

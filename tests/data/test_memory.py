@@ -1,0 +1,73 @@
+import tracemalloc
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import fastridge as fr
+from fastridge._data import memory
+
+
+@contextmanager
+def within(size):
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < size
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"memory.max": "900000000", "memory.stat": "anon 400000000\nfile 300000000"},
+        {"memory/memory.limit_in_bytes": "600000000", "memory/memory.stat": "total_rss 100000000"},
+    ],
+    ids=["cgroup2", "cgroup1"],
+)
+def test_a_container_limit_refuses_a_problem_before_it_is_allocated(
+    files, tmp_path, monkeypatch, rng
+):
+    (tmp_path / "memory").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "CGROUP", tmp_path)
+    X, y = rng.standard_normal((30_000, 2)), rng.standard_normal(30_000)
+    fr.solve(X[:500], y[:500], l2=1.0, kernel=fr.RBF(1.0))
+    with within(2e7), pytest.raises(MemoryError, match=r"needs 1\.8 GB.* 0\.5 GB is.*Nystrom"):
+        fr.solve(X, y, l2=1.0, kernel=fr.RBF(1.0))
+
+
+def test_a_container_with_no_limit_leaves_the_free_memory(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / "memory.stat").write_text("anon 1")
+    monkeypatch.setattr(memory, "CGROUP", tmp_path)
+    assert memory.available_bytes() > memory.ALWAYS_FITS
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int16", ">f8"])
+def test_a_memory_map_is_read_in_blocks(dtype, tmp_path, rng):
+    N = 2_500_000
+    X = np.memmap(tmp_path / "X", dtype, "w+", shape=(N, 8))
+    y = np.memmap(tmp_path / "y", "float32", "w+", shape=N)
+    X[:] = rng.integers(-50, 50, X.shape)
+    X[:, 1] = 300 * X[:, 0] + X[:, 1] // 50  # so that the rows are read again, to refine
+    y[:] = X[:, 2] + rng.standard_normal(N)
+    expected = fr.solve(np.array(X, float), np.array(y), l2=1.0)
+    fr.solve(X[:9000], y[:9000], l2=1.0, route="primal")
+    with within(8 * X.size / 2):
+        fit = fr.solve(X, y, l2=1.0)
+    assert "refinement" in fit.report.method
+    np.testing.assert_allclose(fit.coef, expected.coef, rtol=1e-10)
+
+
+@pytest.mark.parametrize("l2, bytes_each", [(1.0, 4), (1e-9, 8)])
+def test_exact_kernel_ridge_holds_one_triangle(l2, bytes_each, rng):
+    N = 5000
+    X, y = rng.standard_normal((N, 12)), rng.standard_normal(N)
+    fr.solve(X[:2000], y[:2000], l2=l2, kernel=fr.RBF(3.0))
+    with within(1.15 * bytes_each * N * N / 2):
+        fit = fr.solve(X, y, l2=l2, kernel=fr.RBF(3.0))
+        fitted = fit.predict(X)
+    np.testing.assert_allclose(fitted + l2 * fit.dual_coef, y, atol=1e-8)

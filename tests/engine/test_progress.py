@@ -1,0 +1,47 @@
+import io
+import sys
+
+import numpy as np
+import pytest
+
+import fastridge as fr
+from fastridge._engine import progress
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def written(monkeypatch, rng):
+    """What a fit of several blocks writes to a stream."""
+    X, y = rng.standard_normal((30_000, 4)), rng.standard_normal(30_000)
+
+    def fit(stream, delay=0.0, **options):
+        monkeypatch.setattr(progress, "DELAY", delay)
+        monkeypatch.setattr(sys, "stderr", stream)
+        fr.ridge_cv(X, y, [1.0], cv=3, kernel=fr.Nystrom(fr.RBF(0.5), 400), **options)
+        return stream.getvalue()
+
+    return fit
+
+
+def test_a_terminal_gets_one_bar_at_a_time_once_it_is_due(written):
+    text = written(Terminal())
+    assert "%|" in text
+    assert "\n" not in text
+
+
+def test_nothing_is_shown_early_or_when_turned_off_or_to_a_pipe(written):
+    assert written(Terminal(), delay=1e6) == ""
+    assert written(Terminal(), progress=False) == ""
+    assert written(io.StringIO()) == ""
+
+
+def test_a_failed_call_leaves_no_bar_behind(rng):
+    X = rng.standard_normal((30_000, 4))
+    X[-1] = np.nan
+    with pytest.raises(ValueError, match="NaN in row 29999"):
+        fr.solve(X, X[:, 0] > 0, l2=1.0, kernel=fr.Nystrom(fr.RBF(0.5), X[:400]))
+    assert progress._outermost.get() is None
