@@ -64,7 +64,7 @@ def ridge_path(
         grid = counted_grid([spectrum], grid) if isinstance(grid, int) else grid
         _check_resolved(space, [spectrum], grid.min())
         W, b, A = _along_path(space, spectrum, grid)
-        reports = [spectrum.report(l2) for l2 in grid.tolist()]
+        reports = spectrum.reports(grid)
         for k in _beyond(spectrum, grid):
             fit = fit_ridge(space, grid[k].reshape(1, 1))
             coef = fit.coef if fit.expansion is None else fit.expansion.weights

@@ -51,8 +51,8 @@ class Spectrum:
         least, greatest = self.span()
         return (greatest + l2) / (least + l2)
 
-    def reports(self, l2s: Array) -> tuple[Report, ...]:
-        return tuple(Report(self.method, condition) for condition in self.condition(l2s).tolist())
+    def reports(self, l2s: Array) -> list[Report]:
+        return [Report(self.method, condition) for condition in self.condition(l2s).tolist()]
 
 
 @dataclass
