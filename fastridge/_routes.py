@@ -15,7 +15,7 @@ ROUTES = ("auto", "primal", "dual")
 # Costs are in flops at the tile's rate, fitted to `bench.crossover`.
 SMALL = 4e7  # up to here a fit is one call into the engine, on one thread
 FEWEST_STEPS, MOST_STEPS = 30, 20_000
-MIXED_SHARE = 0.75  # of the time, for products in float32 and their refinement
+MIXED_SHARE = 0.7  # of the time, for products in float32 and their refinement
 PER_VALUE = 40  # reading a value of X, or making one of Φ or K
 
 

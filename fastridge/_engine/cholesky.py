@@ -53,12 +53,12 @@ def block_columns(n: int) -> int:
 
 @inner
 def _eliminate(columns: Pointer, sums: Pointer, corner: Pointer, c: int) -> Any:
-    """Column c of a group times its pivot's root, negated, once the columns before it are done."""
+    """Column c of a group times its pivot's root, once the columns before it are done."""
     width = lanes(columns)
-    excess = load(sums, c * TILE_VECTORS * width) - load(columns, c * width)
+    left = load(columns, c * width) - load(sums, c * TILE_VECTORS * width)
     for d in range(c):
-        excess = muladd(load(columns, d * width), corner[d * width + c], excess)
-    return excess
+        left = muladd(load(columns, d * width) * -1.0, corner[d * width + c], left)
+    return left
 
 
 @inner
@@ -69,8 +69,8 @@ def _solve_group(
     out_of_line()
     for c in range(TILE_ROWS):
         if c < count:
-            excess = _eliminate(columns, sums, corner, c)
-            store(columns, c * lanes(columns), excess * -inverses[c])
+            left = _eliminate(columns, sums, corner, c)
+            store(columns, c * lanes(columns), left * inverses[c])
 
 
 @inner
@@ -81,13 +81,13 @@ def _factor_group(
     keep_compact()
     width, lane = lanes(columns), (address(corner) - address(columns)) // value_bytes(columns)
     for c in range(count):
-        excess = _eliminate(columns, sums, corner, c)
-        store(sums, 0, excess)
-        pivot = -sums[lane + c]
+        left = _eliminate(columns, sums, corner, c)
+        store(sums, 0, left)
+        pivot = sums[lane + c]
         if not 0 < pivot < math.inf:
             return c + 1
         inverses[c] = math.sqrt(pivot) * (1 / pivot)  # the root and the quotient run side by side
-        store(columns, c * width, excess * -inverses[c])
+        store(columns, c * width, left * inverses[c])
     return 0
 
 

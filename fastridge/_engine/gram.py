@@ -108,7 +108,7 @@ def gram(
     workers = threads.count(flops)
     # A small result is summed in separate parts, so that threads never wait for each other.
     parts = workers * (4 if n <= 128 and workers > 1 else 1)
-    if parts * n * n > SEPARATE_SUMS or depth < parts * DEPTH:
+    if parts * n * n > SEPARATE_SUMS or depth < parts * max(DEPTH, 2 * n):
         parts = 1
     sums = np.zeros((parts * n, n))
     buffers = scratch(n, min(depth, gram_step(n)), dtype, min(parts, workers))
