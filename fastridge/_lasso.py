@@ -14,7 +14,7 @@ from ._models import fit_ridge, make_space
 from ._results import Fit, make_fit
 from ._selection import Path, read_factors, read_grid
 from ._solvers.lasso import Options, Problem, certify
-from ._solvers.solution import Report, worst
+from ._solvers.solution import worst
 from ._solvers.subproblem import Piece
 
 NO_PENALTY = np.zeros((1, 1))
@@ -86,30 +86,36 @@ def counted_grid(data: Dataset, problem: Problem, factors: Array, count: int) ->
 
 def trace(data: Dataset, problem: Problem, factors: Array, l2_ratio: float, l1s: Array) -> Path:
     """The certified path of a problem, which was made from `data`."""
-    from scipy import sparse
-
     K, T, order = len(l1s), data.T, np.argsort(-l1s, kind="stable")
-    intercepts, entries = np.empty((K, T)), []
-    reports: list[list[Report]] = [[] for _ in range(K)]
+    intercepts, entries, reports = np.empty((K, T)), [], []
     with bars.Bar("penalties") as bar:
         for t in range(T):
             done = 0
             for piece in _pieces(data, problem, t, factors, l2_ratio, l1s[order]):
                 steps, done = order[done : done + len(piece.rows)], done + len(piece.rows)
                 intercepts[steps, t] = piece.intercepts
-                b, j = np.nonzero(piece.coefs)
-                entries.append((piece.coefs[b, j], steps[b], piece.features[j] * T + t))
-                for step, report in zip(steps.tolist(), piece.reports(), strict=True):
-                    reports[step].append(report)
+                values, b, features = piece.entries()
+                entries.append((values, (steps[b] * data.D + features) * T + t))
+                reports += piece.reports()
                 bar.show((t + done / K) / T)
-    values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-    stored = sparse.csr_array((values, (rows, columns)), shape=(K, data.D * T))
-    merged = tuple(each[0] if T == 1 else worst(each) for each in reports)
+    merged = tuple(reports[k] if T == 1 else worst(reports[k::K]) for k in order.argsort().tolist())
+    values, places = map(np.concatenate, zip(*entries, strict=True))
+    stored = _compressed(values, places, K, data.D * T)
     intercepts = intercepts[:, 0] if data.one_target else intercepts
     path = Path(l1s, intercepts, "primal", merged, stored, data.names)
     for k in np.flatnonzero(~(np.asarray(path.gaps) <= problem.options.tol)).tolist():
         certify(path[k], problem.options.tol, f" at l1={l1s[k]:g}")
     return path
+
+
+def _compressed(values: Array, places: Any, rows: int, width: int) -> Any:
+    """The CSR array that has these values at these places, counted row after row."""
+    from scipy import sparse
+
+    order = places.argsort(kind="stable")
+    places = places[order]
+    starts = places.searchsorted(width * np.arange(rows + 1))
+    return sparse.csr_array((values[order], places % width, starts), shape=(rows, width))
 
 
 def _pieces(

@@ -25,14 +25,17 @@ from ._data.memory import fits
 from ._data.moments import MomentRecord, moments_of, sums_of_the_others
 from ._data.products import times
 from ._engine import progress as bars
+from ._engine import threads
 from ._engine.views import Array
 from ._errors import ConvergenceError
 from ._lasso import counted_grid, fit_lasso, read_options, trace
 from ._selection import RULES, Path, Selection, choose, read_factors, read_grid
 from ._solvers.lasso import Options, Problem, prefers_moments
+from ._solvers.side_by_side import side_by_side
 
 LOWEST = 1e-12  # of its start, is as far as a grid is extended
 CANCELLATION = 1e7  # leaves an error from the moments some 8 digits
+SPARSE_PATH = 2000  # the least flops, for each entry of X, that a path takes
 FLAT = 1e-6  # a relative gain in error that is not worth a further extension
 
 
@@ -111,8 +114,12 @@ class _Splits:
             self.whole = Problem.of(data, options, 2)
 
     def score(self, l1s: Array) -> None:
-        count = len(self.folds)
-        squares = [self._squares(f, l1s) for f in bars.track(range(count), count, "folds")]
+        count, X, workers = len(self.folds), self.data.X, 1
+        if is_sparse(X) and not self.tested:  # each fold holds a few copies of X
+            workers = min(count, threads.count(SPARSE_PATH * X.nnz))
+            workers = workers if fits(workers * 40.0 * X.nnz) else 1
+        solved = side_by_side(partial(self._squares, l1s=l1s), count, workers)
+        squares = list(bars.track(solved, count, "folds"))
         self.errors = np.hstack([self.errors, squares / (self.data.T * self.weights[:, None])])
 
     def score_until_past_best(self, grid: Array) -> Array:

@@ -52,7 +52,8 @@ class Path:
         return None if self.reports[0].gap is None else np.array([r.gap for r in self.reports])
 
     def _dense(self, rows: slice) -> Array:
-        values = self.stored[rows].toarray() if is_sparse(self.stored) else self.stored[rows]
+        values = self.stored if rows == slice(None) else self.stored[rows]
+        values = values.toarray() if is_sparse(values) else values
         return values.reshape(len(values), -1, *self.intercepts.shape[1:])
 
     def __len__(self) -> int:

@@ -139,3 +139,12 @@ def test_rows_that_are_not_in_memory_give_the_same_answers(rng, source, tmp_path
         assert isinstance(ours.held_out, np.ndarray) == (source == "memmap")
         assert_allclose(ours.errors, local.errors)
         assert_allclose(np.asarray(ours.held_out), local.held_out)
+
+
+def test_sparse_folds_side_by_side_give_the_errors_of_one_thread(rng):
+    X = sparse.random_array((1500, 1300), density=0.01, format="csr", rng=rng)
+    y = X[:, :20].sum(axis=1) + 0.3 * rng.standard_normal(1500)
+    with fr.threads(1):
+        expected = fr.lasso_cv(X, y, 10)
+    assert_array_equal(fr.lasso_cv(X, y, 10).errors, expected.errors)
+    assert_allclose(fr.lasso_cv(X.toarray(), y, 10).errors, expected.errors, rtol=1e-6)

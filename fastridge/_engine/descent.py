@@ -21,7 +21,7 @@ from .jit import Entry, inner
 from .newton import System, admit, amplification, drop_zeros, lay_out, newton
 from .simd import Pointer, keep_compact, offset, pointer_to
 from .support import Support, clear
-from .vectors import axpy, dot
+from .vectors import axpy, dot, scaled
 from .views import Array, view
 
 # Words of the state that lasts from call to call. The members and their flags follow them.
@@ -39,8 +39,7 @@ PLAIN_SWEEPS, STRETCH = 2, 1.6  # after these, over-relaxation speeds up the slo
 def _refresh(c: Coordinates, S: System, xy: Pointer, squares: float) -> float:
     """Set the gradient from scratch, so that no rounding builds up. Returns the loss."""
     keep_compact()
-    for j in range(c.n):
-        c.gradient[j] = xy[j]
+    scaled(1.0, xy, c.gradient, c.n)
     for j in range(c.n):
         if c.w[j] != 0:
             axpy(-c.w[j], offset(S.G, j * S.stride), c.gradient, c.n)
@@ -148,7 +147,7 @@ def descend(
                 state[SETTLED] = 0
                 return UNFACTORED
             drop_zeros(c, S)
-            for j in range(n):
+            for j in range(n if changes else 0):
                 if c.w[j] != 0 and not F.inside[j]:
                     admit(c, S, j, noise)
                     spent += F.size[0] * F.size[0]
@@ -159,8 +158,7 @@ def descend(
             state[SETTLED], stale = 1, True
             state[ROUNDS] += 1
         result = row(out, state[STEP])
-        for j in range(n):
-            result[j] = c.w[j]
+        scaled(1.0, c.w, result, n)
         result[n], result[n + 1] = gap, state[ROUNDS]
         state[SETTLED] = state[ONE_BY_ONE] = state[STALLS] = state[ROUNDS] = 0
         state[STEP] += 1

@@ -7,7 +7,19 @@ import math
 from typing import NamedTuple
 
 from .jit import Entry, inner
-from .simd import Pointer, keep_compact
+from .simd import (
+    Pointer,
+    keep_compact,
+    lanes,
+    load,
+    load_part,
+    magnitude,
+    muladd,
+    splat,
+    total,
+    where_less,
+)
+from .vectors import scaled
 from .views import Array, at, view
 
 # The rows of a table that has a column for each feature. Python sets those up to W.
@@ -43,11 +55,9 @@ def row(table: Array, index: int) -> Pointer:
 def coordinates(table: Array, n: int, positive: bool, l1: float, l2: float) -> Coordinates:
     """The first n features, with their penalty factors multiplied by l1 and l2."""
     keep_compact()
-    first, size = view(table).data, view(table).row_stride
-    for j in range(n):
-        first[HALF * size + j] = 0.5 * l1 * first[L1 * size + j]
-        first[RIDGE * size + j] = l2 * first[L2 * size + j]
     norms, half, ridge = row(table, NORMS), row(table, HALF), row(table, RIDGE)
+    scaled(0.5 * l1, row(table, L1), half, n)
+    scaled(l2, row(table, L2), ridge, n)
     return Coordinates(n, positive, norms, half, ridge, row(table, W), row(table, GRADIENT))
 
 
@@ -84,13 +94,25 @@ def keeps_sign(c: Coordinates, j: int) -> bool:
 def sizes(c: Coordinates, squares: float) -> tuple[float, float]:
     """The penalty, and the size of the terms of y − Xw, which rounding is in proportion to."""
     keep_compact()
-    penalty = 0.0
-    for j in range(c.n):
-        if c.w[j] != 0:
-            term = c.norms[j] * c.w[j]
-            squares += term * term
-            penalty += abs(c.w[j]) * (2 * c.half[j] + c.ridge[j] * abs(c.w[j]))
-    return penalty, math.sqrt(squares)
+    penalty = terms = splat(0.0, c.w)
+    for j in range(0, c.n, lanes(c.w)):
+        w, half = magnitude(load_part(c.w, j, c.n - j, c.w)), load_part(c.half, j, c.n - j, c.w)
+        term = w * load_part(c.norms, j, c.n - j, c.w)
+        terms = muladd(term, term, terms)
+        penalty = muladd(w, muladd(w, load_part(c.ridge, j, c.n - j, c.w), half + half), penalty)
+    return total(penalty), math.sqrt(squares + total(terms))
+
+
+@inner
+def next_busy(c: Coordinates, j: int) -> int:
+    """Feature j, or the first after it that is not in a whole vector of them resting at 0."""
+    width = lanes(c.w)
+    while j & (width - 1) == 0 and j + width <= c.n:
+        busy = where_less(magnitude(load(c.gradient, j)), load(c.half, j), 0.0, 1.0)
+        if total(busy + magnitude(load(c.w, j))) != 0:
+            break
+        j += width
+    return j
 
 
 @inner
@@ -103,7 +125,9 @@ def duality_gap(c: Coordinates, goal: Goal, loss: float, noise: float) -> float:
     keep_compact()
     scale, squares = 1.0, max(loss, 0.0)
     slack = work = smooth = violation = 0.0
-    for j in range(c.n):
+    following = next_busy(c, 0)
+    while following < c.n:
+        j, following = following, next_busy(c, following + 1)
         w, half, wrong = c.w[j], c.half[j], excess(c, j)
         met = wrong <= noise * c.norms[j]
         if met and w == 0:

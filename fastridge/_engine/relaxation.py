@@ -24,8 +24,8 @@ from .gap import (
     sizes,
 )
 from .jit import Entry, inner
-from .simd import Pointer, keep_compact, offset, pointer_to
-from .vectors import axpy, dot
+from .simd import Pointer, keep_compact, offset, out_of_line, pointer_to
+from .vectors import axpy, dot, scaled
 from .views import Array
 
 BUDGET = 1e8  # entries read in one call
@@ -70,6 +70,13 @@ def _add(Z: Columns, j: int, factor: float, r: Pointer) -> None:
 
 
 @inner
+def _clear(r: Pointer, n: int) -> None:
+    out_of_line()
+    for i in range(n):
+        r[i] = 0.0
+
+
+@inner
 def _squares(Z: Columns, r: Pointer) -> float:
     return dot(r, r, Z.N) - r[Z.N] * r[Z.N]
 
@@ -78,8 +85,7 @@ def _squares(Z: Columns, r: Pointer) -> float:
 def _residual(c: Coordinates, Z: Columns, y: Pointer, r: Pointer) -> float:
     """Set r = y − Zw, and return the objective."""
     keep_compact()
-    for i in range(Z.N):
-        r[i] = y[i]
+    scaled(1.0, y, r, Z.N)
     r[Z.N] = 0.0
     for j in range(c.n):
         if c.w[j] != 0:
@@ -125,8 +131,7 @@ def _conjugate_gradients(
     for count in range(most):
         if not squares > enough:
             return count
-        for i in range(Z.N + 1):
-            r[i] = 0.0
+        _clear(r, Z.N + 1)
         curvature = 0.0
         for i in range(size):
             _add(Z, members[i], direction[i], r)

@@ -24,7 +24,7 @@ class Support(NamedTuple):
 
 def empty_factor(capacity: int) -> Array:
     """Rows have room for a vector to run over their end, and share no cache sets."""
-    return np.zeros((capacity, capacity // 16 * 16 + 24))
+    return np.empty((capacity, capacity // 16 * 16 + 24))
 
 
 @inner

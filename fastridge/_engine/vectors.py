@@ -1,7 +1,18 @@
 """Operations on dense runs of values. The first may be float32; all sums are in float64."""
 
 from .jit import inner
-from .simd import Pointer, lanes, load, load_part, muladd, splat, store, store_part, total
+from .simd import (
+    Pointer,
+    keep_compact,
+    lanes,
+    load,
+    load_part,
+    muladd,
+    splat,
+    store,
+    store_part,
+    total,
+)
 
 
 @inner
@@ -30,6 +41,14 @@ def axpy(factor: float, x: Pointer, y: Pointer, n: int) -> None:
     if i < n:
         value = muladd(load_part(x, i, n - i, y), factor, load_part(y, i, n - i, y))
         store_part(y, i, value, 0, n - i)
+
+
+@inner
+def scaled(factor: float, x: Pointer, out: Pointer, n: int) -> None:
+    """out = factor·x"""
+    keep_compact()
+    for i in range(0, n, lanes(out)):
+        store_part(out, i, load_part(x, i, n - i, out) * factor, 0, n - i)
 
 
 @inner

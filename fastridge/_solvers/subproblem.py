@@ -13,6 +13,7 @@ from .._engine.newton import SUSPECT
 from .._engine.relaxation import relax
 from .._engine.support import empty_factor
 from .._engine.views import Array
+from .side_by_side import checkpoint
 from .solution import Report
 
 NEWTON, ITERATIVE = "descent+cholesky", "descent+cg"
@@ -42,6 +43,11 @@ class Piece(NamedTuple):
     @property
     def coefs(self) -> Array:
         return self.rows[:, :-2]
+
+    def entries(self) -> tuple[Array, Any, Any]:
+        """The coefficients that are not 0, with the step and the feature of each."""
+        b, j = np.divmod(np.flatnonzero(self.coefs != 0), len(self.features))
+        return self.rows[b, j], b, self.features[j]
 
     def reports(self) -> list[Report]:
         ends = self.rows[:, -2:].tolist()
@@ -90,6 +96,7 @@ class Subproblem:
         args = G, self.U, self.table, words, self.numbers, steps, out, goal, exact
         descend = descent.descend.compiled(*args)
         while status := descend(*args):
+            checkpoint()
             if status == descent.UNFACTORED:
                 self._factor(self.U[: words[descent.SIZE], : words[descent.SIZE]])
             elif words[descent.STEP] > done:
@@ -117,6 +124,7 @@ class Subproblem:
                 w[:] = np.where((guess > 0) == (w > 0), guess, 0.0) * (w != 0)
             gap, passes = relax(*args, goal, l1, l2, math.inf)
             while goal.tol < gap and passes < patience:
+                checkpoint()
                 gap, more = relax(*args, goal, l1, l2, gap)
                 passes += more
             out[k, :n], out[k, n], out[k, n + 1] = w, gap, passes

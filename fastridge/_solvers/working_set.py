@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.arrays import is_sparse
 from .._data.designs import DenseColumns, Design
 from .._data.memory import fits
 from .._engine.gap import GRADIENT, ROUNDING, Goal, W, measure_gap
@@ -22,6 +23,7 @@ SPAN = 0.45  # the fall in l1 over the steps that one pass checks
 JUMP, MOST_STAGES = 0.4, 12  # a greater fall is taken in stages
 CHECKED_VALUES = 1 << 22  # gradients and residuals that one pass may hold
 LARGEST_GRAM = 8000
+FEW, FEW_ENTRIES = 4000, 200_000  # sparse columns that cost less to keep than to choose among
 SPARSE_GRAM = 20  # entries of a Gram matrix that cost as much as one of a sparse column
 PATIENCE, LAST_PATIENCE = 600, 100_000  # passes at one step, with and without another way to go
 ROUGH_TOL = 1e-3
@@ -45,6 +47,8 @@ class WorkingSet:
         self.columns, self.sub = design.columns(), Subproblem(0)
         self.G, self.known = np.empty((0, 0)), np.empty(0, bool)  # and which of its rows are set
         self.ill_conditioned = False
+        N, D = design.X.shape
+        self.small = is_sparse(design.X) and design.X.nnz <= FEW_ENTRIES and min(N, FEW) >= D
 
     def pieces(self, most: float = math.inf) -> Iterator[Piece]:
         """Certified solutions, in order. Stops short if it needs more than `most` features."""
@@ -52,7 +56,7 @@ class WorkingSet:
         level = entry_level(self.xy, self.task)
         scores = self._scores(self.xy[None], np.array([max(level, steps[0, 0])]))
         while k < steps.shape[1] and len(self.features) <= most:
-            if 0 < steps[0, k] < JUMP * level and not (failures or self._has_all):
+            if 0 < steps[0, k] < JUMP * level and not (failures or self.small or self._has_all):
                 scores = self._approach(scores, level, *steps[:, k])
             self._choose(scores, evict=failures < 3)
             batch = steps[:, k : k + self._batch_size(steps[0, k:], failures)]
@@ -106,7 +110,7 @@ class WorkingSet:
         support = np.count_nonzero(used)
         count = (support if evict else len(old)) + int(SPARE * support + SPARE_ROOTS * D**0.5)
         scores[old] = np.where(used | (not evict), np.inf, np.minimum(scores[old], 0))
-        wanted = np.full(D, 4 * count > 3 * D)
+        wanted = np.full(D, 4 * count > 3 * D or self.small)
         if not wanted[0]:
             wanted[np.argpartition(scores, D - count)[D - count :]] = True
         vacant = np.flatnonzero(~wanted[old])
