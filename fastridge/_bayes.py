@@ -92,6 +92,8 @@ class Posterior:
             if minus is not None:
                 kernel, inputs = self._prior_at(block)
                 variances += np.maximum(kernel.diagonal(inputs) - squares(minus), 0)
+            if not np.isfinite(variances).all():
+                raise ValueError("The variances for X overflow")
             return np.sqrt(self.scale**2 * variances + noise)
 
         with progress.shown(True):

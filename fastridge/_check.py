@@ -16,6 +16,8 @@ from .kernels import Nystrom
 
 PROMISE, PROMISE_FLOAT32 = 1e-10, 1e-4
 SLACK = 100  # the reference rounds too, and a condition is only an estimate
+LOOSEST = 0.1  # no condition excuses more
+NYSTROM = 1e-5  # the two sides may drop different redundant directions
 ROWS = 2000  # on which kernel predictions are compared
 
 
@@ -49,9 +51,18 @@ def _prediction_distance(fit: Fit, expected: Any, rows: Any, y: Array, intercept
     return distance(fit.predict(rows), theirs, intercept * y.mean(axis=0) + y.std(axis=0), terms)
 
 
+def _evidence_distance(result: Posterior, expected: Any, y: Array) -> float:
+    """Beyond the rounding of the weighted y, which shows when the noise is nearly as small."""
+    rounding = SLACK * EPS * float(np.linalg.norm(y)) / (result.noise_std or np.inf)
+    gap = max(abs(result.log_evidence - expected.log_evidence) - rounding, 0.0)
+    return gap / (len(y) + abs(expected.log_evidence))
+
+
 def judge(result: Any, expected: Any, error: float, allowed: float, data: Dataset) -> None:
     """Record the error in the result's report, or raise."""
-    allowed = max(allowed, PROMISE_FLOAT32 if data.X.dtype == np.float32 else 2 * PROMISE)
+    allowed = max(
+        min(allowed, LOOSEST), PROMISE_FLOAT32 if data.X.dtype == np.float32 else 2 * PROMISE
+    )
     fit = result.fit if isinstance(result, Posterior) else result
     fit.report = fit.report._replace(check_error=error)
     if not error <= allowed:
@@ -80,8 +91,8 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
             again = reference.solve(X[::-1], y[::-1], weights=data.row_weights[::-1], **model)
             allowed = max(allowed, SLACK * from_expected(again))
     elif isinstance(kernel, Nystrom):
-        allowed = max(allowed, 1e-5)  # the two may drop different redundant directions
-    judge(fit, expected, error, min(allowed, 0.1), data)
+        allowed = max(allowed, NYSTROM)
+    judge(fit, expected, error, allowed, data)
 
 
 def check_posterior(result: Posterior, data: Dataset, **model: Any) -> None:
@@ -90,21 +101,23 @@ def check_posterior(result: Posterior, data: Dataset, **model: Any) -> None:
 
     X, y, same = reference_inputs(data, result.kernel)
     if result.noise_std == 0 and result.kernel is None:  # the reference interpolates by kernels
+        if np.isinf(result.prior_std).any() or np.any(model["prior_mean"]):
+            raise ValueError("check=True with noise_std=0 needs a finite prior, with a mean of 0")
         same["kernel"] = lambda A, B: (A * np.square(result.prior_std)) @ B.T
         model["prior_std"] = 1.0
     scales = {"prior_std": result.prior_std, "noise_std": result.noise_std}
     expected, rows = reference.posterior(X, y, **same, **scales | model), _some_rows(X)
-    evidence = abs(result.log_evidence - expected.log_evidence) / (
-        data.N + abs(expected.log_evidence)
-    )
-    errors = [_prediction_distance(result.fit, expected, rows, y, model["intercept"]), evidence]
+    errors = [_prediction_distance(result.fit, expected, rows, y, model["intercept"])]
+    # Variances are measured from X's mean, whose rounding shows if it dwarfs the spread.
+    spread = column_norms(data, model["intercept"])
+    offset = np.max(column_norms(data, False) / np.where(spread > 0, spread, np.inf))
+    allowed = SLACK * EPS * max(result.report.condition or 1.0, offset)
+    if allowed < LOOSEST:  # beyond this, the misfit is mostly rounding error
+        errors.append(_evidence_distance(result, expected, y * np.sqrt(data.row_weights)))
     if not isinstance(result.kernel, str):
         variances = [p.predict_std(rows, include_noise=True) ** 2 for p in (result, expected)]
-        floor = 1e-2 * y.var()  # a variance that is subtracted from its prior keeps few digits
+        # A variance that is subtracted from its prior keeps few digits.
+        floor = 1e-2 * np.mean((y - model["intercept"] * y.mean()) ** 2)
         errors.append(distance(variances[0] + floor, variances[1] + floor))
-    allowed = max(
-        SLACK * EPS * (result.report.condition or 1.0),
-        1e-5 * isinstance(result.kernel, Nystrom),
-        1e-9,
-    )
-    judge(result, expected, max(errors), min(allowed, 0.1), data)
+    least = NYSTROM if isinstance(result.kernel, Nystrom) else 1e-9
+    judge(result, expected, max(errors), max(allowed, least), data)

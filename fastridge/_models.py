@@ -16,6 +16,7 @@ from ._results import Fit, make_fit
 from ._routes import FEWEST_STEPS, MOST_STEPS, choose_route, iteration_allowance
 from ._selection import read_factors
 from ._small import try_small
+from ._solvers.bordered import row_noise
 from ._solvers.dual import solve_dual
 from ._solvers.iterative import solve_iterative
 from ._solvers.kernel_ridge import Singular, solve_kernel
@@ -125,9 +126,8 @@ def _solve_exact_kernel(space: Space, l2: Array) -> Solution:
     weights, anchors = seen.row_weights, basis.functions.anchors  # type: ignore[union-attr]
 
     def solve(penalty: Array, targets: Any) -> Solution:
-        return solve_kernel(
-            space.kernel, seen.X, anchors, seen.Y[:, targets], penalty / weights, space.intercept
-        )
+        Y, noise = seen.Y[:, targets], row_noise(penalty, weights)
+        return solve_kernel(space.kernel, seen.X, anchors, Y, noise, space.intercept)
 
     try:
         solution = by_penalty(l2, solve)

@@ -8,9 +8,10 @@ import numpy as np
 from ._bayes import Posterior
 from ._check import check_posterior
 from ._data.arguments import check_sign, flag, number, per_feature
-from ._data.arrays import read_floats
+from ._data.arrays import LARGEST, read_floats
 from ._data.dataset import Dataset, map_rows, read_dataset
 from ._data.products import times
+from ._data.scaling import column_statistics
 from ._engine import progress as bars
 from ._engine.evidence import LEARNT, Scales, log_evidence, prior_variance
 from ._engine.views import Array
@@ -75,8 +76,11 @@ def posterior(
         raise ValueError(f"posterior takes one target, but y has {data.T} columns")
     data.one_target = True
     spread, mean = _read_spread(prior_std, data, kernel), _read_mean(prior_mean, data, kernel)
-    noise = LEARNT if noise_std is None else number(noise_std, "noise_std") ** 2
-    if noise == 0 and route == "auto" and isinstance(kernel, Polynomial | Linear | None):
+    noise_std = None if noise_std is None else number(noise_std, "noise_std")
+    _check_squares(prior_std=spread, noise_std=noise_std)
+    noise = LEARNT if noise_std is None else noise_std**2
+    finite = isinstance(kernel, Polynomial | Linear | None)
+    if noise == 0 and finite and route in ("auto", "primal"):
         route = "dual"  # interpolation is a statement about the rows
     # A prior that differs by feature is a penalty factor on a prior variance of 1.
     even = spread is None or (np.ndim(spread) == 0 and spread < np.inf)
@@ -125,6 +129,13 @@ def _read_spread(prior_std: Any, data: Dataset, kernel: Any) -> Any:
     return check_sign(spread, "prior_std", zero=False, infinity=True)
 
 
+def _check_squares(**scales: Any) -> None:
+    for name, values in scales.items():
+        for value in np.ravel(0.0 if values is None else values).tolist():
+            if 0 < value < 1 / LARGEST or LARGEST < value < np.inf:
+                raise ValueError(f"{name} has {value:g}, whose square is out of range")
+
+
 def _learnt_names(wanted: Any, kernel: Any) -> tuple[str, ...]:
     if wanted is False or (not np.iterable(wanted) and not flag(wanted, "learn_kernel")):
         return ()
@@ -144,12 +155,17 @@ def _learnt_names(wanted: Any, kernel: Any) -> tuple[str, ...]:
     return names
 
 
+def _less_prior_mean(space: Space, mean: Array) -> tuple[Space, float]:
+    """The problem for the coefficients' departure from `mean`, and what its intercept gains."""
+    data = space.data
+    centre = column_statistics(data)[1][:1] * space.intercept  # or an offset would swamp y
+    expected = map_rows(lambda X, _: times(X, mean[:, None], centre), data.X, (1,), None, float)
+    return replace(space, data=replace(data, Y=data.Y - expected)), float(centre[0] @ mean)
+
+
 def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, ...]) -> Posterior:
-    if mean is not None:  # the coefficients' departure from the prior mean has a prior mean of 0
-        expected = map_rows(
-            lambda X, _: times(X, mean[:, None]), space.data.X, (1,), dtype=np.float64
-        )
-        space = replace(space, data=replace(space.data, Y=space.data.Y - expected))
+    if mean is not None:
+        space, level = _less_prior_mean(space, mean)
     l2, exact = settled_l2(scales), space.route == "dual" and not space.is_linear
     large = exact and isinstance(space.kernel, Kernel) and space.data.N > SPECTRUM_ROWS
     if names or (l2 is None and large):
@@ -162,7 +178,8 @@ def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, .
     except Singular as error:
         raise _too_little_noise(error, space, scales, l2) from None
     if mean is not None:
-        solution = solution._replace(coef=solution.coef + mean[:, None])
+        coef, b = solution.coef + mean[:, None], solution.intercept - level
+        solution = solution._replace(coef=coef, intercept=b)
     variance = float(prior_variance(scales, l2, fitness))
     noise = l2 * variance if scales.noise == LEARNT else scales.noise
     fit = wrap(

@@ -160,8 +160,8 @@ def ridge_cv(
         (space, selection), kernel = reduce(_better, outcomes)
         fit = fit_ridge(space, selection.penalty[None])
     held_out = selection.held_out
-    if folds is None and len(space.rows) < data.N:  # leaving out a row of no weight changes nothing
-        idle = np.flatnonzero(data.weights == 0)
+    if folds is None and data.weights is not None and np.isnan(held_out[:, 0]).any():
+        idle = np.flatnonzero(np.isnan(held_out[:, 0]))
         held_out[idle] = fit.predict(data.X[idle]).reshape(len(idle), -1)
     selection.kernel, selection.fit = kernel, fit
     selection.held_out = held_out[:, 0] if data.one_target else held_out

@@ -194,7 +194,7 @@ def _feature_map(k: Any, data: "_Data") -> Callable[[Array], Array] | None:
     name, (N, D) = type(k).__name__, data.X.shape
     if name == "Nystrom":
         return _nystrom_map(k.kernel, data.kernel_input(_centers(k, data.X)))
-    if name == "Linear" and D < N:
+    if name == "Linear":
         return lambda X: X
     if name == "Polynomial" and k.coef0 >= 0 and math.comb(D + k.degree, D) < N:
         return lambda X: _monomials(k, X)

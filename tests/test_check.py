@@ -34,6 +34,11 @@ def test_awkward_problems_raise_no_false_alarm(first):
         route = problems.pick(rng, "primal", "dual")
         fit = fr.solve(problem.given, problem.y, l2=l2, route=route, check=True, **problem.model)
         assert fit.report.check_error < 0.1
+        if problem.y.ndim == 1 and np.count_nonzero(problem.weights) > 1:
+            result = fr.posterior(
+                problem.given, problem.y, route=route, check=True, **problem.model
+            )
+            assert result.report.check_error < 0.1
 
 
 @EACH_KERNEL

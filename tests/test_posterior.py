@@ -295,3 +295,18 @@ def test_a_noiseless_line_is_learnt_as_noiseless(problem, assert_close):
     result = fr.posterior(X, X @ [1, 2, 3] + 4)
     assert_close(result.coef, [1, 2, 3])
     assert result.noise_std < 1e-5
+
+
+@ROUTES
+def test_an_offset_does_not_disturb_a_prior_mean(tall_or_wide, assert_close, route):
+    X, y, _ = tall_or_wide
+    found = fr.posterior(X + 1e9, y, prior_mean=0.7, route=route, **SCALES)
+    expected = reference.posterior(X + 1e9, y, prior_mean=0.7, **SCALES)
+    assert_close(found.coef, expected.coef)
+    assert_close(found.intercept, expected.intercept)
+
+
+def test_a_variance_that_overflows_is_refused(problem):
+    X, y, _ = problem(12, 3)
+    with pytest.raises(ValueError, match="variances for X overflow"):
+        fr.posterior(X, y, kernel=fr.Polynomial()).predict_std(X * 1e120, include_noise=True)

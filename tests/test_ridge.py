@@ -275,3 +275,37 @@ def test_nothing_to_learn_gives_the_mean(problem, model, cv):
     X, y, _ = problem(12, 3)
     assert_allclose(fr.ridge_cv(X, 0 * y + 7, cv=cv, **model).predict(X), 7)
     assert_allclose(fr.ridge_cv(0 * X + 7, y, cv=cv, **model).predict(X), y.mean())
+
+
+@EACH_MODEL
+@pytest.mark.parametrize("cv", [None, 3])
+@pytest.mark.parametrize("fading", [0.5, 0.1, 0.003])
+def test_rows_of_fading_weight_are_still_predicted(tall_or_wide, rng, model, cv, fading):
+    X, y, _ = tall_or_wide
+    X, weights = X[:, :14], rng.permutation(fading ** np.arange(len(y)))
+    selection = fr.ridge_cv(X, y, [0.1], cv=cv, weights=weights, **model)
+    for test, expected in refits(X, y, 0.1, KFold(cv or len(y)).split(X), weights, **model):
+        assert_allclose(selection.held_out[test], expected, atol=1e-8)
+    assert selection.std_errors < np.max((y - selection.held_out) ** 2)
+
+
+@pytest.mark.parametrize("powers", [13, 18, 25])
+@pytest.mark.parametrize("cv", [None, 4])
+def test_a_search_down_to_interpolation_keeps_the_digits_of_ordinary_penalties(rng, powers, cv):
+    X = np.vander(rng.uniform(size=20), powers)
+    y, weights = X @ rng.normal(size=powers) + 0.1 * rng.normal(size=20), np.ones(20)
+    selection = fr.ridge_cv(X, y, cv=cv)
+    ordinary = selection.penalties > 1e-5
+    selection.penalties, selection.errors, selection.std_errors = (
+        values[ordinary] for values in (selection.penalties, selection.errors, selection.std_errors)
+    )
+    assert_equals_refits(selection, X, y, [*KFold(cv or 20).split(X)], weights)
+
+
+def test_a_penalty_that_folds_choose_can_be_fitted_to_all_the_rows():
+    x = np.linspace(0, 1, 12)[np.argsort(np.arange(12) % 2, kind="stable")]
+    for length in np.geomspace(0.3, 3, 8):
+        selection = fr.ridge_cv(x, np.sin(x), cv=2, kernel=fr.RBF(length), standardize=True)
+        assert_allclose(selection.predict(x), np.sin(x), atol=0.01)
+        selection = fr.ridge_cv(x, np.sin(x), cv=2, kernel=fr.RBF(length), weights=x + 1e-9)
+        assert_allclose(selection.predict(x)[1:], np.sin(x)[1:], atol=0.01)

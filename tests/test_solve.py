@@ -216,3 +216,10 @@ def test_extreme_units_give_the_same_model(fit_linear, tall_or_wide, assert_clos
     expected = fr.solve(X, y, l2=1.0).coef
     assert_close(fit_linear(X * scale, y, scale**2).coef * scale, expected)
     assert_close(fit_linear(X, y * scale, 1.0).coef / scale, expected)
+
+
+def test_a_weight_that_has_faded_to_a_subnormal_is_harmless(public_call, problem, assert_close):
+    X, y, weights = problem(20, 3)
+    faded, faint = (np.where(np.arange(20) == 4, value, weights) for value in (1e-320, 1e-30))
+    expected = public_call(X, y, weights=faint).predict(X)
+    assert_close(public_call(X, y, weights=faded).predict(X), expected)

@@ -11,6 +11,13 @@ from .._data.products import times
 from .._engine.views import Array, diagonal_index
 from .factor import Factor
 
+LOUDEST = 1e280  # a row with this much noise has no say, and more would overflow
+
+
+def row_noise(l2: Array | float, weights: Array) -> Array:
+    """l2/weights, for positive weights however small."""
+    return l2 / np.maximum(weights, l2 / LOUDEST)
+
 
 class Bordered:
     """Factors K + diag(noise) in place. Check `condition` before solving."""

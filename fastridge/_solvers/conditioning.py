@@ -16,7 +16,7 @@ from .._engine.views import Array
 from ..kernels import Polynomial
 from ..kernels.bases import Basis
 from .beliefs import Belief, FeatureBelief, KernelBelief, SampleBelief
-from .bordered import Bordered
+from .bordered import Bordered, row_noise
 from .dual import WORST_CONDITION, DualSystem, solve_dual
 from .kernel_ridge import Singular, factor_kernel
 from .orthogonal import PivotedQR, compress, triangle_of, with_prior
@@ -75,7 +75,8 @@ def fitness_of(system: Bordered, y: Array) -> Fitness:
 def _in_kernel(space: Space, l2: float) -> Conditioned:
     basis, seen, rows = space.sections
     anchors = basis.functions.anchors  # type: ignore[union-attr]
-    system = factor_kernel(space.kernel, seen.X, anchors, l2 / seen.row_weights, space.intercept)
+    noise = row_noise(l2, seen.row_weights)
+    system = factor_kernel(space.kernel, seen.X, anchors, noise, space.intercept)
     level = typical_row(seen.Y) * space.intercept
     A, rise = system.solve(seen.Y - level)
     dual_coef = np.zeros((space.data.N, 1))

@@ -13,7 +13,7 @@ from .._data.scaling import column_norms, column_units
 from .._engine.matvec import exact_sum, two_sum
 from .._engine.small import TINY
 from .._engine.views import Array
-from .bordered import Bordered
+from .bordered import Bordered, row_noise
 from .orthogonal import solve_orthogonal
 from .refine import MOST_STEPS, needs_refining, relative_size, residual
 from .solution import Report, Solution, by_penalty
@@ -62,17 +62,16 @@ class DualSystem:
             if not data.weights.all():
                 self.rows = np.flatnonzero(data.weights)
                 K = K[np.ix_(self.rows, self.rows)]
-            self.noise = self.noise[self.rows] / data.weights[self.rows]
+            self.noise = row_noise(self.noise[self.rows], data.weights[self.rows])
         F = (dense(X[:, self.free]) - self.shift[self.free])[self.rows]
         self.free, F = self.free[F.any(axis=0)], F[:, F.any(axis=0)]
-        sizes = K.diagonal() + self.noise
-        underflows = not K.diagonal().max() > (TINY if dtype is np.float64 else 1e-25)
+        largest, smallest = float(K.diagonal().max()), float((K.diagonal() + self.noise).min())
+        underflows = not largest > (TINY if dtype is np.float64 else 1e-25)
         self.system = Bordered(K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))]))
         self.condition = np.inf if underflows else self.system.condition
         if self.condition < np.inf:
             # The factor is blind to the rows' sizes, but w = Xᵀa cancels when they differ.
-            spread = float(sizes.max()) / float(sizes.min())
-            self.condition = max(self.condition, math.sqrt(self.condition * spread))
+            self.condition = max(self.condition, math.sqrt(self.condition * largest / smallest))
 
     def _spread(self, A: Array) -> Array:
         """Values for the rows of positive weight, among zeros for the rest."""

@@ -93,6 +93,13 @@ def _training_spaces(space: Space, folds: list[Fold]) -> Iterator[Space]:
         yield training
 
 
+def _can_share(data: Dataset, folds: list[Fold]) -> bool:
+    """Whether each fold is all the rows less some that the spectrum of all the rows resolves."""
+    weights = data.row_weights
+    even = weights.max() < SHARED_CONDITION * weights.min()
+    return even and all(fold.train is None for fold in folds)
+
+
 class KFold:
     def __init__(self, space: Space, folds: list[Fold], least_l2: float) -> None:
         self.space, self.folds, self.least_l2 = space, folds, least_l2
@@ -100,8 +107,7 @@ class KFold:
         self.splits: list[_Split] = []
         self.by_fold: dict[float, Array] = {}  # the errors at each penalty scored so far
         self.whole: SampleSpectrum | None = None
-        alike = not space.standardize and all(fold.train is None for fold in folds)
-        if space.has_samples and alike and len(space.rows) == space.data.N:
+        if space.has_samples and not space.standardize and _can_share(space.data, folds):
             self.whole = space.in_samples(space.gram(), least_l2)
         if self.whole is None:
             self._split()

@@ -15,7 +15,7 @@ from .._engine.product import matmul
 from .._engine.progress import Bar
 from .._engine.views import Array
 from ..kernels.base import Kernel, row_blocks
-from .bordered import Bordered
+from .bordered import Bordered, row_noise
 from .conditioning import fitness_of
 from .evidence import settled_l2
 from .kernel_ridge import Singular, factor_kernel
@@ -46,7 +46,7 @@ class _Evidence:
 
     def _factor(self, point: Array) -> Bordered:
         kernel, l2 = self.at(point)
-        return factor_kernel(kernel, self.X, self.X, l2 / self.weights, self.intercept)
+        return factor_kernel(kernel, self.X, self.X, row_noise(l2, self.weights), self.intercept)
 
     def value(self, point: Array) -> float:
         try:
@@ -64,7 +64,7 @@ class _Evidence:
         variance, slope = prior_variance(scales, l2, fitness), np.zeros(len(point))
         for rows, G in _sensitivity(system, system.solve(self.y)[0] / variance**0.5):
             slope[:-1] += kernel.gradient(self.X[rows], self.X[: rows.stop], G)
-            slope[-1] += l2 * (G[:, rows].diagonal() / self.weights[rows]).sum()
+            slope[-1] += (G[:, rows].diagonal() * row_noise(l2, self.weights[rows])).sum()
         if scales.prior == LEARNT and scales.noise > 0:  # then the prior's variance moves with l2
             slope[-1] += (scales.degrees - fitness.misfit / variance) / 2
         return float(log_evidence(scales, l2, fitness)), slope
@@ -206,6 +206,7 @@ def learn_kernel(space: Space, scales: Scales, names: tuple[str, ...]) -> tuple[
     )
     y = seen.Y - np.average(seen.Y, axis=0, weights=seen.weights) * space.intercept
     X = np.asarray(dense(seen.X), np.float64)
+    space.kernel.matrix(X[:1], X[:1])  # which refuses the wrong number of length scales
     evidence = _Evidence(space.kernel, X, y, seen.row_weights, space.intercept, scales)
     search = _Search(evidence, names)
     given, scaled = search.given_starts(), search.scaled_starts()

@@ -1,8 +1,8 @@
 """Exact leave-one-out: a row's held-out error is its residual over one minus its leverage."""
 
 from collections.abc import Iterator
-from functools import reduce
-from operator import add
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,8 @@ FOR_DELICATE = 1e4  # the condition that such rows can bear
 
 class LeaveOneOut:
     """Sums run over what the penalty keeps, from 1 and y, or over what it loses, from the
-    least-squares fit. The second, `careful` form cancels nothing but takes longer to set up.
+    least-squares fit. The second, `careful` form cancels nothing, but it takes longer to set up
+    and is only as accurate as least squares is. Each penalty gets the form that suits it.
     """
 
     def __init__(self, space: Space, least_l2: float) -> None:
@@ -32,28 +33,37 @@ class LeaveOneOut:
         data = space.mapped if space.route == "primal" else space.data
         self.data = data if len(self.rows) == data.N else data.take(self.rows)
         self.total = self.data.N if data.weights is None else float(data.weights.sum())
-        self._prepare(space.spectrum(least_l2), careful=False)
+        self._prepare(space.spectrum(least_l2))
 
-    def _prepare(self, spectrum: Spectrum, careful: bool) -> None:
+    def _prepare(self, spectrum: Spectrum) -> None:
         self.spectrum, self.spectra, self.unit = spectrum, [spectrum], unit_of(spectrum, self.total)
-        self.careful = careful or isinstance(spectrum, SampleSpectrum)
-        self.mended: dict[int, Array] = {}
+        self.size = self.data.N * (len(spectrum.s) + self.data.T)
+        self.forms: dict[bool, Remembered]  # by whether they are careful
         if isinstance(spectrum, SampleSpectrum):  # least squares leaves nothing
             problem = problem_of(spectrum, spectrum.U, self.data.loaded(), self.unit)
-            problem = problem._replace(R=np.zeros_like(problem.R), d=np.zeros(self.data.N))
-            self.problems = Remembered(lambda: [problem], 0)
-            return
-        if careful:
-            self._mend()
-        self.problems = Remembered(self._problems, self.data.N * (len(spectrum.s) + self.data.T))
+            R, d = np.zeros_like(problem.R), np.zeros(self.data.N)
+            problem = problem._replace(R=R, d=d, weights=spectrum.weights)
+            self.forms = {True: Remembered(lambda: [problem], 0)}
+        else:
+            self.forms = {False: Remembered(self._plain_problems, self.size)}
 
-    def _plain(self) -> Iterator[tuple[int, holdout.Problem]]:
-        spectrum, start = self.spectrum, 0
+    def _plain_problems(self) -> Iterator[holdout.Problem]:
+        spectrum = self.spectrum
         assert isinstance(spectrum, FeatureSpectrum)
         whole = 8 * self.data.N * len(spectrum.s) <= KEPT_BYTES
         for block in self.data.blocks(None if whole else max(1, MADE_VALUES // len(spectrum.s))):
-            yield start, problem_of(spectrum, spectrum.coordinates(block.X), block, self.unit)
-            start += block.N
+            problem = problem_of(spectrum, spectrum.coordinates(block.X), block, self.unit)
+            yield problem._replace(d=1 - problem.weights * (self.space.intercept / self.total))
+
+    def _plain(self) -> Iterator[tuple[int, holdout.Problem]]:
+        start = 0
+        for problem in self.forms[False]:
+            yield start, problem
+            start += len(problem.U)
+
+    def _take_care(self) -> None:
+        self._prepare(self.space.in_features(0.0, FOR_DELICATE))
+        self.forms[True] = Remembered(partial(self._careful_problems, self._mend()), self.size)
 
     def _leverage(self, U: Array, weights: Array) -> Array:
         return weights * (np.einsum("ij,ij->i", U, U) + self.space.intercept / self.total)
@@ -64,7 +74,7 @@ class LeaveOneOut:
             problem.U, problem.weights
         )
 
-    def _mend(self) -> None:
+    def _mend(self) -> dict[int, Array]:
         """Recompute rows whose leverage is nearly 1 from the other rows, where nothing cancels.
 
         With H the hat matrix, H² = H and H·residual = 0 give both from row i of H off its diagonal.
@@ -74,8 +84,9 @@ class LeaveOneOut:
             near = np.flatnonzero(self._unexplained(problem)[1] < DELICATE)
             found.append((start + near, problem.U[near], problem.weights[near]))
         rows, U, weights = map(np.concatenate, zip(*found, strict=True))
+        self.delicate, self.defect = (U, weights), EPS
         if not len(rows):
-            return
+            return {}
         squares, pulls = np.zeros(len(rows)), np.zeros((len(rows), self.data.T))
         defect = -U.T  # of the coordinates from being orthonormal: the size of H's rounding errors
         for start, problem in self._plain():
@@ -86,48 +97,69 @@ class LeaveOneOut:
             squares += np.einsum("i,ij,ij->j", problem.weights, H, H)
             pulls += times(H.T, problem.weights[:, None] * self._unexplained(problem)[0])
         values = np.column_stack([weights * squares, -pulls]) / self._leverage(U, weights)[:, None]
-        noise = (1e3 * EPS) ** 2 * len(U.T) + 100 * weights * np.einsum("ji,ji->i", defect, defect)
-        values[squares * weights < noise] = 0  # exactly 1, but for rounding
-        self.mended = dict(zip(rows.tolist(), values, strict=True))
+        defects = weights * np.einsum("ji,ji->i", defect, defect)
+        self.defect = max(EPS, float(defects.max()) ** 0.5)
+        rounding = (1e3 * EPS) ** 2 * len(U.T) + 100 * defects
+        values[squares * weights < rounding] = 0  # the leverage is exactly 1
+        return dict(zip(rows.tolist(), values, strict=True))
 
-    def _problems(self) -> Iterator[holdout.Problem]:
+    def _careful_problems(self, mended: dict[int, Array]) -> Iterator[holdout.Problem]:
         for start, problem in self._plain():
-            if not self.careful:
-                yield problem._replace(d=1 - problem.weights * (self.space.intercept / self.total))
-                continue
             R, d = self._unexplained(problem)
-            for row, values in self.mended.items():
+            for row, values in mended.items():
                 if 0 <= row - start < len(d):
                     d[row - start], R[row - start] = values[0], values[1:]
             yield problem._replace(R=R, d=d)
 
-    def _factors(self, l2s: Array) -> Array:
-        if not self.careful:
+    def _needs_care(self, l2s: Array) -> Array:
+        (U, weights), kept = self.delicate, self.spectrum.kept(l2s)
+        leverage = weights * (times(kept, U.T**2) + self.space.intercept / self.total)
+        # The defect lies in the weakest directions, which a penalty damps.
+        error = np.maximum(EPS, self.defect * np.sqrt(kept.min(axis=1)))
+        return error > self.defect * (1 - leverage.max(axis=1, initial=0))
+
+    def _factors(self, careful: bool, l2s: Array) -> Array:
+        if not careful:
             return -self.spectrum.kept(l2s)
         # At 0 both sums vanish for an interpolated row; the error is their ratio's limit.
         return self.spectrum.lost(np.maximum(l2s, 1e-40 * self.spectrum.span()[0]))
 
+    def _by_form(self, l2s: Array) -> list[tuple[bool, Any]]:
+        """Each form that is wanted, and an index of its penalties."""
+        if len(self.forms) == 1:
+            return [(True in self.forms, slice(None))]
+        needs = self._needs_care(l2s)
+        return [(careful, needs == careful) for careful in set(needs.tolist())]
+
     def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
-        F = self._factors(l2s)
-        sums, least = zip(*[holdout.error_sums(p, F, pooled) for p in self.problems], strict=True)
-        room = np.concatenate(least)
+        sums, room = np.empty((len(l2s), 1 if pooled else self.data.T, 2)), np.ones(self.data.N)
+        for careful, some in self._by_form(l2s):
+            F = self._factors(careful, l2s[some])
+            parts = [holdout.error_sums(problem, F, pooled) for problem in self.forms[careful]]
+            sums[some] = sum(part[0] for part in parts)
+            np.minimum(room, np.concatenate([part[1] for part in parts]), out=room)
         smallest = room.min()
-        if not self.careful and smallest < DELICATE:
-            self._prepare(self.space.in_features(0.0, FOR_DELICATE), careful=True)
+        if True not in self.forms and smallest < DELICATE:
+            self._take_care()
             return self.errors(l2s, pooled)
         if not smallest > 0:
             raise ValueError(
                 f"Row {self.rows[room.argmin()]} alone determines a feature that has no penalty, "
                 "so it has no leave-one-out prediction; penalise that feature"
             )
-        mean, square = reduce(add, sums).transpose(2, 0, 1) / self.total
+        mean, square = sums.transpose(2, 0, 1) / self.total
         scale = self.unit**2 / (self.data.T if pooled else 1)
         return scale * mean, scale * np.sqrt(np.maximum(square - mean**2, 0) / (self.data.N - 1))
 
     def held_out(self, l2: Array) -> Array:
-        """Rows of no weight are left as NaN."""
-        errors = np.concatenate([errors_by_target(p, l2, self._factors) for p in self.problems])
-        predictions = self.data.Y - self.unit * errors
+        """Rows so light that leaving them out changes nothing are left as NaN."""
+        predictions = np.array(self.data.Y, np.float64)
+        for careful, some in self._by_form(l2):
+            factors = partial(self._factors, careful)
+            errors = np.concatenate([errors_by_target(p, l2, factors) for p in self.forms[careful]])
+            predictions[:, some] -= self.unit * errors[:, some]
+        if isinstance(self.spectrum, SampleSpectrum):
+            predictions[self.spectrum.is_negligible(l2.min())] = np.nan
         if len(self.rows) == self.space.data.N:
             return predictions
         spread = np.full((self.space.data.N, self.data.T), np.nan)

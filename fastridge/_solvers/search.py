@@ -14,13 +14,8 @@ NEAR_BEST = 1.02  # a local minimum this close may turn out the best once it is 
 
 
 def lowest_useful(spectra: list[Spectrum]) -> float:
-    """Where a kernel's spectrum has sunk into rounding, smaller penalties mean nothing."""
-    sunk = (
-        s.floor * 1e4
-        for s in spectra
-        if isinstance(s, SampleSpectrum) and s.span()[0] < 1e4 * s.floor
-    )
-    return max(sunk, default=0.0)
+    """Penalties near a kernel's rounding mean nothing, and may leave all the rows singular."""
+    return max((s.floor * 1e4 for s in spectra if isinstance(s, SampleSpectrum)), default=0.0)
 
 
 def useful_range(spectra: list[Spectrum]) -> tuple[float, float]:

@@ -20,6 +20,7 @@ from .orthogonal import compress, sorted_qr, split_off_free
 from .solution import EPS, Report
 
 FOR_SEARCH = 1e8  # the condition up to which errors and evidences keep some 8 digits
+LIGHTEST = 1e-28  # a row this light has no say, and its coordinates are rounding error over √weight
 
 
 @dataclass
@@ -168,6 +169,10 @@ class SampleSpectrum(Spectrum):
         """For new rows, from their kernel values against the training rows."""
         return times(K, self.U * self.weights[:, None], self.k_mean[None]) / self.s
 
+    def is_negligible(self, l2: float) -> Array:
+        """For each row, whether its pull on the fit is less than the rounding error in its U."""
+        return (self.weights / self.weights.max()) ** 1.5 * self.condition(l2) < EPS
+
     def dual_coef(self, l2s: Array) -> Array:
         """(N, K, T)"""
         scaled = (self.kept(l2s) / self.s).T[:, :, None] * self.c[:, None]
@@ -177,6 +182,7 @@ class SampleSpectrum(Spectrum):
 
 def sample_spectrum(K: Array, Y: Array, weights: Array, intercept: bool) -> SampleSpectrum:
     """From a symmetric kernel matrix, which is overwritten. All weights are positive."""
+    weights = np.maximum(weights, LIGHTEST * weights.max())
     N, roots, shares = len(K), np.sqrt(weights), weights / weights.sum()
     size = float(np.abs(K.diagonal() * weights).sum()) or 1.0
     if not size < np.inf:
