@@ -14,6 +14,7 @@ ROUTES = ("auto", "primal", "dual")
 
 # Costs are in flops at the tile's rate, fitted to `bench.crossover`.
 SMALL = 4e7  # up to here a fit is one call into the engine, on one thread
+DIRECT_START = 2e8  # SciPy's conversions, on the way to a sparse Gram matrix
 FEWEST_STEPS, MOST_STEPS = 30, 20_000
 MIXED_SHARE = 0.7  # of the time, for products in float32 and their refinement
 PER_VALUE = 40  # reading a value of X, or making one of Φ or K
@@ -35,7 +36,7 @@ def iteration_allowance(data: Dataset) -> int:
         + 20 * ENTRY_FLOPS * X.nnz
     )
     step = data.T * (ENTRY_FLOPS * X.nnz + 400 * (data.N + data.D) + 1e5)
-    return int(min(direct / step, MOST_STEPS))
+    return int(min((DIRECT_START + direct) / step, MOST_STEPS))
 
 
 def choose_route(route: str, data: Dataset, kernel: Any = None) -> str:

@@ -17,12 +17,13 @@ from ._routes import SMALL
 from ._solvers.refine import TRUSTED_CONDITION
 from ._solvers.solution import Report
 from ._solvers.spaces import Space
+from .kernels import Polynomial
 from .kernels.base import Assembly, Kernel
-from .kernels.bases import Basis, Sections
+from .kernels.bases import Basis, Monomials, Sections
 
 NUMBERS, FLOATS = (float, int), (FLOAT64, FLOAT32)
 EVEN = np.ones(1)
-MOST_TARGETS = 8
+MOST_TARGETS = 64
 MOST_ROWS = 400  # in sample space
 WORST_KERNEL_CONDITION = 1e12  # beyond this the general route decides whether K is singular
 ROOM = 1 << 20  # values of workspace, of which a thread touches only what its fits need
@@ -64,7 +65,11 @@ def _fit_linear(
     Y = y[:, None] if y.ndim == 1 else y
     T, route = Y.shape[1], route or ("primal" if D <= N else "dual")
     size, depth = (D + T, N) if route == "primal" else (N, D)
-    if (size + 24) ** 2 * (depth + size / 2) > SMALL or not 0 < T <= MOST_TARGETS or not X.size:
+    if (
+        (size + 24) ** 2 * (depth + size / 2 + 8 * T) > SMALL
+        or not 0 < T <= MOST_TARGETS
+        or not X.size
+    ):
         return None
     out = np.empty((T, D + 1))
     if route == "primal":
@@ -86,7 +91,7 @@ def _fit_kernel(
 ) -> Fit | None:
     (N, D), Y = X.shape, y[:, None] if y.ndim == 1 else y
     T = Y.shape[1]
-    if not (0 < N <= MOST_ROWS and 0 < T <= MOST_TARGETS and 0 < N * N * D <= SMALL):
+    if not (0 < N <= MOST_ROWS and 0 < T <= MOST_TARGETS and D and N * N * (D + 8 * T) <= SMALL):
         return None
     with np.errstate(invalid="ignore"):
         program, columns, _ = Assembly(kernel, X, X).finished()
@@ -103,6 +108,19 @@ def _fit_kernel(
     return Fit(None, out[:T, N], "dual", report, None, A, expansion)
 
 
+def _fit_polynomial(
+    X: Array, y: Array, l2: float, intercept: bool, weights: Array, kernel: Polynomial
+) -> Fit | None:
+    (N, D), width = X.shape, kernel.basis_size(X.shape[1])
+    if (width + 24) ** 2 * N > SMALL:
+        return None
+    fit = _fit_linear(kernel.basis(X), y, l2, intercept, False, weights, EVEN, "primal")
+    if fit:
+        basis = Basis(Monomials(kernel, width), None)
+        fit.coef, fit.expansion = None, Expansion(basis, fit.coef.reshape(width, -1), D)
+    return fit
+
+
 def try_small(space: Space, l2: Array) -> Fit | None:
     """The fit of a checked problem, if it is small and ordinary. `l2` broadcasts against (D, T)."""
     data, fit = space.data, None
@@ -117,6 +135,8 @@ def try_small(space: Space, l2: Array) -> Fit | None:
         )
     elif space.route == "dual" and isinstance(space.kernel, Kernel) and not space.standardize:
         fit = _fit_kernel(data.X, y, l2.item(), space.intercept, weights, space.kernel)
+    elif isinstance(space.kernel, Polynomial) and not space.standardize:
+        fit = _fit_polynomial(data.X, y, l2.item(), space.intercept, weights, space.kernel)
     if fit:
         fit.feature_names = data.names
     return fit
@@ -154,4 +174,11 @@ def try_plain(
         return _fit_linear(X, y, float(l2), intercept, standardize, weights)
     if isinstance(kernel, Kernel) and kernel.is_stationary and not standardize:
         return _fit_kernel(X, y, float(l2), intercept, weights, kernel)
+    if (
+        isinstance(kernel, Polynomial)
+        and not standardize
+        and X.size
+        and kernel.basis_size(X.shape[1]) <= len(X)
+    ):
+        return _fit_polynomial(X, y, float(l2), intercept, weights, kernel)
     return None

@@ -5,14 +5,26 @@ from typing import Any
 import numpy as np
 
 from . import threads
-from .cpu import BLOCK, DEPTH
+from .cpu import BLOCK, BLOCK_STEP, DEPTH, MAX_LANES
 from .jit import Entry, inner
 from .pack import adjust, pack, pack_entries, panels, rows_of, scratch, unpack, zero_rows
 from .product import ONE, ZERO, even_step, product, task_rows, upcoming
-from .simd import Pointer, keep_compact, lanes, prefetch, stack
+from .simd import (
+    Pointer,
+    aligned,
+    keep_compact,
+    lanes,
+    load_part,
+    offset,
+    prefetch,
+    stack,
+    store,
+)
 from .threads import PERMILLE, SEAT, TEAM_SIZE, Team, alone, join, tasks
-from .views import Array, View, at, ceil_div, part, transposed, view
+from .vectors import dot
+from .views import Array, View, along, at, ceil_div, part, transposed, view
 
+FEW_LINES = 5
 NARROW = 16  # rows whose panels fit in L1 at half the depth
 SEPARATE_SUMS = 1 << 22  # entries allowed for the threads' own copies of the result
 
@@ -20,6 +32,39 @@ SEPARATE_SUMS = 1 << 22  # entries allowed for the threads' own copies of the re
 @inner
 def gram_step(rows: int) -> int:
     return DEPTH // 2 if rows <= NARROW else DEPTH
+
+
+@inner
+def _fill_line(source: View, shift: View, scale: View, line: Pointer) -> None:
+    """line = (source − shift)·scale, for one row of each."""
+    keep_compact()
+    strided = source.col_stride not in (0, 1)
+    for k in range(source.cols * strided):
+        line[k] = source.data[k * source.col_stride]
+    for k in range(0, source.cols, lanes(line)):
+        count = source.cols - k
+        values = load_part(line, k, count, line) if strided else along(source, k, count, line)
+        store(line, k, (values - along(shift, k, count, line)) * along(scale, k, count, line))
+
+
+@inner
+def _add_by_lines(
+    A: View, extra: View, shift: View, scale: View, add: bool, out: View, room: Pointer
+) -> None:
+    """The same sums for so few rows that a tile would be mostly empty: a dot product for each."""
+    keep_compact()
+    zero, depth = stack(A.data, 1), A.cols
+    zero[0], stride = 0.0, ceil_div(depth, MAX_LANES) * MAX_LANES
+    for i in range(out.rows):
+        line, row_shift = offset(room, i * stride), part(shift, i, 0, 1, depth)
+        if A.rows <= i < A.rows + extra.rows:
+            _fill_line(part(extra, i - A.rows, 0, 1, depth), row_shift, scale, line)
+        else:
+            source = part(A, i, 0, 1, depth) if i < A.rows else View(zero, 1, depth, 0, 0, 0, 0)
+            _fill_line(source, row_shift, scale, line)
+        for j in range(i + 1):
+            entry = at(out, i, j)
+            entry[0] = dot(line, offset(room, j * stride), depth) + (entry[0] if add else 0.0)
 
 
 @inner
@@ -41,6 +86,15 @@ def accumulate_gram(
     """
     keep_compact()
     n, step = out.rows, even_step(stop - first, gram_step(out.rows))
+    if n <= FEW_LINES:
+        step = BLOCK_STEP * (DEPTH // 2) // n & -MAX_LANES  # as much as the room holds
+        for k in range(first, stop, step):
+            for _ in tasks(team, 1):
+                depth = min(step, stop - k)
+                block, below = part(A, 0, k, n, depth), part(extra, 0, k, n, depth)
+                shifts, scales = part(shift, 0, k, n, depth), part(scale, 0, k, 1, depth)
+                _add_by_lines(block, below, shifts, scales, k > first, out, aligned(room))
+        return
     blocks, strips = ceil_div(n, BLOCK), ceil_div(n, height)
     for k in range(first, stop, step):
         P = panels(room, n, min(step, stop - k))

@@ -31,7 +31,7 @@ from .simd import (
     total,
 )
 from .threads import TEAM_SIZE, join, tasks
-from .views import Array, View, at, ceil_div, has_dense_rows, part, transposed, view
+from .views import Array, View, along, at, ceil_div, has_dense_rows, part, transposed, view
 
 STREAMS = 8  # columns read side by side; more would defeat the hardware prefetcher
 AHEAD = 2048  # values to prefetch: masked loads do not train the hardware prefetcher
@@ -66,19 +66,12 @@ def exact_total(high: Vector, low: Vector, room: Pointer) -> tuple[float, float]
 
 
 @inner
-def _shift_at(shift: View, i: int, j: int, count: int) -> Vector:
-    """Shifts for a vector of entries along row i."""
-    if shift.col_stride:
-        return load_part(shift.data, j, count, shift.data)
-    return splat(shift.data[i * shift.row_stride], shift.data)
-
-
-@inner
 def _by_rows(A: View, shift: View, v: View, out: View) -> None:
     keep_compact()
     room, zero = stack(v.data, MAX_LANES), splat(0.0, v.data)
     for i in range(A.rows):
         row, high, low = offset(A.data, i * A.row_stride), zero, zero
+        row_shift = part(shift, i, 0, 1, 1)
         for j in range(0, A.cols, lanes(room)):
             count = A.cols - j
             prefetch(offset(row, j + AHEAD))
@@ -87,7 +80,7 @@ def _by_rows(A: View, shift: View, v: View, out: View) -> None:
                 rest = load_part(v.data, v.row_stride + j, count, room)
                 high, low = add_exactly(high, low, x, factor, rest)
             else:  # the sums take turns, which halves the chain of dependent additions
-                high, low = low, muladd(x - _shift_at(shift, i, j, count), factor, high)
+                high, low = low, muladd(x - along(row_shift, j, count, room), factor, high)
         if v.rows == 2:
             out.data[i], out.data[out.row_stride + i] = exact_total(high, low, room)
         else:
@@ -108,7 +101,9 @@ def _by_columns(A: View, shift: View, v: View, out: View) -> None:
                 if v.rows == 2:
                     high, low = add_exactly(high, low, x, v.data[j], v.data[v.row_stride + j])
                 else:
-                    high = muladd(x - _shift_at(across, j, i, count), v.data[j], high)
+                    high = muladd(
+                        x - along(part(across, j, 0, 1, 1), i, count, lows), v.data[j], high
+                    )
             store(lows, i, low)
             store(out.data, i, high)  # last: without a low row, both are the same place
 

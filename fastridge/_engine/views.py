@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .jit import inner
-from .simd import Pointer, offset, pointer_to
+from .simd import Pointer, Vector, load_part, offset, pointer_to, splat
 
 Array: TypeAlias = NDArray[Any]
 
@@ -87,6 +87,12 @@ def flipped(A: View) -> View:
 @inner
 def has_dense_rows(A: View) -> bool:
     return A.cols == 1 or (A.col_stride == 1 and A.col_growth == 0)
+
+
+@inner
+def along(row: View, j: int, count: int, like: Pointer) -> Vector:
+    """A vector of a dense or broadcast row's entries from j on, in the dtype of `like`."""
+    return load_part(row.data, j, count, like) if row.col_stride else splat(row.data[0], like)
 
 
 @inner

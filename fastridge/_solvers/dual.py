@@ -15,11 +15,17 @@ from .._engine.small import TINY
 from .._engine.views import Array
 from .bordered import Bordered, row_noise
 from .orthogonal import solve_orthogonal
-from .refine import MOST_STEPS, needs_refining, relative_size, residual
-from .solution import Report, Solution, by_penalty
+from .refine import (
+    EXACT_TARGETS,
+    MOST_STEPS,
+    PLAIN_CONDITION,
+    needs_refining,
+    relative_size,
+    residual,
+)
+from .solution import EPS, Report, Solution, by_penalty
 
 WORST_CONDITION = 1e10  # rounding w costs eps·√condition, which refinement cannot recover
-REFINED_TARGETS = 16  # with more, one QR is cheaper than refining each
 
 
 def sample_gram(data: Dataset, shift: Array, prior: Array, dtype: type = np.float64) -> Array:
@@ -48,7 +54,7 @@ class DualSystem:
         known: Array | None = None,
     ) -> None:
         """`known` is this system's K, if it has been made before."""
-        X, self.data, self.intercept = data.X, data, intercept
+        X, self.data, self.intercept, self.eps = data.X, data, intercept, float(np.finfo(dtype).eps)
         self.shift = typical_row(X, data.weights) if intercept else np.zeros(data.D)
         # With no penalty at all, the shortest interpolant is the limit of an even one.
         relative = l2 if l2.any() else units
@@ -79,17 +85,44 @@ class DualSystem:
         full[self.rows] = A
         return full
 
-    def solution(self) -> Solution:
-        data = self.data
-        level = typical_row(data.Y, data.weights) if self.intercept else np.zeros(data.T)
-        A, beta = self.system.solve(data.Y[self.rows] - level)
+    def _solve(self, R: Array) -> tuple[Array, Array, Array]:
+        """W, the intercepts for X − shift, and a, for values on the rows of positive weight."""
+        A, beta = self.system.solve(R)
         A = self._spread(A)
-        W = self.prior[:, None] * times(data.X.T, A, self.shift[:, None])
+        W = self.prior[:, None] * times(self.data.X.T, A, self.shift[:, None])
         W[self.free] = beta[: len(self.free)]
-        b = level + beta[-1] - np.einsum("j,jt->t", self.shift, W) if self.intercept else level
+        return W, beta[len(self.free) :].sum(axis=0), A
+
+    def solution(self) -> Solution:
+        level = typical_row(self.data.Y, self.data.weights) * self.intercept
+        W, rise, A = self._solve(self.data.Y[self.rows] - level)
+        b = level + rise - np.einsum("j,jt->t", self.shift, W)
         return Solution(W, b, Report("cholesky", self.condition), A)
 
-    def refine(
+    def refine_together(self, solution: Solution) -> tuple[int, float]:
+        """Improve all targets in place, at matrix-product speed. Returns steps and error."""
+        (W, b, _, A), X, rows = solution, self.data.X, self.rows
+        assert A is not None
+        level, rate = b + np.einsum("j,jt->t", self.shift, W), 4 * self.condition * self.eps
+        for steps in range(1, MOST_STEPS + 1):  # noqa: B007
+            misfit = (self.data.Y - level - times(X, W, self.shift[None]))[rows]
+            step, rise, change = self._solve(misfit - self.noise[:, None] * A[rows])
+            W[:], A[:], level = W + step, A + change, level + rise
+            if (error := rate * relative_size(change, A, np.ones(len(A)))) < 1e-13:
+                break
+        b[:] = level - np.einsum("j,jt->t", self.shift, W)
+        return steps, error
+
+    def refine_each(self, solution: Solution, norms: Array) -> tuple[int, float]:
+        """The same, one target at a time in double-double."""
+        (W, b, _, A), Y, most, worst = solution, self.data.Y, 0, 0.0
+        assert A is not None
+        for t in range(len(b)):
+            b[t], steps, error = self._refine(Y[:, t], W[:, t], b[t], A[:, t], norms)
+            most, worst = max(most, steps), max(worst, error)
+        return most, worst
+
+    def _refine(
         self, y: Array, w: Array, intercept: float, a: Array, norms: Array
     ) -> tuple[float, int, float]:
         """Improve one target's w in place, carrying a in double-double. Returns b, steps, error."""
@@ -134,30 +167,20 @@ def solve_dual(
         some, scaled = data.with_targets(targets), penalties * units
         if np.count_nonzero(scaled == 0) in range(data.N + 1 - intercept, data.D):
             return solve_orthogonal(some, scaled, units, intercept)
-        for dtype in dict.fromkeys(
-            [data.X.dtype.type if known is None else np.float64, np.float64]
-        ):
-            dual, eps = (
-                DualSystem(some, scaled, units, intercept, dtype, known if scaled.any() else None),
-                float(np.finfo(dtype).eps),
-            )
-            rough = needs_refining(dual.condition, eps)
-            if dual.condition > min(WORST_CONDITION, 1e-3 / eps) or (
-                rough and some.T > REFINED_TARGETS
-            ):
+        K, many = known if scaled.any() else None, some.T > EXACT_TARGETS
+        for dtype in [np.float32, np.float64] if data.eps > EPS and K is None else [np.float64]:
+            dual = DualSystem(some, scaled, units, intercept, dtype, K)
+            if not needs_refining(dual.condition, dual.eps):
+                return dual.solution()
+            if dual.condition > min(PLAIN_CONDITION if many else WORST_CONDITION, 1e-3 / dual.eps):
                 continue
             solution = dual.solution()
-            if not rough:
-                return solution
-            W, b, _, A = solution
-            norms, most, worst = measure(), 0, 0.0
-            for t in range(some.T):
-                b[t], steps, error = dual.refine(some.Y[:, t], W[:, t], b[t], A[:, t], norms)
-                most, worst = max(most, steps), max(worst, error)
-            if worst < 1e-10:
-                return Solution(
-                    W, b, Report("cholesky+refinement", dual.condition, iterations=most), A
-                )
+            steps, error = (
+                dual.refine_together(solution) if many else dual.refine_each(solution, measure())
+            )
+            if error < 1e-10:
+                report = Report("cholesky+refinement", dual.condition, iterations=steps)
+                return solution._replace(report=report)
         return solve_orthogonal(some, scaled, units, intercept)
 
     return by_penalty(l2, solve)
