@@ -19,9 +19,9 @@ from .gap import (
 )
 from .jit import Entry, inner
 from .newton import System, admit, amplification, drop_zeros, lay_out, newton
-from .simd import Pointer, keep_compact, offset, pointer_to
+from .simd import Pointer, keep_compact, offset, pointer_to, stack
 from .support import Support, clear
-from .vectors import axpy, dot, scaled
+from .vectors import axpy, axpy4, dot, scaled
 from .views import Array, view
 
 # Words of the state that lasts from call to call. The members and their flags follow them.
@@ -31,8 +31,14 @@ DONE, PAUSED, UNFACTORED = range(3)
 
 BUDGET = 5e8  # entries read between two returns to Python: about a tenth of a second
 MOST_STALLS = 6  # rounds that leave the objective where it was
+FOUR = 4  # rows of the Gram matrix that are read side by side
 MOST_SWEEPS = 50
 PLAIN_SWEEPS, STRETCH = 2, 1.6  # after these, over-relaxation speeds up the slow directions
+
+
+@inner
+def _products(S: System, j: int) -> Pointer:
+    return offset(S.G, j * S.stride)
 
 
 @inner
@@ -40,9 +46,16 @@ def _refresh(c: Coordinates, S: System, xy: Pointer, squares: float) -> float:
     """Set the gradient from scratch, so that no rounding builds up. Returns the loss."""
     keep_compact()
     scaled(1.0, xy, c.gradient, c.n)
+    held, count = stack(S.F.size, FOUR), 0
     for j in range(c.n):
-        if c.w[j] != 0:
-            axpy(-c.w[j], offset(S.G, j * S.stride), c.gradient, c.n)
+        held[count] = j
+        count += c.w[j] != 0
+        if count == FOUR:
+            p, q, r, s, count = held[0], held[1], held[2], held[3], 0
+            rows = _products(S, p), _products(S, q), _products(S, r), _products(S, s)
+            axpy4((-c.w[p], -c.w[q], -c.w[r], -c.w[s]), rows, c.gradient, c.n)
+    for k in range(count):
+        axpy(-c.w[held[k]], _products(S, held[k]), c.gradient, c.n)
     return squares - dot(c.w, xy, c.n) - dot(c.w, c.gradient, c.n)
 
 
@@ -57,7 +70,7 @@ def _sweep(
         old = c.w[j]
         if (everyone or old == 0) and excess(c, j) > noise * c.norms[j]:
             c.w[j] = minimiser(c, j, stretch)
-            axpy(old - c.w[j], offset(S.G, j * S.stride), c.gradient, c.n)
+            axpy(old - c.w[j], _products(S, j), c.gradient, c.n)
             moved += 1
             changed += old == 0 or c.w[j] == 0
     return moved, changed

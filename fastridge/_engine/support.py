@@ -10,7 +10,7 @@ import numpy as np
 
 from .jit import inner
 from .simd import Pointer, keep_compact, lanes, load, muladd, offset, store
-from .vectors import axpy, dot
+from .vectors import axpy4, dot4
 from .views import Array
 
 
@@ -28,14 +28,26 @@ def empty_factor(capacity: int) -> Array:
 
 
 @inner
+def _four_rows(F: Support, i: int) -> tuple[Pointer, ...]:
+    """Rows i to i + 3, to the right of their corner."""
+    first, stride = offset(F.U, i * F.stride + i + 4), F.stride
+    return first, offset(first, stride), offset(first, 2 * stride), offset(first, 3 * stride)
+
+
+@inner
 def forward(F: Support, x: Pointer) -> None:
     """x = U⁻ᵀx"""
     keep_compact()
     n = F.size[0]
-    for i in range(n):
-        line = offset(F.U, i * F.stride + i)
-        x[i] /= line[0]
-        axpy(-x[i], offset(line, 1), offset(x, i + 1), n - i - 1)
+    for i in range(0, n, 4):
+        stop = min(i + 4, n)
+        for r in range(i, stop):
+            x[r] /= F.U[r * F.stride + r]
+            for k in range(r + 1, stop):
+                x[k] -= x[r] * F.U[r * F.stride + k]
+        if stop < n:
+            factors = -x[i], -x[i + 1], -x[i + 2], -x[i + 3]
+            axpy4(factors, _four_rows(F, i), offset(x, stop), n - stop)
 
 
 @inner
@@ -43,9 +55,14 @@ def backward(F: Support, x: Pointer, out: Pointer) -> None:
     """out = U⁻¹x"""
     keep_compact()
     n = F.size[0]
-    for i in range(n - 1, -1, -1):
-        line = offset(F.U, i * F.stride + i)
-        out[i] = (x[i] - dot(offset(line, 1), offset(out, i + 1), n - i - 1)) / line[0]
+    for i in range((n - 1) & -4, -1, -4):
+        stop = min(i + 4, n)
+        sums = dot4(_four_rows(F, i), offset(out, stop), n - stop)
+        for r in range(stop - 1, i - 1, -1):
+            value = x[r] - sums[r - i]
+            for k in range(r + 1, stop):
+                value -= out[k] * F.U[r * F.stride + k]
+            out[r] = value / F.U[r * F.stride + r]
 
 
 @inner

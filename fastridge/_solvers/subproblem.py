@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,8 +51,9 @@ class Piece(NamedTuple):
         return self.rows[b, j], b, self.features[j]
 
     def reports(self) -> list[Report]:
-        ends = self.rows[:, -2:].tolist()
-        return [Report(self.method, None, None, gap, int(count)) for gap, count in ends]
+        gaps, counts = self.rows[:, -2].tolist(), self.rows[:, -1].astype(int).tolist()
+        method, none = repeat(self.method), repeat(None)
+        return list(map(Report, method, none, none, gaps, counts))
 
 
 class Subproblem:

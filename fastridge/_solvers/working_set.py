@@ -19,7 +19,7 @@ from .subproblem import ITERATIVE, NEWTON, Piece, Subproblem, Task
 # Features beyond the support: a share of it, plus a multiple of √D, for which the Gram matrix
 # costs a part of one pass.
 SPARE, SPARE_ROOTS = 0.5, 2.0
-SPAN = 0.45  # the fall in l1 over the steps that one pass checks
+SPAN, BATCH = 0.4, 16  # the fall in l1 over the steps that one pass checks, and their most
 JUMP, MOST_STAGES = 0.4, 12  # a greater fall is taken in stages
 CHECKED_VALUES = 1 << 22  # gradients and residuals that one pass may hold
 LARGEST_GRAM = 8000
@@ -82,7 +82,7 @@ class WorkingSet:
     def _batch_size(self, l1s: Array, failures: int) -> int:
         if failures:
             return 1
-        size = len(l1s) if self._has_all else int((l1s >= SPAN * l1s[0]).sum())
+        size = len(l1s) if self._has_all else int((l1s[:BATCH] >= SPAN * l1s[0]).sum())
         return max(1, min(size, CHECKED_VALUES // (len(self.norms) + len(self.y))))
 
     @property
@@ -93,13 +93,24 @@ class WorkingSet:
         return gradients if self.task.goal.positive else np.abs(gradients)
 
     def _scores(self, gradients: Array, l1s: Array) -> Array:
-        """How far each feature is past entering, at its worst over the steps."""
+        """How far each feature is past entering, at its worst over the steps or soon after."""
         half = 0.5 * self.task.l1
         if l1s[-1] == 0:
             return (self._pushes(gradients) - l1s[:, None] * half).max(axis=0) * self.per_norm
-        scores = ((self._pushes(gradients) / l1s[:, None]).max(axis=0) - half) * self.per_norm
+        ratios = self._pushes(gradients) / l1s[:, None]
+        ahead = 2 * ratios[-1] - ratios[len(ratios) // 2]
+        scores = (np.maximum(ratios.max(axis=0), ahead) - half) * self.per_norm
         scores[self.norms == 0] = -np.inf
         return scores
+
+    def _spare(self, support: int) -> int:
+        return int(SPARE * support + SPARE_ROOTS * len(self.norms) ** 0.5)
+
+    def _capacity(self, n: int) -> int:
+        """Growing loses the factor, so go straight to the room for N features once it is near."""
+        N, roomy = len(self.y), 3 * n // 2 + 300
+        full = N + self._spare(N)
+        return min(len(self.norms), full if n <= full <= 3 * roomy // 2 else roomy)
 
     def _choose(self, scores: Array, evict: bool) -> None:
         """Bring in the features that score best, in the places of those that no longer do."""
@@ -108,7 +119,7 @@ class WorkingSet:
             return
         used = self.sub.in_use(len(old))
         support = np.count_nonzero(used)
-        count = (support if evict else len(old)) + int(SPARE * support + SPARE_ROOTS * D**0.5)
+        count = (support if evict else len(old)) + self._spare(support)
         scores[old] = np.where(used | (not evict), np.inf, np.minimum(scores[old], 0))
         wanted = np.full(D, 4 * count > 3 * D or self.small)
         if not wanted[0]:
@@ -121,7 +132,7 @@ class WorkingSet:
         self.features, self.known = np.resize(old, n), np.resize(self.known, n)
         self.features[places], self.known[places] = new, False
         if n > self.sub.table.shape[1]:
-            self.sub = self.sub.grown(min(D, 3 * n // 2 + 300))
+            self.sub = self.sub.grown(self._capacity(n))
         self.columns.select(self.features, places, self.sub.table.shape[1])
         self.sub.place(places, new, self.task, self.xy, self.norms)
 
