@@ -108,7 +108,7 @@ class WorkingSet:
 
     def _capacity(self, n: int) -> int:
         """Growing loses the factor, so go straight to the room for N features once it is near."""
-        N, roomy = len(self.y), 3 * n // 2 + 300
+        N, roomy = len(self.y), min(3 * n, 3 * n // 2 + 600)
         full = N + self._spare(N)
         return min(len(self.norms), full if n <= full <= 3 * roomy // 2 else roomy)
 
@@ -118,7 +118,7 @@ class WorkingSet:
         if self._has_all:
             return
         used = self.sub.in_use(len(old))
-        support = np.count_nonzero(used)
+        support = int(used.sum())
         count = (support if evict else len(old)) + self._spare(support)
         scores[old] = np.where(used | (not evict), np.inf, np.minimum(scores[old], 0))
         wanted = np.full(D, 4 * count > 3 * D or self.small)
