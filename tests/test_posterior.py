@@ -310,3 +310,14 @@ def test_a_variance_that_overflows_is_refused(problem):
     X, y, _ = problem(12, 3)
     with pytest.raises(ValueError, match="variances for X overflow"):
         fr.posterior(X, y, kernel=fr.Polynomial()).predict_std(X * 1e120, include_noise=True)
+
+
+@pytest.mark.parametrize("given", [{}, {"noise_std": 0.4}, {"prior_std": 1.5}], ids=str)
+@pytest.mark.parametrize("standardize", [True, False])
+def test_many_features_learn_the_same_scales_on_both_routes(
+    problem, assert_same, given, standardize
+):
+    X, y, weights = problem(300, 210)
+    model = given | {"weights": weights, "standardize": standardize}
+    primal, dual = (fr.posterior(X + 1, y, route=route, **model) for route in ("primal", "dual"))
+    assert_same(primal, dual, X[:9], 1e-6)

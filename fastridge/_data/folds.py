@@ -1,6 +1,6 @@
 """From `cv` and `groups` to the rows that each fold trains and tests on."""
 
-from collections.abc import Sized
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,7 +138,7 @@ def _balanced(codes: Any, count: int) -> list[Fold]:
 
 
 def _read_pair(pair: Any, N: int, codes: Any) -> Fold:
-    if not isinstance(pair, Sized) or len(pair) != 2:
+    if not isinstance(pair, Collection) or len(pair) != 2:
         raise ValueError("cv must give (train, test) pairs of row numbers")
     train, test = (_read_rows(rows, N) for rows in pair)
     if not len(train):

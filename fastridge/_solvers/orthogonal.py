@@ -143,7 +143,7 @@ class PivotedQR:
         span[self.basic, np.arange(self.rank)], span[self.dependent] = 1, mix.T
         Q, C = sorted_qr(span * sizes)
         scaled = Q @ np.linalg.solve(C.T, (W * self.norms[:, None])[self.basic])
-        return np.where(span.any(axis=1)[:, None], scaled / np.sqrt(units)[:, None], 0.0)
+        return np.where(span.any(axis=1, keepdims=True), scaled / np.sqrt(units)[:, None], 0.0)
 
 
 def with_prior(A: Array, l2: Array) -> Array:

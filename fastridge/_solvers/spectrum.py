@@ -161,9 +161,9 @@ class SampleSpectrum(Spectrum):
     floor: float  # eigenvalues below this are rounding error
 
     def resolved_span(self) -> tuple[float, float]:
-        return float(self.s.min(where=self.s > 10 * self.floor, initial=self.s.max())), self.span()[
-            1
-        ]
+        s = self.s[self.s > 10 * self.floor]
+        size = self.floor / EPS  # of K, for when it is constant but for rounding
+        return (float(s.min()), float(s.max())) if len(s) else (size, size)
 
     def coordinates(self, K: Array) -> Array:
         """For new rows, from their kernel values against the training rows."""

@@ -112,7 +112,7 @@ def sample_basis(
     data = data.loaded()
     data.check_values()
     scaling = _scaling(kernel, data, intercept, standardize)
-    X = data.X if scaling is None else scaling(data.X)
+    X: Any = data.X if scaling is None else scaling(data.X)
     X = X.tocsr() if is_sparse(X) else X
     rows = (
         slice(None) if data.weights is None or data.weights.all() else np.flatnonzero(data.weights)
