@@ -88,7 +88,7 @@ def _beyond(spectrum: Spectrum, l2s: Array) -> list[int]:
     """The penalties that are worth a solve of their own, which can refine and find the rank."""
     if not isinstance(spectrum, FeatureSpectrum):
         return []
-    return [k for k, l2 in enumerate(l2s) if not l2 or spectrum.condition(l2) > WORST_CONDITION]
+    return np.flatnonzero((l2s == 0) | (spectrum.condition(l2s) > WORST_CONDITION)).tolist()
 
 
 def _along_path(space: Space, spectrum: Spectrum, l2s: Array) -> tuple[Array, Array, Array | None]:

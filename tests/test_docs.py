@@ -37,6 +37,18 @@ def test_a_page_runs_to_the_file_that_it_writes(page, written, run):
     assert Path(written).stat().st_size > 1000
 
 
+def test_the_readme_example_runs(run, capsys):
+    run(DOCS.parent / "README.md")
+    assert "[" in capsys.readouterr().out
+
+
+def test_the_interface_page_names_everything_public():
+    text = (DOCS / "interface.md").read_text(encoding="utf-8")
+    assert [
+        name for name in fr.__all__ if f"`{name}" not in text and f"\n{name}(" not in text
+    ] == []
+
+
 GLMNET = """
 d <- as.matrix(read.table(commandArgs(TRUE)[1]))
 for (a in c(0, 0.4, 1)) cat(format(as.numeric(glmnet::coef.glmnet(glmnet::glmnet(

@@ -105,6 +105,13 @@ def empty_triangle(n: int, dtype: type | np.dtype = np.float64) -> Array:
     return np.empty((1, n * (n + 1) // 2), dtype)
 
 
+def fill_triangle(triangle: Array, rows: Array, first: int = 0) -> Array:
+    """Copy in the lower parts of a square matrix's rows, from row `first` on."""
+    for i, row in enumerate(rows, first):
+        triangle[0, i * (i + 1) // 2 :][: i + 1] = row[: i + 1]
+    return triangle
+
+
 def diagonal_index(A: Array) -> tuple[NDArray[np.intp] | int, NDArray[np.intp]]:
     """Where a square matrix or a triangle keeps its diagonal."""
     i = np.arange(order(*A.shape))

@@ -18,7 +18,7 @@ from .._data.folds import (
 )
 from .._data.memory import require_memory
 from .._data.moments import moments_of, sums_of_the_others
-from .._data.products import times
+from .._data.products import SINGLE_THREADED, times
 from .._engine import holdout
 from .._engine.gram import gram
 from .._engine.progress import track
@@ -144,28 +144,34 @@ class KFold:
             unit, size = unit_of(spectrum, self.weights.sum()), tested * (len(spectrum.s) + test.T)
             self.splits.append(_Split(spectrum, test, unit, U, size))
 
-    def _from_whole(self, fold: Fold, l2: float, targets: Any = slice(None)) -> Array:
-        """A fold's errors, by leave-one-out's formula with a block of the hat matrix."""
+    def _from_whole(self, fold: Fold, l2s: Array, targets: Any = slice(None)) -> Iterator[Array]:
+        """A fold's errors at each penalty: as leave-one-out, on a block of the hat matrix."""
         assert self.whole is not None
-        U, lost = self.whole.U[fold.test], self.whole.lost(np.array([l2]))
-        residuals = times(U, lost.T * self.whole.c[:, targets])
+        U, c, lost = self.whole.U[fold.test], self.whole.c[:, targets], self.whole.lost(l2s)
+        weights = self.whole.weights[fold.test, None]
+        if U.size * (len(U) + c.shape[1]) < SINGLE_THREADED:  # then all at once spares Python
+            scaled = U * lost[:, None]
+            return iter(np.linalg.solve(scaled @ U.T, scaled @ c) / weights)
+        factors = (Factor(gram(U, scale=np.sqrt(row)[None])) for row in lost)
         return (
-            Factor(gram(U, scale=np.sqrt(lost))).solve(residuals)
-            / self.whole.weights[fold.test, None]
+            f.solve(times(U, row[:, None] * c)) / weights
+            for f, row in zip(factors, lost, strict=True)
         )
 
-    def _squares_from_whole(self, fold: Fold, l2: float) -> Array:
+    def _squares_from_whole(self, fold: Fold, l2s: Array) -> list[Array]:
         weights = self.space.data.row_weights[fold.test]
-        return np.einsum("i,it->t", weights, self._from_whole(fold, l2) ** 2)
+        return [
+            np.einsum("i,it,it->t", weights, errors, errors)
+            for errors in self._from_whole(fold, l2s)
+        ]
 
     def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
-        if self.whole and not (
-            l2s.min() > 0 and self.whole.condition(l2s.min()) < SHARED_CONDITION
-        ):
+        least = l2s.min()
+        if self.whole and not (least > 0 and self.whole.condition(least) < SHARED_CONDITION):
             self._split()
         if self.whole:
             folds = track(self.folds, len(self.folds), "folds")
-            squares = np.array([[self._squares_from_whole(f, l2) for l2 in l2s] for f in folds])
+            squares = np.array([self._squares_from_whole(fold, l2s) for fold in folds])
             squares = squares.sum(axis=2, keepdims=True) if pooled else squares
         else:
             squares = np.array([split.squares(l2s, pooled) for split in self.splits])
@@ -179,6 +185,6 @@ class KFold:
             return mean_held_out(self.space.data, self.folds, [s.predict(l2) for s in self.splits])
         predictions = [np.array(self.space.data.Y[fold.test], np.float64) for fold in self.folds]
         for fold, values in zip(self.folds, predictions, strict=True):
-            for value in np.unique(l2):
-                values[:, l2 == value] -= self._from_whole(fold, value, l2 == value)
+            for value in np.unique(l2)[:, None]:
+                values[:, l2 == value] -= next(self._from_whole(fold, value, l2 == value))
         return mean_held_out(self.space.data, self.folds, predictions)

@@ -5,7 +5,7 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._data.moments import MomentRecord, moments_of, or_one
 from .._engine.gram import gram
-from .._engine.views import Array
+from .._engine.views import Array, diagonal_index, empty_triangle, fill_triangle
 from .factor import Factor
 from .orthogonal import solve_orthogonal
 from .refine import needs_refining, refine
@@ -21,9 +21,11 @@ FLOAT32_FROM = 32  # columns; with fewer the products wait for memory, in either
 def factor_moments(moments: MomentRecord, l2: Array, overwrite: bool = False) -> Factor:
     """Factor XᵀX + diag(l2). A free column of zeros gets a coefficient of 0."""
     diagonal = or_one(moments.xx.diagonal() + l2)
-    rough = moments.eps > EPS and len(diagonal) >= 2 * MIXED_FROM and diagonal.max() < 1e30
-    A = moments.xx.astype(np.float32 if rough else np.float64, copy=not overwrite)
-    np.fill_diagonal(A, diagonal)
+    if moments.eps > EPS and len(diagonal) >= 2 * MIXED_FROM and diagonal.max() < 1e30:
+        A = fill_triangle(empty_triangle(len(diagonal), np.float32), moments.xx)
+    else:
+        A = moments.xx if overwrite else moments.xx.copy()
+    A[diagonal_index(A)] = diagonal
     return Factor(A)
 
 

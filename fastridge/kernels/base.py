@@ -15,7 +15,7 @@ from .._data.products import typical_row
 from .._engine import pairwise
 from .._engine.product import matmul
 from .._engine.progress import track
-from .._engine.views import Array
+from .._engine.views import Array, fill_triangle
 from . import sparse
 from .sparse import as_rows
 
@@ -51,8 +51,7 @@ class Similarity(ABC):
         for rows in row_blocks(X.shape[0], X.shape[0]):
             block = self.matrix(X[rows], Z[: rows.stop])
             self.check_block(block[:, rows])
-            for i, row in enumerate(block, rows.start):
-                out[0, i * (i + 1) // 2 :][: i + 1] = row[: i + 1]
+            fill_triangle(out, block, rows.start)
         return out
 
     def check_block(self, square: Array) -> None:  # noqa: B027
