@@ -17,6 +17,7 @@ from ._engine.views import Array
 from ._results import Expansion, Fit
 from ._solvers.solution import Report
 
+TIE = 1e-13  # errors this close differ only by rounding
 RULES = ("min", "1se")
 
 
@@ -126,7 +127,7 @@ def read_factors(penalty_factor: Any, data: Dataset) -> Array:
 
 def choose(penalties: Array, errors: Array, std_errors: Array, rule: str) -> Any:
     """The index of the chosen penalty, for each column of `errors`. Ties go to the largest."""
-    bar = errors.min(axis=0)
+    bar = errors.min(axis=0) * (1 + TIE)
     if rule == "1se":
         bar = bar + np.take_along_axis(std_errors, errors.argmin(axis=0)[None], axis=0)[0]
     return np.where((errors <= bar).T, penalties, -1.0).argmax(axis=-1)

@@ -36,6 +36,9 @@ class FeatureMap(Protocol):
     @property
     def width(self) -> int: ...
 
+    @property
+    def is_approximate(self) -> bool: ...
+
     def __call__(self, X: Any) -> Array: ...
 
 

@@ -91,9 +91,9 @@ def accumulate_gram(
         for k in range(first, stop, step):
             for _ in tasks(team, 1):
                 depth = min(step, stop - k)
-                block, below = part(A, 0, k, n, depth), part(extra, 0, k, n, depth)
+                lines, below = part(A, 0, k, n, depth), part(extra, 0, k, n, depth)
                 shifts, scales = part(shift, 0, k, n, depth), part(scale, 0, k, 1, depth)
-                _add_by_lines(block, below, shifts, scales, k > first, out, aligned(room))
+                _add_by_lines(lines, below, shifts, scales, k > first, out, aligned(room))
         return
     blocks, strips = ceil_div(n, BLOCK), ceil_div(n, height)
     for k in range(first, stop, step):

@@ -15,7 +15,6 @@ from .._engine import triangular
 from .._engine.views import Array
 from ..kernels.base import row_blocks
 from ..kernels.bases import Basis
-from ..kernels.nystrom import Whitened
 from .bordered import Bordered
 
 CANCELLED = 1e-4  # a variance this far below its prior has lost digits to the subtraction
@@ -48,7 +47,7 @@ class FeatureBelief:
         features = dense(X) if self.basis is None else self.basis(X)
         level = np.full((len(features), 1), (self.l2 / self.total) ** 0.5)
         # What Nyström's features miss of the kernel keeps its prior variance.
-        approximate = self.basis is not None and isinstance(self.basis.functions, Whitened)
+        approximate = self.basis is not None and self.basis.is_approximate
         return np.hstack(
             [self._root(features - self.x_mean), level]
         ), features if approximate else None

@@ -124,7 +124,7 @@ def _in_features(space: Space, l2: float) -> Conditioned:
     space.moments.check_no_underflow(penalties)
     m = space.moments if intercept else space.moments.about_origin()
     factor, squares, held = factor_moments(m, penalties), m.xx.diagonal(), penalties[penalties > 0]
-    if needs_refining(factor.condition, EPS):
+    if needs_refining(factor.condition, EPS, data.features):
         solution = solve_primal(data, penalties[:, None], intercept, False, space.moments)
     else:
         solution = solve_factored(m, factor, slice(None), None)

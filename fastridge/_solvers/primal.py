@@ -97,7 +97,7 @@ def solve_primal(
         rank, factor = _rank(m, scaled), factor_moments(m, scaled, overwrite)
         if factor.condition <= (WORST_CONDITION if m.eps == EPS else WORST_CONDITION_FLOAT32):
             solution = solve_factored(m, factor, chosen, rank)
-            if m.eps <= wanted and not needs_refining(factor.condition, m.eps):
+            if m.eps <= wanted and not needs_refining(factor.condition, m.eps, data.features):
                 return solution
             W, b, steps, error = refine(
                 data, targets, *solution[:2], scaled, factor.solve,

@@ -10,7 +10,7 @@ from operator import add
 
 import numpy as np
 
-from .._data.dataset import Dataset
+from .._data.dataset import Dataset, FeatureMap
 from .._data.products import exact_times, times
 from .._engine.centring import NO_WEIGHTS
 from .._engine.matvec import exact_residual, exact_sum, two_sum
@@ -20,13 +20,17 @@ from .solution import EPS
 # Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
 TRUSTED_CONDITION = 2e4
 TRUSTED_CONDITION_FLOAT32 = 100.0  # the promise is 1e-4
+# Only an approximate kernel's predictions matter, and they lose half as many digits.
+TRUSTED_CONDITION_APPROXIMATE = TRUSTED_CONDITION**2
 MOST_STEPS = 12
 EXACT_TARGETS = 8  # with more, a gradient at matrix-product speed is worth its rounding
 PLAIN_CONDITION = 1e8  # unless the condition is beyond this
 
 
-def needs_refining(condition: float, eps: float) -> bool:
-    return condition > (TRUSTED_CONDITION if eps < 1e-10 else TRUSTED_CONDITION_FLOAT32)
+def needs_refining(condition: float, eps: float, features: FeatureMap | None = None) -> bool:
+    if features is not None and features.is_approximate:
+        return condition > TRUSTED_CONDITION_APPROXIMATE
+    return condition > (TRUSTED_CONDITION if eps <= EPS else TRUSTED_CONDITION_FLOAT32)
 
 
 def residual(X: Array, y: Array, w: Array, b: Array, weights: Array | None) -> tuple[Array, Array]:

@@ -204,7 +204,8 @@ def sample_spectrum(K: Array, Y: Array, weights: Array, intercept: bool) -> Samp
     if s[min(int(intercept), N - 1)] < -1e-6 * size and intercept < N:
         raise ValueError("The kernel is not positive semi-definite, so it is not a valid kernel")
     floor = 4 * EPS * max(s[-1], size / np.sqrt(N))
-    s, U = np.maximum(s[intercept:], floor), U[:, intercept:]
+    # What is only rounding must not pass for a signal that a tiny penalty could fit.
+    s, U = np.where(s > floor, s, EPS * floor)[intercept:], U[:, intercept:]
     if not len(s):
         s, U = np.ones(1), np.zeros((N, 1))
     c = times(U.T, (Y - y_mean) * roots[:, None])

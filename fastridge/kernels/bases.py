@@ -72,6 +72,10 @@ class Basis:
     def width(self) -> int:
         return self.functions.width
 
+    @property
+    def is_approximate(self) -> bool:
+        return isinstance(self.functions, Whitened)
+
     def inputs(self, X: Any) -> Any:
         return X if self.scaling is None else self.scaling(X)
 
