@@ -73,4 +73,4 @@ def learn_l2(space: Space, scales: Scales) -> float:
     if scales.noise != LEARNT:  # then the prior need be no wider than would explain all of y
         ends.append(scales.noise * reduced.span[0] / spread)
     low = max(min(ends) * 1e-12, reduced.lowest, 1e-300)
-    return best_l2(*reduced.form, *scales, float(low), float(min(max(ends) * 1e8, 1e300)))
+    return best_l2(*reduced.form, *scales, float(low), float(min(max(*ends, low) * 1e8, 1e300)))
