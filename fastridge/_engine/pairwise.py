@@ -46,6 +46,7 @@ from .simd import (
     store_part,
     total,
     transpose_square,
+    value_bytes,
     where_less,
 )
 from .threads import PERMILLE, SEAT, TEAM_SIZE, join, tasks
@@ -65,7 +66,7 @@ RATIONAL = 8  # (1 + t/(2p))^−p
 
 FEW_COLUMNS = 6  # so few that close pairs are common, and differences are cheap
 CANCELLATION = 32.0  # ‖x‖² + ‖z‖² − 2x·z is trusted while it loses no more than this factor
-FAR = 1e30  # distances are capped, so that infinity never meets 0
+FAR, FAR_FLOAT32 = 1e290, 1e30  # distances are capped, so that infinity never meets 0
 
 # What becomes of a tile. In the last three, X is Z and only the lower triangle is computed.
 STORE, APPLY, STORE_LOWER, STORE_BOTH, APPLY_BOTH = 0, 1, 2, 3, 4
@@ -146,6 +147,7 @@ def _squared_distances(
 @inner
 def _transform(operation: int, p: float, q: float, tile: Pointer) -> None:
     keep_compact()
+    far = FAR if value_bytes(tile) == 8 else FAR_FLOAT32
     for c in range(0, TILE_ROWS * TILE_VECTORS * lanes(tile), WIDE * lanes(tile)):
         t = load_wide(tile, c)
         if operation == GAUSSIAN:
@@ -157,10 +159,10 @@ def _transform(operation: int, p: float, q: float, tile: Pointer) -> None:
             for _ in range(int(p) - 1):
                 t *= base
         elif operation == MATERN:
-            s = root(where_less(t, FAR, t, FAR) * p)
+            s = root(where_less(t, far, t, far) * p)
             t = exp(s * -1.0) * muladd(muladd(s, q, 1.0), s * (1.0 if p > 1 else 0.0), 1.0)
         elif operation == RATIONAL:
-            t = exp(log1p(where_less(t, FAR, t, FAR) * (0.5 / p)) * -p)
+            t = exp(log1p(where_less(t, far, t, far) * (0.5 / p)) * -p)
         else:
             other = load_wide(tile, c + TILE_SIZE)
             t = t + other if operation == ADD else t * other
@@ -349,8 +351,14 @@ def _run(
 
 
 def matrix(program: Program, X: Array, Z: Array, out: Array) -> Array:
-    """k(X, Z), computed in the dtype of `out`, whose rows are dense."""
-    return _run(program, X, Z, STORE_BOTH if Z is X else STORE, _NO_COEFFICIENTS, out, out.dtype)
+    """k(X, Z) into dense rows. It is computed in float32 only if nothing is lost by that."""
+    single = X.dtype == Z.dtype == out.dtype == np.float32
+    dtype = (
+        np.float32
+        if single and 1e-9 < program.scale.min() <= program.scale.max() < 1e9
+        else np.float64
+    )
+    return _run(program, X, Z, STORE_BOTH if Z is X else STORE, _NO_COEFFICIENTS, out, dtype)
 
 
 def lower(program: Program, X: Array, out: Array) -> Array:

@@ -46,6 +46,17 @@ def test_triangle_and_products_agree_with_the_matrix(T, sizes, rng):
         np.testing.assert_allclose(kernel.apply(X[::-3].copy(), X, A), K[::-3] @ A, atol=1e-12)
 
 
+@pytest.mark.parametrize("kernel", [fr.RBF(1e-50), fr.RationalQuadratic(1e-20, 0.01)], ids=str)
+def test_an_extreme_length_scale_gives_the_kernel_it_describes(kernel, dtype, eps, rng):
+    X = rng.standard_normal((30, 9)).astype(dtype)
+    assert_gram(kernel(X), reference.gram(kernel, X), eps)
+
+
+def test_float64_columns_keep_their_digits_beside_float32_rows():
+    X, Z = np.float32([2**24, 2**24 + 2]), 2**24 + np.array([0.25, 0.5, 0.75])
+    np.testing.assert_allclose(fr.RBF(1.0)(X, Z), np.exp(-((X[:, None] - Z) ** 2) / 2), rtol=1e-6)
+
+
 def test_exp_is_good_to_two_roundings_over_its_whole_range():
     t = np.concatenate([[0.0], np.geomspace(1e-20, 1400, 20_000)])
     ours = pairwise.transformed(pairwise.GAUSSIAN, 0, 0, t)
