@@ -39,8 +39,11 @@ def cholesky_in_place(A: Array) -> Array:
     is partly overwritten; after any other error, A is as it was.
     """
     # At the smallest orders the checks cost as much as the factor, so the usual case goes first.
-    if type(A) is np.ndarray and (kind := (A.shape, A.dtype, A.flags.num)) in _known_small:
-        failed = _known_small[kind](A)
+    kind = (A.shape, A.dtype, A.flags.num) if type(A) is np.ndarray else None
+    if compiled := _known_small.get(kind):
+        failed = compiled(A)
+        if not failed:
+            return A
     else:
         _check_square(A, "A", True)
         if 0 < len(A) <= small.ORDER and type(A) is np.ndarray and A.flags.forc and A.flags.aligned:

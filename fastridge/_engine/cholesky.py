@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import threads
-from .cpu import DEPTH, TILE_ROWS, TILE_SIZE, TILE_VECTORS
+from .cpu import BLOCK, DEPTH, TALL, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from .jit import Entry, inner
 from .pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
 from .product import NOTHING, product, task_rows
@@ -143,7 +143,7 @@ def factor(team: Team, workers: int, A: View, room: Pointer) -> None:
     below = offset(room, scratch_size(step, step))
     for k in range(0, n, step):
         size, rest = min(step, n - k), max(n - k - step, 0)
-        height = task_rows(rest, workers)
+        height = max(task_rows(rest, workers, BLOCK), task_rows(rest, 4 * workers, TALL))
         strips = ceil_div(rest, height)
         L, P = panels(room, size, size), panels(below, n - k, step)  # P is the previous block's
         # The next diagonal block is factored while other threads still apply the update.
@@ -156,7 +156,8 @@ def factor(team: Team, workers: int, A: View, room: Pointer) -> None:
                 failed = factor_block(strip, L)
                 if failed:
                     team.job[STOP] = k + failed
-        for task in tasks(team, strips):
+        height = task_rows(rest, workers, BLOCK)
+        for task in tasks(team, ceil_div(rest, height)):
             strip = part(A, k + size + task * height, k, height, size)
             block = rows_of(P, task * height, strip.rows)
             pack(strip, block)

@@ -39,5 +39,6 @@ MAX_LANES = VECTOR_BYTES // 4
 TILE_SIZE = TILE_ROWS * TILE_VECTORS * MAX_LANES
 BLOCK_STEP = TILE_VECTORS * MAX_LANES  # blocks of whole tiles, in either dtype
 BLOCK = MACHINE.block
+TALL = 4 * BLOCK  # rows, already packed, that share one fetch of each block
 DEPTH = 256  # terms summed in registers between two visits to the output
 LINE_BYTES = 64

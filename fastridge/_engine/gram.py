@@ -133,7 +133,7 @@ def _gram_matrix(
     n, depth = sums.shape[1], matrix.shape[1]
     parts = len(sums) // n
     if parts == 1:
-        height = task_rows(n, workers)
+        height = task_rows(n, workers, BLOCK)
         accumulate_gram(team, height, *operands, 0, depth, view(sums), view(buffers).data)
         return
     room = at(view(buffers), team.own[SEAT], 0)

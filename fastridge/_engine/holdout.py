@@ -200,7 +200,7 @@ def _run(problem: Problem, F: Array, pooled: bool, errors: Array) -> tuple[Array
     sums, least = np.zeros((parts, 2 * K * (1 if pooled else T))), np.empty(len(problem.d))
     buffers = scratch(max(K, T), r, np.float64, 2), np.empty((workers, _room_size(r, K, T)))
     threads.run(_held_out_errors, flops, *problem, F, pooled, sums, least, errors, *buffers)
-    return sums.sum(axis=0).reshape(K, -1, 2), least
+    return (sums.sum(axis=0) if parts > 1 else sums).reshape(K, -1, 2), least
 
 
 def error_sums(problem: Problem, F: Array, pooled: bool) -> tuple[Array, Array]:

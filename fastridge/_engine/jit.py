@@ -15,8 +15,14 @@ from .cpu import IDENTITY, config
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# No fastmath: it would remove the NaN tests and undo the compensated sums.
-OPTIONS: dict[str, Any] = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# No fastmath: it would remove the NaN tests and undo the compensated sums. No runtime: the engine
+# allocates nothing, and counting references to its arguments costs as much as a tiny factorisation.
+OPTIONS: dict[str, Any] = {
+    "fastmath": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 
 
 def inner(function: Function) -> Function:

@@ -31,6 +31,7 @@ from .threads import PERMILLE, TEAM_SIZE, familiar_part, join, tasks
 from .vectors import axpy, dot
 from .views import Array, View, at, view
 
+CACHED_ENTRIES = 1 << 21
 GROUP = 64  # rows whose products overlap, and are still in cache for the second half
 
 # Rows of the table of vectors. The rest hold each part's share of XᵀX·direction.
@@ -155,6 +156,9 @@ def iterate(
     most: int,
 ) -> Outcome:
     """X is CSR. `preconditioner` is a diagonal that stands in for the inverse."""
+    if X.nnz < CACHED_ENTRIES:  # with rows in order of length, the CPU foresees where each ends
+        order = np.minimum(np.diff(X.indptr), 255).astype(np.uint8).argsort(kind="stable")
+        X, weights = X[order], weights[order]
     D, z = len(g), preconditioner * g
     flops = ENTRY_FLOPS * float(X.nnz) * most
     edges = even_edges(X.indptr, threads.count(min(flops, 10.0 * ENTRY_FLOPS * X.nnz)))

@@ -40,7 +40,7 @@ class Panels(NamedTuple):
 @inner
 def _padded(depth: int) -> int:
     # Whole squares for the transposes, and an odd count so that panels share no cache sets.
-    return ceil_div(depth, MAX_LANES) * MAX_LANES + 1
+    return ((depth + MAX_LANES - 1) & -MAX_LANES) + 1
 
 
 @inner

@@ -340,7 +340,7 @@ def _run(
     flops = (2.0 * columns + 30 * len(program.code)) * max(M, TILE_ROWS) * N
     flops /= 2 if mode >= STORE_LOWER else 1
     workers, depth = threads.count(flops), packed_depth(columns, program.last)
-    height = task_rows(M, workers)
+    height = task_rows(M, workers, BLOCK)
     mirrors = np.zeros((len(a) * ceil_div(M, height), a.shape[1])) if mode == APPLY_BOTH else a
     room = scratch_size(height, depth) + (len(program.code) + 1) * TILE_SIZE
     buffers = scratch(N, depth, dtype), np.empty((workers, room), dtype)

@@ -139,9 +139,9 @@ def product(
 
 
 @inner
-def task_rows(rows: int, workers: int) -> int:
-    """Rows in a task: a cache block, or fewer where that shares the work more evenly."""
-    return min(BLOCK, max(ceil_div(rows, 4 * workers * BLOCK_STEP), 1) * BLOCK_STEP)
+def task_rows(rows: int, workers: int, most: int) -> int:
+    """Rows in a task: `most`, or fewer where that shares the work more evenly."""
+    return min(most, max(ceil_div(rows, 4 * workers * BLOCK_STEP), 1) * BLOCK_STEP)
 
 
 @inner
@@ -165,7 +165,7 @@ def _matrix_product(
 ) -> None:
     team = join(state, stack(state, TEAM_SIZE))
     A, B, out = view(left), view(right), view(result)
-    height, step = task_rows(A.rows, len(private)), even_step(A.cols, DEPTH)
+    height, step = task_rows(A.rows, len(private), BLOCK), even_step(A.cols, DEPTH)
     for k in range(0, A.cols, step):
         team.job[PERMILLE] = 1000 * k // A.cols
         Q = panels(view(shared).data, B.rows, min(step, A.cols - k))

@@ -21,7 +21,7 @@ from .views import Array, View, at, ceil_div, dense, part, transposed, view
 
 TOO_LARGE = 1e290  # for a sum of squares
 TINY = 1e-280  # sums of squares below this may have lost terms to underflow
-ORDER = 64  # the largest matrix whose workspace goes on the stack
+ORDER = 96  # the largest matrix whose workspace goes on the stack
 STACK_SIZE = scratch_size(ORDER, ORDER)
 
 

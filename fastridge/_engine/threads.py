@@ -160,7 +160,9 @@ _limit: ContextVar[int] = ContextVar("limit", default=sys.maxsize)
 
 def count(flops: float = float("inf")) -> int:
     """The number of threads for this much work."""
-    return max(1, int(min(flops / WORTH_A_THREAD, _limit.get(), _pool.size)))
+    if flops < 2 * WORTH_A_THREAD:
+        return 1
+    return int(min(flops / WORTH_A_THREAD, _limit.get(), _pool.size))
 
 
 @contextmanager

@@ -83,7 +83,7 @@ def _triangular_solve(
 ) -> None:
     team = join(state, stack(state, TEAM_SIZE))
     L, B = lower_view(factor), view(sides)
-    n, step, height = L.rows, block_columns(L.rows), task_rows(B.rows, len(own))
+    n, step, height = L.rows, block_columns(L.rows), task_rows(B.rows, len(own), BLOCK)
     for done in range(0, n, step):
         team.job[PERMILLE] = 1000 * done // n
         size, rest = min(step, n - done), max(n - done - step, 0)

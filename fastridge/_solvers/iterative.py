@@ -10,7 +10,7 @@ from .._engine.views import Array
 from .refine import needs_refining, refine
 from .solution import EPS, Report, Solution, by_penalty
 
-ACCURATE = 2e-11
+ACCURATE = 5e-11
 WORST_CONDITION = 1e13
 UNKNOWN_CONDITION = 1e8  # assumed where a feature is free, so that the answer is refined
 
