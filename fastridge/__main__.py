@@ -22,7 +22,9 @@ def _cases() -> dict[str, Callable[..., Any]]:
         X = rng.standard_normal((N, D))
         return X, np.sin(X[:, 0]) + X[:, 1] + 0.1 * rng.standard_normal(N)
 
-    tall, wide, smooth = problem(20_000, 100), problem(200, 4000), problem(1000, 5)
+    tall = problem(20_000, 100)
+    wide = problem(200, 4000)
+    smooth = problem(1000, 5)
     return {
         "ridge, 20,000 x 100": partial(fr.solve, *tall, l2=1.0),
         "ridge, 200 x 4,000": partial(fr.solve, *wide, l2=1.0),
@@ -48,7 +50,8 @@ def main() -> None:
     print("The first call compiles, unless the code is cached from an earlier run.\n")
     print(f"{'':28}{'route':>7}{'first call':>12}{'then':>11}{'error against SciPy':>21}")
     for name, call in _cases().items():
-        first, then = _seconds(call), min(_seconds(call) for _ in range(3))
+        first = _seconds(call)
+        then = min(_seconds(call) for _ in range(3))
         result = call(check=True)
         times = f"{first:>10.2f} s{then * 1e3:>8.1f} ms"
         print(f"{name:28}{result.route:>7}{times}{result.report.check_error:>21.1e}", flush=True)

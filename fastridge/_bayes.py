@@ -9,7 +9,7 @@ import numpy as np
 from . import _summary
 from ._data.arguments import flag, whole_number
 from ._data.arrays import check_values, is_dask, native, read_rows
-from ._data.dataset import MADE_VALUES, map_rows
+from ._data.blocks import MADE_VALUES, map_rows
 from ._data.frames import Names
 from ._data.lapack import pivoted_cholesky
 from ._data.memory import require_memory
@@ -72,9 +72,8 @@ class Posterior:
         """The coefficients' (D, D) covariance, or None with a kernel."""
         if self.coef is None or isinstance(self.belief, KernelBelief):
             return None
-        require_memory(
-            5 * 8.0 * len(self.coef) ** 2, "The covariance", "Use coef_std, its diagonal's root."
-        )
+        size = 5 * 8.0 * len(self.coef) ** 2
+        require_memory(size, "The covariance", "Use coef_std, its diagonal's root.")
         return mirror(gram(self.scale * self.belief.coef_root()))
 
     def predict(self, X: Any) -> Any:
@@ -83,7 +82,8 @@ class Posterior:
 
     def predict_std(self, X: Any, *, include_noise: bool) -> Any:
         """The deviation (M,) of the function at X or, with noise, of a new row of weight 1."""
-        X, noise = read_rows(X, self.fit.n_features, self.feature_names), self._noise(include_noise)
+        X = read_rows(X, self.fit.n_features, self.feature_names)
+        noise = self._noise(include_noise)
 
         def deviations(block: Any, first_row: int) -> Array:
             check_values(block, "X", self.feature_names, first_row)
@@ -96,22 +96,24 @@ class Posterior:
                 raise ValueError("The variances for X overflow")
             return np.sqrt(self.scale**2 * variances + noise)
 
+        size = max(64, MADE_VALUES // max(self.belief.width, X.shape[1]))
         with progress.shown(True):
-            return map_rows(
-                deviations, X, (), max(64, MADE_VALUES // max(self.belief.width, X.shape[1]))
-            )
+            return map_rows(deviations, X, (), size)
 
     def predict_cov(self, X: Any, *, include_noise: bool) -> Array:
         """The joint covariance (M, M)."""
-        X, noise = self._joint_rows(X), self._noise(include_noise)
+        X = self._joint_rows(X)
+        noise = self._noise(include_noise)
         C = self._covariance(X, *self.belief.parts(X)) if X.shape[0] else np.empty((0, 0))
         np.fill_diagonal(C, np.maximum(C.diagonal(), 0) + noise)
         return C.astype(X.dtype, copy=False)
 
     def sample(self, X: Any, size: int, *, include_noise: bool, rng: Any = None) -> Array:
         """`size` joint draws at X, as (size, M). `rng` is a NumPy generator or a seed."""
-        X, noise = self._joint_rows(X), self._noise(include_noise)
-        size, rng = whole_number(size, "size"), np.random.default_rng(rng)
+        X = self._joint_rows(X)
+        noise = self._noise(include_noise)
+        size = whole_number(size, "size")
+        rng = np.random.default_rng(rng)
         if not X.shape[0]:
             return np.empty((size, 0), X.dtype)
         plus, minus = self.belief.parts(X)
@@ -133,9 +135,8 @@ class Posterior:
             raise ValueError(
                 "A joint distribution cannot be distributed. Use predict_std, or compute X."
             )
-        require_memory(
-            3 * 8.0 * X.shape[0] * self.belief.width, "A joint distribution", "Use predict_std."
-        )
+        size = 3 * 8.0 * X.shape[0] * self.belief.width
+        require_memory(size, "A joint distribution", "Use predict_std.")
         X = native(X)
         check_values(X, "X", self.feature_names)
         return X
@@ -146,10 +147,9 @@ class Posterior:
         return basis.functions.kernel, basis.inputs(X)
 
     def _covariance(self, X: Any, plus: Array, minus: Array | None) -> Array:
-        require_memory(
-            3 * 8.0 * len(plus) ** 2, f"The covariance of {len(plus):,} rows", "Use predict_std."
-        )
-        C = gram(plus) if plus.size else np.zeros((len(plus), len(plus)))
+        M = len(plus)
+        require_memory(3 * 8.0 * M**2, f"The covariance of {M:,} rows", "Use predict_std.")
+        C = gram(plus) if plus.size else np.zeros((M, M))
         if minus is not None:
             kernel, inputs = self._prior_at(X)
             kernel.diagonal(inputs[:1])  # which a precomputed kernel refuses

@@ -25,8 +25,8 @@ def reference_inputs(data: Dataset, kernel: Any) -> tuple[Any, Array, dict[str, 
     """X and y in float64, and the arguments that make the reference see the same model."""
     data.require_local("check=True", "Check a sample of the rows that fits in memory.")
     data = data.loaded()
-    y = data.Y[:, 0] if data.one_target else data.Y
-    return data.X.astype(np.float64, copy=False), y, {"weights": data.weights, "kernel": kernel}
+    X = data.X.astype(np.float64, copy=False)
+    return X, data.y, {"weights": data.weights, "kernel": kernel}
 
 
 def _some_rows(X: Any) -> Any:
@@ -38,7 +38,8 @@ def distance(ours: Array, theirs: Array, level: Any = 0.0, terms: Array | None =
 
     `terms` is the size of what was summed for each value: an offset's own rounding is no error.
     """
-    error, size = np.linalg.norm(ours - theirs, axis=0), np.linalg.norm(theirs - level, axis=0)
+    error = np.linalg.norm(ours - theirs, axis=0)
+    size = np.linalg.norm(theirs - level, axis=0)
     floor = 1e-4 * np.linalg.norm(theirs if terms is None else terms, axis=0) + 1e-300
     return float(np.max(error / np.maximum(size, floor)))
 
@@ -60,9 +61,8 @@ def _evidence_distance(result: Posterior, expected: Any, y: Array) -> float:
 
 def judge(result: Any, expected: Any, error: float, allowed: float, data: Dataset) -> None:
     """Record the error in the result's report, or raise."""
-    allowed = max(
-        min(allowed, LOOSEST), PROMISE_FLOAT32 if data.X.dtype == np.float32 else 2 * PROMISE
-    )
+    promised = PROMISE_FLOAT32 if data.X.dtype == np.float32 else 2 * PROMISE
+    allowed = max(min(allowed, LOOSEST), promised)
     fit = result.fit if isinstance(result, Posterior) else result
     fit.report = fit.report._replace(check_error=error)
     if not error <= allowed:
@@ -106,7 +106,8 @@ def check_posterior(result: Posterior, data: Dataset, **model: Any) -> None:
         same["kernel"] = lambda A, B: (A * np.square(result.prior_std)) @ B.T
         model["prior_std"] = 1.0
     scales = {"prior_std": result.prior_std, "noise_std": result.noise_std}
-    expected, rows = reference.posterior(X, y, **same, **scales | model), _some_rows(X)
+    expected = reference.posterior(X, y, **same, **scales | model)
+    rows = _some_rows(X)
     errors = [_prediction_distance(result.fit, expected, rows, y, model["intercept"])]
     # Variances are measured from X's mean, whose rounding shows if it dwarfs the spread.
     spread = column_norms(data, model["intercept"])

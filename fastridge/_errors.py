@@ -5,6 +5,8 @@ from typing import Any
 from numpy.linalg import LinAlgError
 
 KERNEL_OVERFLOW = "The kernel's values overflow; rescale X, or use standardize=True"
+SQUARES_OVERFLOW = "The weighted squares of X or y overflow; rescale them or the weights"
+INVALID_KERNEL = "The kernel is not positive semi-definite, so it is not a valid kernel"
 
 
 class _WithDetails(Exception):

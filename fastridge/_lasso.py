@@ -67,9 +67,11 @@ def lasso_path(
 
     The other arguments are those of `solve`.
     """
-    data, grid = read_dataset(X, y, weights), read_grid(l1s, "l1s")
+    data = read_dataset(X, y, weights)
+    grid = read_grid(l1s, "l1s")
     options = read_options(intercept, standardize, positive, tol)
-    factors, l2_ratio = read_factors(penalty_factor, data), number(l2_ratio, "l2_ratio")
+    factors = read_factors(penalty_factor, data)
+    l2_ratio = number(l2_ratio, "l2_ratio")
     with bars.shown(progress):
         problem = Problem.of(data, options, grid if isinstance(grid, int) else len(grid))
         if isinstance(grid, int):
@@ -80,19 +82,24 @@ def lasso_path(
 def counted_grid(data: Dataset, problem: Problem, factors: Array, count: int) -> Array:
     # Where no feature ever enters, all penalties give one fit, and any grid will do.
     top = max(problem.largest_l1(t, factors) for t in range(data.T)) or 1.0
-    rows = data.N if data.weights is None else int((data.weights > 0).sum())
-    return top * (WIDE_END if rows < data.D else END) ** np.linspace(0, 1, count)
+    end = WIDE_END if data.count < data.D else END
+    return top * end ** np.linspace(0, 1, count)
 
 
 def trace(data: Dataset, problem: Problem, factors: Array, l2_ratio: float, l1s: Array) -> Path:
     """The certified path of a problem, which was made from `data`."""
-    K, T, order = len(l1s), data.T, np.argsort(-l1s, kind="stable")
-    intercepts, entries, reports = np.empty((K, T)), [], []
+    K = len(l1s)
+    T = data.T
+    order = np.argsort(-l1s, kind="stable")
+    intercepts = np.empty((K, T))
+    entries = []
+    reports = []
     with bars.Bar("penalties") as bar:
         for t in range(T):
             done = 0
             for piece in _pieces(data, problem, t, factors, l2_ratio, l1s[order]):
-                steps, done = order[done : done + len(piece.rows)], done + len(piece.rows)
+                steps = order[done : done + len(piece.rows)]
+                done = done + len(piece.rows)
                 intercepts[steps, t] = piece.intercepts
                 values, b, features = piece.entries()
                 entries.append((values, (steps[b] * data.D + features) * T + t))

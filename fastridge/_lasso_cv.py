@@ -10,7 +10,8 @@ import numpy as np
 
 from ._data.arguments import number, one_of
 from ._data.arrays import is_sparse, native
-from ._data.dataset import MADE_VALUES, Dataset, map_rows, read_dataset
+from ._data.blocks import MADE_VALUES, map_rows
+from ._data.dataset import Dataset, read_dataset
 from ._data.folds import (
     Fold,
     across_folds,
@@ -68,28 +69,28 @@ def lasso_cv(
     The other arguments are those of `lasso_path`.
     """
     check_same_index(X=X, y=y, groups=groups)
-    data, given = read_dataset(X, y, weights), read_grid(l1s, "l1s")
-    options, folds = (
-        read_options(intercept, standardize, positive, tol),
-        read_folds(cv, groups, data),
-    )
-    factors, l2_ratio = read_factors(penalty_factor, data), number(l2_ratio, "l2_ratio")
+    data = read_dataset(X, y, weights)
+    given = read_grid(l1s, "l1s")
+    options = read_options(intercept, standardize, positive, tol)
+    folds = read_folds(cv, groups, data)
+    factors = read_factors(penalty_factor, data)
+    l2_ratio = number(l2_ratio, "l2_ratio")
     one_of(rule, "rule", RULES)
     with bars.shown(progress):
         splits = _Splits(data, folds, options, factors, l2_ratio)
         if isinstance(given, int):
             grid = splits.score_until_past_best(counted_grid(data, splits.whole, factors, given))
         else:
-            splits.score(grid := given)
+            grid = given
+            splits.score(grid)
         errors, std_errors = across_folds(splits.errors, splits.weights)
         best = int(choose(grid, errors, std_errors, rule))
         l1 = grid[best] * factors[:, None]
         fit = fit_lasso(data, options, l1, l2_ratio * l1, splits.whole)
         held_out = mean_held_out(data, folds, list(splits.predictions(best)))
     held_out = held_out[:, 0] if data.one_target else held_out
-    return Selection(
-        float(grid[best]), None, fit, grid, errors, std_errors, held_out, splits.errors.T
-    )
+    penalty = float(grid[best])
+    return Selection(penalty, None, fit, grid, errors, std_errors, held_out, splits.errors.T)
 
 
 class _Splits:
@@ -100,7 +101,10 @@ class _Splits:
     ) -> None:
         if is_sparse(data.X):  # by columns once, and not for each fold
             data = replace(data, X=data.X.tocsc())
-        self.data, self.folds, self.factors, self.l2_ratio = data, folds, factors, l2_ratio
+        self.data = data
+        self.folds = folds
+        self.factors = factors
+        self.l2_ratio = l2_ratio
         self.weights = np.array([weight_of(data, fold.test) for fold in folds])
         self.errors = np.empty((len(folds), 0))
         self.paths: list[list[Path]] = [[] for _ in folds]
@@ -114,7 +118,9 @@ class _Splits:
             self.whole = Problem.of(data, options, 2)
 
     def score(self, l1s: Array) -> None:
-        count, X, workers = len(self.folds), self.data.X, 1
+        count = len(self.folds)
+        X = self.data.X
+        workers = 1
         if is_sparse(X) and not self.tested:  # each fold holds a few copies of X
             workers = min(count, threads.count(SPARSE_PATH * X.nnz))
             workers = workers if fits(workers * 40.0 * X.nnz) else 1
@@ -163,7 +169,8 @@ class _Splits:
                 if at < len(path):
                     break
                 at -= len(path)
-            W, b = path[at].coef.reshape(self.data.D, -1), path.intercepts[at]
+            W = path[at].coef.reshape(self.data.D, -1)
+            b = path.intercepts[at]
             yield map_rows(partial(_predict, W, b), self.data.X[fold.test], (self.data.T,))
 
 
@@ -173,7 +180,8 @@ def _predict(W: Array, b: Array, X: Any, _: int = 0) -> Array:
 
 def _squares_from_moments(path: Path, test: MomentRecord) -> Array | None:
     """None where the terms cancel so far that only the rows can tell."""
-    (D, T), K = test.xy.shape, len(path)
+    D, T = test.xy.shape
+    K = len(path)
     W = path.stored.toarray().reshape(K, D, T).transpose(1, 0, 2)
     explained = 2 * test.xy[:, None] - times(test.xx, W.reshape(D, -1)).reshape(D, K, T)
     bias = test.y_mean - path.intercepts.reshape(K, T) - np.einsum("j,jkt->kt", test.x_mean, W)
@@ -186,7 +194,8 @@ def _squares_from_rows(path: Path, test: Dataset) -> Array:
     K, T = len(path), test.T
     used = np.unique(np.append(path.stored.indices // T, 0))
     W = path.stored[:, (used[:, None] * T + np.arange(T)).ravel()]
-    squares, X = np.empty(K), native(test.X[:, used])
+    squares = np.empty(K)
+    X = native(test.X[:, used])
     size = max(1, MADE_VALUES // (T * (test.N + len(used))))
     for k in range(0, K, size):
         some = W[k : k + size].toarray().reshape(-1, len(used), T).transpose(1, 0, 2)

@@ -11,7 +11,7 @@ from ._data.dataset import Dataset
 from ._data.memory import fits
 from ._data.products import times
 from ._engine.views import Array
-from ._errors import ConvergenceError, NotPositiveDefiniteError
+from ._errors import INVALID_KERNEL, ConvergenceError, NotPositiveDefiniteError
 from ._results import Fit, make_fit
 from ._routes import FEWEST_STEPS, MOST_STEPS, choose_route, iteration_allowance
 from ._selection import read_factors
@@ -35,11 +35,11 @@ def make_space(
         kernel = read_kernel(kernel)
         if penalty_factor is not None:
             raise ValueError("penalty_factor is one per feature, so it cannot go with a kernel")
-    options = flag(intercept, "intercept"), flag(standardize, "standardize")
+    intercept = flag(intercept, "intercept")
+    standardize = flag(standardize, "standardize")
     factors = read_factors(penalty_factor, data)
-    return Space(
-        data, kernel, choose_route(route, data, kernel), factors, *options, route == "dual"
-    )
+    chosen = choose_route(route, data, kernel)
+    return Space(data, kernel, chosen, factors, intercept, standardize, route == "dual")
 
 
 def fit_ridge(space: Space, l2: Array) -> Fit:
@@ -49,14 +49,11 @@ def fit_ridge(space: Space, l2: Array) -> Fit:
         small = space.kernel is None and try_small(space, penalties)
         if fit := small or _try_iterating(space, penalties):
             return fit
+        data, intercept, standardize = space.data, space.intercept, space.standardize
         if space.route == "primal":
-            solution = solve_primal(
-                space.data, penalties, space.intercept, space.standardize, space.known
-            )
+            solution = solve_primal(data, penalties, intercept, standardize, space.known)
         else:
-            solution = solve_dual(
-                space.data, penalties, space.intercept, space.standardize, space.known_gram
-            )
+            solution = solve_dual(data, penalties, intercept, standardize, space.known_gram)
     elif fit := try_small(space, l2):
         return fit
     elif space.route == "primal":
@@ -72,9 +69,8 @@ def _try_iterating(space: Space, l2: Array) -> Fit | None:
     if not is_sparse(data.X) or space.known or space.forced_dual:
         return None
     steps = iteration_allowance(data)
-    if steps < (
-        FEWEST_STEPS if l2.all() else MOST_STEPS
-    ):  # only QR can tell a singular problem's rank
+    # Only QR can tell a singular problem's rank, so free features go to it while they can.
+    if steps < (FEWEST_STEPS if l2.all() else MOST_STEPS):
         return None
     solution, accurate = solve_iterative(data, l2, space.intercept, space.standardize, steps)
     fit = make_fit(data, solution, "primal", space.kernel)
@@ -99,11 +95,8 @@ def _linear_dual_coef(space: Space, solution: Solution, l2: Array) -> Array | No
     if not l2.all():  # K is singular, so they are not defined
         return None
     data = space.data.loaded()
-    return (
-        data.row_weights[:, None]
-        * (data.Y - solution.intercept - times(data.X, solution.coef))
-        / l2
-    )
+    residuals = data.Y - solution.intercept - times(data.X, solution.coef)
+    return data.row_weights[:, None] * residuals / l2
 
 
 def round_up(value: float) -> float:
@@ -111,22 +104,22 @@ def round_up(value: float) -> float:
 
 
 def not_positive_definite(l2: float, enough: float, pivot: int) -> NotPositiveDefiniteError:
-    cause = (
-        f"Rows that repeat, or nearly, make it singular: l2={round_up(enough):g} or more will work"
-        if l2 < enough
-        else "The kernel is not positive semi-definite, so it is not a valid kernel"
-    )
-    return NotPositiveDefiniteError(
-        f"K + l2·I is not positive definite at row {pivot}. {cause}.", pivot
-    )
+    if l2 < enough:
+        cure = f"l2={round_up(enough):g} or more will work"
+        cause = f"Rows that repeat, or nearly, make it singular: {cure}"
+    else:
+        cause = INVALID_KERNEL
+    message = f"K + l2·I is not positive definite at row {pivot}. {cause}."
+    return NotPositiveDefiniteError(message, pivot)
 
 
 def _solve_exact_kernel(space: Space, l2: Array) -> Solution:
-    basis, seen, rows = space.sections
-    weights, anchors = seen.row_weights, basis.functions.anchors  # type: ignore[union-attr]
+    _, seen, rows = space.sections
+    weights, anchors = seen.row_weights, space.anchors
 
     def solve(penalty: Array, targets: Any) -> Solution:
-        Y, noise = seen.Y[:, targets], row_noise(penalty, weights)
+        Y = seen.Y[:, targets]
+        noise = row_noise(penalty, weights)
         return solve_kernel(space.kernel, seen.X, anchors, Y, noise, space.intercept)
 
     try:

@@ -9,7 +9,8 @@ from ._bayes import Posterior
 from ._check import check_posterior
 from ._data.arguments import check_sign, flag, number, per_feature
 from ._data.arrays import LARGEST, read_floats
-from ._data.dataset import Dataset, map_rows, read_dataset
+from ._data.blocks import map_rows
+from ._data.dataset import Dataset, read_dataset
 from ._data.products import times
 from ._data.scaling import column_statistics
 from ._engine import progress as bars
@@ -75,7 +76,8 @@ def posterior(
     if data.T > 1:
         raise ValueError(f"posterior takes one target, but y has {data.T} columns")
     data.one_target = True
-    spread, mean = _read_spread(prior_std, data, kernel), _read_mean(prior_mean, data, kernel)
+    spread = _read_spread(prior_std, data, kernel)
+    mean = _read_mean(prior_mean, data, kernel)
     noise_std = None if noise_std is None else number(noise_std, "noise_std")
     _check_squares(prior_std=spread, noise_std=noise_std)
     noise = LEARNT if noise_std is None else noise_std**2
@@ -86,11 +88,10 @@ def posterior(
     even = spread is None or (np.ndim(spread) == 0 and spread < np.inf)
     space = make_space(data, kernel, None if even else spread**-2.0, intercept, standardize, route)
     names = _learnt_names(learn_kernel, kernel)
-    rows = data.N if data.weights is None else int((data.weights > 0).sum())
+    rows = data.count
     prior = LEARNT if spread is None else float(spread) ** 2 if even else 1.0
-    scales = Scales(
-        prior, noise, rows - space.intercept - data.D + int(np.count_nonzero(space.factors))
-    )
+    flat = space.intercept + data.D - int(np.count_nonzero(space.factors))
+    scales = Scales(prior, noise, rows - flat)
     if scales.degrees < 1 and (names or LEARNT in (prior, noise)):
         raise ValueError(f"{rows} rows are too few to learn from; give prior_std and noise_std")
 
@@ -99,13 +100,9 @@ def posterior(
     result.prior_std = result.scale if spread is None else spread
     result.kernel = result.kernel if names else kernel
     if check:
-        check_posterior(
-            result,
-            data,
-            prior_mean=0 if mean is None else mean,
-            intercept=intercept,
-            standardize=standardize,
-        )
+        mean_or_zero = 0 if mean is None else mean
+        options = {"intercept": intercept, "standardize": standardize}
+        check_posterior(result, data, prior_mean=mean_or_zero, **options)
     return result
 
 
@@ -145,9 +142,9 @@ def _learnt_names(wanted: Any, kernel: Any) -> tuple[str, ...]:
             "from a sample of a few thousand rows, and pass Nystrom(result.kernel)"
         )
     known = tuple(dict.fromkeys(parameter.name for parameter in kernel.parameters()))
-    names = (
-        (wanted,) if isinstance(wanted, str) else tuple(wanted) if np.iterable(wanted) else known
-    )
+    if isinstance(wanted, str):
+        wanted = [wanted]
+    names = tuple(wanted) if np.iterable(wanted) else known
     if unknown := [name for name in names if name not in known]:
         raise ValueError(
             f"learn_kernel names {unknown}, but this kernel's parameters are {list(known)}"
@@ -166,11 +163,13 @@ def _less_prior_mean(space: Space, mean: Array) -> tuple[Space, float]:
 def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, ...]) -> Posterior:
     if mean is not None:
         space, level = _less_prior_mean(space, mean)
-    l2, exact = settled_l2(scales), space.route == "dual" and not space.is_linear
+    l2 = settled_l2(scales)
+    exact = space.route == "dual" and not space.is_linear
     large = exact and isinstance(space.kernel, Kernel) and space.data.N > SPECTRUM_ROWS
     if names or (l2 is None and large):
         kernel, learnt = learn(space, scales, names)
-        space, l2 = replace(space, kernel=kernel), learnt if l2 is None else l2
+        space = replace(space, kernel=kernel)
+        l2 = learnt if l2 is None else l2
     elif l2 is None:
         l2 = learn_l2(space, scales)
     try:
@@ -178,16 +177,14 @@ def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, .
     except Singular as error:
         raise _too_little_noise(error, space, scales, l2) from None
     if mean is not None:
-        coef, b = solution.coef + mean[:, None], solution.intercept - level
+        coef = solution.coef + mean[:, None]
+        b = solution.intercept - level
         solution = solution._replace(coef=coef, intercept=b)
     variance = float(prior_variance(scales, l2, fitness))
     noise = l2 * variance if scales.noise == LEARNT else scales.noise
-    fit = wrap(
-        space if route == space.route else replace(space, route=route),
-        solution,
-        np.array([[l2]]),
-        belief.basis,
-    )
+    if route != space.route:
+        space = replace(space, route=route)
+    fit = wrap(space, solution, np.array([[l2]]), belief.basis)
     evidence = float(log_evidence(scales, l2, fitness))
     return Posterior(fit, belief, variance**0.5, None, noise**0.5, space.kernel, evidence)
 

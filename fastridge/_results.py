@@ -8,7 +8,8 @@ import numpy as np
 
 from . import _summary
 from ._data.arrays import FLOAT64, check_values, read_rows
-from ._data.dataset import MADE_VALUES, Dataset, map_rows
+from ._data.blocks import MADE_VALUES, map_rows
+from ._data.dataset import Dataset
 from ._data.frames import Names
 from ._data.products import SINGLE_THREADED, times
 from ._engine import progress
@@ -102,6 +103,5 @@ def make_fit(
     if kernel is None:
         return Fit(shaped(solution.coef), intercept, route, solution.report, data.names)
     expansion = Expansion(basis, solution.coef, data.X.shape[1])
-    return Fit(
-        None, intercept, route, solution.report, data.names, shaped(solution.dual_coef), expansion
-    )
+    dual_coef = shaped(solution.dual_coef)
+    return Fit(None, intercept, route, solution.report, data.names, dual_coef, expansion)

@@ -1,7 +1,8 @@
 """`ridge_path` and `ridge_cv`: every penalty from one spectrum."""
 
-from functools import partial, reduce
-from typing import Any
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,12 +56,12 @@ def ridge_path(
 
     The other arguments are those of `solve`.
     """
-    data, grid = read_dataset(X, y, weights), read_grid(l2s, "l2s")
+    data = read_dataset(X, y, weights)
+    grid = read_grid(l2s, "l2s")
     space = make_space(data, kernel, penalty_factor, intercept, standardize, route)
     with bars.shown(progress):
-        spectrum = space.spectrum(
-            0.0 if isinstance(grid, int) else grid.min(), TRUSTED_CONDITION * 5
-        )
+        least = 0.0 if isinstance(grid, int) else grid.min()
+        spectrum = space.spectrum(least, TRUSTED_CONDITION * 5)
         grid = counted_grid([spectrum], grid) if isinstance(grid, int) else grid
         _check_resolved(space, [spectrum], grid.min())
         W, b, A = _along_path(space, spectrum, grid)
@@ -68,16 +69,12 @@ def ridge_path(
         for k in _beyond(spectrum, grid):
             fit = fit_ridge(space, grid[k].reshape(1, 1))
             coef = fit.coef if fit.expansion is None else fit.expansion.weights
-            W[:, k], b[k], reports[k] = coef.reshape(len(W), -1), fit.intercept, fit.report
+            W[:, k] = coef.reshape(len(W), -1)
+            b[k] = fit.intercept
+            reports[k] = fit.report
     targets = 0 if data.one_target else slice(None)
-    path = Path(
-        grid,
-        b[:, targets],
-        space.route,
-        tuple(reports),
-        np.moveaxis(W, 0, 1).reshape(len(grid), -1),
-        data.names,
-    )
+    stored = np.moveaxis(W, 0, 1).reshape(len(grid), -1)
+    path = Path(grid, b[:, targets], space.route, tuple(reports), stored, data.names)
     if kernel is not None:
         path.expansion = Expansion(space.basis, W[:, 0].copy(), data.D)
         path.dual_coefs = None if A is None else np.moveaxis(A, 0, 1)[..., targets]
@@ -91,7 +88,9 @@ def _beyond(spectrum: Spectrum, l2s: Array) -> list[int]:
     return np.flatnonzero((l2s == 0) | (spectrum.condition(l2s) > WORST_CONDITION)).tolist()
 
 
-def _along_path(space: Space, spectrum: Spectrum, l2s: Array) -> tuple[Array, Array, Array | None]:
+def _along_path(
+    space: Space, spectrum: FeatureSpectrum | SampleSpectrum, l2s: Array
+) -> tuple[Array, Array, Array | None]:
     """Weights (width, K, T), intercepts (K, T), and any dual coefficients (N, K, T)."""
     data, K = space.data, len(l2s)
     width = space.mapped.D if space.route == "primal" else max(data.N, data.D)
@@ -99,10 +98,11 @@ def _along_path(space: Space, spectrum: Spectrum, l2s: Array) -> tuple[Array, Ar
     if isinstance(spectrum, FeatureSpectrum):
         shrunk = spectrum.kept(l2s).T[:, :, None] * spectrum.c[:, None]
         W = times(spectrum.V, shrunk.reshape(len(shrunk), -1))
-        level, A = np.einsum("j,jk->k", spectrum.x_mean, W), None
+        level = np.einsum("j,jk->k", spectrum.x_mean, W)
+        A = None
     else:
-        assert isinstance(spectrum, SampleSpectrum)
-        W, A = spectrum.dual_coef(l2s), np.zeros((data.N, K, data.T))
+        W = spectrum.dual_coef(l2s)
+        A = np.zeros((data.N, K, data.T))
         A[space.rows] = W
         level = np.einsum("i,ikt->kt", spectrum.k_mean, W).ravel()
         if space.is_linear:
@@ -143,43 +143,60 @@ def ridge_cv(
     The other arguments are those of `ridge_path`.
     """
     check_same_index(X=X, y=y, groups=groups)
-    data, grid = read_dataset(X, y, weights), None if l2s is None else read_grid(l2s, "l2s")
+    data = read_dataset(X, y, weights)
+    grid = None if l2s is None else read_grid(l2s, "l2s")
     folds = None if cv is None and groups is None else read_folds(cv, groups, data)
     kernels = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
     if not kernels:
         raise ValueError("kernel is an empty list")
     spaces = [make_space(data, k, penalty_factor, intercept, standardize, route) for k in kernels]
-    search = partial(
-        _search, grid, folds, not flag(per_target, "per_target"), one_of(rule, "rule", RULES)
-    )
+    pooled = not flag(per_target, "per_target")
+    search = partial(_search, grid, folds, pooled, one_of(rule, "rule", RULES))
     with bars.shown(progress):
-        # One kernel's factorisation at a time is in memory.
-        outcomes = (
-            (search(spaces.pop(0)), k) for k in bars.track(kernels, len(kernels), "kernels")
-        )
-        (space, selection), kernel = reduce(_better, outcomes)
-        fit = fit_ridge(space, selection.penalty[None])
-    held_out = selection.held_out
+        # Popped, so that only the best kernel's factorisation and the current one are in memory.
+        outcomes = (search(spaces.pop(0), k) for k in bars.track(kernels, len(kernels), "kernels"))
+        best = min(outcomes, key=attrgetter("least_error"))
+        fit = fit_ridge(best.space, best.penalty[None])
+    held_out = best.held_out
     if folds is None and data.weights is not None and np.isnan(held_out[:, 0]).any():
         idle = np.flatnonzero(np.isnan(held_out[:, 0]))
         held_out[idle] = fit.predict(data.X[idle]).reshape(len(idle), -1)
-    selection.kernel, selection.fit = kernel, fit
-    selection.held_out = held_out[:, 0] if data.one_target else held_out
-    if not per_target or data.one_target:
-        selection.penalty = float(selection.penalty[0])
-        selection.errors, selection.std_errors = selection.errors[:, 0], selection.std_errors[:, 0]
-    return selection
+    if data.one_target:
+        held_out = held_out[:, 0]
+    penalty: Any = best.penalty
+    errors, std_errors = best.errors, best.std_errors
+    if pooled or data.one_target:
+        penalty = float(penalty[0])
+        errors, std_errors = errors[:, 0], std_errors[:, 0]
+    return Selection(penalty, best.kernel, fit, best.l2s, errors, std_errors, held_out, best.folds)
 
 
-def _better(first: Any, second: Any) -> Any:
-    """Of two kernels' outcomes, the one whose targets do better at their best penalties."""
-    return min(first, second, key=lambda outcome: outcome[0][1].errors.min(axis=0).mean())
+class _Outcome(NamedTuple):
+    """One kernel's curves and choice, which keep their axis of targets."""
+
+    space: Space
+    kernel: Any  # as the caller gave it
+    penalty: Array
+    l2s: Array
+    errors: Array
+    std_errors: Array
+    held_out: Any
+    folds: Array | None  # the errors by fold
+
+    @property
+    def least_error(self) -> float:
+        """With each target at its best penalty."""
+        return self.errors.min(axis=0).mean()
 
 
 def _search(
-    grid: Array | int | None, folds: list[Fold] | None, pooled: bool, rule: str, space: Space
-) -> tuple[Space, Selection]:
-    """One kernel's curves and choice. They keep their axis of targets, and there is no fit yet."""
+    grid: Array | int | None,
+    folds: list[Fold] | None,
+    pooled: bool,
+    rule: str,
+    space: Space,
+    kernel: Any,
+) -> _Outcome:
     least = float(grid.min()) if isinstance(grid, np.ndarray) else 0.0
     scorer: Scorer = LeaveOneOut(space, least) if folds is None else KFold(space, folds, least)
     splits: tuple[int, ...] = ()
@@ -189,14 +206,13 @@ def _search(
     elif isinstance(grid, int):
         grid = counted_grid(scorer.spectra, grid)
     _check_resolved(space, scorer.spectra, grid.min())
+    score = partial(scorer.errors, pooled=pooled)
     pick = partial(choose, rule=rule)
-    grid, errors, std_errors = refine_grid(
-        grid, partial(scorer.errors, pooled=pooled), pick, splits
-    )
+    grid, errors, std_errors = refine_grid(grid, score, pick, splits)
     penalty = grid[pick(grid, errors, std_errors)]
     held_out = scorer.held_out(np.full(space.data.T, penalty))
     by_fold = None
     if isinstance(scorer, KFold):
         by_fold = np.array([scorer.by_fold[l2] for l2 in grid.tolist()])
         by_fold = by_fold[..., 0] if pooled or space.data.one_target else by_fold
-    return space, Selection(penalty, None, None, grid, errors, std_errors, held_out, by_fold)  # type: ignore[arg-type]
+    return _Outcome(space, kernel, penalty, grid, errors, std_errors, held_out, by_fold)

@@ -30,11 +30,8 @@ def iteration_allowance(data: Dataset) -> int:
     X, size = data.X, min(data.N, data.D)
     if not fits(10.0 * size * size):
         return MOST_STEPS
-    direct = (
-        system_cost(size, 0)
-        + min(gram_cost(X.T if size == data.D else X))
-        + 20 * ENTRY_FLOPS * X.nnz
-    )
+    products = min(gram_cost(X.T if size == data.D else X))
+    direct = system_cost(size, 0) + products + 20 * ENTRY_FLOPS * X.nnz
     step = data.T * (ENTRY_FLOPS * X.nnz + 400 * (data.N + data.D) + 1e5)
     return int(min((DIRECT_START + direct) / step, MOST_STEPS))
 

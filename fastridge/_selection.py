@@ -65,13 +65,12 @@ class Path:
 
     def __getitem__(self, k: int) -> Fit:
         k = range(len(self))[index(k)]
-        coef, b = self._dense(slice(k, k + 1))[0].copy(), self.intercepts[k].copy()
+        coef = self._dense(slice(k, k + 1))[0].copy()
+        b = self.intercepts[k].copy()
         fit = Fit(coef, b if b.ndim else float(b), self.route, self.reports[k], self.feature_names)
         if self.expansion:
-            fit.coef, fit.expansion = (
-                None,
-                replace(self.expansion, weights=coef.reshape(len(coef), -1)),
-            )
+            fit.coef = None
+            fit.expansion = replace(self.expansion, weights=coef.reshape(len(coef), -1))
             fit.dual_coef = None if self.dual_coefs is None else self.dual_coefs[k].copy()
         return fit
 
@@ -120,9 +119,8 @@ def read_factors(penalty_factor: Any, data: Dataset) -> Array:
     """One multiplier for each feature's penalties."""
     if penalty_factor is None:
         return np.ones(data.D)
-    return check_sign(
-        per_feature(penalty_factor, "penalty_factor", data.D, data.names), "penalty_factor"
-    )
+    factors = per_feature(penalty_factor, "penalty_factor", data.D, data.names)
+    return check_sign(factors, "penalty_factor")
 
 
 def choose(penalties: Array, errors: Array, std_errors: Array, rule: str) -> Any:

@@ -18,7 +18,8 @@ from ._solvers.refine import TRUSTED_CONDITION
 from ._solvers.solution import Report
 from ._solvers.spaces import Space
 from .kernels import Polynomial
-from .kernels.base import Assembly, Kernel
+from .kernels.assembly import Assembly
+from .kernels.base import Kernel
 from .kernels.bases import Basis, Monomials, Sections
 
 NUMBERS, FLOATS = (float, int), (FLOAT64, FLOAT32)
@@ -63,13 +64,11 @@ def _fit_linear(
     """
     N, D = X.shape
     Y = y[:, None] if y.ndim == 1 else y
-    T, route = Y.shape[1], route or ("primal" if D <= N else "dual")
+    T = Y.shape[1]
+    route = route or ("primal" if D <= N else "dual")
     size, depth = (D + T, N) if route == "primal" else (N, D)
-    if (
-        (size + 24) ** 2 * (depth + size / 2 + 8 * T) > SMALL
-        or not 0 < T <= MOST_TARGETS
-        or not X.size
-    ):
+    flops = (size + 24) ** 2 * (depth + size / 2 + 8 * T)
+    if flops > SMALL or not 0 < T <= MOST_TARGETS or not X.size:
         return None
     out = np.empty((T, D + 1))
     if route == "primal":
@@ -89,7 +88,8 @@ def _fit_linear(
 def _fit_kernel(
     X: Array, y: Array, l2: float, intercept: bool, weights: Array, kernel: Any
 ) -> Fit | None:
-    (N, D), Y = X.shape, y[:, None] if y.ndim == 1 else y
+    N, D = X.shape
+    Y = y[:, None] if y.ndim == 1 else y
     T = Y.shape[1]
     if not (0 < N <= MOST_ROWS and 0 < T <= MOST_TARGETS and D and N * N * (D + 8 * T) <= SMALL):
         return None
@@ -101,7 +101,8 @@ def _fit_kernel(
     condition = _call(small.kernel_ridge, columns, *program, Y, weights, l2, intercept, out)
     if not condition <= WORST_KERNEL_CONDITION:
         return None
-    A, report = out[:T, :N].T, Report("cholesky", condition)
+    A = out[:T, :N].T
+    report = Report("cholesky", condition)
     expansion = Expansion(Basis(Sections(kernel, X.copy()), None), A, D)
     if y.ndim == 1:
         return Fit(None, out.item(N), "dual", report, None, A[:, 0], expansion)
@@ -111,7 +112,8 @@ def _fit_kernel(
 def _fit_polynomial(
     X: Array, y: Array, l2: float, intercept: bool, weights: Array, kernel: Polynomial
 ) -> Fit | None:
-    (N, D), width = X.shape, kernel.basis_size(X.shape[1])
+    N, D = X.shape
+    width = kernel.basis_size(X.shape[1])
     if (width + 24) ** 2 * N > SMALL:
         return None
     fit = _fit_linear(kernel.basis(X), y, l2, intercept, False, weights, EVEN, "primal")
@@ -130,9 +132,8 @@ def try_small(space: Space, l2: Array) -> Fit | None:
     weights = NO_WEIGHTS if data.weights is None else data.weights
     if space.kernel is None:
         options = space.intercept, space.standardize, weights
-        fit = _fit_linear(
-            data.X, y, float(np.count_nonzero(l2) > 0), *options, l2[:, 0], space.route
-        )
+        on = float(np.count_nonzero(l2) > 0)  # the penalties themselves go in as its factors
+        fit = _fit_linear(data.X, y, on, *options, l2[:, 0], space.route)
     elif space.route == "dual" and isinstance(space.kernel, Kernel) and not space.standardize:
         fit = _fit_kernel(data.X, y, l2.item(), space.intercept, weights, space.kernel)
     elif isinstance(space.kernel, Polynomial) and not space.standardize:
@@ -172,13 +173,10 @@ def try_plain(
         y = y.astype(np.float64)
     if kernel is None:
         return _fit_linear(X, y, float(l2), intercept, standardize, weights)
-    if isinstance(kernel, Kernel) and kernel.is_stationary and not standardize:
+    if standardize:
+        return None
+    if isinstance(kernel, Kernel) and kernel.is_stationary:
         return _fit_kernel(X, y, float(l2), intercept, weights, kernel)
-    if (
-        isinstance(kernel, Polynomial)
-        and not standardize
-        and X.size
-        and kernel.basis_size(X.shape[1]) <= len(X)
-    ):
+    if isinstance(kernel, Polynomial) and X.size and kernel.basis_size(X.shape[1]) <= len(X):
         return _fit_polynomial(X, y, float(l2), intercept, weights, kernel)
     return None

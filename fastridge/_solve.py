@@ -61,7 +61,8 @@ def solve(
     if kernel is not None and (l1 is not None or positive):
         raise ValueError("l1 and positive cannot go with a kernel")
     shape = data.D, data.T, data.names
-    ridge, lasso = penalty(l2, "l2", *shape), penalty(l1, "l1", *shape)
+    ridge = penalty(l2, "l2", *shape)
+    lasso = penalty(l1, "l1", *shape)
     with bars.shown(progress):
         if flag(positive, "positive") or l1 is not None:
             if one_of(route, "route", ROUTES) == "dual":

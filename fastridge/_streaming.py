@@ -11,10 +11,10 @@ from ._data.dataset import Dataset, read_dataset
 from ._data.frames import Names, positions
 from ._data.moments import MomentRecord, moments_of
 from ._engine import progress as bars
-from ._errors import ConvergenceError
+from ._errors import SQUARES_OVERFLOW, ConvergenceError
 from ._lasso import read_options
 from ._results import Fit, make_fit
-from ._solvers.lasso import lasso_from_moments
+from ._solvers.lasso import Problem
 from ._solvers.primal import ridge_from_moments
 
 
@@ -61,7 +61,7 @@ class Moments:
         with np.errstate(over="ignore", invalid="ignore"):
             merged = mine + theirs
         if not np.isfinite([merged.total, merged.xx.trace(), merged.yy.sum()]).all():
-            raise ValueError("The weighted squares of X or y overflow; rescale them or the weights")
+            raise ValueError(SQUARES_OVERFLOW)
         return Moments(merged, self.feature_names or other.feature_names, self.one_target)
 
     def solve(
@@ -81,17 +81,17 @@ class Moments:
         """
         if self.record is None or not self.count:
             raise ValueError("There are no rows of positive weight yet; add some with update")
-        (D, T), names = self.record.xy.shape, self.feature_names
+        D, T = self.record.xy.shape
+        names = self.feature_names
         l2 = penalty(l2, "l2", D, T, names)
         options = flag(intercept, "intercept"), flag(standardize, "standardize")
         l1 = penalty(l1, "l1", D, T, names)
         data = Dataset(None, None, None, names, self.one_target)
         if not (flag(positive, "positive") or l1.any()):
             return make_fit(data, ridge_from_moments(self.record, l2, *options), "primal")
+        problem = Problem(self.record, read_options(*options, positive, tol))
         try:
-            solution = lasso_from_moments(
-                self.record, l1, l2, *read_options(*options, positive, tol)
-            )
+            solution = problem.solve(l1, l2)
         except ConvergenceError as error:
             raise ConvergenceError(str(error), make_fit(data, error.fit, "primal")) from None
         return make_fit(data, solution, "primal")

@@ -37,7 +37,8 @@ def of_path(path: Any) -> str:
 def of_selection(selection: Any) -> str:
     chosen = np.argmax(np.equal.outer(selection.penalties, selection.penalty), axis=0)
     at = (chosen, np.arange(len(chosen))) if np.ndim(chosen) else chosen
-    low, high = selection.penalties.min(), selection.penalties.max()
+    low = selection.penalties.min()
+    high = selection.penalties.max()
     return _block(
         f"Selection: penalty {_text(selection.penalty)}, "
         f"of {len(selection.penalties)} tried from {low:.3g} to {high:.3g}",
@@ -82,9 +83,8 @@ def _kernel(basis: Any) -> str:
     # A caller's function goes by its name, and a learnt parameter needs only its first digits.
     text = getattr(getattr(kernel, "function", None), "__name__", kernel)
     text = re.sub(r"\d+\.\d{5,}(e[-+]\d+)?", lambda number: _text(float(number[0])), str(text))
-    return (
-        f"kernel {shorten(text, 88, placeholder=' ...')}, {_count(basis.width, 'basis function')}"
-    )
+    text = shorten(text, 88, placeholder=" ...")
+    return f"kernel {text}, {_count(basis.width, 'basis function')}"
 
 
 def _weights(fit: Any, stds: Any = None) -> str:
@@ -93,7 +93,8 @@ def _weights(fit: Any, stds: Any = None) -> str:
         return f"intercept {_text(fit.intercept)}"
     W = fit.coef.reshape(len(fit.coef), -1)
     sizes = np.abs(W).max(axis=1)
-    shown, used = np.arange(len(W)), np.count_nonzero(sizes)
+    shown = np.arange(len(W))
+    used = np.count_nonzero(sizes)
     if len(W) > MOST_ROWS:
         shown = np.argsort(-sizes, kind="stable")[: min(MOST_ROWS, used)]
     values = np.vstack([np.ravel(fit.intercept), W[shown]]).T[:MOST_TARGETS]

@@ -29,7 +29,8 @@ def path(result: Path, *, ax: Any = None, labels: int = 8, target: int = 0) -> A
     if result.coefs is None:
         raise ValueError("A path with a kernel has no coefficients to draw")
     order = np.argsort(result.penalties)
-    penalties, W = result.penalties[order], _of_target(result.coefs, 2, target)[order]
+    penalties = result.penalties[order]
+    W = _of_target(result.coefs, 2, target)[order]
     sizes = np.abs(W).max(axis=0)
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     named, rest = ranked[:labels], ranked[labels:]
@@ -68,9 +69,8 @@ def selection(result: Selection, *, ax: Any = None, target: int = 0) -> Any:
     ax.set_ylabel("held-out mean squared error")
     if errors.max() > 30 * errors.min() > 0:  # or else the minimum would be lost along the floor
         ax.set_yscale("log")
-    ax.errorbar(
-        penalties, errors, bars, fmt=".-", ecolor=GREY, linewidth=1, label="± 1 standard error"
-    )
+    label = "± 1 standard error"
+    ax.errorbar(penalties, errors, bars, fmt=".-", ecolor=GREY, linewidth=1, label=label)
     ax.axvline(chosen, color="C3", linestyle="--", linewidth=1, label=f"chosen: {chosen:.3g}")
     ax.legend(fontsize="small", edgecolor="none")
     return ax
@@ -142,7 +142,8 @@ def _of_target(values: Any, ndim: int, target: int) -> Any:
 def _without_flat_ends(errors: Any, chosen: int) -> slice:
     """A search of the whole range ends in many decades over which nothing changes."""
     moved = [np.abs(errors - end) > FLAT * min(end, np.ptp(errors)) for end in errors[[0, -1]]]
-    first, last = int(moved[0].argmax()) - 1, len(errors) - int(moved[1][::-1].argmax())
+    first = int(moved[0].argmax()) - 1
+    last = len(errors) - int(moved[1][::-1].argmax())
     return slice(max(min(first, chosen), 0), max(last, chosen) + 1)
 
 

@@ -87,7 +87,8 @@ def solve(
     l2 = _penalty(l2, 1, data.Y.shape[1])[0]
     features = _feature_map(kernel, data)
     if features is None:
-        dual, b = np.empty_like(data.Y), np.empty_like(l2)
+        dual = np.empty_like(data.Y)
+        b = np.empty_like(l2)
         for value in np.unique(l2):
             same = l2 == value
             dual[:, same], b[same] = _Dual(data, value).solve(data.Y[:, same])
@@ -130,10 +131,7 @@ def posterior(
         return inner._cov(Phi) + prior_std**2 * (gram(kernel.kernel, Z) - _inner(Phi.T))
 
     fit = data.mapped_fit(inner, features, (noise_std / prior_std) ** 2)
-    return Posterior(
-        None, fit.intercept, fit.dual_coef, fit.predict,
-        noise_std, inner.log_evidence, data.rows, cov,
-    )  # fmt: skip
+    return _with_uncertainty(fit, data, noise_std, inner.log_evidence, cov)
 
 
 def gram(kernel: Any, X: Any, Z: Any = None) -> Array:
@@ -172,7 +170,8 @@ def _formula(k: Any, X: Array, Z: Array) -> Array:
             return np.exp(-k.alpha * np.log1p(r2() / (2 * k.alpha)))
         case "Periodic":
             total = np.zeros((len(X), len(Z)))
-            periods, scales = per_feature(k.period), per_feature(k.length_scale)
+            periods = per_feature(k.period)
+            scales = per_feature(k.length_scale)
             for x, z, period, scale in zip(X.T, Z.T, periods, scales, strict=True):
                 total += (np.sin(np.pi * np.fmod(x[:, None] - z, period) / period) / scale) ** 2
             return np.exp(-2 * total)
@@ -191,7 +190,8 @@ def _formula(k: Any, X: Array, Z: Array) -> Array:
 
 def _feature_map(k: Any, data: "_Data") -> Callable[[Array], Array] | None:
     """φ with φ·φ = k, where K has low rank: QR on φ keeps digits that factoring K would lose."""
-    name, (N, D) = type(k).__name__, data.X.shape
+    name = type(k).__name__
+    N, D = data.X.shape
     if name == "Nystrom":
         return _nystrom_map(k.kernel, data.kernel_input(_centers(k, data.X)))
     if name == "Linear":
@@ -265,9 +265,7 @@ def _gaussian_process(data: "_Data", prior_std: float, noise_std: float) -> Post
         return prior_std**2 * (gram(data.kernel, data.kernel_input(X)) - _inner(V) + from_intercept)
 
     fit = data.dual_fit(dual, b)
-    return Posterior(
-        None, fit.intercept, fit.dual_coef, fit.predict, noise_std, evidence, data.rows, cov
-    )
+    return _with_uncertainty(fit, data, noise_std, evidence, cov)
 
 
 # Linear models
@@ -283,7 +281,8 @@ def _solve_linear(data: "_Data", l2: Any, l1: Any, positive: bool) -> Fit:
         ridge, lasso = l2[:, t.start], l1[:, t.start]
         held = (ridge > 0) | (lasso > 0) | positive
         free = _Free(A[:, ~held])
-        P, b = free.project_out(A[:, held]), free.project_out(B[:, t])
+        P = free.project_out(A[:, held])
+        b = free.project_out(B[:, t])
         if positive or lasso.any():
             W[held, t.start] = _active_set(P, b[:, 0], ridge[held], lasso[held], positive)
         else:
@@ -298,7 +297,8 @@ def _linear_posterior(data: "_Data", prior_std: Any, noise_std: float, mean: Any
         raise ValueError("the reference needs a kernel when noise_std is 0; try Linear()")
     A, b = data.least_squares()
     N, D = A.shape
-    std, W = np.ones(D) * prior_std, (np.ones(D) * mean)[:, None]
+    std = np.ones(D) * prior_std
+    W = (np.ones(D) * mean)[:, None]
     flat = np.isinf(std)
     held = (std > 0) & ~flat
     l2 = (noise_std / std[held]) ** 2
@@ -327,9 +327,7 @@ def _linear_posterior(data: "_Data", prior_std: Any, noise_std: float, mean: Any
         return coef_cov(data.centre(X)) + data.intercept * noise_std**2 / total
 
     fit = data.linear_fit(W)
-    return Posterior(
-        fit.coef, fit.intercept, None, fit.predict, noise_std, evidence, data.rows, cov, coef_cov
-    )
+    return _with_uncertainty(fit, data, noise_std, evidence, cov, coef_cov)
 
 
 class _Free:
@@ -351,7 +349,8 @@ class _Free:
 
     def solve(self, B: Array) -> Array:
         """The least-squares solution of smallest norm."""
-        rank, norms = len(self.R), self.norms[self.order]
+        rank = len(self.R)
+        norms = self.norms[self.order]
         W = np.zeros((len(norms), B.shape[1]))
         basic = linalg.solve_triangular(self.R[:, :rank], self.Q.T @ B)
         if rank == len(norms):
@@ -405,14 +404,17 @@ class _Ridge:
 def _active_set(A: Array, b: Array, l2: Array, l1: Array, positive: bool) -> Array:
     """Lawson and Hanson's method with signs: add the worst violator, and solve exactly by QR."""
     norms = _norms(np.vstack([A, np.sqrt(l2)]))
-    A, root, half = A / norms, np.sqrt(l2) / norms, l1 / norms / 2
+    A = A / norms
+    root = np.sqrt(l2) / norms
+    half = l1 / norms / 2
     D, noise = A.shape[1], max(len(A), 16) * _EPS
     if len(A) > D:
         Q, A = linalg.qr(A, mode="economic")
         b = Q.T @ b
     penalty_rows = np.flatnonzero(l2)
     w, sign = np.zeros(D), np.zeros(D)
-    Q, R = np.empty((len(A) + len(penalty_rows), 0)), np.empty((0, 0))
+    Q = np.empty((len(A) + len(penalty_rows), 0))
+    R = np.empty((0, 0))
     support: list[int] = []
     seen = set()
 
@@ -451,7 +453,8 @@ def _active_set(A: Array, b: Array, l2: Array, l1: Array, positive: bool) -> Arr
                 break
             # Column j is a mix of the support, so it replaces one of them and the fit stays put.
             direction = np.zeros(D)
-            direction[support], direction[j] = -linalg.solve_triangular(R, inside), 1
+            direction[support] = -linalg.solve_triangular(R, inside)
+            direction[j] = 1
             direction[np.abs(direction) < noise] = 0
             if advance(sign[j] * direction, np.inf):
                 return w / norms
@@ -492,10 +495,15 @@ class _Data:
         X, y = _matrix(X), _dense(y)
         weights = np.ones(len(X)) if weights is None else _dense(weights)
         self.kept = weights > 0
-        self.X, self.Y, self.weights = X[self.kept], _matrix(y)[self.kept], weights[self.kept]
-        self.intercept, self.standardize, self.kernel = bool(intercept), standardize, kernel
+        self.X = X[self.kept]
+        self.Y = _matrix(y)[self.kept]
+        self.weights = weights[self.kept]
+        self.intercept = bool(intercept)
+        self.standardize = standardize
+        self.kernel = kernel
         self.one_target = y.ndim == 1
-        self.x_mean, self.y_mean = _Mean(self.X, self.weights), _Mean(self.Y, self.weights)
+        self.x_mean = _Mean(self.X, self.weights)
+        self.y_mean = _Mean(self.Y, self.weights)
         self.scale = np.ones(X.shape[1])
         if standardize:
             variance = self.weights @ self.x_mean.remove(self.X) ** 2 / self.weights.sum()
@@ -528,7 +536,8 @@ class _Data:
         return _Data(Phi, self._shaped(self.Y), self.weights, self.intercept, False, None)
 
     def linear_fit(self, W: Array) -> Fit:
-        coef, level = W / self.scale[:, None], self.intercept * self.y_mean.value
+        coef = W / self.scale[:, None]
+        level = self.intercept * self.y_mean.value
 
         def predict(X: Any) -> Array:
             return self._shaped(self.centre(self.rows(X)) @ coef + level)
@@ -595,6 +604,13 @@ def _graded_qr(M: Array) -> tuple[Array, Array, Array]:
     order = np.argsort(-np.abs(M).max(axis=1))
     Q, R, pivots = linalg.qr(M[order], mode="economic", pivoting=True)
     return Q[np.argsort(order)], R, pivots
+
+
+def _with_uncertainty(
+    fit: Fit, data: _Data, noise_std: float, evidence: float, cov: Any, coef_cov: Any = None
+) -> Posterior:
+    mean = fit.coef, fit.intercept, fit.dual_coef, fit.predict
+    return Posterior(*mean, noise_std, evidence, data.rows, cov, coef_cov)
 
 
 def _log_normal(count: int, std: float, log_det: float, misfit: float) -> float:

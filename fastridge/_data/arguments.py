@@ -28,9 +28,8 @@ def check_sign(values: Array, name: str, *, zero: bool = True, infinity: bool = 
         label = f"{name}{index}" if values.size > 1 else "it"
         need = f"{'' if infinity else 'finite and '}{'not negative' if zero else 'positive'}"
         found = values[tuple(index)]
-        raise ValueError(
-            f"{name} must be {need}, but {label} is {'NaN' if found != found else found}"
-        )
+        text = "NaN" if np.isnan(found) else found
+        raise ValueError(f"{name} must be {need}, but {label} is {text}")
     return values
 
 

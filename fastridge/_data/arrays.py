@@ -115,11 +115,8 @@ def read_floats(value: Any, name: str) -> Array:
 def _place(index: Any, names: Names | None) -> str:
     if len(index) < 2:
         return f" in row {index[0]}" if len(index) else ""
-    return (
-        f" in row {index[0]}, column {names[index[1]]!r}"
-        if names
-        else " in row {}, column {}".format(*index)
-    )
+    column = repr(names[index[1]]) if names else index[1]
+    return f" in row {index[0]}, column {column}"
 
 
 def in_range(X: Any) -> bool:
@@ -136,14 +133,17 @@ def check_values(X: Any, name: str, names: Names | None = None, first_row: Any =
     if in_range(X):
         return
     X = X.tocoo() if is_sparse(X) else X
-    values, limit = X.data if is_sparse(X) else X, np.float64(LARGEST)
+    values = X.data if is_sparse(X) else X
+    limit = np.float64(LARGEST)
     flat = np.argmin((values > -limit) & (values < limit))
-    index = (
-        [axis[flat] for axis in X.coords] if is_sparse(X) else [*np.unravel_index(flat, X.shape)]
-    )
+    if is_sparse(X):
+        index = [axis[flat] for axis in X.coords]
+    else:
+        index = list(np.unravel_index(flat, X.shape))
     if index:
         index[0] = first_row[index[0]] if np.ndim(first_row) else first_row + index[0]
-    value, where = values.flat[flat], _place(index, names)
+    value = values.flat[flat]
+    where = _place(index, names)
     if np.isfinite(value):
         raise ValueError(f"{name} has {value:g}{where}, whose square overflows; rescale it")
     raise ValueError(f"{name} has {'NaN' if np.isnan(value) else 'infinity'}{where}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,34 +12,11 @@ from .._engine.views import Array
 from .._errors import KERNEL_OVERFLOW
 from . import distributed
 from .arguments import check_sign
-from .arrays import (
-    as_columns,
-    check_values,
-    dense,
-    in_range,
-    is_dask,
-    is_native,
-    is_sparse,
-    native,
-    read,
-)
+from .arrays import as_columns, check_values, dense, in_range, is_dask, native, read
+from .blocks import FeatureMap, block_rows
 from .frames import Names, check_same_index
 
-MOST_ROWS = 1 << 20  # in a block that is only a view; bounds the vectors made from it
-MADE_VALUES = 3 << 20  # in a block that is converted or computed: few enough for malloc to reuse
-LEAST_ROWS = 512
-
 Result = TypeVar("Result")
-
-
-class FeatureMap(Protocol):
-    @property
-    def width(self) -> int: ...
-
-    @property
-    def is_approximate(self) -> bool: ...
-
-    def __call__(self, X: Any) -> Array: ...
 
 
 @dataclass(slots=True)
@@ -72,6 +49,16 @@ class Dataset:
         return self.Y.shape[1]
 
     @property
+    def y(self) -> Any:
+        """Y with the caller's axes."""
+        return self.Y[:, 0] if self.one_target else self.Y
+
+    @property
+    def count(self) -> int:
+        """The number of rows of positive weight."""
+        return self.N if self.weights is None else int((self.weights > 0).sum())
+
+    @property
     def is_distributed(self) -> bool:
         return is_dask(self.X)
 
@@ -98,7 +85,8 @@ class Dataset:
 
     def loaded(self) -> "Dataset":
         """All rows as one block."""
-        X, Y = native(self.X), np.asarray(self.Y, np.float64)
+        X = native(self.X)
+        Y = np.asarray(self.Y, np.float64)
         if self.features is not None:
             check_values(X, "X", self.names, self.first_row)
             return replace(self, X=self.features(X), Y=Y, features=None, is_made=True)
@@ -136,19 +124,11 @@ class Dataset:
         if self.is_made and not in_range(self.X):
             raise ValueError(KERNEL_OVERFLOW)
         check_values(self.X, "X", self.names, self.first_row)
-        check_values(self.Y[:, 0] if self.one_target else self.Y, "y", None, self.first_row)
+        check_values(self.y, "y", None, self.first_row)
 
     def require_local(self, what: str, alternative: str) -> None:
         if self.is_distributed:
             raise ValueError(f"{what} cannot be distributed over a Dask array. {alternative}")
-
-
-def block_rows(X: Any, features: FeatureMap | None) -> int:
-    if features is not None:
-        return max(LEAST_ROWS, MADE_VALUES // max(features.width, X.shape[1]))
-    if is_sparse(X):
-        return X.shape[0]
-    return MOST_ROWS if is_native(X) else max(1, MADE_VALUES // X.shape[1])
 
 
 def _checked_weights(weights: Any, first_row: int = 0) -> Array:
@@ -162,12 +142,14 @@ def read_dataset(
 ) -> Dataset:
     """Check the training data of a public call."""
     check_same_index(X=X, y=y, weights=weights)
-    (X, names), (y, _) = read(X, "X", columns), read(y, "y")
+    X, names = read(X, "X", columns)
+    y, _ = read(y, "y")
     if weights is not None:
         weights, _ = read(weights, "weights")
     if is_dask(X):
         X, y, weights = map(distributed.with_known_sizes, (X, y, weights))
-    X, Y = as_columns(X, "X", may_be_empty), as_columns(dense(y), "y", may_be_empty)
+    X = as_columns(X, "X", may_be_empty)
+    Y = as_columns(dense(y), "y", may_be_empty)
     if Y.shape[0] != X.shape[0]:
         raise ValueError(f"X has {X.shape[0]} rows, but y has {Y.shape[0]}")
     if weights is not None and weights.shape != (X.shape[0],):
@@ -181,30 +163,3 @@ def read_dataset(
     if weights is not None and not may_be_empty and not weights.any():
         raise ValueError("weights are all zero")
     return Dataset(X, Y, weights, names, y.ndim == 1)
-
-
-def map_rows(
-    function: Callable[[Any, int], Array],
-    X: Any,
-    tail: tuple[int, ...],
-    size: int | None = None,
-    dtype: Any = None,
-) -> Any:
-    """Stack `function(block, first_row)` over blocks of `size` rows, in X's dtype by default.
-
-    Each row gives a result of shape `tail`. A Dask array gives a lazy Dask array.
-    """
-    dtype = dtype or (np.float32 if X.dtype.type is np.float32 else np.float64)
-    if is_dask(X):
-        return distributed.map_blocks(
-            lambda b: map_rows(function, read(b, "X")[0], tail, size, dtype), X, tail, dtype
-        )
-    if is_sparse(X):
-        X = native(X) if size is None else native(X).tocsr()
-    M, size = X.shape[0], size or block_rows(X, None)
-    if 0 < M <= size:
-        return function(native(X), 0).astype(dtype, copy=False)
-    out, starts = np.empty((M, *tail), dtype), range(0, M, max(size, 1))
-    for start in track(starts, len(starts), "rows"):
-        out[start : start + size] = function(native(X[start : start + size]), start)
-    return out

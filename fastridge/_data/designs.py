@@ -10,6 +10,7 @@ from .._engine.centring import FAR
 from .._engine.matvec import matvec
 from .._engine.product import matmul
 from .._engine.views import Array
+from .._errors import SQUARES_OVERFLOW
 from .arrays import is_sparse
 from .dataset import Dataset
 from .memory import require_memory
@@ -30,15 +31,17 @@ class Design:
 
     def __init__(self, data: Dataset, intercept: bool) -> None:
         self.X, self.weights = data.X, data.weights
-        self.roots, self.total = np.sqrt(data.row_weights), data.row_weights.sum()
+        self.roots = np.sqrt(data.row_weights)
+        self.total = data.row_weights.sum()
         means, squares = column_moments(data.X, data.weights)
         y_means, yy = column_moments(data.Y, data.weights)
         if not (np.isfinite(squares).all() and np.isfinite(yy).all()):
             data.check_values()
-            raise ValueError("The weighted squares of X or y overflow; rescale them or the weights")
+            raise ValueError(SQUARES_OVERFLOW)
         self.centred_squares = squares
         self.squares = squares if intercept else squares + self.total * means[0] ** 2
-        self.means, y_means = means * intercept, y_means * intercept
+        self.means = means * intercept
+        y_means = y_means * intercept
         self.x_mean, self.y_mean = self.means[0], y_means[0]
         self.Y = np.ascontiguousarray((data.Y - y_means[0] - y_means[1]).T * self.roots)
         self.yy = np.einsum("ti,ti->t", self.Y, self.Y)
@@ -62,7 +65,8 @@ class Design:
 
 class DenseDesign(Design):
     def gradients(self, R: Array) -> Array:
-        R, shift = R if self.weights is None else R * self.roots, self.x_mean[:, None]
+        R = R if self.weights is None else R * self.roots
+        shift = self.x_mean[:, None]
         if len(R) == 1:
             return matvec(self.X.T, R[0], shift)[None]
         out = np.empty((len(R), len(shift)))
@@ -78,10 +82,6 @@ class DenseColumns:
     def __init__(self, design: Design) -> None:
         self.design = design
         self.room = self.Z = np.empty((0, len(design.roots)))
-
-    @property
-    def entries(self) -> int:
-        return self.Z.size
 
     def select(self, features: Any, changed: Any, capacity: int) -> None:
         """Hold these features; those at the places `changed` are new."""
@@ -150,7 +150,8 @@ class SparseColumns:
         self.Z, self.shares = self.design.X[:, features], self.design.shares[features]
 
     def products(self, places: Any) -> Array:
-        (N, n), new = self.Z.shape, self.Z[:, places]
+        N, n = self.Z.shape
+        new = self.Z[:, places]
         if self.entries > CROWDED * N * n and N * len(places) <= BLOCK_VALUES:
             block = (self.Z.T @ new.toarray(order="C")).T
         else:

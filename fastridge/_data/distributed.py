@@ -43,12 +43,10 @@ def tree_fold(visit: Callable[..., Any], merge: Callable[[Any, Any], Any], *arra
     starts = np.cumsum((0, *sizes)).tolist()
     blocks = [[None] * len(sizes) if a is None else a.to_delayed().ravel() for a in arrays]
     # One graph node holds the function, so what it closes over is shipped once, not per block.
-    shared, call = delayed([visit]), delayed(lambda held, *args: held[0](*args))
-    level = [
-        call(shared, at, *row)
-        for at, size, *row in zip(starts, sizes, *blocks, strict=False)
-        if size
-    ]
+    shared = delayed([visit])
+    call = delayed(lambda held, *args: held[0](*args))
+    chunks = zip(starts, sizes, *blocks, strict=False)
+    level = [call(shared, at, *row) for at, size, *row in chunks if size]
     while len(level) > 1:
         groups = (level[i : i + FAN_IN] for i in range(0, len(level), FAN_IN))
         level = [delayed(reduce)(merge, group) for group in groups]

@@ -44,10 +44,12 @@ def training_weights(data: Dataset, fold: Fold) -> Any:
     return counts if data.weights is None else data.weights * counts
 
 
-def weight_of(data: Dataset, rows: Rows) -> float:
-    if data.weights is not None:
-        return float(data.weights[rows].sum())
+def count_of(data: Dataset, rows: Rows) -> int:
     return len(range(data.N)[rows] if isinstance(rows, slice) else rows)
+
+
+def weight_of(data: Dataset, rows: Rows) -> float:
+    return count_of(data, rows) if data.weights is None else float(data.weights[rows].sum())
 
 
 def across_folds(errors: Array, weights: Array) -> tuple[Array, Array]:
@@ -62,7 +64,8 @@ def mean_held_out(data: Dataset, folds: list[Fold], predictions: list[Any]) -> A
     """Each row's mean over the folds' (rows, T) predictions, or NaN. Lazy where the rows are."""
     if all(isinstance(fold.test, slice) for fold in folds) and sum(map(len, predictions)) == data.N:
         return np.concatenate(predictions)
-    sums, counts = np.zeros((data.N, data.T)), np.zeros((data.N, 1))
+    sums = np.zeros((data.N, data.T))
+    counts = np.zeros((data.N, 1))
     for fold, values in zip(folds, predictions, strict=True):
         np.add.at(sums, fold.test, np.asarray(values))
         np.add.at(counts, fold.test, 1)
@@ -74,7 +77,8 @@ def read_folds(cv: Any, groups: Any, data: Dataset) -> list[Fold]:
 
     Folds whose test rows have no weight are dropped.
     """
-    N, codes = data.N, None if groups is None else _group_codes(groups, data.N)
+    N = data.N
+    codes = None if groups is None else _group_codes(groups, data.N)
     if cv is None or isinstance(cv, int | np.integer | float | str):
         units = N if codes is None else int(codes.max()) + 1
         count = units if cv is None else whole_number(cv, "cv", 2)
@@ -84,24 +88,28 @@ def read_folds(cv: Any, groups: Any, data: Dataset) -> list[Fold]:
         folds = _contiguous(N, count) if codes is None else _balanced(codes, count)
     else:
         if hasattr(cv, "split"):
-            y = data.Y[:, 0] if data.one_target else data.Y
-            cv = cv.split(data.X, y) if groups is None else cv.split(data.X, y, _labels(groups))
+            labels = () if groups is None else (_labels(groups),)
+            cv = cv.split(data.X, data.y, *labels)
         if not np.iterable(cv):
             raise TypeError(f"cv must be a count, a splitter or (train, test) pairs, not {cv!r}")
         folds = [_read_pair(pair, N, codes) for pair in cv]
     folds = [fold for fold in folds if weight_of(data, fold.test)]
     if not folds:
         raise ValueError("cv holds out no rows of positive weight")
-    positive = N if data.weights is None else int((data.weights > 0).sum())
-    for fold in folds if data.weights is not None else ():
-        left = (
-            weight_of(data, fold.train)
-            if fold.train is not None
-            else (positive - int((data.weights[fold.test] > 0).sum()))
-        )
-        if not left:
-            raise ValueError("cv has a fold with no training rows of positive weight")
+    if data.weights is not None:
+        _check_training_weights(data, folds)
     return folds
+
+
+def _check_training_weights(data: Dataset, folds: list[Fold]) -> None:
+    positive = data.count
+    for fold in folds:
+        if fold.train is None:
+            trains = int((data.weights[fold.test] > 0).sum()) < positive
+        else:
+            trains = weight_of(data, fold.train) > 0
+        if not trains:
+            raise ValueError("cv has a fold with no training rows of positive weight")
 
 
 def _labels(groups: Any) -> Any:
@@ -129,11 +137,13 @@ def _contiguous(N: int, count: int) -> list[Fold]:
 def _balanced(codes: Any, count: int) -> list[Fold]:
     """Whole groups, the largest first, each to the fold that has the fewest rows so far."""
     sizes = np.bincount(codes)
-    fold_of, loads = np.arange(len(sizes)), np.zeros(count, int)
+    fold_of = np.arange(len(sizes))
+    loads = np.zeros(count, int)
     for group in np.argsort(-sizes, kind="stable") if count < len(sizes) else ():
         fold_of[group] = lightest = loads.argmin()
         loads[lightest] += sizes[group]
-    rows, ends = np.argsort(fold_of[codes], kind="stable"), np.bincount(fold_of[codes]).cumsum()
+    rows = np.argsort(fold_of[codes], kind="stable")
+    ends = np.bincount(fold_of[codes]).cumsum()
     return [Fold(test) for test in np.split(rows, ends[:-1])]
 
 
@@ -155,8 +165,10 @@ def _read_rows(rows: Any, N: int) -> Array:
     rows = np.asarray(rows)
     if rows.dtype == bool and rows.shape == (N,):
         return np.flatnonzero(rows)
-    if rows.ndim != 1 or (
-        rows.size and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= N)
-    ):
+    if rows.ndim != 1 or (rows.size and not _are_row_numbers(rows, N)):
         raise ValueError(f"cv must give row numbers from 0 to {N - 1}")
     return rows.astype(np.intp)
+
+
+def _are_row_numbers(rows: Any, N: int) -> bool:
+    return rows.dtype.kind in "iu" and rows.min() >= 0 and rows.max() < N

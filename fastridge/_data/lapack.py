@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,9 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit it from a thread
 
 @cache
 def _libraries() -> list[Any]:
-    import scipy.linalg  # noqa: F401  (it loads the BLAS that is to be found)
     from threadpoolctl import ThreadpoolController
 
+    import_module("scipy.linalg")  # it loads the BLAS that is to be found
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 

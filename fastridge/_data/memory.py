@@ -5,7 +5,7 @@ from pathlib import Path
 
 ALWAYS_FITS = 1 << 28  # below this, asking the system would cost more than it could save
 CGROUP = Path("/sys/fs/cgroup")
-CGROUP_FILES = [  # limit, usage, statistics, and the part of the usage that is not page cache
+CGROUP_FILES = [  # the limit, the statistics, and their entry for usage that is not page cache
     ("memory.max", "memory.stat", "anon"),
     ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
 ]

@@ -15,6 +15,7 @@ from .._engine.matvec import two_sum
 from .._engine.product import ONE, matmul
 from .._engine.small import TINY
 from .._engine.views import Array
+from .._errors import SQUARES_OVERFLOW
 from .arrays import is_sparse, native
 from .dataset import Dataset
 from .memory import require_memory
@@ -53,7 +54,7 @@ class MomentRecord:
         squares = self.xx.diagonal()
         if squares.min() < TINY:
             varies = (squares > 0) | (self.means[1, : len(squares)] != 0) | self.xy.any(axis=1)
-            _refuse_underflow(squares + l2, varies)
+            refuse_underflow(squares + l2, varies)
 
     def about_origin(self) -> "MomentRecord":
         """For a model with no intercept: means of 0, and products that are not centred."""
@@ -67,14 +68,14 @@ class MomentRecord:
         x, y = np.split(step * np.sqrt(weight), [len(self.xx)])
         xx, xy = np.outer(x, x), np.outer(x, y)
         xx += self.xx
-        return MomentRecord(
-            self.count, self.total, means, xx, xy + self.xy, y * y + self.yy, self.eps
-        )
+        xy += self.xy
+        return MomentRecord(self.count, self.total, means, xx, xy, y * y + self.yy, self.eps)
 
     def __add__(self, other: "MomentRecord") -> "MomentRecord":
         """The moments of both sets of rows."""
         merged = self._moved(*merged_means(self.total, self.means, other.total, other.means))
-        merged.count, merged.total = self.count + other.count, self.total + other.total
+        merged.count = self.count + other.count
+        merged.total = self.total + other.total
         merged.eps = max(self.eps, other.eps)
         merged.xx += other.xx
         merged.xy += other.xy
@@ -87,7 +88,7 @@ def or_one(sizes: Array) -> Array:
     return np.where(sizes > 0, sizes, 1.0)
 
 
-def _refuse_underflow(squares: Array, varies: Array) -> None:
+def refuse_underflow(squares: Array, varies: Any) -> None:
     """A column that varies, but whose squares vanish, would be taken for a constant."""
     for j in np.flatnonzero((squares < TINY) & varies):
         raise ValueError(f"X has values in column {j} whose squares underflow; rescale it")
@@ -95,7 +96,7 @@ def _refuse_underflow(squares: Array, varies: Array) -> None:
 
 def standard_units(total: float, squares: Array) -> Array:
     """What `standardize` multiplies l2 by, from the squares that `column_moments` gives."""
-    _refuse_underflow(squares, squares > 0)
+    refuse_underflow(squares, squares > 0)
     return or_one(squares / total)
 
 
@@ -106,13 +107,15 @@ def merged_means(a: float, a_means: Array, b: float, b_means: Array) -> tuple[Ar
     """
     if a < b:  # starting from the heavier set keeps the correction small
         return merged_means(b, b_means, a, a_means)
-    share, step = b / (a + b) if b else 0.0, (b_means - a_means).sum(axis=0)
+    share = b / (a + b) if b else 0.0
+    step = (b_means - a_means).sum(axis=0)
     return step, a * share, np.array(two_sum(a_means[0], a_means[1] + share * step))
 
 
 def sums_of_the_others(parts: list[MomentRecord]) -> list[MomentRecord]:
     """For each of two or more parts, the rest merged. Subtracting from the whole would cancel."""
-    before, after = list(accumulate(parts[:-1])), list(accumulate(parts[:0:-1]))[::-1]
+    before = list(accumulate(parts[:-1]))
+    after = list(accumulate(parts[:0:-1]))[::-1]
     return [after[0], *map(add, before, after[1:]), before[-1]]
 
 
@@ -128,13 +131,15 @@ def moments_of(data: Dataset, dtype: Any = np.float64) -> MomentRecord:
 
 
 def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
-    X, Y, weights, (N, D), T = block.X, block.Y, block.weights, block.X.shape, block.T
+    X, Y, weights = block.X, block.Y, block.weights
+    N, D, T = block.N, block.D, block.T
     count = N if weights is None else int(np.count_nonzero(weights))
     if not count:
         block.check_values()
-        return MomentRecord(
-            0, 0.0, np.zeros((2, D + T)), np.zeros((D, D)), np.zeros((D, T)), np.zeros(T), 0.0
-        )
+        xx = np.zeros((D, D))
+        xy = np.zeros((D, T))
+        yy = np.zeros(T)
+        return MomentRecord(0, 0.0, np.zeros((2, D + T)), xx, xy, yy, 0.0)
     along = T if T <= FEW_TARGETS else 0
     roots = ONE if weights is None else np.sqrt(weights)[None]
     shift = np.concatenate([typical_row(X, weights), typical_row(Y[:, :along], weights), [-1.0]])
@@ -149,13 +154,15 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
             return block_moments(block)
         if status & centring.NOT_FINITE:
             block.check_values()
-            raise ValueError("The weighted squares of X or y overflow; rescale them or the weights")
+            raise ValueError(SQUARES_OVERFLOW)
         means = np.array(two_sum(shift[:-1], G[-1, :-1]))
         if not status & centring.SHIFT_TOO_FAR:
             break
         far = G[-1, -1] * G[-1, :-1] ** 2 > G.diagonal()[:-1]  # only these: X may be sparse
         shift[:-1][far] = means[0, far]
-    total, xx, eps = float(G[-1, -1]), mirror(G[:D, :D]), float(np.finfo(dtype).eps)
+    total = float(G[-1, -1])
+    xx = mirror(G[:D, :D])
+    eps = float(np.finfo(dtype).eps)
     if along:
         return MomentRecord(count, total, means, xx, G[D:-1, :D].T, G.diagonal()[D:-1].copy(), eps)
     y_means, yy = column_moments(Y, weights)
@@ -172,7 +179,8 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
 
 def _rounding_shows(block: Dataset, shift: Array, G: Array) -> bool:
     """Whether rounding float64 values to float32 has eaten into a column's spread."""
-    D, margin = block.D, 1e3 * G.diagonal()[:-1] - G[-1, -1] * shift[:-1] ** 2
+    D = block.D
+    margin = 1e3 * G.diagonal()[:-1] - G[-1, -1] * shift[:-1] ** 2
     return bool((margin[D:] < 0).any() or (block.X.dtype == np.float64 and (margin[:D] <= 0).any()))
 
 
@@ -193,7 +201,8 @@ def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         for _ in range(SHIFTS):
             sums, squares = _column_sums(X, shift, weights)
-            means, centred = np.array(two_sum(shift, sums / total)), squares - sums**2 / total
+            means = np.array(two_sum(shift, sums / total))
+            centred = squares - sums**2 / total
             if not (far := squares > centring.FAR * centred).any():
                 break
             shift[far] = means[0, far]

@@ -35,7 +35,8 @@ def times(A: Any, B: Array, shift: Array = ZERO) -> Array:
 def _shifted_times(A: Any, B: Array, shift: Array) -> Array:
     """Columns that are far from 0 are shifted outright; for the rest nothing would cancel."""
     by_column = shift.shape == (1, A.shape[1])
-    X, shift = (A if by_column else A.T), shift.ravel()
+    X = A if by_column else A.T
+    shift = shift.ravel()
     near = np.where(typical_row(X) != 0, shift, 0.0)
     X, rest = shifted(X, near), shift - near
     if by_column:
@@ -93,7 +94,8 @@ def gram_of(
         S = shifted(A.T, shift[: A.shape[0], 0]).T
         S = sparse.vstack([S.tocsr(), sparse.csr_array(below - shift[A.shape[0] :])], format="csr")
     S = (S.astype(np.float64, copy=False) if scale is ONE else S * scale).tocsr()
-    (n, depth), (as_sparse, as_dense) = S.shape, gram_cost(S)
+    n, depth = S.shape
+    as_sparse, as_dense = gram_cost(S)
     out, columns = np.zeros((n, n)), S.T.tocsr()
     size = max(BLOCK_VALUES // n, 256)
     starts = range(0, n if as_sparse < as_dense else depth, size)

@@ -20,9 +20,8 @@ class Scaling:
     def __call__(self, X: Any) -> Array:
         if is_sparse(X) and not self.shift.any():
             return (X * (1 / self.scale)).tocsr()
-        require_memory(
-            16.0 * X.shape[0] * X.shape[1], "Standardising X for this kernel", "Scale X yourself."
-        )
+        size = 16.0 * X.shape[0] * X.shape[1]
+        require_memory(size, "Standardising X for this kernel", "Scale X yourself.")
         return (dense(X) - self.shift) / self.scale
 
 

@@ -13,8 +13,8 @@ from .._data.arrays import dense
 from .._data.products import times
 from .._engine import triangular
 from .._engine.views import Array
-from ..kernels.base import row_blocks
 from ..kernels.bases import Basis
+from ..kernels.similarity import row_blocks
 from .bordered import Bordered
 
 CANCELLED = 1e-4  # a variance this far below its prior has lost digits to the subtraction
@@ -39,18 +39,16 @@ class FeatureBelief:
         return len(self.L)
 
     def _root(self, centred: Array) -> Array:
-        return triangular.solve(
-            self.L, np.multiply(centred, self.l2**0.5, order="C"), backward=False
-        )
+        scaled = np.multiply(centred, self.l2**0.5, order="C")
+        return triangular.solve(self.L, scaled, backward=False)
 
     def parts(self, X: Any) -> tuple[Array, Array | None]:
         features = dense(X) if self.basis is None else self.basis(X)
         level = np.full((len(features), 1), (self.l2 / self.total) ** 0.5)
+        plus = np.hstack([self._root(features - self.x_mean), level])
         # What Nyström's features miss of the kernel keeps its prior variance.
         approximate = self.basis is not None and self.basis.is_approximate
-        return np.hstack(
-            [self._root(features - self.x_mean), level]
-        ), features if approximate else None
+        return plus, features if approximate else None
 
     def coef_root(self) -> Array:
         return self._root(np.eye(self.width))
@@ -110,10 +108,8 @@ class SampleBelief:
         return self._root(np.eye(len(self.prior)), 0.0)
 
     def coef_variances(self) -> Array:
-        D = len(self.prior)
-        plus, minus = self.system.project(
-            (self.Z * self.prior).T, np.zeros((D, len(self.system.root)))
-        )
+        border = np.zeros((len(self.prior), len(self.system.root)))
+        plus, minus = self.system.project((self.Z * self.prior).T, border)
         variances = self.unit * (self.prior + squares(plus) - squares(minus))
         redo = np.flatnonzero(variances <= CANCELLED * self.unit * self.prior)  # flat priors too
         for some in row_blocks(len(redo), self.width):

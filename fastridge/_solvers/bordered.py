@@ -31,7 +31,8 @@ class Bordered:
         if F.shape[1] and not self.factor.failed:
             V = self.factor.solve(F, backward=False)
             norms = np.sqrt(np.einsum("ij,ij->j", V, V))
-            self.Q, self.root = V / norms, np.diag(1 / norms)
+            self.Q = V / norms
+            self.root = np.diag(1 / norms)
             if F.shape[1] > 1:
                 self.Q, R = np.linalg.qr(self.Q)
                 spread = np.linalg.cond(R) if len(R) == len(norms) else np.inf

@@ -74,24 +74,22 @@ def fitness_of(system: Bordered, y: Array) -> Fitness:
 
 def _in_kernel(space: Space, l2: float) -> Conditioned:
     basis, seen, rows = space.sections
-    anchors = basis.functions.anchors  # type: ignore[union-attr]
     noise = row_noise(l2, seen.row_weights)
-    system = factor_kernel(space.kernel, seen.X, anchors, noise, space.intercept)
+    system = factor_kernel(space.kernel, seen.X, space.anchors, noise, space.intercept)
     level = typical_row(seen.Y) * space.intercept
     A, rise = system.solve(seen.Y - level)
     dual_coef = np.zeros((space.data.N, 1))
     dual_coef[rows] = A
-    solution = Solution(
-        A, level + rise.sum(axis=0), Report("cholesky", system.condition), dual_coef
-    )
-    return Conditioned(
-        solution, KernelBelief(system, basis), fitness_of(system, seen.Y - level), "dual"
-    )
+    report = Report("cholesky", system.condition)
+    solution = Solution(A, level + rise.sum(axis=0), report, dual_coef)
+    fitness = fitness_of(system, seen.Y - level)
+    return Conditioned(solution, KernelBelief(system, basis), fitness, "dual")
 
 
 def _in_samples(space: Space, l2: float) -> Conditioned | None:
     """None if the system is too ill-conditioned, which the features' QR can bear."""
-    data, relative = space.data.loaded(), space.factors * space.units
+    data = space.data.loaded()
+    relative = space.factors * space.units
     if np.count_nonzero(relative == 0) + space.intercept > len(space.rows) or not relative.any():
         return None
     dual = DualSystem(data, l2 * relative, relative, space.intercept, np.float64, space.known_gram)
@@ -100,22 +98,18 @@ def _in_samples(space: Space, l2: float) -> Conditioned | None:
     if dual.condition > (WORST_CONDITION if l2 else 1e14):
         return None
     if needs_refining(dual.condition, EPS) and l2:
-        solution = solve_dual(
-            data, l2 * relative[:, None], space.intercept, False, space.known_gram
-        )
+        penalties = l2 * relative[:, None]
+        solution = solve_dual(data, penalties, space.intercept, False, space.known_gram)
     else:
         solution = dual.solution()
     unit = float(1 / relative[relative > 0].min())
-    belief = SampleBelief(
-        dual.system, dense(data.X[dual.rows]) - dual.shift, dual.shift, dual.prior, dual.noise, unit
-    )
-    misfit, log_det = fitness_of(
-        dual.system, data.Y[dual.rows] - typical_row(data.Y, data.weights) * space.intercept
-    )
+    Z = dense(data.X[dual.rows]) - dual.shift
+    belief = SampleBelief(dual.system, Z, dual.shift, dual.prior, dual.noise, unit)
+    level = typical_row(data.Y, data.weights) * space.intercept
+    misfit, log_det = fitness_of(dual.system, data.Y[dual.rows] - level)
     count = len(dual.noise) - len(dual.system.root)
-    return Conditioned(
-        solution, belief, Fitness(misfit / unit, log_det + count * np.log(unit)), "dual"
-    )
+    fitness = Fitness(misfit / unit, log_det + count * np.log(unit))
+    return Conditioned(solution, belief, fitness, "dual")
 
 
 def _in_features(space: Space, l2: float) -> Conditioned:
@@ -123,7 +117,9 @@ def _in_features(space: Space, l2: float) -> Conditioned:
     penalties = l2 * space.feature_factors * space.units
     space.moments.check_no_underflow(penalties)
     m = space.moments if intercept else space.moments.about_origin()
-    factor, squares, held = factor_moments(m, penalties), m.xx.diagonal(), penalties[penalties > 0]
+    factor = factor_moments(m, penalties)
+    squares = m.xx.diagonal()
+    held = penalties[penalties > 0]
     if needs_refining(factor.condition, EPS, data.features):
         solution = solve_primal(data, penalties[:, None], intercept, False, space.moments)
     else:
@@ -139,7 +135,8 @@ def _in_features(space: Space, l2: float) -> Conditioned:
     log_det += (m.count - intercept - len(L) + len(held)) * math.log(l2)
     if data.weights is not None:
         log_det -= float(np.log(np.where(data.weights > 0, data.weights, 1)).sum())
-    total, basis = m.total if intercept else np.inf, cast(Basis | None, data.features)
+    total = m.total if intercept else np.inf
+    basis = cast(Basis | None, data.features)
     belief = FeatureBelief(L, l2, m.x_mean.copy(), total, basis)
     return Conditioned(solution, belief, Fitness(misfit / l2, log_det), "primal")
 

@@ -54,7 +54,10 @@ class DualSystem:
         known: Array | None = None,
     ) -> None:
         """`known` is this system's K, if it has been made before."""
-        X, self.data, self.intercept, self.eps = data.X, data, intercept, float(np.finfo(dtype).eps)
+        X = data.X
+        self.data = data
+        self.intercept = intercept
+        self.eps = float(np.finfo(dtype).eps)
         self.shift = typical_row(X, data.weights) if intercept else np.zeros(data.D)
         # With no penalty at all, the shortest interpolant is the limit of an even one.
         relative = l2 if l2.any() else units
@@ -70,8 +73,10 @@ class DualSystem:
                 K = K[np.ix_(self.rows, self.rows)]
             self.noise = row_noise(self.noise[self.rows], data.weights[self.rows])
         F = (dense(X[:, self.free]) - self.shift[self.free])[self.rows]
-        self.free, F = self.free[F.any(axis=0)], F[:, F.any(axis=0)]
-        largest, smallest = float(K.diagonal().max()), float((K.diagonal() + self.noise).min())
+        self.free = self.free[F.any(axis=0)]
+        F = F[:, F.any(axis=0)]
+        largest = float(K.diagonal().max())
+        smallest = float((K.diagonal() + self.noise).min())
         underflows = not largest > (TINY if dtype is np.float64 else 1e-25)
         self.system = Bordered(K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))]))
         self.condition = np.inf if underflows else self.system.condition
@@ -101,32 +106,44 @@ class DualSystem:
 
     def refine_together(self, solution: Solution) -> tuple[int, float]:
         """Improve all targets in place, at matrix-product speed. Returns steps and error."""
-        (W, b, _, A), X, rows = solution, self.data.X, self.rows
+        W, b, _, A = solution
+        X = self.data.X
+        rows = self.rows
         assert A is not None
-        level, rate = b + np.einsum("j,jt->t", self.shift, W), 4 * self.condition * self.eps
-        for steps in range(1, MOST_STEPS + 1):  # noqa: B007
+        level = b + np.einsum("j,jt->t", self.shift, W)
+        rate = 4 * self.condition * self.eps
+        steps, error = 0, np.inf
+        while steps < MOST_STEPS and not error < 1e-13:
             misfit = (self.data.Y - level - times(X, W, self.shift[None]))[rows]
             step, rise, change = self._solve(misfit - self.noise[:, None] * A[rows])
-            W[:], A[:], level = W + step, A + change, level + rise
-            if (error := rate * relative_size(change, A, np.ones(len(A)))) < 1e-13:
-                break
+            W += step
+            A += change
+            level = level + rise
+            error = rate * relative_size(change, A, np.ones(len(A)))
+            steps += 1
         b[:] = level - np.einsum("j,jt->t", self.shift, W)
         return steps, error
 
     def refine_each(self, solution: Solution, norms: Array) -> tuple[int, float]:
         """The same, one target at a time in double-double."""
-        (W, b, _, A), Y, most, worst = solution, self.data.Y, 0, 0.0
+        W, b, _, A = solution
+        Y = self.data.Y
+        most = 0
+        worst = 0.0
         assert A is not None
         for t in range(len(b)):
             b[t], steps, error = self._refine(Y[:, t], W[:, t], b[t], A[:, t], norms)
-            most, worst = max(most, steps), max(worst, error)
+            most = max(most, steps)
+            worst = max(worst, error)
         return most, worst
 
     def _refine(
         self, y: Array, w: Array, intercept: float, a: Array, norms: Array
     ) -> tuple[float, int, float]:
         """Improve one target's w in place, carrying a in double-double. Returns b, steps, error."""
-        X, free, exact_a = self.data.X, self.free, np.array([a, np.zeros_like(a)])
+        X = self.data.X
+        free = self.free
+        exact_a = np.array([a, np.zeros_like(a)])
         b = np.array([intercept, 0.0])
         for steps in range(MOST_STEPS):
             total = math.fsum(exact_a.ravel())
@@ -164,10 +181,12 @@ def solve_dual(
     measure = cache(lambda: column_norms(data, intercept))
 
     def solve(penalties: Array, targets: slice | Array) -> Solution:
-        some, scaled = data.with_targets(targets), penalties * units
+        some = data.with_targets(targets)
+        scaled = penalties * units
         if np.count_nonzero(scaled == 0) in range(data.N + 1 - intercept, data.D):
             return solve_orthogonal(some, scaled, units, intercept)
-        K, many = known if scaled.any() else None, some.T > EXACT_TARGETS
+        K = known if scaled.any() else None
+        many = some.T > EXACT_TARGETS
         for dtype in [np.float32, np.float64] if data.eps > EPS and K is None else [np.float64]:
             dual = DualSystem(some, scaled, units, intercept, dtype, K)
             if not needs_refining(dual.condition, dual.eps):
@@ -175,9 +194,10 @@ def solve_dual(
             if dual.condition > min(PLAIN_CONDITION if many else WORST_CONDITION, 1e-3 / dual.eps):
                 continue
             solution = dual.solution()
-            steps, error = (
-                dual.refine_together(solution) if many else dual.refine_each(solution, measure())
-            )
+            if many:
+                steps, error = dual.refine_together(solution)
+            else:
+                steps, error = dual.refine_each(solution, measure())
             if error < 1e-10:
                 report = Report("cholesky+refinement", dual.condition, iterations=steps)
                 return solution._replace(report=report)

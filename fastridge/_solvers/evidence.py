@@ -48,13 +48,16 @@ def _to_tridiagonal(space: Space) -> _Reduced | None:
 
     if space.route == "dual" or np.count_nonzero(space.factors) < len(space.factors):
         return None
-    m, D = space.moments if space.intercept else space.moments.about_origin(), space.mapped.D
-    roots, A = (space.feature_factors * space.units) ** -0.5, np.empty((D + 1, D + 1), order="F")
+    m = space.moments if space.intercept else space.moments.about_origin()
+    D = space.mapped.D
+    roots = (space.feature_factors * space.units) ** -0.5
+    A = np.empty((D + 1, D + 1), order="F")
     np.multiply(m.xx.T, roots, out=A[:D, :D])
     A[:D, D], A[D, D] = m.xy[:, 0], m.yy[0]
     A[:D] *= roots[:, None]
     diagonal, off = tridiagonal(A)
-    greatest, yy = 3 * float(diagonal[:D].max()), float(diagonal[D])
+    greatest = 3 * float(diagonal[:D].max())
+    yy = float(diagonal[D])
     if not (1e-140 < greatest < 1e140 and 1e-140 < yy < 1e140):  # `off` is about to be squared
         return None
     lowered = diagonal - greatest / FOR_SEARCH
@@ -67,7 +70,8 @@ def _to_tridiagonal(space: Space) -> _Reduced | None:
 
 def learn_l2(space: Space, scales: Scales) -> float:
     reduced = _to_tridiagonal(space) or _to_spectrum(space)
-    ends, spread = list(reduced.span), reduced.spread or 1.0
+    ends = list(reduced.span)
+    spread = reduced.spread or 1.0
     if scales.prior != LEARNT:  # then the noise is at most about that of y
         ends.append(spread / scales.prior)
     if scales.noise != LEARNT:  # then the prior need be no wider than would explain all of y

@@ -13,8 +13,11 @@ class Projection:
 
     def __init__(self, data: Dataset, free: Array, intercept: bool, units: Array) -> None:
         A, self.y, _, _ = compress(data, intercept)
-        self.free, self.held, self.units = np.flatnonzero(free), np.flatnonzero(~free), units
-        self.A, self.qr = A[:, self.held], PivotedQR(A[:, self.free], data.N)
+        self.free = np.flatnonzero(free)
+        self.held = np.flatnonzero(~free)
+        self.units = units
+        self.A = A[:, self.held]
+        self.qr = PivotedQR(A[:, self.free], data.N)
         self.rest = Dataset(self._outside(self.A), self._outside(self.y))
 
     def _outside(self, B: Array) -> Array:

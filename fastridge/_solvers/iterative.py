@@ -7,7 +7,7 @@ from .._data.moments import column_moments, or_one, standard_units
 from .._data.products import shifted, times
 from .._engine.normal_equations import Stopping, iterate
 from .._engine.views import Array
-from .refine import needs_refining, refine
+from .refine import NormalEquations, needs_refining, refine
 from .solution import EPS, Report, Solution, by_penalty
 
 ACCURATE = 5e-11
@@ -20,16 +20,19 @@ class _Columns:
 
     def __init__(self, data: Dataset, intercept: bool) -> None:
         self.weights = data.row_weights
-        self.total, self.is_tall = self.weights.sum(), data.N >= data.D
+        self.total = self.weights.sum()
+        self.is_tall = data.N >= data.D
         (mean, low), self.centred = column_moments(data.X, data.weights)
         (y_mean, _), spread = column_moments(data.Y, data.weights)
         if not np.isfinite(self.centred.sum() + spread.sum()):
             data.check_values()
         self.squares = self.centred if intercept else self.centred + self.total * mean**2
-        self.mean, self.y_mean = mean * intercept, y_mean * intercept
+        self.mean = mean * intercept
+        self.y_mean = y_mean * intercept
         # Only a column that is mostly far from 0 would cancel, and it is all but dense already.
         far = self.total * self.mean**2 > self.centred
-        self.X, self.rest = shifted(data.X, mean * far).tocsr(), np.where(far, low, self.mean)
+        self.X = shifted(data.X, mean * far).tocsr()
+        self.rest = np.where(far, low, self.mean)
 
     def pull(self, R: Array) -> Array:
         """(X − mean)ᵀ·weights·R"""
@@ -51,7 +54,8 @@ class _Inverse:
             self.stop = Stopping(1 / sizes, np.zeros_like(l2), 1e-26)
         else:  # the system is at least diag(l2), so the residual bounds the error
             self.stop = Stopping((squares / l2).max() / l2, ACCURATE**2 * squares, 0.0)
-        self.preconditioner, self.least = 1 / sizes, float((l2 / sizes).min())
+        self.preconditioner = 1 / sizes
+        self.least = float((l2 / sizes).min())
 
     @property
     def condition(self) -> float | None:
@@ -59,13 +63,15 @@ class _Inverse:
         return max(float(self.greatest) / self.least, 1.0) if self.least else None
 
     def __call__(self, G: Array) -> Array:
-        W, columns, most = np.zeros_like(G), self.columns, 0
+        W = np.zeros_like(G)
+        columns = self.columns
+        most = 0
         system = columns.X, columns.rest, columns.weights, self.l2, self.preconditioner
         for t in range(G.shape[1] if self.converged else 0):
-            W[:, t], steps, converged, greatest = iterate(
-                *system, G[:, t], self.stop, self.allowance - self.steps
-            )
-            most, self.greatest = max(most, steps), max(self.greatest, greatest)
+            left = self.allowance - self.steps
+            W[:, t], steps, converged, greatest = iterate(*system, G[:, t], self.stop, left)
+            most = max(most, steps)
+            self.greatest = max(self.greatest, greatest)
             if not converged:
                 self.converged = False
                 break
@@ -78,27 +84,24 @@ def solve_iterative(
 ) -> tuple[Solution, bool]:
     """The best solution within `steps` for each penalty, and whether it is accurate."""
     data = data.loaded()
-    columns, outcomes = _Columns(data, intercept), []
+    columns = _Columns(data, intercept)
+    outcomes = []
     units = standard_units(columns.total, columns.centred) if standardize else np.ones(data.D)
 
     def solve(penalties: Array, targets: slice | Array) -> Solution:
-        inverse, y_mean = (
-            _Inverse(columns, penalties * units, units, steps),
-            columns.y_mean[targets],
-        )
-        W, method = inverse(columns.pull(data.Y[:, targets] - y_mean)), "conjugate gradients"
-        b, condition = (
-            y_mean - np.einsum("j,jt->t", columns.mean, W),
-            inverse.condition or UNKNOWN_CONDITION,
-        )
+        inverse = _Inverse(columns, penalties * units, units, steps)
+        y_mean = columns.y_mean[targets]
+        W = inverse(columns.pull(data.Y[:, targets] - y_mean))
+        method = "conjugate gradients"
+        b = y_mean - np.einsum("j,jt->t", columns.mean, W)
+        condition = inverse.condition or UNKNOWN_CONDITION
         error = 0.0 if condition <= WORST_CONDITION else np.inf
         if inverse.converged and not error and needs_refining(condition, EPS):
             assumed = max(condition, UNKNOWN_CONDITION)  # a solve is less exact than a factor
-            W, b, _, error = refine(
-                data, np.arange(data.T)[targets], W, b, inverse.l2, inverse,
-                mean=columns.mean, total=columns.total if intercept else np.inf,
-                norms=np.sqrt(columns.squares), condition=assumed, eps=EPS,
-            )  # fmt: skip
+            total = columns.total if intercept else np.inf
+            norms = np.sqrt(columns.squares)
+            equations = NormalEquations(inverse, inverse.l2, columns.mean, total, norms, assumed)
+            W, b, _, error = refine(data, np.arange(data.T)[targets], W, b, equations)
             method += "+refinement"
         outcomes.append(inverse.converged and error < ACCURATE)
         return Solution(W, b, Report(method, inverse.condition, iterations=inverse.steps))

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from functools import partial
 from operator import add
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from .._data.dataset import MADE_VALUES, Dataset, map_rows
+from .._data.blocks import MADE_VALUES, map_rows
+from .._data.dataset import Dataset
 from .._data.folds import (
     Fold,
     across_folds,
+    count_of,
     is_partition,
     mean_held_out,
     training_weights,
@@ -42,34 +44,35 @@ class _Split:
             self.problems = Remembered(lambda: [problem_of(spectrum, U, test.loaded(), unit)], 0)
         elif not test.is_distributed:
             blocks = partial(test.blocks, max(1, 4 * MADE_VALUES // len(spectrum.s)))
-            self.problems = Remembered(
-                lambda: map(partial(_problem, spectrum, unit), blocks()), size
-            )
+            make = partial(_problem, spectrum, unit)
+            self.problems = Remembered(lambda: map(make, blocks()), size)
 
     def squares(self, l2s: Array, pooled: bool) -> Array:
-        F, spectrum, unit = -self.spectrum.kept(l2s), self.spectrum, self.unit
+        F = -self.spectrum.kept(l2s)
+
+        def of_problem(problem: holdout.Problem) -> Any:
+            return holdout.error_sums(problem, F, pooled)[0]
+
+        make = partial(_problem, self.spectrum, self.unit)
         if self.test.is_distributed:
-            sums = self.test.fold(
-                lambda b: holdout.error_sums(_problem(spectrum, unit, b), F, pooled)[0], add
-            )
+            sums = self.test.fold(lambda block: of_problem(make(block)), add)
         else:
-            sums = sum(holdout.error_sums(problem, F, pooled)[0] for problem in self.problems)
-        return sums[..., 0] * unit**2
+            sums = sum(map(of_problem, self.problems))
+        return sums[..., 0] * self.unit**2
 
     def predict(self, l2: Array) -> Any:
         spectrum, test = self.spectrum, self.test
         shrunk = spectrum.kept(l2).T * spectrum.c
         if not test.is_distributed:
             return spectrum.y_mean + np.concatenate([times(p.U, shrunk) for p in self.problems])
-        assert isinstance(spectrum, FeatureSpectrum)
-        W, features = times(spectrum.V, shrunk), test.features or (lambda X: X)
-        return map_rows(
-            lambda X, _: spectrum.y_mean + times(features(X), W, spectrum.x_mean[None]),
-            test.X,
-            (test.T,),
-            max(1, MADE_VALUES // len(W)),
-            np.float64,
-        )
+        primal = cast(FeatureSpectrum, spectrum)  # the only route for distributed rows
+        W = times(primal.V, shrunk)
+        features = test.features or (lambda X: X)
+
+        def of_block(X: Any, _: int) -> Array:
+            return primal.y_mean + times(features(X), W, primal.x_mean[None])
+
+        return map_rows(of_block, test.X, (test.T,), max(1, MADE_VALUES // len(W)), np.float64)
 
 
 def _problem(spectrum: Any, unit: float, block: Dataset) -> holdout.Problem:
@@ -120,50 +123,43 @@ class KFold:
         space, self.whole = self.space, None
         fixed = space.has_samples and not space.standardize
         K = space.gram() if fixed else None
-        tested = sum(
-            len(range(space.data.N)[f.test] if isinstance(f.test, slice) else f.test)
-            for f in self.folds
-        )
+        tested = sum(count_of(space.data, fold.test) for fold in self.folds)
         for fold, training in zip(self.folds, _training_spaces(space, self.folds), strict=True):
-            spectrum: Spectrum | None = None
+            samples = U = None
             if training.has_samples:
-                cross = (
-                    training.gram()
-                    if K is None
-                    else K[:, np.searchsorted(space.rows, training.rows)]
-                )
-                spectrum = training.in_samples(cross[training.rows], self.least_l2)
-            U = (
-                spectrum.coordinates(cross[fold.test])
-                if isinstance(spectrum, SampleSpectrum)
-                else None
-            )
-            spectrum = spectrum or training.in_features(self.least_l2)
+                if K is None:
+                    cross = training.gram()
+                else:
+                    cross = K[:, np.searchsorted(space.rows, training.rows)]
+                if samples := training.in_samples(cross[training.rows], self.least_l2):
+                    U = samples.coordinates(cross[fold.test])
+            spectrum = samples or training.in_features(self.least_l2)
             test = space.data.take(fold.test)
             test.features = training.mapped.features if space.route == "primal" else None
-            unit, size = unit_of(spectrum, self.weights.sum()), tested * (len(spectrum.s) + test.T)
+            unit = unit_of(spectrum, self.weights.sum())
+            size = tested * (len(spectrum.s) + test.T)
             self.splits.append(_Split(spectrum, test, unit, U, size))
 
     def _from_whole(self, fold: Fold, l2s: Array, targets: Any = slice(None)) -> Iterator[Array]:
         """A fold's errors at each penalty: as leave-one-out, on a block of the hat matrix."""
         assert self.whole is not None
-        U, c, lost = self.whole.U[fold.test], self.whole.c[:, targets], self.whole.lost(l2s)
+        U = self.whole.U[fold.test]
+        c = self.whole.c[:, targets]
+        lost = self.whole.lost(l2s)
         weights = self.whole.weights[fold.test, None]
         if U.size * (len(U) + c.shape[1]) < SINGLE_THREADED:  # then all at once spares Python
             scaled = U * lost[:, None]
             return iter(np.linalg.solve(scaled @ U.T, scaled @ c) / weights)
-        factors = (Factor(gram(U, scale=np.sqrt(row)[None])) for row in lost)
-        return (
-            f.solve(times(U, row[:, None] * c)) / weights
-            for f, row in zip(factors, lost, strict=True)
-        )
+
+        def solve(row: Array) -> Array:
+            factor = Factor(gram(U, scale=np.sqrt(row)[None]))
+            return factor.solve(times(U, row[:, None] * c)) / weights
+
+        return map(solve, lost)
 
     def _squares_from_whole(self, fold: Fold, l2s: Array) -> list[Array]:
         weights = self.space.data.row_weights[fold.test]
-        return [
-            np.einsum("i,it,it->t", weights, errors, errors)
-            for errors in self._from_whole(fold, l2s)
-        ]
+        return [np.einsum("i,it,it->t", weights, E, E) for E in self._from_whole(fold, l2s)]
 
     def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
         least = l2s.min()

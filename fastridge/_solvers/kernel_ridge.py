@@ -12,7 +12,8 @@ from .._engine import threads
 from .._engine.triangular import FEW
 from .._engine.views import Array, diagonal_index, empty_triangle
 from .._errors import KERNEL_OVERFLOW, NotPositiveDefiniteError
-from ..kernels.base import Kernel, Similarity
+from ..kernels.base import Kernel
+from ..kernels.similarity import Similarity
 from .bordered import Bordered
 from .solution import EPS, Report, Solution
 
@@ -41,16 +42,16 @@ def factor_kernel(
     kernel: Similarity, X: Any, anchors: Any, noise: Array, intercept: bool
 ) -> Bordered:
     """Factor K + diag(noise) in float64, or raise Singular."""
-    K, N = _triangle(kernel, X, anchors, np.float64), X.shape[0]
+    K = _triangle(kernel, X, anchors, np.float64)
+    N = X.shape[0]
     largest = float(K[diagonal_index(K)].max())
     if not largest < np.inf:
         raise ValueError(KERNEL_OVERFLOW)
     system = Bordered(K, noise, np.ones((N, int(intercept))))
     # Rounding can leave a tiny positive pivot where the exact one is 0.
     if not system.factor.inverse_norm * EPS * math.sqrt(N) < 0.5:
-        pivot = (
-            system.factor.failed - 1 if system.factor.failed else np.argmin(K[diagonal_index(K)])
-        )
+        failed = system.factor.failed
+        pivot = failed - 1 if failed else np.argmin(K[diagonal_index(K)])
         raise Singular(int(pivot), 100 * N * EPS * (largest if largest > 0 else 1.0))
     return system
 
@@ -85,24 +86,25 @@ def _solve_mixed(
     K is made afresh in each step, so memory is that of one float32 triangle. The preconditioner
     solves the bordered system, which keeps every step within Σa = 0.
     """
-    K, N = _triangle(kernel, X, X, np.float32), X.shape[0]
+    K = _triangle(kernel, X, X, np.float32)
+    N = X.shape[0]
     diagonal = K[diagonal_index(K)].astype(np.float64)
     system = Bordered(K, noise, np.ones((N, int(intercept))))
     if system.factor.failed:
         return None
 
-    A, P, R, sizes = (
-        np.zeros_like(Y),
-        np.zeros_like(Y),
-        Y.copy(),
-        np.sqrt(diagonal + noise)[:, None],
-    )
-    b, previous = np.zeros(Y.shape[1]), np.zeros(Y.shape[1])
+    A = np.zeros_like(Y)
+    P = np.zeros_like(Y)
+    R = Y.copy()
+    sizes = np.sqrt(diagonal + noise)[:, None]
+    b = np.zeros(Y.shape[1])
+    previous = np.zeros(Y.shape[1])
     for count in range(1, MOST_STEPS + 1):
         Z, rise = system.solve(R)
         b, R = b + rise.sum(axis=0), R - rise.sum(axis=0)  # the intercept takes its share at once
         current = _dots(R, Z)
-        P, previous = Z + _ratio(current, previous) * P, current
+        P = Z + _ratio(current, previous) * P
+        previous = current
         product = kernel.apply(X, X, P) + noise[:, None] * P
         length = _ratio(current, _dots(P, product))
         A, R = A + length * P, R - length * product

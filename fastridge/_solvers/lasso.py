@@ -10,7 +10,7 @@ from .._data.arrays import is_sparse
 from .._data.dataset import Dataset
 from .._data.designs import Design, design_of
 from .._data.memory import require_memory
-from .._data.moments import MomentRecord, moments_of
+from .._data.moments import MomentRecord, moments_of, refuse_underflow
 from .._data.products import times
 from .._engine.gap import Goal
 from .._engine.small import TINY
@@ -71,13 +71,13 @@ class Problem:
         related = self.xy != 0
         if (related.any(axis=1) & (self.source.yy < TINY)).any():
             raise ValueError("y has values whose squares underflow; rescale it")
-        for j in np.flatnonzero(related.any(axis=0) & (self.squares < TINY)):
-            raise ValueError(f"X has values in column {j} whose squares underflow; rescale it")
+        refuse_underflow(self.squares, related.any(axis=0))
 
     def task(self, target: int, l1: Array, l2: Array, steps: Array) -> Task:
         """`l1` and `l2` are (D,), as the caller means them."""
         if self.variances is not None:
-            l1, l2 = l1 * np.sqrt(self.variances), l2 * self.variances
+            l1 = l1 * np.sqrt(self.variances)
+            l2 = l2 * self.variances
         yy = float(self.source.yy[target]) or 1.0
         task = Task(target, l1, l2, steps, Goal(yy, yy, self.options.tol, self.options.positive))
         if not l1.all() and l1.any():
@@ -119,13 +119,16 @@ class Problem:
 
     def _attempts(self, task: Task) -> Iterator[Piece]:
         """Free columns are solved for like any others, until that shows itself to be too rough."""
-        tall, done = isinstance(self.source, MomentRecord), 0
-        pieces = self._on_moments(task) if tall else self._on_rows(task)
+        source, done = self.source, 0
+        if isinstance(source, MomentRecord):
+            pieces = self._on_moments(source, task)
+        else:
+            pieces = self._on_rows(source, task)
         if task.l1.all() or task.goal.positive or self.data is None:
             yield from pieces
             return
         free = (task.l1 == 0) & (task.l2 * task.steps[1].max() == 0)
-        possible = free.any() and (tall or not is_sparse(self.data.X))
+        possible = free.any() and (isinstance(source, MomentRecord) or not is_sparse(self.data.X))
         if not (possible and (free.all() or task.goal.null <= LEAST_NULL * task.goal.squares)):
             for piece in pieces:
                 if possible and not _resolves(piece, free & (self.squares > 0), task.goal.tol):
@@ -136,7 +139,8 @@ class Problem:
             yield from self._projected(task.after(done), free)
 
     def _projected(self, task: Task, free: Array) -> Iterator[Piece]:
-        key, count = (task.target, free.tobytes()), task.steps.shape[1]
+        key = (task.target, free.tobytes())
+        count = task.steps.shape[1]
         if key not in self.projections:
             assert self.data is not None
             units = np.ones(len(free)) if self.variances is None else self.variances
@@ -150,36 +154,39 @@ class Problem:
         pieces = rest.pieces(rest.task(0, task.l1[~free], task.l2[~free], task.steps))
         return map(projection.restored, pieces)
 
-    def _on_moments(self, task: Task) -> Iterator[Piece]:
-        assert isinstance(self.source, MomentRecord)
+    def _on_moments(self, moments: MomentRecord, task: Task) -> Iterator[Piece]:
         D = len(self.squares)
         require_memory(8.0 * D * D, f"The lasso on {D:,} features", "Use fewer features.")
         sub, features = Subproblem(D), np.arange(D)
-        sub.place(slice(None), slice(None), task, self.xy[task.target], np.sqrt(self.squares))
-        for rows in sub.on_gram(self.source.xx, task.steps, task.goal):
+        norms = np.sqrt(moments.xx.diagonal())
+        sub.place(slice(None), slice(None), task, moments.xy[:, task.target], norms)
+        for rows in sub.on_gram(moments.xx, task.steps, task.goal):
             yield Piece(features, rows, NEWTON)
 
-    def _on_rows(self, task: Task) -> Iterator[Piece]:
-        assert isinstance(self.source, Design)
-        (N, D), done = self.source.X.shape, 0
-        tall = N >= D and not is_sparse(self.source.X)
-        for piece in WorkingSet(self.source, task).pieces(D / 3 if tall else np.inf):
+    def _on_rows(self, design: Design, task: Task) -> Iterator[Piece]:
+        N, D = design.X.shape
+        tall = N >= D and not is_sparse(design.X)
+        done = 0
+        for piece in WorkingSet(design, task).pieces(D / 3 if tall else np.inf):
             done += len(piece.rows)
             yield piece
         if done < task.steps.shape[1]:  # too many columns to copy: their moments are smaller
-            yield from self._with_moments._on_moments(task.after(done))
+            yield from self._on_moments(self._moments, task.after(done))
 
     @cached_property
-    def _with_moments(self) -> "Problem":
+    def _moments(self) -> MomentRecord:
         assert self.data is not None
-        return Problem(moments_of(self.data), self.options)
+        moments = moments_of(self.data)
+        return moments if self.options.intercept else moments.about_origin()
 
     def solve(self, l1: Array, l2: Array) -> Solution:
         """The certified solution, for penalties that broadcast against (D, T)."""
         T, D = self.xy.shape
         penalties = np.empty((2, T, D))
         penalties[0], penalties[1] = l1.T, l2.T
-        coefs, intercepts, reports = np.zeros((T, D)), np.empty(T), []
+        coefs = np.zeros((T, D))
+        intercepts = np.empty(T)
+        reports = []
         for t in range(T):
             (piece,) = self.pieces(self.task(t, penalties[0, t], penalties[1, t], ONE_STEP))
             coefs[t, piece.features], intercepts[t] = piece.coefs[0], piece.intercepts[0]
@@ -202,16 +209,3 @@ def certify(fit: Any, tol: float, where: str = "") -> None:
             "that are nearly dependent can need a larger l1, some l2, or a larger tol",
             fit,
         )
-
-
-def lasso_from_moments(
-    moments: MomentRecord,
-    l1: Array,
-    l2: Array,
-    intercept: bool,
-    standardize: bool,
-    positive: bool,
-    tol: float,
-) -> Solution:
-    """`l1` and `l2` broadcast against (D, T). A ConvergenceError holds a Solution as its fit."""
-    return Problem(moments, Options(intercept, standardize, positive, tol)).solve(l1, l2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from .._engine.evidence import LEARNT, Scales, log_evidence, prior_variance
 from .._engine.product import matmul
 from .._engine.progress import Bar
 from .._engine.views import Array
-from ..kernels.base import Kernel, row_blocks
+from ..kernels.base import Kernel
+from ..kernels.similarity import row_blocks
 from .bordered import Bordered, row_noise
 from .conditioning import fitness_of
 from .evidence import settled_l2
@@ -50,18 +52,18 @@ class _Evidence:
 
     def value(self, point: Array) -> float:
         try:
-            return float(
-                log_evidence(
-                    self.scales, np.exp(point[-1]), fitness_of(self._factor(point), self.y)
-                )
-            )
+            fitness = fitness_of(self._factor(point), self.y)
         except Singular:
             return -np.inf
+        return float(log_evidence(self.scales, np.exp(point[-1]), fitness))
 
     def with_gradient(self, point: Array) -> tuple[float, Array]:
-        (kernel, l2), system, scales = self.at(point), self._factor(point), self.scales
+        kernel, l2 = self.at(point)
+        system = self._factor(point)
+        scales = self.scales
         fitness = fitness_of(system, self.y)
-        variance, slope = prior_variance(scales, l2, fitness), np.zeros(len(point))
+        variance = prior_variance(scales, l2, fitness)
+        slope = np.zeros(len(point))
         for rows, G in _sensitivity(system, system.solve(self.y)[0] / variance**0.5):
             slope[:-1] += kernel.gradient(self.X[rows], self.X[: rows.stop], G)
             slope[-1] += (G[:, rows].diagonal() * row_noise(l2, self.weights[rows])).sum()
@@ -72,9 +74,13 @@ class _Evidence:
     def rehearsal(self) -> "_Evidence":
         rows = np.sort(np.random.default_rng(0).choice(len(self.X), REHEARSAL_ROWS, replace=False))
         scales = self.scales._replace(degrees=REHEARSAL_ROWS - self.intercept)
-        return replace(
-            self, X=self.X[rows], y=self.y[rows], weights=self.weights[rows], scales=scales
-        )
+        X, y, weights = self.X[rows], self.y[rows], self.weights[rows]
+        return replace(self, X=X, y=y, weights=weights, scales=scales)
+
+    @property
+    def spread(self) -> float:
+        """The mean weighted square of y."""
+        return float(np.mean(self.y**2 * self.weights[:, None])) or 1.0
 
 
 def _sensitivity(system: Bordered, a: Array) -> Iterator[tuple[slice, Array]]:
@@ -106,19 +112,22 @@ def _kinds(kernel: Kernel, names: tuple[str, ...], X: Array) -> tuple[Array, Any
     for name, kind, given in kernel.parameters():
         values += given
         kinds += [kind if name in names and given[0] else ""] * len(given)
-        if kind == "length":
-            suited += (
-                np.where(spread > 0, spread, overall).tolist() if len(given) > 1 else [overall]
-            )
+        if kind == "length" and len(given) > 1:
+            suited += np.where(spread > 0, spread, overall).tolist()
+        elif kind == "length":
+            suited.append(overall)
+        elif kind == "gamma":
+            suited.append(1 / (np.mean(X**2) * X.shape[1] or 1.0))
         else:
-            suited += [1 / (np.mean(X**2) * X.shape[1] or 1.0)] if kind == "gamma" else given
+            suited += given
     return np.array(values), np.array(kinds, str), np.array(suited)
 
 
 class _Search:
     def __init__(self, evidence: _Evidence, names: tuple[str, ...]) -> None:
         self.given, self.kinds, self.suited = _kinds(evidence.kernel, names, evidence.X)
-        self.evidence, self.l2 = evidence, settled_l2(evidence.scales)
+        self.evidence = evidence
+        self.l2 = settled_l2(evidence.scales)
         self.free = np.append(self.kinds != "", self.l2 is None)
 
     def _size(self, values: Array) -> float:
@@ -127,12 +136,11 @@ class _Search:
         return float(np.mean(kernel.diagonal(self.evidence.X) * self.evidence.weights)) or 1.0
 
     def _points(self, values: Array) -> list[Array]:
-        evidence, size = self.evidence, self._size(values)
+        evidence = self.evidence
+        size = self._size(values)
         l2s = [self.l2] if self.l2 is not None else [share * size for share in NOISE_SHARES]
-        spread, (prior, noise, _) = (
-            np.mean(evidence.y**2 * evidence.weights[:, None]) or 1.0,
-            evidence.scales,
-        )
+        spread = evidence.spread
+        prior, noise, _ = evidence.scales
         if self.l2 is None and prior > 0:  # the other scale then has to suit y
             l2s.append(0.1 * spread / prior)
         elif self.l2 is None and noise > 0:
@@ -146,13 +154,24 @@ class _Search:
             values = np.where(self.kinds == "length", stretch * self.suited, self.given)
             values = np.where(self.kinds == "gamma", self.suited / stretch**2, values)
             if prior > 0:
-                spread = np.mean(self.evidence.y**2 * self.evidence.weights[:, None]) or 1.0
-                values[self.kinds == "amplitude"] *= spread / (prior * self._size(values))
+                variance = prior * self._size(values)
+                values[self.kinds == "amplitude"] *= self.evidence.spread / variance
             starts += self._points(values)
         return starts
 
     def given_starts(self) -> list[Array]:
         return self._points(self.given)
+
+    def _bounds(self, start: Array) -> Array:
+        """For each free value, a range about the size that suits it, widened to hold the start."""
+        values, free = np.exp(start[:-1]), self.free
+        amplitude = self.kinds == "amplitude"
+        suited = np.append(np.where(amplitude, values, self.suited), 1e-3 * self._size(values))
+        centre = np.log(suited[free])
+        reach = np.log(np.append(np.where(amplitude, REACH**2, REACH), 1e7))[free]
+        low = np.minimum(centre - reach, start[free] - 1)
+        high = np.maximum(centre + reach, start[free] + 1)
+        return np.column_stack([low, high])
 
     def climb(self, evidence: _Evidence, start: Array) -> Array:
         from scipy.optimize import minimize
@@ -173,43 +192,31 @@ class _Search:
             best[:] = max(best, [value, point], key=lambda pair: pair[0])
             return (first[0] - value) / count, -slope[free] / count
 
-        size = self._size(np.exp(start[:-1]))
-        centre = np.append(
-            np.where(self.kinds == "amplitude", np.exp(start[:-1]), self.suited), 1e-3 * size
-        )
-        reach = np.log(np.append(np.where(self.kinds == "amplitude", REACH**2, REACH), 1e7))[free]
-        centre = np.log(centre[free])
-        bounds = (
-            np.minimum(centre - reach, start[free] - 1),
-            np.maximum(centre + reach, start[free] + 1),
-        )
+        options = {"maxiter": MOST_STEPS, "ftol": 1e-5 / count, "gtol": 1e-3 / count, "maxcor": 30}
+        descend = partial(minimize, jac=True, method="L-BFGS-B", options=options)
+        bounds = self._bounds(start)
+        steps = iter(range(1, MOST_STEPS + 2))
         with Bar("learning") as bar:
-            steps = iter(range(1, MOST_STEPS + 2))
-            options = {
-                "maxiter": MOST_STEPS,
-                "ftol": 1e-5 / count,
-                "gtol": 1e-3 / count,
-                "maxcor": 30,
-            }
-            minimize(
-                loss, start[free], jac=True, method="L-BFGS-B", bounds=np.transpose(bounds),
-                options=options, callback=lambda _: bar.show(1 - 0.9 ** next(steps)),
-            )  # fmt: skip
+
+            def show(_: Array) -> None:
+                bar.show(1 - 0.9 ** next(steps))
+
+            descend(loss, start[free], bounds=bounds, callback=show)
         return best[1]
 
 
 def learn_kernel(space: Space, scales: Scales, names: tuple[str, ...]) -> tuple[Kernel, float]:
     """The kernel with its `names` learnt, and l2."""
     seen = space.sections[1]
-    require_memory(
-        13.0 * seen.N**2, f"Learning a kernel from {seen.N:,} rows", "Learn it from a sample."
-    )
+    what = f"Learning a kernel from {seen.N:,} rows"
+    require_memory(13.0 * seen.N**2, what, "Learn it from a sample.")
     y = seen.Y - np.average(seen.Y, axis=0, weights=seen.weights) * space.intercept
     X = np.asarray(dense(seen.X), np.float64)
     space.kernel.matrix(X[:1], X[:1])  # which refuses the wrong number of length scales
     evidence = _Evidence(space.kernel, X, y, seen.row_weights, space.intercept, scales)
     search = _Search(evidence, names)
-    given, scaled = search.given_starts(), search.scaled_starts()
+    given = search.given_starts()
+    scaled = search.scaled_starts()
     if not search.free.any():
         return evidence.at(given[0])
     with blas_threads(1):

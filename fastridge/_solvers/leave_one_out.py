@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.dataset import MADE_VALUES
+from .._data.blocks import MADE_VALUES
 from .._data.products import times
 from .._engine import holdout
 from .._engine.views import Array
@@ -35,21 +35,22 @@ class LeaveOneOut:
         self.total = self.data.N if data.weights is None else float(data.weights.sum())
         self._prepare(space.spectrum(least_l2))
 
-    def _prepare(self, spectrum: Spectrum) -> None:
-        self.spectrum, self.spectra, self.unit = spectrum, [spectrum], unit_of(spectrum, self.total)
+    def _prepare(self, spectrum: FeatureSpectrum | SampleSpectrum) -> None:
+        self.spectrum = spectrum
+        self.spectra: list[Spectrum] = [spectrum]
+        self.unit = unit_of(spectrum, self.total)
         self.size = self.data.N * (len(spectrum.s) + self.data.T)
         self.forms: dict[bool, Remembered]  # by whether they are careful
         if isinstance(spectrum, SampleSpectrum):  # least squares leaves nothing
             problem = problem_of(spectrum, spectrum.U, self.data.loaded(), self.unit)
-            R, d = np.zeros_like(problem.R), np.zeros(self.data.N)
+            R = np.zeros_like(problem.R)
+            d = np.zeros(self.data.N)
             problem = problem._replace(R=R, d=d, weights=spectrum.weights)
             self.forms = {True: Remembered(lambda: [problem], 0)}
         else:
-            self.forms = {False: Remembered(self._plain_problems, self.size)}
+            self.forms = {False: Remembered(partial(self._plain_problems, spectrum), self.size)}
 
-    def _plain_problems(self) -> Iterator[holdout.Problem]:
-        spectrum = self.spectrum
-        assert isinstance(spectrum, FeatureSpectrum)
+    def _plain_problems(self, spectrum: FeatureSpectrum) -> Iterator[holdout.Problem]:
         whole = 8 * self.data.N * len(spectrum.s) <= KEPT_BYTES
         for block in self.data.blocks(None if whole else max(1, MADE_VALUES // len(spectrum.s))):
             problem = problem_of(spectrum, spectrum.coordinates(block.X), block, self.unit)
@@ -70,9 +71,8 @@ class LeaveOneOut:
 
     def _unexplained(self, problem: holdout.Problem) -> tuple[Array, Array]:
         """Least squares' residuals, and 1 − leverage."""
-        return problem.R - times(problem.U, problem.C.T), 1 - self._leverage(
-            problem.U, problem.weights
-        )
+        residuals = problem.R - times(problem.U, problem.C.T)
+        return residuals, 1 - self._leverage(problem.U, problem.weights)
 
     def _mend(self) -> dict[int, Array]:
         """Recompute rows whose leverage is nearly 1 from the other rows, where nothing cancels.
@@ -87,7 +87,8 @@ class LeaveOneOut:
         self.delicate, self.defect = (U, weights), EPS
         if not len(rows):
             return {}
-        squares, pulls = np.zeros(len(rows)), np.zeros((len(rows), self.data.T))
+        squares = np.zeros(len(rows))
+        pulls = np.zeros((len(rows), self.data.T))
         defect = -U.T  # of the coordinates from being orthonormal: the size of H's rounding errors
         for start, problem in self._plain():
             H = times(problem.U, U.T) + self.space.intercept / self.total
@@ -112,7 +113,8 @@ class LeaveOneOut:
             yield problem._replace(R=R, d=d)
 
     def _needs_care(self, l2s: Array) -> Array:
-        (U, weights), kept = self.delicate, self.spectrum.kept(l2s)
+        U, weights = self.delicate
+        kept = self.spectrum.kept(l2s)
         leverage = weights * (times(kept, U.T**2) + self.space.intercept / self.total)
         # The defect lies in the weakest directions, which a penalty damps.
         error = np.maximum(EPS, self.defect * np.sqrt(kept.min(axis=1)))
@@ -132,7 +134,8 @@ class LeaveOneOut:
         return [(careful, needs == careful) for careful in set(needs.tolist())]
 
     def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
-        sums, room = np.empty((len(l2s), 1 if pooled else self.data.T, 2)), np.ones(self.data.N)
+        sums = np.empty((len(l2s), 1 if pooled else self.data.T, 2))
+        room = np.ones(self.data.N)
         for careful, some in self._by_form(l2s):
             F = self._factors(careful, l2s[some])
             parts = [holdout.error_sums(problem, F, pooled) for problem in self.forms[careful]]

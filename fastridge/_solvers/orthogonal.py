@@ -12,7 +12,7 @@ from .._data.memory import require_memory
 from .._data.moments import or_one
 from .._data.scaling import column_statistics
 from .._engine.views import Array
-from .refine import refine
+from .refine import NormalEquations, refine
 from .solution import EPS, Report, Solution
 
 LEAF_VALUES = 1 << 21  # in one QR call: small enough to stay in cache and to see Ctrl-C
@@ -33,12 +33,15 @@ def _merge(upper: Array, lower: Array) -> Array:
 
 def _block_triangle(block: Dataset, shift: Array) -> Array:
     width = 1 + len(shift)
-    rows, R = max(4 * width, LEAF_VALUES // width), np.empty((0, width))
+    rows = max(4 * width, LEAF_VALUES // width)
+    R = np.empty((0, width))
     for start in range(0, block.N, rows):
         leaf = block.take(slice(start, start + rows))
         A = np.empty((len(R) + leaf.N, width), order="F")
         A[: len(R)], new = R, A[len(R) :]
-        new[:, 0], new[:, 1 : 1 + leaf.D], new[:, 1 + leaf.D :] = 1, dense(leaf.X), leaf.Y
+        new[:, 0] = 1
+        new[:, 1 : 1 + leaf.D] = dense(leaf.X)
+        new[:, 1 + leaf.D :] = leaf.Y
         new[:, 1:] -= shift
         if leaf.weights is not None:
             new *= np.sqrt(leaf.weights)[:, None]
@@ -105,11 +108,6 @@ class PivotedQR:
         """QᵀA"""
         return np.hstack([self.R, self.beyond])[:, np.argsort(self.order)] * self.norms
 
-    def log_volume(self) -> float:
-        """log det AᵀA"""
-        sizes = np.abs(self.R.diagonal()) * self.norms[self.basic]
-        return -np.inf if len(self.dependent) else 2 * float(np.log(sizes).sum())
-
     def project_out(self, B: Array) -> Array:
         return B - self.Q @ (self.Q.T @ B)
 
@@ -156,7 +154,8 @@ def with_prior(A: Array, l2: Array) -> Array:
 
 def split_off_free(A: Array, free: Array, rows: int) -> tuple[PivotedQR, PivotedQR]:
     """The QR of the free columns, and of what they leave of the others."""
-    flat, held = PivotedQR(A[:, free], rows), A[:, ~free]
+    flat = PivotedQR(A[:, free], rows)
+    held = A[:, ~free]
     return flat, PivotedQR(flat.project_out(held), rows, norms_of=held)
 
 
@@ -167,7 +166,8 @@ def _solve_in_span(A: Array, Y: Array, l2: Array, units: Array, rows: int) -> tu
     """
     free, root = l2 == 0, np.sqrt(l2[l2 > 0])
     flat, rest = split_off_free(A, free, rows)
-    W, condition = np.zeros((len(l2), Y.shape[1])), flat.condition
+    W = np.zeros((len(l2), Y.shape[1]))
+    condition = flat.condition
     if rest.rank:
         Q, C = sorted_qr((rest.rotated() / root).T)
         system = PivotedQR(with_prior(C.T, np.ones(len(C))), rows)
@@ -195,17 +195,18 @@ def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) ->
         first = system.solve(Y)
     if l2.any() and system.rank < data.D:
         return in_span()
-    W, b, steps, error = refine(
-        data, np.arange(data.T), first, y_mean - x_mean @ first, l2, system.inverse,
-        mean=x_mean, total=total if intercept else np.inf,
-        norms=_norms(A), condition=system.condition, eps=EPS,
-    )  # fmt: skip
+    total = total if intercept else np.inf
+    equations = NormalEquations(system.inverse, l2, x_mean, total, _norms(A), system.condition)
+    W, b, steps, error = refine(data, np.arange(data.T), first, y_mean - x_mean @ first, equations)
     method = "qr+refinement"
     if l2.any() and not error < 1e-11:
         return in_span()
     if not error < max(1e-10, EPS * system.condition**0.5):  # no better than it started
-        W, b, method = first, y_mean - x_mean @ first, "qr"
+        W = first
+        b = y_mean - x_mean @ first
+        method = "qr"
     if system.rank < data.D:
-        W, method = system.shortest(W, units), f"{method}, minimum norm"
+        W = system.shortest(W, units)
+        method = f"{method}, minimum norm"
         b = y_mean - x_mean @ W
     return Solution(W, b, Report(method, system.condition, system.rank, None, steps))

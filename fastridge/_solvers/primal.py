@@ -8,7 +8,7 @@ from .._engine.gram import gram
 from .._engine.views import Array, diagonal_index, empty_triangle, fill_triangle
 from .factor import Factor
 from .orthogonal import solve_orthogonal
-from .refine import needs_refining, refine
+from .refine import NormalEquations, needs_refining, refine
 from .solution import EPS, Report, Solution, by_penalty
 
 WORST_CONDITION, WORST_CONDITION_FLOAT32 = 1e13, 1e6  # beyond these, refinement may not converge
@@ -47,11 +47,8 @@ def solve_factored(
     m: MomentRecord, factor: Factor, targets: slice | Array, rank: int | None
 ) -> Solution:
     W = factor.solve(m.xy[:, targets])
-    return Solution(
-        W,
-        m.y_mean[targets] - np.einsum("j,jt->t", m.x_mean, W),
-        Report("cholesky", factor.condition, rank),
-    )
+    b = m.y_mean[targets] - np.einsum("j,jt->t", m.x_mean, W)
+    return Solution(W, b, Report("cholesky", factor.condition, rank))
 
 
 def _worth_float32(data: Dataset, l2: Array, standardize: bool) -> bool:
@@ -90,20 +87,23 @@ def solve_primal(
         rough = _worth_float32(data, l2, standardize)
         moments = moments_of(data, np.float32 if rough else np.float64)
     m, units = _prepared(moments, l2, intercept, standardize)
-    norms, wanted = np.sqrt(m.xx.diagonal()), data.eps
+    norms = np.sqrt(m.xx.diagonal())
+    wanted = data.eps
 
     def solve(penalties: Array, chosen: slice | Array) -> Solution:
-        targets, scaled = np.arange(data.T)[chosen], penalties * units
-        rank, factor = _rank(m, scaled), factor_moments(m, scaled, overwrite)
+        targets = np.arange(data.T)[chosen]
+        scaled = penalties * units
+        rank = _rank(m, scaled)
+        factor = factor_moments(m, scaled, overwrite)
         if factor.condition <= (WORST_CONDITION if m.eps == EPS else WORST_CONDITION_FLOAT32):
             solution = solve_factored(m, factor, chosen, rank)
             if m.eps <= wanted and not needs_refining(factor.condition, m.eps, data.features):
                 return solution
-            W, b, steps, error = refine(
-                data, targets, *solution[:2], scaled, factor.solve,
-                mean=m.x_mean, total=m.total if intercept else np.inf,
-                norms=norms, condition=factor.condition, eps=m.eps,
-            )  # fmt: skip
+            total = m.total if intercept else np.inf
+            equations = NormalEquations(
+                factor.solve, scaled, m.x_mean, total, norms, factor.condition, m.eps
+            )
+            W, b, steps, error = refine(data, targets, solution.coef, solution.intercept, equations)
             if error <= (ACCURATE if wanted == EPS else 1e-6):
                 method = f"{'' if m.eps == EPS else 'float32 '}cholesky+refinement"
                 return Solution(W, b, Report(method, factor.condition, rank, None, steps))

@@ -7,10 +7,12 @@ neither a large residual nor a large offset limits the accuracy.
 from collections.abc import Callable
 from functools import partial
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
-from .._data.dataset import Dataset, FeatureMap
+from .._data.blocks import FeatureMap
+from .._data.dataset import Dataset
 from .._data.products import exact_times, times
 from .._engine.centring import NO_WEIGHTS
 from .._engine.matvec import exact_residual, exact_sum, two_sum
@@ -64,37 +66,35 @@ def relative_size(step: Array, W: Array, norms: Array) -> float:
     return float(np.max(top / np.maximum(bottom, np.maximum(top, 1e-300))))
 
 
-def refine(
-    data: Dataset,
-    targets: Array,
-    W: Array,
-    b: Array,
-    l2: Array,
-    inverse: Callable[[Array], Array],
-    *,
-    mean: Array,
-    total: float,
-    norms: Array,
-    condition: float,
-    eps: float,
-) -> tuple[Array, Array, int, float]:
-    """Improve W and b, given an approximate inverse of the centred normal equations.
+class NormalEquations(NamedTuple):
+    """The centred normal equations, known through an approximate inverse."""
 
-    `total` is the sum of the weights, or infinity to hold the intercept at 0. Returns W, b, the
-    number of steps, and an estimate of the relative error that is left.
-    """
+    inverse: Callable[[Array], Array]
+    l2: Array  # (D,)
+    mean: Array  # (D,)
+    total: float  # of the weights, or infinity to hold the intercept at 0
+    norms: Array  # (D,): of the centred columns
+    condition: float
+    eps: float = EPS  # the precision in which they were formed
+
+
+def refine(
+    data: Dataset, targets: Array, W: Array, b: Array, equations: NormalEquations
+) -> tuple[Array, Array, int, float]:
+    """Returns better W and b, the number of steps, and an estimate of the relative error left."""
+    inverse, l2, mean, total, norms, condition, eps = equations
     B = np.array([b, np.zeros_like(b)])
     plain = eps > EPS or (len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION)
     goal = 1e-7 if min(eps, data.eps) > EPS else 1e-14 if plain else 1e-15
     # The rounding of a mean that dwarfs its column's spread leaks the intercept's error into W.
     offset = np.max(np.abs(mean) / np.where(norms > 0, norms, np.inf)) * min(total, 1e300) ** 0.5
-    previous, rate = np.inf, min(1.0, 4 * condition * (eps + EPS * offset))
+    previous = np.inf
+    rate = min(1.0, 4 * condition * (eps + EPS * offset))
     for steps in range(1, MOST_STEPS + 1):
         if plain:
             level = B.sum(axis=0) + mean @ W
-            g = data.fold(
-                partial(_plain_gradient, targets=targets, W=W, level=level, mean=mean), add
-            )
+            gradient = partial(_plain_gradient, targets=targets, W=W, level=level, mean=mean)
+            g = data.fold(gradient, add)
             slope, drift = g[:-1] - l2[:, None] * W, g[-1]
         else:
             high, low = data.fold(partial(_exact_gradient, targets=targets, W=W, B=B), exact_sum)

@@ -40,10 +40,9 @@ def whole_range(spectra: list[Spectrum]) -> Array:
 def _worth_refining(errors: Array, chosen: Array) -> Array:
     """For each interval of the grid, whether it touches a chosen point or a rival minimum."""
     padded = np.pad(errors, ((1, 1), (0, 0)), constant_values=-np.inf)
-    dips = (
-        (errors < padded[:-2]) & (errors < padded[2:]) & (errors < NEAR_BEST * errors.min(axis=0))
-    )
-    points = dips.any(axis=1)
+    lowest_nearby = (errors < padded[:-2]) & (errors < padded[2:])
+    near_best = errors < NEAR_BEST * errors.min(axis=0)
+    points = (lowest_nearby & near_best).any(axis=1)
     points[chosen] = True
     return points[:-1] | points[1:]
 
@@ -58,9 +57,8 @@ def refine_grid(
     errors, std_errors = score(l2s)
     for pieces in splits:
         at = np.flatnonzero(_worth_refining(errors, choose(l2s, errors, std_errors)))
-        new = (
-            l2s[at, None] * (l2s[at + 1] / l2s[at])[:, None] ** (np.arange(1, pieces) / pieces)
-        ).ravel()
+        ratios = (l2s[at + 1] / l2s[at])[:, None]
+        new = (l2s[at, None] * ratios ** (np.arange(1, pieces) / pieces)).ravel()
         order = np.argsort(-np.concatenate([l2s, new]))
         joined = zip((l2s, errors, std_errors), (new, *score(new)), strict=True)
         l2s, errors, std_errors = (np.concatenate(pair)[order] for pair in joined)

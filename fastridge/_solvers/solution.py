@@ -1,7 +1,7 @@
 """What solvers return."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,12 +35,12 @@ class Solution(NamedTuple):
 def worst(reports: list[Report]) -> Report:
     """One report for several solves."""
 
-    def extreme(pick: Callable[..., float], field: str) -> float | None:
+    def extreme(pick: Callable[..., Any], field: str) -> Any:
         return pick((v for r in reports if (v := getattr(r, field)) is not None), default=None)
 
     method = ", ".join(dict.fromkeys(report.method for report in reports))
     fields = {f: extreme(min if f == "rank" else max, f) for f in Report._fields[1:]}
-    return Report(method, **fields)  # type: ignore[arg-type]
+    return Report(method, **fields)
 
 
 def by_penalty(l2: Array, solve: Callable[[Array, slice | Array], Solution]) -> Solution:

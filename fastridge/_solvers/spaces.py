@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from .._data.scaling import column_units
 from .._engine.gram import mirror
 from .._engine.views import Array
 from ..kernels import Linear, Nystrom
-from ..kernels.bases import Basis, finite_basis, sample_basis
+from ..kernels.bases import Basis, Sections, finite_basis, sample_basis
 from .dual import sample_gram
 from .spectrum import FOR_SEARCH, FeatureSpectrum, SampleSpectrum, feature_spectrum, sample_spectrum
 
@@ -45,9 +45,8 @@ class Space:
         if same_features and self.route == "primal":
             space.mapped = replace(self.mapped, weights=weights)
         elif isinstance(self.kernel, Nystrom):
-            space.kernel = replace(
-                self.kernel, centers=self.kernel.choose(self.data.X, self.data.weights)
-            )
+            centers = self.kernel.choose(self.data.X, self.data.weights)
+            space.kernel = replace(self.kernel, centers=centers)
         return space
 
     @cached_property
@@ -65,9 +64,9 @@ class Space:
     @property
     def basis(self) -> Any:
         """What a solution's coefficients multiply. None for the features themselves."""
-        return (
-            self.mapped.features if self.is_linear or self.route == "primal" else self.sections[0]
-        )
+        if self.is_linear or self.route == "primal":
+            return self.mapped.features
+        return self.sections[0]
 
     @property
     def feature_factors(self) -> Array:
@@ -87,9 +86,8 @@ class Space:
         moments = self.moments if self.route == "primal" else None
         if moments is not None:
             moments.check_no_underflow(least_l2 * factors)
-        return feature_spectrum(
-            self.mapped, moments, factors, self.units, self.intercept, least_l2, limit
-        )
+        data, units = self.mapped, self.units
+        return feature_spectrum(data, moments, factors, units, self.intercept, least_l2, limit)
 
     @cached_property
     def rows(self) -> Any:
@@ -106,11 +104,15 @@ class Space:
     def sections(self) -> tuple[Basis, Dataset, Any]:
         return sample_basis(self.kernel, self.data, self.intercept, self.standardize)
 
+    @property
+    def anchors(self) -> Any:
+        """What stands for the rows of positive weight in an exact kernel."""
+        return cast(Sections, self.sections[0].functions).anchors
+
     def gram(self) -> Array:
         """A new kernel matrix of every row against those of positive weight."""
-        require_eigh(
-            len(self.rows), "Use kernel=Nystrom(kernel), or call solve at a few penalties."
-        )
+        way_out = "Use kernel=Nystrom(kernel), or call solve at a few penalties."
+        require_eigh(len(self.rows), way_out)
         data = self.data.loaded()
         if self.is_linear:
             prior = 1 / (self.factors * self.units)
@@ -130,11 +132,8 @@ class Space:
         weights = np.ones(data.N) if data.weights is None else data.weights[rows]
         spectrum = sample_spectrum(K, data.Y[rows], weights, self.intercept)
         least, greatest = spectrum.span()
-        if self.is_linear and not max(greatest, spectrum.floor * 1e15) <= limit * (
-            least + least_l2
-        ):
-            return None
-        return spectrum
+        resolved = max(greatest, spectrum.floor * 1e15) <= limit * (least + least_l2)
+        return spectrum if resolved or not self.is_linear else None
 
     @property
     def has_samples(self) -> bool:
@@ -147,8 +146,7 @@ class Space:
         """Good for every l2 ≥ `least_l2`, with a condition within `limit` if that can be had."""
         if self.has_samples:
             K = self.gram()
-            if spectrum := self.in_samples(
-                K if len(K) == len(self.rows) else K[self.rows], least_l2, limit
-            ):
+            square = K if len(K) == len(self.rows) else K[self.rows]
+            if spectrum := self.in_samples(square, least_l2, limit):
                 return spectrum
         return self.in_features(least_l2, limit)

@@ -14,7 +14,7 @@ from .._data.lapack import blas_threads, eigh, graded_svd, require_eigh
 from .._data.moments import MomentRecord
 from .._data.products import times
 from .._engine.views import Array
-from .._errors import KERNEL_OVERFLOW
+from .._errors import INVALID_KERNEL, KERNEL_OVERFLOW
 from .factor import Factor
 from .orthogonal import compress, sorted_qr, split_off_free
 from .solution import EPS, Report
@@ -63,7 +63,6 @@ class FeatureSpectrum(Spectrum):
     V: Array  # (D, r)
     x_mean: Array  # (D,)
     unexplained: Array  # (T,): the squared residual of least squares
-    free_volume: float = 0.0  # log det of the free columns' cross-products
 
     def coordinates(self, X: Any) -> Array:
         return times(X, self.V, self.x_mean[None])
@@ -95,19 +94,23 @@ def _cholesky_root(m: MomentRecord, limit: float) -> tuple[Array, Array, Array] 
     live = np.flatnonzero(m.xx.diagonal())
     if not len(live) or (factor := Factor(m.xx[np.ix_(live, live)])).condition > limit:
         return None
-    A, B = np.zeros((len(live), len(m.xx))), factor.solve(m.xy[live], backward=False)
+    A = np.zeros((len(live), len(m.xx)))
+    B = factor.solve(m.xy[live], backward=False)
     A[:, live] = np.tril(factor.L).T
     return A, B, m.yy - np.einsum("jt,jt->t", B, B)
 
 
 def _from_root(A: Array, B: Array, factors: Array, units: Array, rows: int) -> tuple[Any, ...]:
-    """s, c, V, what is left of B, and the free volume, by an SVD that respects units."""
+    """s, c, V and the squares that are left of B, by an SVD that respects units."""
     free = factors == 0
     flat, rest = split_off_free(A, free, rows)
-    pulled, c_free = flat.Q.T @ A[:, ~free], flat.Q.T @ B
+    pulled = flat.Q.T @ A[:, ~free]
+    c_free = flat.Q.T @ B
     V = np.zeros((len(factors), flat.rank + rest.rank))
     V[free, : flat.rank] = flat.shortest(flat.back(np.eye(flat.rank)), units[free])
-    s, c, B = np.full(V.shape[1], np.inf), c_free, B - flat.Q @ c_free
+    s = np.full(V.shape[1], np.inf)
+    c = c_free
+    B = B - flat.Q @ c_free
     if rest.rank:
         roots = factors[~free, None] ** -0.5
         Q, C = sorted_qr(rest.rotated().T * roots)
@@ -115,9 +118,10 @@ def _from_root(A: Array, B: Array, factors: Array, units: Array, rows: int) -> t
         V[~free, flat.rank :] = penalised = Q @ right / sigma * roots
         V[free, flat.rank :] = -V[free, : flat.rank] @ (pulled @ penalised)
         s[flat.rank :], along = sigma**2, rest.Q.T @ B
-        c, B = np.vstack([c_free, left.T @ along]), B - rest.Q @ along
+        c = np.vstack([c_free, left.T @ along])
+        B = B - rest.Q @ along
     V[~A.any(axis=0)] = 0
-    return s, c, V, np.einsum("it,it->t", B, B), flat.log_volume()
+    return s, c, V, np.einsum("it,it->t", B, B)
 
 
 def feature_spectrum(
@@ -139,16 +143,21 @@ def feature_spectrum(
         m = moments if intercept else moments.about_origin()
         if spectrum := _from_eigh(m, factors, least_l2, limit):
             return spectrum
-        root, means, method = _cholesky_root(m, limit), m.means[0], "cholesky+svd"
+        root = _cholesky_root(m, limit)
+        means = m.means[0]
+        method = "cholesky+svd"
     if root is None:
         A, B, means, _ = compress(data, intercept)
-        root, method = (A, B, np.zeros(data.T)), "qr+svd"
+        root = (A, B, np.zeros(data.T))
+        method = "qr+svd"
     with blas_threads(min(root[0].shape)):
-        s, c, V, left, volume = _from_root(*root[:2], factors, units, data.N)
+        s, c, V, left = _from_root(*root[:2], factors, units, data.N)
     if not len(s):  # nothing varies; one idle direction spares callers an empty case
-        s, c, V = np.full(1, np.inf), np.zeros((1, data.T)), np.zeros((data.D, 1))
+        s = np.full(1, np.inf)
+        c = np.zeros((1, data.T))
+        V = np.zeros((data.D, 1))
     x_mean, y_mean = np.split(means, [data.D])
-    return FeatureSpectrum(s, c, y_mean, method, V, x_mean, left + root[2], volume)
+    return FeatureSpectrum(s, c, y_mean, method, V, x_mean, left + root[2])
 
 
 @dataclass
@@ -183,29 +192,30 @@ class SampleSpectrum(Spectrum):
 def sample_spectrum(K: Array, Y: Array, weights: Array, intercept: bool) -> SampleSpectrum:
     """From a symmetric kernel matrix, which is overwritten. All weights are positive."""
     weights = np.maximum(weights, LIGHTEST * weights.max())
-    N, roots, shares = len(K), np.sqrt(weights), weights / weights.sum()
+    N = len(K)
+    roots = np.sqrt(weights)
+    shares = weights / weights.sum()
     size = float(np.abs(K.diagonal() * weights).sum()) or 1.0
     if not size < np.inf:
         raise ValueError(KERNEL_OVERFLOW)
-    k_mean, y_mean = np.zeros(N), np.zeros(Y.shape[1])
+    k_mean = np.zeros(N)
+    y_mean = np.zeros(Y.shape[1])
     if intercept:
-        k_mean, y_mean = (
-            times(K, shares[:, None])[:, 0],
-            Y[0] + np.einsum("i,it->t", shares, Y - Y[0]),
-        )
+        k_mean = times(K, shares[:, None])[:, 0]
+        y_mean = Y[0] + np.einsum("i,it->t", shares, Y - Y[0])
         # Centre K, and give the ones a negative eigenvalue, which keeps them apart from the rest.
         K -= k_mean
-        K -= (k_mean - np.einsum("i,i", shares, k_mean) + size / np.sqrt(N) / weights.sum())[
-            :, None
-        ]
+        rest = k_mean - np.einsum("i,i", shares, k_mean) + size / np.sqrt(N) / weights.sum()
+        K -= rest[:, None]
     K *= roots
     K *= roots[:, None]
     s, U = eigh(K)
     if s[min(int(intercept), N - 1)] < -1e-6 * size and intercept < N:
-        raise ValueError("The kernel is not positive semi-definite, so it is not a valid kernel")
+        raise ValueError(INVALID_KERNEL)
     floor = 4 * EPS * max(s[-1], size / np.sqrt(N))
     # What is only rounding must not pass for a signal that a tiny penalty could fit.
-    s, U = np.where(s > floor, s, EPS * floor)[intercept:], U[:, intercept:]
+    s = np.where(s > floor, s, EPS * floor)[intercept:]
+    U = U[:, intercept:]
     if not len(s):
         s, U = np.ones(1), np.zeros((N, 1))
     c = times(U.T, (Y - y_mean) * roots[:, None])

@@ -51,7 +51,8 @@ class Piece(NamedTuple):
         return self.rows[b, j], b, self.features[j]
 
     def reports(self) -> list[Report]:
-        gaps, counts = self.rows[:, -2].tolist(), self.rows[:, -1].astype(int).tolist()
+        gaps = self.rows[:, -2].tolist()
+        counts = self.rows[:, -1].astype(int).tolist()
         method, none = repeat(self.method), repeat(None)
         return list(map(Report, method, none, none, gaps, counts))
 
@@ -90,9 +91,12 @@ class Subproblem:
         cold = self.U is None or not exact
         if self.U is None:
             capacity = self.table.shape[1]
-            self.U, self.numbers = empty_factor(capacity), np.array([0.0, math.inf])
+            self.U = empty_factor(capacity)
+            self.numbers = np.array([0.0, math.inf])
             self.words = np.zeros(descent.WORDS + 2 * capacity, np.int64)
-        words, out, done = self.words, np.empty((steps.shape[1], len(G) + 2)), 0
+        words = self.words
+        out = np.empty((steps.shape[1], len(G) + 2))
+        done = 0
         words[descent.STEP] = 0
         words[descent.SETTLED] = cold or not words[descent.SIZE]  # then sweeps come first
         args = G, self.U, self.table, words, self.numbers, steps, out, goal, exact
@@ -118,7 +122,8 @@ class Subproblem:
         n = len(shares)
         self.U, self.table[MEANS, :n] = None, shares
         args = values, rows, starts, y, np.empty(len(y) + 1), self.table, np.empty(n + 1, np.int64)
-        w, out = self.table[W, :n], np.empty((steps.shape[1], n + 2))
+        w = self.table[W, :n]
+        out = np.empty((steps.shape[1], n + 2))
         for k, (l1, l2) in enumerate(steps.T.tolist()):
             if k >= 2 and (before := steps[0, k - 1] - steps[0, k - 2]):
                 # Between changes of the support, the path is a straight line.

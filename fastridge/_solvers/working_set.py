@@ -31,7 +31,8 @@ ROUGH_TOL = 1e-3
 
 def entry_level(gradient: Array, task: Task) -> float:
     """The multiple of the task's l1 below which this gradient brings a penalised feature in."""
-    pushes, held = gradient if task.goal.positive else np.abs(gradient), task.l1 > 0
+    pushes = gradient if task.goal.positive else np.abs(gradient)
+    held = task.l1 > 0
     return 2 * float(np.max(pushes[held] / task.l1[held], initial=0.0))
 
 
@@ -44,7 +45,8 @@ class WorkingSet:
         self.per_norm = np.divide(1, self.norms, np.zeros_like(self.norms), where=self.norms > 0)
         self.xy = design.xy[:, task.target]
         self.features = np.empty(0, np.intp)
-        self.columns, self.sub = design.columns(), Subproblem(0)
+        self.columns = design.columns()
+        self.sub = Subproblem(0)
         self.G, self.known = np.empty((0, 0)), np.empty(0, bool)  # and which of its rows are set
         self.ill_conditioned = False
         N, D = design.X.shape
@@ -67,7 +69,8 @@ class WorkingSet:
             if good < len(rows):
                 self.sub.table[W, : len(self.features)] = rows[good, :-2]
             level = batch[0, min(good, len(rows) - 1)]
-            k, failures = k + good, 0 if good else failures + 1
+            k = k + good
+            failures = 0 if good else failures + 1
 
     def _approach(self, scores: Array, start: float, l1: float, l2: float) -> Array:
         """Come down towards l1 in rough stages, which keeps the support small on the way."""
@@ -108,7 +111,8 @@ class WorkingSet:
 
     def _capacity(self, n: int) -> int:
         """Growing loses the factor, so go straight to the room for N features once it is near."""
-        N, roomy = len(self.y), min(3 * n, 3 * n // 2 + 600)
+        N = len(self.y)
+        roomy = min(3 * n, 3 * n // 2 + 600)
         full = N + self._spare(N)
         return min(len(self.norms), full if n <= full <= 3 * roomy // 2 else roomy)
 
@@ -129,7 +133,8 @@ class WorkingSet:
         new = np.flatnonzero(wanted)
         n = len(old) + max(len(new) - len(vacant), 0)
         places = np.concatenate([vacant[: len(new)], np.arange(len(old), n)])
-        self.features, self.known = np.resize(old, n), np.resize(self.known, n)
+        self.features = np.resize(old, n)
+        self.known = np.resize(self.known, n)
         self.features[places], self.known[places] = new, False
         if n > self.sub.table.shape[1]:
             self.sub = self.sub.grown(self._capacity(n))
@@ -137,7 +142,8 @@ class WorkingSet:
         self.sub.place(places, new, self.task, self.xy, self.norms)
 
     def _solve(self, steps: Array, goal: Goal, exact: bool = True) -> tuple[Array, str]:
-        n, capacity = len(self.features), self.sub.table.shape[1]
+        n = len(self.features)
+        capacity = self.sub.table.shape[1]
         possible = capacity <= len(self.G) or (n <= LARGEST_GRAM and fits(16.0 * capacity**2))
         if not (possible and (self.ill_conditioned or self._gram_is_cheaper())):
             patience = PATIENCE if possible else LAST_PATIENCE
@@ -156,12 +162,15 @@ class WorkingSet:
         return n * n <= SPARSE_GRAM * self.columns.entries
 
     def _gram(self) -> Array:
-        n, capacity = len(self.features), self.sub.table.shape[1]
+        n = len(self.features)
+        capacity = self.sub.table.shape[1]
         if len(self.G) < capacity:
             kept = min(n, len(self.G))
-            old, self.G = self.G, np.empty((capacity, capacity | 8))
+            old = self.G
+            self.G = np.empty((capacity, capacity | 8))
             self.G[:kept, :kept] = old[:kept, :kept]
-        G, places = self.G[:n, :n], np.flatnonzero(~self.known)
+        G = self.G[:n, :n]
+        places = np.flatnonzero(~self.known)
         if len(places):
             G[places] = block = self.columns.products(places)
             G[:, places], self.known[:] = block.T, True
@@ -177,7 +186,8 @@ class WorkingSet:
         """
         if self._has_all:
             return len(rows), self.norms
-        R, l1s = self._residuals(rows), steps[0, : len(rows)]
+        R = self._residuals(rows)
+        l1s = steps[0, : len(rows)]
         gradients = self.design.gradients(R)
         scores = self._scores(gradients, l1s)
         outside = scores > 0

@@ -120,9 +120,8 @@ class Estimator(BaseEstimator):
                 self.feature_names_in_ = names
             return X
         known: Any = getattr(self, "feature_names_in_", None)
-        if X.shape[1] != self.n_features_in_ or not (
-            names is known or np.array_equal(names, known)
-        ):
+        same_names = names is known or np.array_equal(names, known)
+        if X.shape[1] != self.n_features_in_ or not same_names:
             validate_data(self, X, reset=False, skip_check_array=True)  # for its error or warning
         return X
 
@@ -141,7 +140,8 @@ class Estimator(BaseEstimator):
     def _read(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> tuple[Any, Any, Any]:
         """Training data. As in scikit-learn, rows are paired by position whatever their index."""
         self._require_y(y)
-        X, y = self._read_X(X, reset=reset), y.to_numpy() if hasattr(y, "to_numpy") else y
+        X = self._read_X(X, reset=reset)
+        y = y.to_numpy() if hasattr(y, "to_numpy") else y
         if not (_is_numeric(y) and y.ndim in (1, 2) and type(y) is np.ndarray):
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
         if y.ndim == 2 and not self.MANY_TARGETS:
@@ -185,6 +185,7 @@ class LinearModel(Estimator):
 
     def _decide(self, X: Any) -> Any:
         """Predict from `coef_` and `intercept_` as they are now: callers do assign to them."""
-        X, W = self._read_new(X, "coef_"), np.asarray(self.coef_, np.float64).T
+        X = self._read_new(X, "coef_")
+        W = np.asarray(self.coef_, np.float64).T
         b = np.broadcast_to(self.intercept_, W.shape[1:] or 1)
         return Fit(W, b if W.ndim > 1 else b[0], "primal", Report("given")).predict(X)

@@ -51,7 +51,9 @@ class BayesianRegressor(RegressorMixin, Estimator):
             intercept=self.fit_intercept,
             standardize=self.standardize,
         )
-        self.coef_, self.intercept_, self.kernel_ = result.coef, result.intercept, result.kernel
+        self.coef_ = result.coef
+        self.intercept_ = result.intercept
+        self.kernel_ = result.kernel
         self.prior_std_, self.noise_std_ = result.prior_std, result.noise_std
         self.log_evidence_, self.report_ = result.log_evidence, result.report
         return self

@@ -28,19 +28,20 @@ class _Classifier(ClassifierMixin, LinearModel):
     def _encode(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any, Any]:
         """X, the labels, their targets (N, T), and the weights with `class_weight` in them."""
         self._require_y(y)
-        X, y = self._read_X(X, reset=True), y.toarray() if hasattr(y, "toarray") else np.asarray(y)
+        X = self._read_X(X, reset=True)
+        y = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
         self._multilabel = y.ndim == 2 and is_multilabel(y)
         if self._multilabel:
-            self.classes_, members = np.arange(y.shape[1]), y > 0
+            self.classes_ = np.arange(y.shape[1])
+            members = y > 0
         else:
             y = _checked_labels(y)
             self.classes_ = np.unique(y)
             members = y[:, None] == self.classes_[1 if len(self.classes_) == 2 else 0 :]
         weights = read_weights(sample_weight, y)
         if self.class_weight:
-            weights = compute_sample_weight(self.class_weight, y) * (
-                1 if weights is None else weights
-            )
+            by_class = compute_sample_weight(self.class_weight, y)
+            weights = by_class if weights is None else by_class * weights
         return X, y, np.where(members, 1.0, -1.0), weights
 
     def decision_function(self, X: Any) -> Any:

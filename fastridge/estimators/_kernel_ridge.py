@@ -83,7 +83,8 @@ class KernelRidge(_KernelModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        l2, kernel = per_target(self.alpha, y), self._kernel(self.gamma)
+        l2 = per_target(self.alpha, y)
+        kernel = self._kernel(self.gamma)
         fit = solve(X, y, l2=l2, kernel=kernel, weights=weights, intercept=self.fit_intercept)
         return self._keep(fit, X, y, weights, l2)
 
@@ -109,15 +110,11 @@ class KernelRidgeCV(_KernelModel):
         require_rows(y)
         gammas = list(self.gamma) if np.ndim(self.gamma) else [self.gamma]
         kernels = [self._kernel(gamma) for gamma in gammas]
-        self.selection_ = best = ridge_cv(
-            X,
-            y,
-            None if self.alphas is None else np.atleast_1d(non_negative(self.alphas, "alphas")),
-            cv=read_folds(self.cv, X, y, groups),
-            kernel=kernels,
-            weights=weights,
-            intercept=self.fit_intercept,
-        )
-        self.alpha_, self.gamma_ = best.penalty, gammas[kernels.index(best.kernel)]
+        l2s = None if self.alphas is None else np.atleast_1d(non_negative(self.alphas, "alphas"))
+        cv = read_folds(self.cv, X, y, groups)
+        options = {"weights": weights, "intercept": self.fit_intercept}
+        self.selection_ = best = ridge_cv(X, y, l2s, cv=cv, kernel=kernels, **options)
+        self.alpha_ = best.penalty
+        self.gamma_ = gammas[kernels.index(best.kernel)]
         self.best_score_ = -best.errors.min()
         return self._keep(best.fit, X, y, weights, best.penalty)

@@ -53,9 +53,8 @@ class _Net(RegressorMixin, LinearModel):
         return call(tol=tol, **model)
 
     def _solve(self, X: Any, y: Any, weights: Any, alpha: float, l1_ratio: float) -> Fit:
-        l1, l2 = (
-            self._penalty(p, X) for p in _penalties(alpha, l1_ratio, total_weight(weights, y))
-        )
+        l1, l2 = _penalties(alpha, l1_ratio, total_weight(weights, y))
+        l1, l2 = self._penalty(l1, X), self._penalty(l2, X)
         return self._certified(solve, X, y, l1=l1, l2=l2, weights=weights)
 
     def _finish(self, fit: Fit, y: Any, weights: Any) -> Self:
@@ -121,13 +120,12 @@ class _NetCV(_Net):
         require_rows(y)
         folds = read_folds(5 if self.cv is None else self.cv, X, y, groups)
         grids = self._grids(X, y, weights, ratios)
-        selections = [
-            self._validate(X, y, weights, folds, *pair) for pair in zip(grids, ratios, strict=True)
-        ]
+        selections = list(map(partial(self._validate, X, y, weights, folds), grids, ratios))
         errors = np.array([selection.fold_errors for selection in selections])
         # scikit-learn counts each fold once, where `lasso_cv` counts each row once.
         r, k = np.unravel_index(errors.mean(axis=2).argmin(), grids.shape)
-        self.alpha_, self.mse_path_ = grids[r, k], errors.squeeze()
+        self.alpha_ = grids[r, k]
+        self.mse_path_ = errors.squeeze()
         self.alphas_ = grids if len(grids) > 1 and np.ndim(self.alphas) == 0 else grids[0]
         best, fit = selections[r], selections[r].fit
         if best.penalty != best.penalties[k] or not ratios[r]:
@@ -145,16 +143,16 @@ class _NetCV(_Net):
             raise ValueError(
                 "With l1_ratio=0 no alpha removes every feature; give a list of alphas"
             )
-        start = self._certified(
-            lasso_path, X, y, 1, weights=weights, penalty_factor=self._factors(X)
-        )
+        factors = self._factors(X)
+        start = self._certified(lasso_path, X, y, 1, weights=weights, penalty_factor=factors)
         tops = start.penalties[0] / (2 * total_weight(weights, y) * ratios)
         return np.outer(tops, self.eps ** np.linspace(0, 1, self.alphas))
 
     def _validate(
         self, X: Any, y: Any, weights: Any, folds: Any, alphas: Any, ratio: float
     ) -> Selection:
-        total, factors = total_weight(weights, y), self._factors(X)
+        total = total_weight(weights, y)
+        factors = self._factors(X)
         if ratio:
             l1, l2 = _penalties(1.0, ratio, total)
             options = {"cv": folds, "weights": weights, "penalty_factor": factors}

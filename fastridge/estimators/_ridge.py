@@ -36,7 +36,8 @@ class RidgeBase(LinearModel):
 
     def _keep(self, fit: Fit) -> None:
         super()._keep(fit)
-        self.solver_, self.n_iter_ = fit.report.method, fit.report.iterations or 1
+        self.solver_ = fit.report.method
+        self.n_iter_ = fit.report.iterations or 1
 
 
 class Ridge(RegressorMixin, RidgeBase):
@@ -94,7 +95,8 @@ class RidgeCVBase(LinearModel):
     def _leave_one_out(self, X: Any, y: Any, weights: Any, score: Any, each: bool = False) -> None:
         """`score` rates one penalty's held-out predictions, if there is a `scoring`."""
         require_rows(y)
-        alphas, search = self._grid(), self._search(X, y, weights)
+        alphas = self._grid()
+        search = self._search(X, y, weights)
         selection = search(alphas, per_target=each)
         scores = selection.errors * (-total_weight(weights, y) / len(y))
         # A selection holds the predictions at its own penalty only.
@@ -121,19 +123,21 @@ class RidgeCVBase(LinearModel):
 
     def _refit_each(self, kind: Any, X: Any, y: Any, weights: Any, folds: Any) -> None:
         """Any scorer on any folds, at the price of a fit for each fold and penalty."""
-        search = GridSearchCV(
-            self._single(kind), {"alpha": self._grid()}, cv=folds, scoring=self.scoring
-        )
+        grid = {"alpha": self._grid()}
+        search = GridSearchCV(self._single(kind), grid, cv=folds, scoring=self.scoring)
         with config_context(enable_metadata_routing=False):  # the weights are for fits and scores
             best = search.fit(X, y, **_weighted(weights)).best_estimator_
         self.alpha_, self.best_score_ = best.alpha, search.best_score_
-        self.coef_, self.intercept_, self.report_ = best.coef_, best.intercept_, best.report_
+        self.coef_ = best.coef_
+        self.intercept_ = best.intercept_
+        self.report_ = best.report_
 
     def _rate(self, model: Any, predictions: Any, y: Any, weights: Any) -> float:
         """A scorer wants a model and its input: give it the identity, and the predictions."""
         values = predictions.reshape(len(predictions), -1)
         T = model.n_features_in_ = values.shape[1]
-        model.coef_, model.intercept_ = np.eye(T) if T > 1 else np.ones(1), 0.0
+        model.coef_ = np.eye(T) if T > 1 else np.ones(1)
+        model.intercept_ = 0.0
         return check_scoring(model, self.scoring)(model, values, y, **_weighted(weights))
 
 
@@ -179,7 +183,8 @@ class RidgeCV(RegressorMixin, RidgeCVBase):
 
 def _r2(errors: Any, y: Any, weights: Any, folds: Any) -> Any:
     """R² from the folds' mean squared errors. As in `r2_score`, a constant target scores 0 or 1."""
-    weights, variances = np.ones(len(y)) if weights is None else weights, []
+    weights = np.ones(len(y)) if weights is None else weights
+    variances = []
     for _, test in check_cv(folds).split(y):
         if len(y[test]) == 1:
             raise ValueError(f"R² needs 2 rows in each fold; use scoring={SQUARED_ERROR!r}")

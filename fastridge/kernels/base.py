@@ -1,6 +1,6 @@
-"""What solvers ask of a kernel, and how kernels combine and reach the engine."""
+"""The kernels that run on the engine: how they are called, combined and learnt."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -9,60 +9,16 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from .._data.arguments import number
-from .._data.arrays import as_columns, check_values, dense, is_dask, is_sparse, native, read
+from .._data.arrays import as_columns, check_values, is_dask, is_sparse, native, read
 from .._data.memory import require_memory
-from .._data.products import typical_row
 from .._engine import pairwise
-from .._engine.product import matmul
-from .._engine.progress import track
-from .._engine.views import Array, fill_triangle
+from .._engine.views import Array
 from . import sparse
-from .sparse import as_rows
-
-BLOCK_VALUES = 3 << 20  # in a block of K
+from .assembly import Assembly
+from .similarity import Similarity, row_blocks
+from .sparse import stays_sparse
 
 Learnt = tuple[tuple[str, str], ...]  # fields, and their kinds
-Instruction = tuple[float, float, float]
-
-
-def row_blocks(rows: int, columns: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
-    size = max(64, values // columns)
-    starts = range(0, rows, size)
-    return (slice(at, min(at + size, rows)) for at in track(starts, len(starts), "kernel"))
-
-
-class Similarity(ABC):
-    """Anything that gives blocks of K. The arguments are checked already."""
-
-    @abstractmethod
-    def matrix(self, X: Any, Z: Any) -> Array:
-        """k(X, Z) in float64."""
-
-    def anchors(self, X: Any, rows: Any) -> Any:
-        """What stands for these training rows as Z. A copy, since a fit keeps it."""
-        return X[rows].copy()
-
-    def diagonal(self, X: Any) -> Array:
-        blocks = row_blocks(X.shape[0], 1, 64)
-        return np.concatenate([self.matrix(X[rows], X[rows]).diagonal() for rows in blocks])
-
-    def lower(self, X: Any, Z: Any, out: Array) -> Array:
-        """The lower triangle of k(X, Z), where Z is X's anchors, into a triangle."""
-        for rows in row_blocks(X.shape[0], X.shape[0]):
-            block = self.matrix(X[rows], Z[: rows.stop])
-            self.check_block(block[:, rows])
-            fill_triangle(out, block, rows.start)
-        return out
-
-    def check_block(self, square: Array) -> None:  # noqa: B027
-        """Look over a block on the diagonal of K."""
-
-    def apply(self, X: Any, Z: Any, A: Array) -> Array:
-        """k(X, Z)·A, in bounded memory."""
-        out = np.empty((X.shape[0], A.shape[1]))
-        for rows in row_blocks(X.shape[0], Z.shape[0]):
-            matmul(self.matrix(X[rows], Z), A, out=out[rows])
-        return out
 
 
 class Parameter(NamedTuple):
@@ -105,7 +61,7 @@ class Kernel(Similarity):
     __rmul__ = __mul__
 
     @abstractmethod
-    def emit(self, assembly: "Assembly") -> None:
+    def emit(self, assembly: Assembly) -> None:
         """Append the instructions that leave this kernel's tile on top of the stack."""
 
     @abstractmethod
@@ -137,52 +93,14 @@ class Kernel(Similarity):
         return out
 
     def lower(self, X: Any, Z: Any, out: Array) -> Array:
-        if _stays_sparse(X):
+        if stays_sparse(X):
             return super().lower(X, Z, out)
         return pairwise.lower(*Assembly(self, X, X).finished()[:2], out)
 
     def apply(self, X: Any, Z: Any, A: Array) -> Array:
-        if A.shape[1] > pairwise.MOST_TARGETS or _stays_sparse(X) or _stays_sparse(Z):
+        if A.shape[1] > pairwise.MOST_TARGETS or stays_sparse(X) or stays_sparse(Z):
             return super().apply(X, Z, A)
         return pairwise.apply(*Assembly(self, X, Z).finished(), A)
-
-
-def _stays_sparse(X: Any) -> bool:
-    """Rows that are short or well filled are no larger, and much faster, as a dense block."""
-    return is_sparse(X) and X.shape[1] > 64 and 8 * X.nnz < X.shape[0] * X.shape[1]
-
-
-class Assembly:
-    """A kernel's program for the engine, and the columns of X and Z that it reads."""
-
-    def __init__(self, kernel: Kernel, X: Any, Z: Any) -> None:
-        self.is_sparse, self.D = _stays_sparse(X) or _stays_sparse(Z), X.shape[1]
-        convert = as_rows if self.is_sparse else dense
-        self.X = convert(X)
-        self.Z = self.X if Z is X else convert(Z)
-        self.code: list[Instruction] = []
-        self.inputs: list[tuple[Array, Array, Array]] = []
-        self.first = self.width = 0
-        kernel.emit(self)
-
-    def push(self, operation: int, scale: Array | float = 1.0, change: Any = None) -> None:
-        """Push the squared distances or dot products of the rows, or of `change(rows)`."""
-        X = self.X if change is None else change(self.X)
-        Z = X if self.Z is self.X else self.Z if change is None else change(self.Z)
-        self.inputs.append((X, Z, np.full(X.shape[1], scale)))
-        self.first, self.width = self.width, self.width + X.shape[1]
-        self.code.append((operation, self.first, X.shape[1]))
-
-    def then(self, operation: int, p: float = 0.0, q: float = 0.0) -> None:
-        self.code.append((operation, p, q))
-
-    def finished(self) -> tuple[pairwise.Program, Array, Array]:
-        X, Z, scale = (
-            a[0] if len(a) == 1 else np.hstack(a) for a in zip(*self.inputs, strict=True)
-        )
-        code = np.array(self.code, np.float64)
-        program = pairwise.Program(code, typical_row(Z)[None], scale[None], self.first)
-        return program, X, X if self.Z is self.X else Z
 
 
 def read_pair(X: Any, Z: Any) -> tuple[Any, Any]:

@@ -10,10 +10,11 @@ from .._data.dataset import Dataset
 from .._data.products import times
 from .._data.scaling import Scaling, scaling_of
 from .._engine.views import Array
-from .base import Kernel, Similarity, row_blocks
+from .base import Kernel
 from .given import Function, Precomputed
 from .nystrom import Nystrom, Whitened
 from .polynomial import Polynomial
+from .similarity import Similarity, row_blocks
 
 
 def read_kernel(kernel: Any) -> Similarity | Nystrom:
@@ -38,9 +39,8 @@ class Monomials:
         return self.kernel.basis(X)
 
     def apply(self, X: Any, W: Array) -> Array:
-        return np.concatenate(
-            [times(self(X[rows]), W) for rows in row_blocks(X.shape[0], self.width)]
-        )
+        blocks = row_blocks(X.shape[0], self.width)
+        return np.concatenate([times(self(X[rows]), W) for rows in blocks])
 
 
 @dataclass(frozen=True)
@@ -118,11 +118,7 @@ def sample_basis(
     scaling = _scaling(kernel, data, intercept, standardize)
     X: Any = data.X if scaling is None else scaling(data.X)
     X = X.tocsr() if is_sparse(X) else X
-    rows = (
-        slice(None) if data.weights is None or data.weights.all() else np.flatnonzero(data.weights)
-    )
-    return (
-        Basis(Sections(kernel, kernel.anchors(X, rows)), scaling),
-        replace(data, X=X).take(rows),
-        rows,
-    )
+    all_count = data.weights is None or data.weights.all()
+    rows = slice(None) if all_count else np.flatnonzero(data.weights)
+    basis = Basis(Sections(kernel, kernel.anchors(X, rows)), scaling)
+    return basis, replace(data, X=X).take(rows), rows

@@ -9,13 +9,14 @@ import numpy as np
 from .._data.arrays import check_values, dense, native, read_floats
 from .._engine.matvec import matvec
 from .._engine.views import Array
-from .base import Similarity
+from .similarity import Similarity
 
 
 def _check_symmetric(K: Array, name: str) -> None:
     """Only one triangle is read, so a matrix that is not symmetric would go unnoticed."""
     K, probe = native(K), np.cos(np.arange(len(K)) ** 2.0)
-    left, right = matvec(K, probe), matvec(K.T, probe)
+    left = matvec(K, probe)
+    right = matvec(K.T, probe)
     # Loose enough for a matrix that was computed in float32.
     if np.abs(left - right).max() > 1e-5 * np.abs(K.diagonal()).max() * np.sqrt(len(K)):
         raise ValueError(f"{name} is not symmetric")
@@ -28,10 +29,9 @@ class Function(Similarity):
     def matrix(self, X: Any, Z: Any) -> Array:
         # Copies in float64: the function may write to its arguments.
         K = read_floats(self.function(X.astype(np.float64), Z.astype(np.float64)), "kernel(X, Z)")
-        if K.shape != (X.shape[0], Z.shape[0]):
-            raise ValueError(
-                f"kernel(X, Z) must have shape {X.shape[0], Z.shape[0]}, not {K.shape}"
-            )
+        shape = X.shape[0], Z.shape[0]
+        if K.shape != shape:
+            raise ValueError(f"kernel(X, Z) must have shape {shape}, not {K.shape}")
         check_values(K, "kernel(X, Z)")
         return K
 

@@ -68,9 +68,8 @@ class Nystrom:
                 )
             return np.array(self.centers)
         N = X.shape[0] if weights is None else int((weights > 0).sum())
-        rows = np.sort(
-            np.random.default_rng(self.seed).choice(N, min(self.centers, N), replace=False)
-        )
+        rng = np.random.default_rng(self.seed)
+        rows = np.sort(rng.choice(N, min(self.centers, N), replace=False))
         if X.shape[0] > N:  # count among the rows of positive weight
             rows = np.asarray(with_known_sizes(np.flatnonzero(weights))[rows])
         centers = np.asarray(dense(X[rows]), np.float64)

@@ -14,7 +14,8 @@ from .._data.memory import require_memory
 from .._engine import pairwise
 from .._engine.monomials import monomials
 from .._engine.views import Array
-from .base import Assembly, Leaf, read_pair
+from .assembly import Assembly
+from .base import Leaf, read_pair
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ def _recipe(kernel: Polynomial, D: int) -> tuple[Any, Array]:
     """Each monomial as an earlier one times a feature, and the factor that gives it its weight."""
     constant = kernel.coef0 or 1.0  # without one, only the monomials of full degree are kept
     index: dict[tuple[int, ...], int] = {(): 0}
-    steps, factors = [(0, 0)], [constant ** (kernel.degree / 2)]
+    steps = [(0, 0)]
+    factors = [constant ** (kernel.degree / 2)]
     for degree in range(1, kernel.degree + 1):
         for term in combinations_with_replacement(range(D), degree):
             index[term] = len(steps)

@@ -4,10 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from .._data.arrays import is_sparse
 from .._engine import pairwise
 from .._engine.views import Array
 
 PAIRS = 1 << 14  # whose differences are taken at one time
+
+
+def stays_sparse(X: Any) -> bool:
+    """Rows that are short or well filled are no larger, and much faster, as a dense block."""
+    return is_sparse(X) and X.shape[1] > 64 and 8 * X.nnz < X.shape[0] * X.shape[1]
 
 
 def as_rows(X: Any) -> Any:
@@ -35,16 +41,16 @@ def evaluate(code: list[Any], inputs: list[tuple[Any, Any, Array]], rows: slice)
     """These rows of k(X, Z)."""
     stack, leaves = [], iter(inputs)
     for operation, p, q in code:
-        if operation <= pairwise.DOT:
+        if operation == pairwise.DOT:
+            X, Z, _ = next(leaves)
+            stack.append((X[rows] @ Z.T).toarray())
+        elif operation == pairwise.SQUARED_DISTANCE:
             X, Z, scale = next(leaves)
-            is_dot = operation == pairwise.DOT
-            stack.append(
-                (X[rows] @ Z.T).toarray() if is_dot else _squared_distances(X[rows], Z, scale)
-            )
-        elif operation <= pairwise.MULTIPLY:
-            stack.append(
-                (np.add if operation == pairwise.ADD else np.multiply)(stack.pop(), stack.pop())
-            )
+            stack.append(_squared_distances(X[rows], Z, scale))
+        elif operation == pairwise.ADD:
+            stack.append(stack.pop() + stack.pop())
+        elif operation == pairwise.MULTIPLY:
+            stack.append(stack.pop() * stack.pop())
         else:
             stack[-1] = pairwise.transformed(operation, p, q, stack[-1])
     return stack[0]

@@ -12,7 +12,8 @@ from .._data.products import typical_row
 from .._engine import pairwise
 from .._engine.product import matmul
 from .._engine.views import Array
-from .base import Assembly, Leaf, Learnt
+from .assembly import Assembly
+from .base import Leaf, Learnt
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,8 @@ class _Stationary(Leaf):
         if isinstance(self.length_scale, float | int):
             self._set(length_scale=number(self.length_scale, "length_scale", zero=False))
             return
-        values = check_sign(
-            read_floats(self.length_scale, "length_scale"), "length_scale", zero=False
-        )
+        values = read_floats(self.length_scale, "length_scale")
+        check_sign(values, "length_scale", zero=False)
         if values.ndim > 1 or not values.size:
             raise ValueError(
                 f"length_scale must be one number or one per feature, not {values.shape}"
@@ -65,8 +65,11 @@ class _Stationary(Leaf):
         if not isinstance(self.length_scale, tuple):
             return [float(np.einsum("ij,ij", H, self._squared_distances(X, Z)))]
         # Σ H·(x − z)² for every feature, from one product.
-        centre, scale, D = typical_row(Z), self._inverse_lengths(X.shape[1]), X.shape[1]
-        U, V = (X - centre) * scale, (Z - centre) * scale
+        centre = typical_row(Z)
+        scale = self._inverse_lengths(X.shape[1])
+        D = X.shape[1]
+        U = (X - centre) * scale
+        V = (Z - centre) * scale
         sums = matmul(H, np.hstack([V, V * V, np.ones((len(V), 1))]))
         return (U * (U * sums[:, -1:] - 2 * sums[:, :D]) + sums[:, D:-1]).sum(axis=0).tolist()
 
@@ -154,13 +157,11 @@ class Periodic(Leaf):
             from scipy.sparse import hstack
 
             sines, cosines = X.copy(), X.copy()
-            sines.data, cosines.data = (
-                self._circle(X.data[:, None]) - [0, 1]
-            ).T.copy()  # 0 stays 0
+            values = self._circle(X.data[:, None]) - [0, 1]  # so that 0 stays 0
+            sines.data, cosines.data = values.T.copy()
             return hstack([sines, cosines], format="csr")
-        angle = np.fmod(X, self.period, dtype=np.float64) * (
-            2 * np.pi / self.period
-        )  # fmod is exact
+        phase = np.fmod(X, self.period, dtype=np.float64)  # which is exact
+        angle = phase * (2 * np.pi / self.period)
         return np.hstack([np.sin(angle), np.cos(angle)])
 
     def emit(self, assembly: Assembly) -> None:
@@ -171,9 +172,13 @@ class Periodic(Leaf):
         return np.ones(X.shape[0])
 
     def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        U, V, centre = self._circle(X), self._circle(Z), typical_row(Z)
+        U = self._circle(X)
+        V = self._circle(Z)
+        centre = typical_row(Z)
         # Σ G·k·(x − z)·sin(θx − θz), with the sine of the difference expanded.
-        (sin, cos), x, z = np.hsplit(U, 2), X - centre, Z - centre
+        sin, cos = np.hsplit(U, 2)
+        x = X - centre
+        z = Z - centre
         sums = matmul(G * self.matrix(X, Z), np.hstack([V, np.hstack([z, z]) * V]))
         of_sin, of_cos, of_z_sin, of_z_cos = np.hsplit(sums, 4)
         turn = (sin * (x * of_cos - of_z_cos) - cos * (x * of_sin - of_z_sin)).sum()
