@@ -88,8 +88,7 @@ def counted_grid(data: Dataset, problem: Problem, factors: Array, count: int) ->
 
 def trace(data: Dataset, problem: Problem, factors: Array, l2_ratio: float, l1s: Array) -> Path:
     """The certified path of a problem, which was made from `data`."""
-    K = len(l1s)
-    T = data.T
+    K, T = len(l1s), data.T
     order = np.argsort(-l1s, kind="stable")
     intercepts = np.empty((K, T))
     entries = []
@@ -99,7 +98,7 @@ def trace(data: Dataset, problem: Problem, factors: Array, l2_ratio: float, l1s:
             done = 0
             for piece in _pieces(data, problem, t, factors, l2_ratio, l1s[order]):
                 steps = order[done : done + len(piece.rows)]
-                done = done + len(piece.rows)
+                done += len(piece.rows)
                 intercepts[steps, t] = piece.intercepts
                 values, b, features = piece.entries()
                 entries.append((values, (steps[b] * data.D + features) * T + t))

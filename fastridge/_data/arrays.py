@@ -94,15 +94,15 @@ def as_columns(X: Any, name: str, may_be_empty: bool = False) -> Any:
     return X
 
 
-def read_rows(X: Any, D: int, names: Names | None, name: str = "X") -> Any:
+def read_rows(X: Any, D: int, names: Names | None) -> Any:
     """New rows for a model of D features. One dimension is one row, unless D is 1."""
     if names is not None and D > 1 and hasattr(type(X), "reindex") and X.ndim == 1:
         X = X.to_frame().T  # one row of a pandas frame: its labels are the columns
-    X, _ = read(X, name, names)
+    X, _ = read(X, "X", names)
     if X.ndim < 2:
         X = X.reshape((1, -1) if D > 1 else (-1, 1))
     if X.ndim != 2 or X.shape[1] != D:
-        raise ValueError(f"{name} has shape {X.shape}, but the model has {D} columns")
+        raise ValueError(f"X has shape {X.shape}, but the model has {D} columns")
     return X
 
 

@@ -1,5 +1,6 @@
 """X as the lasso sees it: columns that are centred and weighted only as they are asked for."""
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +22,7 @@ NO_ROWS = np.empty(0, np.int32)
 CROWDED = 0.05  # the density from which a product is faster with one side dense
 
 
-class Design:
+class Design(ABC):
     """What is common to both kinds. Vectors over the rows carry the roots of the weights.
 
     Attributes:
@@ -54,13 +55,13 @@ class Design:
     def variances(self) -> Array:
         return or_one(self.centred_squares / self.total)
 
+    @abstractmethod
     def gradients(self, R: Array) -> Array:
         """(B, D): every column's product with each of B residuals."""
-        raise NotImplementedError
 
+    @abstractmethod
     def columns(self) -> "DenseColumns | SparseColumns":
         """An empty selection of columns."""
-        raise NotImplementedError
 
 
 class DenseDesign(Design):

@@ -90,8 +90,9 @@ def or_one(sizes: Array) -> Array:
 
 def refuse_underflow(squares: Array, varies: Any) -> None:
     """A column that varies, but whose squares vanish, would be taken for a constant."""
-    for j in np.flatnonzero((squares < TINY) & varies):
-        raise ValueError(f"X has values in column {j} whose squares underflow; rescale it")
+    lost = np.flatnonzero((squares < TINY) & varies)
+    if len(lost):
+        raise ValueError(f"X has values in column {lost[0]} whose squares underflow; rescale it")
 
 
 def standard_units(total: float, squares: Array) -> Array:

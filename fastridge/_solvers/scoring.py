@@ -26,7 +26,7 @@ class Scorer(Protocol):
 
 def problem_of(spectrum: Spectrum, U: Array, block: Dataset, unit: float) -> holdout.Problem:
     """Test rows with coordinates U. y is divided by `unit`, so that fourth powers stay in range."""
-    weights = np.ones(block.N) if block.weights is None else np.ascontiguousarray(block.weights)
+    weights = np.ascontiguousarray(block.row_weights)
     R = block.Y - spectrum.y_mean
     C = np.divide(spectrum.c.T, unit, order="C")
     R /= unit

@@ -29,9 +29,14 @@ PATIENCE, LAST_PATIENCE = 600, 100_000  # passes at one step, with and without a
 ROUGH_TOL = 1e-3
 
 
+def _pushes(gradients: Array, goal: Goal) -> Array:
+    """How hard each feature pushes in a direction that it may take."""
+    return gradients if goal.positive else np.abs(gradients)
+
+
 def entry_level(gradient: Array, task: Task) -> float:
     """The multiple of the task's l1 below which this gradient brings a penalised feature in."""
-    pushes = gradient if task.goal.positive else np.abs(gradient)
+    pushes = _pushes(gradient, task.goal)
     held = task.l1 > 0
     return 2 * float(np.max(pushes[held] / task.l1[held], initial=0.0))
 
@@ -69,7 +74,7 @@ class WorkingSet:
             if good < len(rows):
                 self.sub.table[W, : len(self.features)] = rows[good, :-2]
             level = batch[0, min(good, len(rows) - 1)]
-            k = k + good
+            k += good
             failures = 0 if good else failures + 1
 
     def _approach(self, scores: Array, start: float, l1: float, l2: float) -> Array:
@@ -92,15 +97,13 @@ class WorkingSet:
     def _has_all(self) -> bool:
         return len(self.features) == len(self.norms)
 
-    def _pushes(self, gradients: Array) -> Array:
-        return gradients if self.task.goal.positive else np.abs(gradients)
-
     def _scores(self, gradients: Array, l1s: Array) -> Array:
         """How far each feature is past entering, at its worst over the steps or soon after."""
         half = 0.5 * self.task.l1
+        pushes = _pushes(gradients, self.task.goal)
         if l1s[-1] == 0:
-            return (self._pushes(gradients) - l1s[:, None] * half).max(axis=0) * self.per_norm
-        ratios = self._pushes(gradients) / l1s[:, None]
+            return (pushes - l1s[:, None] * half).max(axis=0) * self.per_norm
+        ratios = pushes / l1s[:, None]
         ahead = 2 * ratios[-1] - ratios[len(ratios) // 2]
         scores = (np.maximum(ratios.max(axis=0), ahead) - half) * self.per_norm
         scores[self.norms == 0] = -np.inf
@@ -193,8 +196,9 @@ class WorkingSet:
         outside = scores > 0
         outside[self.features] = False
         suspects = np.flatnonzero(outside)
-        entering = self._pushes(gradients[:, suspects]) - np.outer(l1s / 2, self.task.l1[suspects])
-        entering = entering * self.per_norm[suspects] > ROUNDING * self.task.goal.squares**0.5
+        pushes = _pushes(gradients[:, suspects], self.task.goal)
+        excess = pushes - np.outer(l1s / 2, self.task.l1[suspects])
+        entering = excess * self.per_norm[suspects] > ROUNDING * self.task.goal.squares**0.5
         for b in np.flatnonzero(entering.any(axis=1)).tolist():
             gap = self._whole_gap(rows[b, :-2], suspects, gradients[b], R[b], steps[:, b])
             if not gap <= self.task.goal.tol:
