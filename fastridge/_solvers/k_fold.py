@@ -26,6 +26,7 @@ from .._engine.gram import gram
 from .._engine.progress import track
 from .._engine.views import Array
 from .factor import Factor
+from .many_targets import mixed_squares
 from .scoring import Remembered, problem_of, unit_of
 from .spaces import Space
 from .spectrum import FeatureSpectrum, SampleSpectrum, Spectrum
@@ -51,14 +52,17 @@ class _Split:
         F = -self.spectrum.kept(l2s)
 
         def of_problem(problem: holdout.Problem) -> Any:
-            return holdout.error_sums(problem, F, pooled)[0]
+            squares = mixed_squares(problem, F)
+            if squares is None:
+                return holdout.error_sums(problem, F, pooled)[0][..., 0]
+            return squares.sum(axis=1, keepdims=True) if pooled else squares
 
         make = partial(_problem, self.spectrum, self.unit)
         if self.test.is_distributed:
             sums = self.test.fold(lambda block: of_problem(make(block)), add)
         else:
             sums = sum(map(of_problem, self.problems))
-        return sums[..., 0] * self.unit**2
+        return sums * self.unit**2
 
     def predict(self, l2: Array) -> Any:
         spectrum, test = self.spectrum, self.test
