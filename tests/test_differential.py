@@ -11,6 +11,10 @@ def test_random_problems_keep_the_accuracy_promise(seeds):
     assert [found for seed in seeds for found in differential.examine(seed) if found.failed] == []
 
 
+def test_refinement_goes_on_when_an_offset_makes_it_converge_in_pairs_of_steps():
+    assert [found for found in differential.examine(6891) if found.failed] == []
+
+
 def test_the_sweep_notices_an_error_in_the_ninth_digit(monkeypatch):
     def slightly_wrong(X, y, solve=fr.solve, **model):
         return solve(X, y * (1 + 1e-9), **model)

@@ -88,7 +88,8 @@ def refine(
     goal = 1e-7 if min(eps, data.eps) > EPS else 1e-14 if plain else 1e-15
     # The rounding of a mean that dwarfs its column's spread leaks the intercept's error into W.
     offset = np.max(np.abs(mean) / np.where(norms > 0, norms, np.inf)) * min(total, 1e300) ** 0.5
-    previous = np.inf
+    # Such a leak is undone by the next step, so progress is judged over two.
+    older = previous = np.inf
     rate = min(1.0, 4 * condition * (eps + EPS * offset))
     for steps in range(1, MOST_STEPS + 1):
         if plain:
@@ -103,14 +104,14 @@ def refine(
         slope[norms == 0] = 0  # a constant column has only rounding error here
         step = inverse(slope)
         size = relative_size(step, W, norms)
-        if steps > 2 and not size < previous / 2:
+        if steps > 2 and not size < older / 2:
             return W, B.sum(axis=0), steps, size
         improved = W + step
         # The intercept follows the step as it was rounded: on offset data the difference shows.
         B = np.array(two_sum(B[0], B[1] + drift / total - mean @ (improved - W)))
-        if steps > 1:
-            rate = min(rate, 4 * size / previous)
-        W, previous = improved, size
+        if steps > 2:
+            rate = min(rate, 4 * (size / older) ** 0.5)
+        W, older, previous = improved, previous, size
         if size * rate <= goal:
             break
     return W, B.sum(axis=0), steps, size * rate
