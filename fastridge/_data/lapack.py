@@ -34,6 +34,11 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+def _set_threads(library: Any, count: int) -> None:
+    # threadpoolctl's public setter heeds only the first thread to use it. Our lock does its job.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
+
+
 @contextmanager
 def blas_threads(order: int) -> Iterator[None]:
     """Limit BLAS for work on matrices of about this order."""
@@ -42,11 +47,11 @@ def blas_threads(order: int) -> Iterator[None]:
         before = [(library, library.get_num_threads()) for library in _libraries()]
         try:
             for library, count in before:
-                library.set_num_threads(min(limit, count))
+                _set_threads(library, min(limit, count))
             yield
         finally:
             for library, count in before:
-                library.set_num_threads(count)
+                _set_threads(library, count)
 
 
 def _threads_for_square(order: int) -> AbstractContextManager[None]:
