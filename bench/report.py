@@ -22,6 +22,8 @@ METHOD = """\
   shown. Paths have 100 penalties, on standardised columns.
 - "Of peak" is the textbook operation count per second over the measured float64 FMA limit. Work
   done in float32 can pass 100%. Memory is the peak resident size above the data and imports.
+- On a virtual machine, a call that touches much fresh memory can take three times as long in one
+  run as in another, and so can its peers.
 - The random shapes get one round, a 0.1 s pause and a 0.2 s floor on cut-offs. "By hand" counts
   as a peer there; celer and skglm are left out, and so is intelex under a thread or CPU limit.
 """

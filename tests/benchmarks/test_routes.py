@@ -38,10 +38,11 @@ def test_ill_conditioned_ridge(benchmark, problem, gap, method):
     assert benchmark(fr.solve, X, y).report.method.startswith(method)
 
 
-@pytest.mark.parametrize("N, method", [(300, "cholesky"), (30_000, "conjugate gradients")])
-def test_sparse_ridge(benchmark, N, method, rng):
+@pytest.mark.parametrize("l2, method", [(0.0, "cholesky"), (1.0, "conjugate gradients")])
+@pytest.mark.parametrize("N", [300, 12_000])
+def test_sparse_ridge(benchmark, N, l2, method, rng):
     X = sparse.random_array((N, N // 6), density=60 / N, rng=rng, format="csr")
-    assert benchmark(fr.solve, X, rng.standard_normal(N), l2=1.0).report.method == method
+    assert benchmark(fr.solve, X, rng.standard_normal(N), l2=l2).report.method == method
 
 
 @cases(
