@@ -8,12 +8,11 @@ import numpy as np
 from ._data.arguments import flag
 from ._data.arrays import is_sparse
 from ._data.dataset import Dataset
-from ._data.memory import fits
 from ._data.products import times
 from ._engine.views import Array
 from ._errors import INVALID_KERNEL, ConvergenceError, NotPositiveDefiniteError
 from ._results import Fit, make_fit
-from ._routes import FEWEST_STEPS, MOST_STEPS, choose_route, iteration_allowance
+from ._routes import FEWEST_STEPS, MOST_STEPS, can_factor, choose_route, iteration_allowance
 from ._selection import read_factors
 from ._small import try_small
 from ._solvers.bordered import row_noise
@@ -74,7 +73,7 @@ def _try_iterating(space: Space, l2: Array) -> Fit | None:
         return None
     solution, accurate = solve_iterative(data, l2, space.intercept, space.standardize, steps)
     fit = make_fit(data, solution, "primal", space.kernel)
-    if not accurate and not fits(10.0 * min(data.N, data.D) ** 2):
+    if not accurate and not can_factor(data):
         raise ConvergenceError(
             f"This sparse problem is too large to factor, and {steps:,} steps did not solve it. "
             "A larger l2, or standardize=True, would make it better conditioned.",

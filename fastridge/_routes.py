@@ -25,10 +25,15 @@ def system_cost(size: float, depth: float) -> float:
     return size * size * (depth + size / 2.5 + 200) + PER_VALUE * size * depth
 
 
+def can_factor(data: Dataset) -> bool:
+    """Whether the smaller of the two routes' systems fits in memory, with its workspace."""
+    return fits(10.0 * min(data.N, data.D) ** 2)
+
+
 def iteration_allowance(data: Dataset) -> int:
     """How many steps of conjugate gradients cost as much as solving sparse X directly."""
     X, size = data.X, min(data.N, data.D)
-    if not fits(10.0 * size * size):
+    if not can_factor(data):
         return MOST_STEPS
     products = min(gram_cost(X.T if size == data.D else X))
     direct = system_cost(size, 0) + products + 20 * ENTRY_FLOPS * X.nnz

@@ -78,7 +78,7 @@ def test_an_iteration_that_runs_out_falls_back_or_raises(scattered, monkeypatch,
     monkeypatch.setattr(_models, "FEWEST_STEPS", 1)
     monkeypatch.setattr(_models, "iteration_allowance", lambda _: 5)
     assert_close(fr.solve(sparse.csr_array(X), Y, l2=1.0).coef, fr.solve(X, Y, l2=1.0).coef)
-    monkeypatch.setattr(_models, "fits", lambda _: False)
+    monkeypatch.setattr(_models, "can_factor", lambda _: False)
     with pytest.raises(fr.ConvergenceError, match="too large to factor") as caught:
         fr.solve(sparse.csr_array(X), Y, l2=1.0)
     assert (Y - caught.value.fit.predict(X)).var() < Y.var()

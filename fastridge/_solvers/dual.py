@@ -8,6 +8,7 @@ import numpy as np
 from .._data.arrays import dense, in_range
 from .._data.dataset import Dataset
 from .._data.memory import require_memory
+from .._data.moments import TINY_FLOAT32
 from .._data.products import exact_times, gram_of, times, typical_row
 from .._data.scaling import column_norms, column_units
 from .._engine.matvec import exact_sum, two_sum
@@ -77,7 +78,7 @@ class DualSystem:
         F = F[:, F.any(axis=0)]
         largest = float(K.diagonal().max())
         smallest = float((K.diagonal() + self.noise).min())
-        underflows = not largest > (TINY if dtype is np.float64 else 1e-25)
+        underflows = not largest > (TINY if dtype is np.float64 else TINY_FLOAT32)
         self.system = Bordered(K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))]))
         self.condition = np.inf if underflows else self.system.condition
         if self.condition < np.inf:
