@@ -1,6 +1,7 @@
 """Seeded random problems, awkward in every way at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ LAYOUTS = {
     "CSR": sparse.csr_array,
     "CSC": sparse.csc_array,
 }
+# Dense problems of every order, which the fast routes take, or only just decline.
+EVERYDAY = ("ordinary", "borderline")
 
 
 @dataclass
@@ -43,12 +46,29 @@ class Problem:
                 A = A - np.average(A, axis=0, weights=self.weights)
         return A * np.sqrt(self.weights)[:, None]
 
-    @property
+    @cached_property
     def units(self):
         """What `standardize` multiplies each feature's l2 by."""
         X = self.X - self.X[self.weights.argmax()]
-        variances = np.cov(X.T, aweights=self.weights, ddof=0).reshape(len(X.T), -1).diagonal()
+        X = X - np.average(X, axis=0, weights=self.weights)
+        variances = np.average(X**2, axis=0, weights=self.weights)
         return np.where((variances > 0) & self.model["standardize"], variances, 1.0)
+
+    @property
+    def Y(self):
+        return self.y.reshape(len(self.X), -1)
+
+    def without(self, rows):
+        weights = self.weights.copy()
+        weights[rows] = 0
+        return replace(self, model=self.model | {"weights": weights})
+
+    def new_rows(self, rng):
+        """Rows among those of X, and some of X's own: in float64, and as they are given."""
+        a, b = self.X[rng.integers(len(self.X), size=(2, rng.integers(1, pick(rng, 10, 80))))]
+        X = a + (b - a) * rng.random(a.shape) * (rng.random((len(a), 1)) < 0.8)
+        X = X.astype(self.given.dtype)
+        return X.astype(float), LAYOUTS[self.notes["layout"]](X)
 
 
 def pick(rng, *choices):
@@ -62,6 +82,10 @@ def decades(rng, low, high, size=None):
 def _shape(rng, size):
     if size == "large":
         return pick(rng, (3000, 70), (70, 3000), (700, 650), (400, 130)) + rng.integers(0, 30, 2)
+    if size in EVERYDAY:
+        order = rng.integers(1, pick(rng, 20, 70, 151))
+        other = order + rng.integers(0, pick(rng, 10, 150, 150))
+        return pick(rng, (other, order), (other, order), (order, other))
     if size == "medium":
         return rng.integers(2, 150), rng.integers(1, 70)
     return rng.integers(1, pick(rng, 12, 40)), rng.integers(1, pick(rng, 6, 15))
@@ -100,13 +124,17 @@ def _degenerate(rng, X, reach):
 
 def draw(rng, size, harshness=12, targets=(None,) * 6 + (1, 3, 20)):
     """The condition of X goes up to 10^harshness; offsets, units and weights keep in step."""
-    (N, D), layout, intercept = _shape(rng, size), pick(rng, *LAYOUTS), rng.random() < 0.75
+    layouts = ("C", "C", "C", "F", "strided", "reversed") if size in EVERYDAY else LAYOUTS
+    (N, D), layout, intercept = _shape(rng, size), pick(rng, *layouts), rng.random() < 0.75
     condition = pick(rng, 1, decades(rng, 0, harshness))
+    if size == "borderline":  # 1e3 to 1e10 once it is squared, with little else amiss
+        condition = decades(rng, 1.5, 5)
+        harshness = np.log10(condition) + 0.5
     X = _columns(rng, N, D, condition)
     if layout in ("CSR", "CSC") and rng.random() < 0.7:
         X *= rng.random((N, D)) < pick(rng, 0.02, 0.2, 0.6)
 
-    T, reach = pick(rng, *targets), harshness * 2 / 3
+    T, reach = pick(rng, *targets), 1 if size in EVERYDAY else harshness * 2 / 3
     signal = X @ rng.standard_normal((D, T or 1))
     y = signal + pick(rng, 0, 1e-6, 0.1, 1, 100) * rng.standard_normal(signal.shape)
     y = (y + pick(rng, 0, decades(rng, 0, reach))) * pick(rng, 1, decades(rng, -8, 8))

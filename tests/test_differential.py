@@ -1,5 +1,7 @@
 """A slice of the sweep that `python -m bench.differential` runs in full."""
 
+from operator import attrgetter
+
 import pytest
 
 import fastridge as fr
@@ -12,7 +14,7 @@ def test_random_problems_keep_the_accuracy_promise(seeds):
 
 
 def test_refinement_goes_on_when_an_offset_makes_it_converge_in_pairs_of_steps():
-    assert [found for found in differential.examine(6891) if found.failed] == []
+    assert [found for found in differential.examine(6891, judges.ridge) if found.failed] == []
 
 
 def test_the_sweep_notices_an_error_in_the_ninth_digit(monkeypatch):
@@ -22,3 +24,33 @@ def test_the_sweep_notices_an_error_in_the_ninth_digit(monkeypatch):
     monkeypatch.setattr(fr, "solve", slightly_wrong)
     seeds = range(0, 10 * len(judges.JUDGES), len(judges.JUDGES))
     assert sum(differential.examine(seed)[0].failed for seed in seeds) >= 5
+
+
+@pytest.mark.parametrize(
+    ("call", "field"),
+    [
+        ("ridge_cv", "errors"),
+        ("ridge_cv", "std_errors"),
+        ("ridge_cv", "fold_errors"),
+        ("ridge_cv", "held_out"),
+        ("ridge_cv", "fit.dual_coef"),
+        ("ridge_path", "stored"),
+        ("ridge_path", "intercepts"),
+        ("ridge_path", "dual_coefs"),
+        ("posterior", "scale"),
+        ("posterior", "log_evidence"),
+    ],
+)
+def test_the_sweep_notices_an_error_in_the_seventh_digit_of_any_field(monkeypatch, call, field):
+    right = getattr(fr, call)
+
+    def slightly_wrong(*arguments, **options):
+        result = right(*arguments, **options)
+        owner, _, name = field.rpartition(".")
+        if (value := attrgetter(field)(result)) is not None:
+            setattr(getattr(result, owner, result), name, value * (1 + 1e-7))
+        return result
+
+    monkeypatch.setattr(fr, call, slightly_wrong)
+    findings = (f for seed in range(60) for f in differential.examine(seed, getattr(judges, call)))
+    assert any(f.failed and "crash" not in f.measure for f in findings)
