@@ -7,6 +7,7 @@ from ._data.dataset import Dataset
 from ._data.memory import fits
 from ._data.products import gram_cost
 from ._engine.compressed import ENTRY_FLOPS
+from ._engine.normal_equations import SLICED_FLOPS
 from ._solvers.primal import mixes_precision
 from .kernels import Linear, Nystrom, Polynomial
 
@@ -37,7 +38,7 @@ def iteration_allowance(data: Dataset) -> int:
         return MOST_STEPS
     products = min(gram_cost(X.T if size == data.D else X))
     direct = system_cost(size, 0) + products + 20 * ENTRY_FLOPS * X.nnz
-    step = data.T * (ENTRY_FLOPS * X.nnz + 400 * (data.N + data.D) + 1e5)
+    step = data.T * (SLICED_FLOPS * (X.nnz + data.N + data.D) + 400 * size + 1e5)
     return int(min((DIRECT_START + direct) / step, MOST_STEPS))
 
 

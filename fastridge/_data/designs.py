@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.centring import FAR
 from .._engine.matvec import matvec
 from .._engine.product import matmul
 from .._engine.views import Array
 from .._errors import SQUARES_OVERFLOW
 from .arrays import is_sparse
+from .centred import CentredSparse
 from .dataset import Dataset
 from .memory import require_memory
 from .moments import column_moments, or_one
-from .products import BLOCK_VALUES, shifted, times
+from .products import BLOCK_VALUES, times
 
 NO_ROWS = np.empty(0, np.int32)
 CROWDED = 0.05  # the density from which a product is faster with one side dense
@@ -30,11 +30,11 @@ class Design(ABC):
         squares: (D,) each column's, after the same centring.
     """
 
-    def __init__(self, data: Dataset, intercept: bool) -> None:
+    def __init__(self, data: Dataset, intercept: bool, means: Array, squares: Array) -> None:
+        """`means` and `squares` are X's, as `column_moments` gives them."""
         self.X, self.weights = data.X, data.weights
         self.roots = np.sqrt(data.row_weights)
         self.total = data.row_weights.sum()
-        means, squares = column_moments(data.X, data.weights)
         y_means, yy = column_moments(data.Y, data.weights)
         if not (np.isfinite(squares).all() and np.isfinite(yy).all()):
             data.check_values()
@@ -116,19 +116,17 @@ class DenseColumns:
 
 
 class SparseDesign(Design):
-    """Centring stays implicit: a column is x − share·unit, where unit = roots/‖roots‖.
-
-    That would cancel in a column far from 0. Such a one has few zeros, and is shifted outright.
-    """
+    """Centring stays implicit: a column is x − share·unit, where unit = roots/‖roots‖."""
 
     def __init__(self, data: Dataset, intercept: bool) -> None:
-        super().__init__(replace(data, X=data.X.tocsc()), intercept)
-        far = self.total * self.x_mean**2 > FAR * self.squares
-        X = shifted(self.X, self.x_mean * far).astype(np.float64, copy=False)
+        data = replace(data, X=data.X.tocsc())
+        centred = CentredSparse(data, intercept)
+        super().__init__(data, intercept, centred.means, centred.squares)
+        X = centred.X.astype(np.float64, copy=False)
         if self.weights is not None:
             X = type(X)((X.data * self.roots[X.indices], X.indices, X.indptr), X.shape)
         self.X = X if X.has_sorted_indices else X.sorted_indices()
-        self.shares = np.where(far, self.means[1], self.x_mean) * np.sqrt(self.total)
+        self.shares = centred.rest * np.sqrt(self.total)
         self.unit = self.roots / np.sqrt(self.total)
 
     def gradients(self, R: Array) -> Array:
@@ -171,7 +169,7 @@ class SparseColumns:
 def design_of(data: Dataset, intercept: bool) -> Design:
     data = data.loaded()
     if not is_sparse(data.X):
-        return DenseDesign(data, intercept)
+        return DenseDesign(data, intercept, *column_moments(data.X, data.weights))
     if data.weights is not None and not data.weights.all():
         data.check_values()  # of the rows that are about to be dropped, too
         data = data.take(np.flatnonzero(data.weights))

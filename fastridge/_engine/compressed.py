@@ -1,4 +1,4 @@
-"""A sparse matrix times a vector, in float64 or in double-double."""
+"""A sparse matrix times a vector, in float64 or in double-double, and the sums of its lines."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from numba import uintp
 from . import threads
 from .jit import Entry, inner
 from .matvec import add_exactly, sum_of_parts
-from .simd import Pointer, pointer_to, stack
+from .simd import Pointer, keep_compact, pointer_to, stack
 from .threads import TEAM_SIZE, join, tasks
 from .views import Array, View, at, view
 
@@ -69,6 +69,43 @@ def _sparse_product(
                 _scatter(values, index, starts[line], starts[line + 1], v, line, out)
 
 
+@Entry
+def _line_sums(
+    data: Array, indices: Any, starts: Any, as_stored: bool, weights: Array, out: Array
+) -> None:
+    keep_compact()
+    values, index, factors = pointer_to(data), pointer_to(indices), pointer_to(weights)
+    sums, squares = at(view(out), 0, 0), at(view(out), 1, 0)
+    for line in range(len(starts) - 1):
+        entries = range(np.int64(starts[line]), np.int64(starts[line + 1]))
+        if as_stored:
+            first = second = 0.0
+            for e in entries:
+                term = values[e] * factors[index[e]]
+                first, second = first + term, second + term * values[e]
+            sums[line], squares[line] = first, second
+        else:
+            factor = factors[line]
+            for e in entries:
+                i, value = index[e], values[e]
+                sums[i] += value * factor
+                squares[i] += value * factor * value
+
+
+def stored_arrays(A: Any) -> tuple[Array, Any, Any]:
+    """A CSR or CSC matrix as the engine takes it."""
+    contiguous = np.ascontiguousarray
+    return contiguous(A.data), contiguous(A.indices), contiguous(A.indptr)
+
+
+def line_sums(A: Any, by_rows: bool, weights: Array) -> Array:
+    """Σ weights·x and Σ weights·x² along each row, or down each column, as (2, lines)."""
+    out = np.zeros((2, A.shape[not by_rows]))
+    as_stored = by_rows == (A.format == "csr")
+    _line_sums(*stored_arrays(A), as_stored, np.ascontiguousarray(weights, np.float64), out)
+    return out
+
+
 def even_edges(starts: Any, parts: int) -> Array:
     """Where to cut the compressed lines into parts with equal numbers of entries."""
     edges = np.searchsorted(starts, np.arange(parts + 1) * (int(starts[-1]) // parts))
@@ -82,6 +119,5 @@ def sparse_matvec(A: Any, v: Array) -> Array:
     parts = threads.count(flops / 4)
     edges = even_edges(A.indptr, parts)
     sums = np.zeros((len(v) * (1 if by_rows else parts), A.shape[0]))
-    stored = map(np.ascontiguousarray, (A.data, A.indices, A.indptr))
-    threads.run(_sparse_product, flops / 4, *stored, by_rows, edges, v, sums)
+    threads.run(_sparse_product, flops / 4, *stored_arrays(A), by_rows, edges, v, sums)
     return sum_of_parts(sums, len(v))

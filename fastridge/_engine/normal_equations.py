@@ -1,7 +1,7 @@
-"""Conjugate gradients on a sparse matrix's normal equations, with one pass over X for each step.
+"""Conjugate gradients on a sparse matrix's normal equations, with one pass over it for each step.
 
-The system is ((X − shift)ᵀ·weights·(X − shift) + diag(l2))·w = g. A step can take less time than
-waking a thread, so the whole iteration is one job.
+The system is (Mᵀ·weights·M + diag(diagonal))·x = g, where M is some sparse lines minus `shift`.
+A step can take less time than waking a thread, so the whole iteration is one job.
 """
 
 import math
@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import threads
-from .compressed import ENTRY_FLOPS, even_edges
-from .cpu import MAX_LANES
+from .compressed import even_edges
 from .jit import Entry, inner
 from .simd import (
     Pointer,
     keep_compact,
-    lanes,
     load,
+    load_part,
     muladd,
     offset,
     pointer_to,
@@ -27,151 +26,202 @@ from .simd import (
     store,
     total,
 )
+from .slices import LANES, Slices, gather, scatter_add
 from .threads import PERMILLE, TEAM_SIZE, familiar_part, join, tasks
-from .vectors import axpy, dot
 from .views import Array, View, at, view
 
-CACHED_ENTRIES = 1 << 21
-GROUP = 64  # rows whose products overlap, and are still in cache for the second half
+SLICED_FLOPS = 70  # an entry's two multiplications, at the tile's rate
+SHARED_STEPS = 20  # a thread is worth waking if this many steps are
 
-# Rows of the table of vectors. The rest hold each part's share of XᵀX·direction.
-SHIFT, L2, PRECONDITIONER, R_WEIGHTS, W_WEIGHTS, W, R, DIRECTION, PARTS = range(9)
-# Scalars.
-ALONG, RZ, FLOOR, FIRST, GREATEST, STEPS, DONE, SCALARS = range(8)
+# Rows of the table of vectors. The rest hold each part's share of Mᵀ·weights·M·direction.
+SHIFT, DIAGONAL, PRECONDITIONER, R_WEIGHTS, X_WEIGHTS, R, X, DIRECTION, PARTS = range(9)
+# Rows of the table over the lines. The image is weights·M·x, and lags behind x by a step.
+WEIGHTS, IMAGE_WEIGHTS, IMAGE, IMAGE_DIRECTION, LINE_ROWS = range(5)
+# Scalars. After them come the sums of each part, a cache line apart.
+BALANCE, REDUCTION, FLOOR, FIRST, GREATEST, STEPS, DONE, RZ, ALONG, CURVATURE, LENGTH = range(11)
+SCALARS, PART_SUMS = 16, 8
+
+
+class System(NamedTuple):
+    """Vectors are over the unknowns, except where they say otherwise."""
+
+    lines: Slices
+    weights: Array  # over the lines
+    shift: Array | float
+    diagonal: Array
+    preconditioner: Array  # a diagonal that stands in for the inverse
+    balanced: bool = False  # hold Σx at 0, and solve to within a constant in g
 
 
 class Stopping(NamedTuple):
-    """Stop when Σ r_weights·r² ≤ max(Σ w_weights·w², reduction·its first value)."""
+    """Stop when Σ r_weights·r² is at most the size of the solution, or `reduction` of what it was.
+
+    That size is Σ x_weights·x² + Σ image_weights·image², where the image is weights·M·x.
+    """
 
     r_weights: Array
-    w_weights: Array
-    reduction: float
-
-
-@inner
-def _weighted_squares(weights: Pointer, x: Pointer, n: int) -> float:
-    sums = splat(0.0, x)
-    for j in range(0, n, lanes(x)):
-        sums = muladd(load(x, j) * load(weights, j), load(x, j), sums)
-    return total(sums)
-
-
-@inner
-def _multiply(
-    X: Any, first: int, stop: int, p: Pointer, along: float, sums: Pointer, n: int
-) -> float:
-    """sums = Xᵀu over some rows, for u = weights·(X·p − along). Returns Σu."""
-    keep_compact()  # unrolled, short rows would mispredict more branches than they save
-    (values, index, starts, weights), level = X, 0.0
-    u = stack(sums, GROUP)
-    for j in range(0, n, lanes(sums)):
-        store(sums, j, splat(0.0, sums))
-        prefetch(offset(p, j))  # another core wrote it, and the rows read it at random
-    for top in range(first, stop, GROUP):
-        for i in range(top, min(top + GROUP, stop)):
-            fitted = -along
-            for e in range(np.int64(starts[i]), np.int64(starts[i + 1])):
-                fitted += values[e] * p[index[e]]
-            u[i - top] = fitted * weights[i]
-        for i in range(top, min(top + GROUP, stop)):
-            fitted = u[i - top]
-            level += fitted
-            for e in range(np.int64(starts[i]), np.int64(starts[i + 1])):
-                sums[index[e]] += values[e] * fitted
-    return level
-
-
-@inner
-def _step(table: View, levels: Pointer, scalars: Pointer) -> None:
-    n, parts = table.cols, table.rows - PARTS
-    p, r, q = at(table, DIRECTION, 0), at(table, R, 0), at(table, PARTS, 0)
-    l2, inverse = at(table, L2, 0), at(table, PRECONDITIONER, 0)
-    for part in range(parts):
-        axpy(-levels[part], at(table, SHIFT, 0), q, n)
-        if part:
-            axpy(1.0, at(table, PARTS + part, 0), q, n)
-    for j in range(0, n, lanes(p)):
-        store(q, j, muladd(load(l2, j), load(p, j), load(q, j)))
-    length = scalars[RZ] / dot(p, q, n)
-    if not 0 < length < math.inf:
-        scalars[DONE] = -1
-        return
-    axpy(length, p, at(table, W, 0), n)
-    axpy(-length, q, r, n)
-    previous, scalars[RZ] = scalars[RZ], _weighted_squares(inverse, r, n)
-    for j in range(0, n, lanes(p)):
-        store(p, j, muladd(load(p, j), scalars[RZ] / previous, load(inverse, j) * load(r, j)))
-    scalars[ALONG] = dot(at(table, SHIFT, 0), p, n)
-    scalars[GREATEST] = max(scalars[GREATEST], 1 / length)
-    scalars[STEPS] += 1
-    goal = max(_weighted_squares(at(table, W_WEIGHTS, 0), at(table, W, 0), n), scalars[FLOOR])
-    scalars[DONE] = _weighted_squares(at(table, R_WEIGHTS, 0), r, n) <= goal
-
-
-@Entry
-def _conjugate_gradients(
-    state: Any,
-    data: Array,
-    indices: Any,
-    starts: Any,
-    edges: Any,
-    marks: Any,
-    weights: Array,
-    vectors: Array,
-    numbers: Array,
-    most: int,
-) -> None:
-    team, table, scalars = join(state, stack(state, TEAM_SIZE)), view(vectors), pointer_to(numbers)
-    X = pointer_to(data), pointer_to(indices), pointer_to(starts), pointer_to(weights)
-    p = at(table, DIRECTION, 0)
-    for turn in range(1, most + 1):
-        for _ in tasks(team, len(marks)):
-            task = familiar_part(team, pointer_to(marks), len(marks), turn)
-            rows = edges[task], edges[task + 1]
-            scalars[SCALARS + task] = _multiply(
-                X, *rows, p, scalars[ALONG], at(table, PARTS + task, 0), table.cols
-            )
-        for _task in tasks(team, 1):
-            _step(table, offset(scalars, SCALARS), scalars)
-            team.job[PERMILLE] = int(-15 * math.log(scalars[RZ] / scalars[FIRST] + 1e-28))
-        if scalars[DONE]:  # set before the barrier, so every worker that has a task left sees it
-            break
+    x_weights: Array | float = 0.0
+    image_weights: Array | None = None
+    reduction: float = 0.0
 
 
 class Outcome(NamedTuple):
-    w: Array
+    x: Array
+    image: Array | None  # if it has weights
     steps: int
     converged: bool
     greatest: float  # about the greatest eigenvalue of the preconditioned system
 
 
-def iterate(
-    X: Any,
-    shift: Array,
-    weights: Array,
-    l2: Array,
-    preconditioner: Array,
-    g: Array,
-    stop: Stopping,
+@inner
+def _multiply(
+    M: Any, slices: Any, table: View, lines: View, scalars: Pointer, part: int, track: bool
+) -> None:
+    """One part's Mᵀu, without the shift, for u = weights·M·direction.
+
+    Its sums are Σu, the curvature Σu²/weights, and the size of its image.
+    """
+    keep_compact()
+    values, index, starts = M
+    p, out = at(table, DIRECTION, 0), at(table, PARTS + part, 0)
+    weights, sizes = at(lines, WEIGHTS, 0), at(lines, IMAGE_WEIGHTS, 0)
+    image, last = at(lines, IMAGE, 0), at(lines, IMAGE_DIRECTION, 0)
+    level = curvature = size = splat(0.0, p)
+    along, length = splat(-scalars[ALONG], p), scalars[LENGTH]
+    for j in range(0, table.cols, LANES):
+        store(out, j, level)
+        prefetch(offset(p, j))  # another core wrote it, and the lines read it at random
+    for s in range(*slices):
+        i, entries, fitted = s * LANES, range(starts[s], starts[s + 1], LANES), along
+        for e in entries:
+            fitted = muladd(load_part(values, e, LANES, p), gather(p, index, e), fitted)
+        u = fitted * load(weights, i)
+        for e in entries:
+            scatter_add(out, index, e, load_part(values, e, LANES, p) * u)
+        level, curvature = level + u, muladd(u, fitted, curvature)
+        if track:
+            moved = muladd(load(last, i), length, load(image, i))
+            size = muladd(moved * load(sizes, i), moved, size)
+            store(image, i, moved)
+            store(last, i, u)
+    sums = offset(scalars, SCALARS + PART_SUMS * part)
+    sums[0], sums[1], sums[2] = total(level), total(curvature), total(size)
+
+
+@inner
+def _turn(table: View, scalars: Pointer) -> float:
+    """Take the next direction from the residual. Returns Σ r_weights·r²."""
+    keep_compact()
+    p, r, inverse = at(table, DIRECTION, 0), at(table, R, 0), at(table, PRECONDITIONER, 0)
+    shift, diagonal, sizes = at(table, SHIFT, 0), at(table, DIAGONAL, 0), at(table, R_WEIGHTS, 0)
+    level = rz = size = along = curvature = splat(0.0, p)
+    for j in range(0, table.cols if scalars[BALANCE] else 0, LANES):
+        level = muladd(load(inverse, j), load(r, j), level)
+    constant = total(level) * scalars[BALANCE]
+    for j in range(0, table.cols, LANES):
+        rest = load(r, j) - constant
+        rz = muladd(rest * load(inverse, j), rest, rz)
+        size = muladd(rest * load(sizes, j), rest, size)
+        store(r, j, rest)
+    kept, scalars[RZ] = total(rz) / scalars[RZ], total(rz)
+    for j in range(0, table.cols, LANES):
+        direction = muladd(load(p, j), kept, load(inverse, j) * load(r, j))
+        along = muladd(direction, load(shift, j), along)
+        curvature = muladd(direction * load(diagonal, j), direction, curvature)
+        store(p, j, direction)
+    scalars[ALONG], scalars[CURVATURE] = total(along), total(curvature)
+    return total(size)
+
+
+@inner
+def _step(table: View, scalars: Pointer) -> None:
+    keep_compact()
+    p, r, x = at(table, DIRECTION, 0), at(table, R, 0), at(table, X, 0)
+    shift, diagonal, sizes = at(table, SHIFT, 0), at(table, DIAGONAL, 0), at(table, X_WEIGHTS, 0)
+    products, parts = at(table, PARTS, 0), table.rows - PARTS
+    level, curvature, image_size = 0.0, scalars[CURVATURE], 0.0
+    for part in range(parts):
+        sums = offset(scalars, SCALARS + PART_SUMS * part)
+        level, curvature, image_size = level + sums[0], curvature + sums[1], image_size + sums[2]
+    length = scalars[RZ] / curvature
+    if not 0 < length < math.inf:
+        scalars[DONE], scalars[LENGTH] = -1, 0
+        return
+    size = splat(0.0, p)
+    for j in range(0, table.cols, LANES):
+        product = muladd(load(shift, j), -level, load(diagonal, j) * load(p, j))
+        for part in range(parts):
+            product += load(products, part * table.row_stride + j)
+        moved = muladd(load(p, j), length, load(x, j))
+        size = muladd(moved * load(sizes, j), moved, size)
+        store(x, j, moved)
+        store(r, j, muladd(product, -length, load(r, j)))
+    scalars[LENGTH], scalars[GREATEST] = length, max(scalars[GREATEST], 1 / length)
+    scalars[STEPS] += 1
+    scalars[DONE] = _turn(table, scalars) <= max(total(size) + image_size, scalars[FLOOR])
+
+
+@Entry
+def _conjugate_gradients(
+    state: Any,
+    values: Array,
+    index: Any,
+    starts: Any,
+    edges: Any,
+    marks: Any,
+    over_unknowns: Array,
+    over_lines: Array,
+    numbers: Array,
     most: int,
-) -> Outcome:
-    """X is CSR. `preconditioner` is a diagonal that stands in for the inverse."""
-    if X.nnz < CACHED_ENTRIES:  # with rows in order of length, the CPU foresees where each ends
-        order = np.minimum(np.diff(X.indptr), 255).astype(np.uint8).argsort(kind="stable")
-        X, weights = X[order], weights[order]
-    D, z = len(g), preconditioner * g
-    flops = ENTRY_FLOPS * float(X.nnz) * most
-    edges = even_edges(X.indptr, threads.count(min(flops, 10.0 * ENTRY_FLOPS * X.nnz)))
-    table = np.zeros((PARTS + len(edges) - 1, -(-D // MAX_LANES) * MAX_LANES))
-    given = {SHIFT: shift, L2: l2, PRECONDITIONER: preconditioner, R: g, DIRECTION: z}
-    for row, vector in (given | {R_WEIGHTS: stop.r_weights, W_WEIGHTS: stop.w_weights}).items():
-        table[row, :D] = vector
-    scalars = np.zeros(SCALARS + len(edges))
-    scalars[ALONG], scalars[[RZ, FIRST]] = np.einsum("j,j", shift, z), np.einsum("j,j", g, z)
-    scalars[FLOOR] = stop.reduction * np.einsum("j,j,j", stop.r_weights, g, g)
-    if not scalars[RZ]:
-        return Outcome(np.zeros(D), 0, True, 0.0)
-    marks = np.zeros(len(edges) - 1, np.int64)
-    stored = map(np.ascontiguousarray, (X.data, X.indices, X.indptr))
-    threads.run(_conjugate_gradients, flops, *stored, edges, marks, weights, table, scalars, most)
-    return Outcome(table[W, :D].copy(), int(scalars[STEPS]), scalars[DONE] > 0, scalars[GREATEST])
+) -> None:
+    team, scalars = join(state, stack(state, TEAM_SIZE)), pointer_to(numbers)
+    M = pointer_to(values), pointer_to(index), pointer_to(starts)
+    table, lines = view(over_unknowns), view(over_lines)
+    for _task in tasks(team, 1):
+        scalars[FLOOR] = scalars[REDUCTION] * _turn(table, scalars)
+        scalars[FIRST], scalars[DONE] = scalars[RZ], scalars[RZ] == 0
+    for turn in range(1, most + 1):
+        if scalars[DONE]:  # set before the barrier, so every worker that has a task left sees it
+            break
+        for _ in tasks(team, len(marks)):
+            part = familiar_part(team, pointer_to(marks), len(marks), turn)
+            slices = edges[part], edges[part + 1]
+            _multiply(M, slices, table, lines, scalars, part, lines.rows > 1)
+        for _task in tasks(team, 1):
+            _step(table, scalars)
+            team.job[PERMILLE] = int(-15 * math.log(scalars[RZ] / scalars[FIRST] + 1e-28))
+
+
+def _table(rows: int, width: int) -> Array:
+    """Zeros, in rows of whole vectors that each start a cache line."""
+    width = -(-width // 8) * 8
+    room = np.zeros(rows * width + 8)
+    return room[-room.ctypes.data // 8 % 8 :][: rows * width].reshape(rows, width)
+
+
+def iterate(system: System, g: Array, stop: Stopping, most: int) -> Outcome:
+    """Up to `most` steps, from x = 0."""
+    values, index, starts, order = system.lines
+    n, count = len(g), len(order)
+    step_flops = SLICED_FLOPS * float(starts[-1])
+    parts = threads.count(step_flops * min(most, SHARED_STEPS))
+    edges = even_edges(starts + LANES * np.arange(len(starts)), parts)  # a line costs an entry
+    table = _table(PARTS + parts, n)
+    given = system.shift, system.diagonal, system.preconditioner, stop.r_weights, stop.x_weights, g
+    for row, vector in zip(table[: R + 1, :n], given, strict=True):
+        row[:] = vector
+    lines = _table(1 if stop.image_weights is None else LINE_ROWS, count)
+    lines[WEIGHTS, :count] = system.weights[order]
+    if stop.image_weights is not None:
+        lines[IMAGE_WEIGHTS, :count] = stop.image_weights[order]
+    scalars = np.zeros(SCALARS + PART_SUMS * parts)
+    scalars[RZ], scalars[REDUCTION] = math.inf, stop.reduction
+    scalars[BALANCE] = system.balanced and 1 / system.preconditioner.sum()
+    arrays = values, index, starts, edges, np.zeros(parts, np.int64), table, lines, scalars
+    with threads.threads(parts):
+        threads.run(_conjugate_gradients, step_flops * most, *arrays, most)
+    image = None
+    if stop.image_weights is not None:
+        image = np.empty(count)
+        image[order] = (lines[IMAGE] + scalars[LENGTH] * lines[IMAGE_DIRECTION])[:count]
+    return Outcome(table[X, :n], image, int(scalars[STEPS]), scalars[DONE] > 0, scalars[GREATEST])

@@ -1,0 +1,38 @@
+"""Sparse X with its centring left implicit, for ridge and the lasso alike."""
+
+import numpy as np
+
+from .._engine.compressed import line_sums
+from .dataset import Dataset
+from .moments import column_moments
+from .products import shifted
+
+
+class CentredSparse:
+    """The centred columns are X − rest.
+
+    That would cancel in a column far from 0. Such a one has few zeros, and is shifted outright.
+    Values are not checked: a bad one leaves `squares` not finite.
+
+    Attributes:
+        means: (2, D) of the given columns, in double-double.
+        squares: (D,) about those means.
+    """
+
+    def __init__(self, data: Dataset, intercept: bool) -> None:
+        weights = data.row_weights
+        total = weights.sum()
+        sums, squares = line_sums(data.X, False, weights)
+        self.means = np.zeros((2, data.D))
+        with np.errstate(all="ignore"):
+            np.divide(sums, total, self.means[0])
+            offsets = sums * self.means[0]
+            self.squares = squares - offsets
+            is_plain = ((offsets < self.squares) | (sums == 0)).all()
+        self.X, self.rest = data.X, self.means[0] * intercept
+        if not is_plain:
+            self.means, self.squares = column_moments(data.X, data.weights)
+            mean, low = self.means * intercept
+            with np.errstate(all="ignore"):
+                far = total * mean**2 > self.squares
+            self.X, self.rest = shifted(data.X, mean * far), np.where(far, low, mean)
