@@ -23,16 +23,17 @@ class CentredSparse:
         weights = data.row_weights
         total = weights.sum()
         sums, squares = line_sums(data.X, False, weights)
+        self.X = data.X
         self.means = np.zeros((2, data.D))
         with np.errstate(all="ignore"):
             np.divide(sums, total, self.means[0])
             offsets = sums * self.means[0]
             self.squares = squares - offsets
-            is_plain = ((offsets < self.squares) | (sums == 0)).all()
-        self.X, self.rest = data.X, self.means[0] * intercept
-        if not is_plain:
+            self.rest = self.means[0] * intercept
+            if ((offsets < self.squares) | (sums == 0)).all():
+                return
             self.means, self.squares = column_moments(data.X, data.weights)
             mean, low = self.means * intercept
-            with np.errstate(all="ignore"):
-                far = total * mean**2 > self.squares
-            self.X, self.rest = shifted(data.X, mean * far), np.where(far, low, mean)
+            far = total * mean**2 > self.squares
+        self.X = shifted(data.X, np.where(far, mean, 0.0))
+        self.rest = np.where(far, low, mean)
