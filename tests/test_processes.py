@@ -146,8 +146,8 @@ def test_ctrl_c_stops_a_fit_and_the_next_one_works(tmp_path):
             fr.RBF(20.0).apply(X, X[::-1].copy(), X[:, :1])
         except KeyboardInterrupt as stop:
             frames = [frame for frame, _ in traceback.walk_tb(stop.__traceback__)]
-            state = next(frame.f_locals["state"] for frame in frames if "state" in frame.f_locals)
-            print(state[threads.STOP], fit() > 0)
+            slot = next(frame.f_locals["slot"] for frame in frames if "slot" in frame.f_locals)
+            print(slot[threads.STOP], fit() > 0)
     """
     process = start(code, tmp_path)
     assert process.stdout.readline() == "started\n"

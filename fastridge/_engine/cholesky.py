@@ -7,7 +7,7 @@ import numpy as np
 
 from . import threads
 from .cpu import BLOCK, DEPTH, TALL, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from .jit import Entry, inner
+from .jit import inner
 from .pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
 from .product import NOTHING, product, task_rows
 from .simd import (
@@ -26,7 +26,8 @@ from .simd import (
     total,
     value_bytes,
 )
-from .threads import PERMILLE, STOP, TEAM_SIZE, Team, join, tasks
+from .team import PERMILLE, STOP, Team, tasks
+from .threads import Job
 from .tile import nothing_ahead, tile_products
 from .views import (
     UNBOUNDED,
@@ -179,9 +180,9 @@ def is_finite(A: View, first: int, step: int) -> bool:
     return total(zeros) == 0
 
 
-@Entry
-def _cholesky_factor(state: Any, matrix: Array, buffer: Array, workers: int, check: bool) -> None:
-    team, A = join(state, stack(state, TEAM_SIZE)), lower_view(matrix)
+@Job
+def _cholesky_factor(team: Team, matrix: Array, buffer: Array, workers: int, check: bool) -> None:
+    A = lower_view(matrix)
     for task in tasks(team, workers * check):
         if not is_finite(A, task, workers):
             team.job[STOP] = NOT_FINITE

@@ -1,11 +1,9 @@
 """Each column's weighted sum and sum of squares about a shift, in one pass."""
 
-from typing import Any
-
 import numpy as np
 
 from . import threads
-from .jit import Entry, inner
+from .jit import inner
 from .matvec import AHEAD, STREAMS
 from .simd import (
     Pointer,
@@ -17,11 +15,11 @@ from .simd import (
     pointer_to,
     prefetch,
     splat,
-    stack,
     store_part,
     total,
 )
-from .threads import TEAM_SIZE, join, tasks
+from .team import Team, tasks
+from .threads import Job
 from .views import Array, View, at, has_dense_rows, part, view
 
 
@@ -57,9 +55,9 @@ def _along_rows(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
             store_part(second, j, squares, 0, count)
 
 
-@Entry
-def _column_sums(state: Any, matrix: Array, shifts: Array, weights: Array, sums: Array) -> None:
-    team, X, parts = join(state, stack(state, TEAM_SIZE)), view(matrix), len(sums) // 2
+@Job
+def _column_sums(team: Team, matrix: Array, shifts: Array, weights: Array, sums: Array) -> None:
+    X, parts = view(matrix), len(sums) // 2
     by_rows = X.cols > 1 and has_dense_rows(X)
     for task in tasks(team, parts):
         size = X.rows if by_rows else X.cols

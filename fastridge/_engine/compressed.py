@@ -8,8 +8,9 @@ from numba import uintp
 from . import threads
 from .jit import Entry, inner
 from .matvec import add_exactly, sum_of_parts
-from .simd import Pointer, keep_compact, pointer_to, stack
-from .threads import TEAM_SIZE, join, tasks
+from .simd import Pointer, keep_compact, pointer_to
+from .team import Team, tasks
+from .threads import Job
 from .views import Array, View, at, view
 
 ENTRY_FLOPS = 100  # an indexed multiplication, at the tile's rate
@@ -46,9 +47,9 @@ def _scatter(
             out.data[i], lows[i] = add_exactly(out.data[i], lows[i], 1.0 * values[e], factor, rest)
 
 
-@Entry
+@Job
 def _sparse_product(
-    state: Any,
+    team: Team,
     data: Array,
     indices: Any,
     starts: Any,
@@ -57,7 +58,6 @@ def _sparse_product(
     vector: Array,
     sums: Array,
 ) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
     values, index, v, all_sums = pointer_to(data), pointer_to(indices), view(vector), view(sums)
     for task in tasks(team, len(edges) - 1):
         own = at(all_sums, 0 if by_rows else task * v.rows, 0)

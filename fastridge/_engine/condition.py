@@ -4,7 +4,6 @@ Cholesky's error does not depend on that scaling, so this is the condition that 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -19,11 +18,11 @@ from .simd import (
     muladd,
     pointer_to,
     splat,
-    stack,
     store_part,
     total,
 )
-from .threads import TEAM_SIZE, join, tasks
+from .team import Team, tasks
+from .threads import Job
 from .views import Array, View, at, lower_view, order, view
 
 
@@ -71,9 +70,9 @@ def renew_probe(x: Pointer, scales: Pointer, n: int) -> None:
         x[i] /= scales[i] * math.sqrt(squares)
 
 
-@Entry
-def _row_sums(state: Any, matrix: Array, work: Array) -> None:
-    team, A, rows = join(state, stack(state, TEAM_SIZE)), lower_view(matrix), view(work)
+@Job
+def _row_sums(team: Team, matrix: Array, work: Array) -> None:
+    A, rows = lower_view(matrix), view(work)
     for _ in tasks(team, 1):
         unit_scales(A, rows.data)
         fill_probe(at(rows, 1, 0), rows.data, A.rows)

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import threads
 from .cpu import BLOCK, BLOCK_STEP, DEPTH, MAX_LANES
-from .jit import Entry, inner
+from .jit import inner
 from .pack import adjust, pack, pack_entries, panels, rows_of, scratch, unpack, zero_rows
 from .product import ONE, ZERO, even_step, product, task_rows, upcoming
 from .simd import (
@@ -20,7 +20,8 @@ from .simd import (
     stack,
     store,
 )
-from .threads import PERMILLE, SEAT, TEAM_SIZE, Team, alone, join, tasks
+from .team import PERMILLE, SEAT, TEAM_SIZE, Team, alone, tasks
+from .threads import Job
 from .vectors import dot
 from .views import Array, View, along, at, ceil_div, part, transposed, view
 
@@ -117,9 +118,9 @@ def accumulate_gram(
             team.job[PERMILLE] = 1000 * k // stop
 
 
-@Entry
+@Job
 def _gram_matrix(
-    state: Any,
+    team: Team,
     matrix: Array,
     extra: Array,
     shift: Array,
@@ -128,7 +129,6 @@ def _gram_matrix(
     buffers: Array,
     workers: int,
 ) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
     operands = view(matrix), view(extra), view(shift), view(scale)
     n, depth = sums.shape[1], matrix.shape[1]
     parts = len(sums) // n
@@ -138,7 +138,7 @@ def _gram_matrix(
         return
     room = at(view(buffers), team.own[SEAT], 0)
     for task in tasks(team, parts):
-        solo = alone(team.job, stack(state, TEAM_SIZE))
+        solo = alone(team.job, stack(team.job, TEAM_SIZE))
         first, stop = task * depth // parts, (task + 1) * depth // parts
         accumulate_gram(solo, n, *operands, first, stop, part(view(sums), task * n, 0, n, n), room)
 
@@ -170,9 +170,8 @@ def gram(
     return sums if parts == 1 else sums.reshape(parts, n, n).sum(axis=0)
 
 
-@Entry
-def _mirror(state: Any, matrix: Array, buffers: Array) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
+@Job
+def _mirror(team: Team, matrix: Array, buffers: Array) -> None:
     A = view(matrix)
     strips = ceil_div(A.rows, BLOCK)
     for task in tasks(team, strips):

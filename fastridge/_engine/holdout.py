@@ -7,13 +7,13 @@ For row i, target t and penalty k, the error is
 The divisor turns a training residual into a leave-one-out error. It is left out when d is empty.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from . import threads
 from .cpu import BLOCK_STEP, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from .jit import Entry, inner
+from .jit import inner
 from .pack import Panels, pack, panels, row_of, scratch, scratch_size, zero_rows
 from .product import fetch_from, upcoming
 from .simd import (
@@ -33,7 +33,8 @@ from .simd import (
     total,
     where_less,
 )
-from .threads import PERMILLE, SEAT, TEAM_SIZE, join, tasks
+from .team import PERMILLE, SEAT, Team, tasks
+from .threads import Job
 from .tile import nothing_ahead, tile_products
 from .views import Array, at, ceil_div, part, view
 
@@ -106,9 +107,9 @@ def _room_size(r: int, K: int, T: int) -> int:
     return 2 * scratch_size(SPAN, r) + scratch_size(SPAN, T) + 2 * (K + 2 * TILE_ROWS) * SPAN
 
 
-@Entry
+@Job
 def _held_out_errors(
-    state: Any,
+    team: Team,
     coordinates: Array,
     residuals: Array,
     coefficients: Array,
@@ -122,7 +123,6 @@ def _held_out_errors(
     shared: Array,
     own: Array,
 ) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
     U, R, C, F, E = (
         view(coordinates),
         view(residuals),

@@ -1,6 +1,7 @@
 """Compile options, and the disk cache of compiled code."""
 
 import hashlib
+import inspect
 import types
 from collections.abc import Callable
 from functools import cache
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from .cpu import IDENTITY, config
@@ -37,20 +39,47 @@ class Entry:
     writability. Every other argument, and each array's rank, must always have the same type.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.versions: dict[tuple[Any, ...], Callable[..., Any]] = {}
+    def __init__(self, function: Callable[..., Any], **bound: Any) -> None:
+        """`bound` replaces some of the function's globals."""
+        self.function, self.bound, self.name = function, bound, function.__name__
+        self.dtypes: set[tuple[Any, ...]] = set()
+        self.dispatcher: Any = None
 
     def __call__(self, *args: Any) -> Any:
-        return self.compiled(*args)(*args)
+        try:
+            return self.dispatcher(*args)
+        except TypeError:  # nothing is compiled for these dtypes yet
+            return self.compiled(*args)(*args)
 
     def compiled(self, *args: Any) -> Callable[..., Any]:
-        """The machine code for arguments like these. Hot callers may keep it."""
+        """The machine code, with a version for arguments like these. Hot callers may keep it."""
         key = tuple([arg.dtype for arg in args if type(arg) is np.ndarray])
-        version = self.versions.get(key)
-        if version is None:
-            version = self.versions[key] = _compile(self.function, tuple(map(_widest_type, args)))
-        return version
+        if key not in self.dtypes:
+            with global_compiler_lock:
+                if key not in self.dtypes:
+                    self._add(self._compile(args))
+                    self.dtypes.add(key)
+        return self.dispatcher
+
+    def _add(self, version: Any) -> None:
+        if self.dispatcher is None:
+            self.dispatcher = version
+        else:
+            self.dispatcher.add_overload(*version.overloads.values())
+
+    def _compile(self, args: tuple[Any, ...]) -> Any:
+        code, kinds = self.function.__code__, [_widest_type(arg) for arg in args]
+        if code.co_flags & inspect.CO_VARARGS:
+            kinds[code.co_argcount :] = [numba.types.Tuple(kinds[code.co_argcount :])]
+        # Numba watches only the defining file, and processes that save different signatures of one
+        # function can mix up its files. A name that covers everything avoids both.
+        key = f"{_source_digest()} {kinds} {IDENTITY} {config.BOUNDSCHECK}"
+        copy = types.FunctionType(code, self.function.__globals__ | self.bound)
+        copy.__qualname__ = f"{self.name}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+        try:
+            return numba.njit([tuple(kinds)], nogil=True, cache=True, **OPTIONS)(copy)
+        except (RuntimeError, OSError):  # nowhere to write
+            return numba.njit([tuple(kinds)], nogil=True, **OPTIONS)(copy)
 
 
 def _widest_type(value: Any) -> Any:
@@ -62,15 +91,3 @@ def _widest_type(value: Any) -> Any:
 def _source_digest() -> str:
     sources = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-
-
-def _compile(function: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
-    # Numba watches only the defining file, and processes that save different signatures of one
-    # function can mix up its files. A name that covers everything avoids both.
-    key = f"{_source_digest()} {signature} {IDENTITY} {config.BOUNDSCHECK}"
-    copy = types.FunctionType(function.__code__, function.__globals__)
-    copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    try:
-        return numba.njit([signature], nogil=True, cache=True, **OPTIONS)(copy)
-    except (RuntimeError, OSError):  # nowhere to write
-        return numba.njit([signature], nogil=True, **OPTIONS)(copy)

@@ -30,7 +30,8 @@ from .simd import (
     store_part,
     total,
 )
-from .threads import TEAM_SIZE, join, tasks
+from .team import Team, tasks
+from .threads import Job
 from .views import Array, View, along, at, ceil_div, has_dense_rows, part, transposed, view
 
 STREAMS = 8  # columns read side by side; more would defeat the hardware prefetcher
@@ -120,11 +121,10 @@ def multiply(A: View, shift: View, v: View, out: View, by_rows: bool) -> None:
     _by_columns(A, shift, v, out)
 
 
-@Entry
+@Job
 def _matrix_times_vector(
-    state: Any, matrix: Array, shifts: Array, vector: Array, sums: Array, height: int
+    team: Team, matrix: Array, shifts: Array, vector: Array, sums: Array, height: int
 ) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
     A, v = view(matrix), view(vector)
     parts = len(sums) // v.rows
     for task in tasks(team, parts * ceil_div(A.rows, height)):

@@ -5,19 +5,18 @@ from typing import Any
 import numpy as np
 
 from . import threads
-from .jit import Entry
-from .simd import lanes, load_part, stack, store_part
-from .threads import TEAM_SIZE, join, tasks
+from .simd import lanes, load_part, store_part
+from .team import Team, tasks
+from .threads import Job
 from .views import Array, at, ceil_div, view
 
 CHUNK = 512
 
 
-@Entry
+@Job
 def _polynomial_features(
-    state: Any, data: Array, recipe: Any, factors: Array, result: Array
+    team: Team, data: Array, recipe: Any, factors: Array, result: Array
 ) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
     X, out = view(data), view(result)
     for task in tasks(team, ceil_div(X.rows, CHUNK)):
         first, count = task * CHUNK, min(CHUNK, X.rows - task * CHUNK)

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import threads
 from .compressed import even_edges
-from .jit import Entry, inner
+from .jit import inner
 from .simd import (
     Pointer,
     keep_compact,
@@ -22,12 +22,12 @@ from .simd import (
     pointer_to,
     prefetch,
     splat,
-    stack,
     store,
     total,
 )
 from .slices import LANES, Slices, gather, scatter_add
-from .threads import PERMILLE, TEAM_SIZE, familiar_part, join, tasks
+from .team import PERMILLE, Team, familiar_part, tasks
+from .threads import Job
 from .views import Array, View, at, view
 
 SLICED_FLOPS = 70  # an entry's two multiplications, at the tile's rate
@@ -161,9 +161,9 @@ def _step(table: View, scalars: Pointer) -> None:
     scalars[DONE] = _turn(table, scalars) <= max(total(size) + image_size, scalars[FLOOR])
 
 
-@Entry
+@Job
 def _conjugate_gradients(
-    state: Any,
+    team: Team,
     values: Array,
     index: Any,
     starts: Any,
@@ -174,7 +174,7 @@ def _conjugate_gradients(
     numbers: Array,
     most: int,
 ) -> None:
-    team, scalars = join(state, stack(state, TEAM_SIZE)), pointer_to(numbers)
+    scalars = pointer_to(numbers)
     M = pointer_to(values), pointer_to(index), pointer_to(starts)
     table, lines = view(over_unknowns), view(over_lines)
     for _task in tasks(team, 1):

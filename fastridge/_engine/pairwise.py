@@ -49,7 +49,8 @@ from .simd import (
     value_bytes,
     where_less,
 )
-from .threads import PERMILLE, SEAT, TEAM_SIZE, join, tasks
+from .team import PERMILLE, SEAT, Team, tasks
+from .threads import Job
 from .tile import nothing_ahead, tile_distances, tile_products
 from .views import UNBOUNDED, Array, View, at, ceil_div, lower_view, part, view
 
@@ -273,9 +274,9 @@ def finish_strip(
                     at(out, t, i + r)[0] += total(load(sums, (t * TILE_ROWS + r) * lanes(sums)))
 
 
-@Entry
+@Job
 def _kernel_matrix(
-    state: Any,
+    team: Team,
     left: Array,
     right: Array,
     codes: Array,
@@ -290,7 +291,6 @@ def _kernel_matrix(
     own: Array,
     height: int,
 ) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
     X, Z, code, shift, scale = view(left), view(right), view(codes), view(shifts), view(scales)
     out, a = lower_view(result) if mode == STORE_LOWER else view(result), view(coefficients)
     depth, strips = packed_depth(X.cols, last), ceil_div(X.rows, height)

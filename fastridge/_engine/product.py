@@ -6,7 +6,7 @@ import numpy as np
 
 from . import threads
 from .cpu import BLOCK, BLOCK_STEP, DEPTH, TILE_ROWS, TILE_SIZE, TILE_VECTORS, VECTOR_BYTES
-from .jit import Entry, inner
+from .jit import inner
 from .pack import Panels, adjust, pack, panels, row_of, rows_of, scratch
 from .simd import (
     Pointer,
@@ -21,7 +21,8 @@ from .simd import (
     store_part,
     value_bytes,
 )
-from .threads import PERMILLE, SEAT, TEAM_SIZE, join, tasks
+from .team import PERMILLE, SEAT, Team, tasks
+from .threads import Job
 from .tile import Ahead, tile_products
 from .views import UNBOUNDED, Array, View, at, ceil_div, has_dense_rows, part, transposed, view
 
@@ -150,9 +151,9 @@ def even_step(size: int, limit: int) -> int:
     return ceil_div(size, ceil_div(size, limit))
 
 
-@Entry
+@Job
 def _matrix_product(
-    state: Any,
+    team: Team,
     left: Array,
     right: Array,
     left_shift: Array,
@@ -163,7 +164,6 @@ def _matrix_product(
     private: Array,
     ones: Array,
 ) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
     A, B, out = view(left), view(right), view(result)
     height, step = task_rows(A.rows, len(private), BLOCK), even_step(A.cols, DEPTH)
     for k in range(0, A.cols, step):

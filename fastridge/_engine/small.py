@@ -14,7 +14,7 @@ from .matvec import multiply
 from .pack import panels, scratch_size
 from .pairwise import STORE_LOWER, finish_strip, pack_rows, packed_depth
 from .simd import Pointer, aligned, offset, pointer_to, stack
-from .threads import STATE_SIZE, STOP, TEAM_SIZE, alone
+from .team import STATE_SIZE, STOP, TEAM_SIZE, alone
 from .triangular import solve_rows
 from .vectors import axpy, dot
 from .views import Array, View, at, ceil_div, dense, part, transposed, view

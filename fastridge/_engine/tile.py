@@ -9,7 +9,7 @@ from numba.core import cgutils
 
 from . import threads
 from .cpu import BLOCK_STEP, TILE_ROWS, TILE_SIZE, TILE_VECTORS, VECTOR_BYTES
-from .jit import Entry, inner
+from .jit import inner
 from .pack import panels, scratch
 from .simd import (
     I32,
@@ -29,7 +29,8 @@ from .simd import (
     vector_of,
     write,
 )
-from .threads import TEAM_SIZE, join, tasks
+from .team import Team, tasks
+from .threads import Job
 from .views import Array
 
 
@@ -116,9 +117,8 @@ def nothing_ahead(near: Pointer) -> Ahead:
     return Ahead(address(near), 0, 0)
 
 
-@Entry
-def _spin(state: Any, buffer: Array, depth: int, count: int) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
+@Job
+def _spin(team: Team, buffer: Array, depth: int, count: int) -> None:
     P = panels(pointer_to(buffer), BLOCK_STEP, depth)
     tile = stack(buffer, TILE_SIZE)
     for _task in tasks(team, count):

@@ -1,17 +1,16 @@
 """Solves with a Cholesky factor, in place. Each row of B is one right-hand side."""
 
-from typing import Any
-
 import numpy as np
 
 from . import threads
 from .cholesky import block_columns, substitute
 from .cpu import BLOCK
-from .jit import Entry, inner
+from .jit import inner
 from .pack import pack, panels, rows_of, scratch, scratch_size, unpack
 from .product import NOTHING, product, task_rows
-from .simd import Pointer, keep_compact, offset, stack
-from .threads import PERMILLE, SEAT, TEAM_SIZE, join, tasks
+from .simd import Pointer, keep_compact, offset
+from .team import PERMILLE, SEAT, Team, tasks
+from .threads import Job
 from .vectors import axpy, axpy4, dot, dot4
 from .views import UNBOUNDED, Array, View, at, ceil_div, flipped, lower_view, part, transposed, view
 
@@ -51,11 +50,10 @@ def _subtract_block(L: View, x: Pointer, y: Pointer, backward: bool) -> None:
                 y[i + r] -= value
 
 
-@Entry
+@Job
 def _substitution(
-    state: Any, factor: Array, sides: Array, forward: bool, backward: bool, parts: int
+    team: Team, factor: Array, sides: Array, forward: bool, backward: bool, parts: int
 ) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
     L, B = lower_view(factor), view(sides)
     blocks = ceil_div(L.rows, BAND)
     for step in range(0 if forward else blocks, 2 * blocks if backward else blocks):
@@ -77,11 +75,10 @@ def _substitution(
             solve_rows(corner, x, True, False)
 
 
-@Entry
+@Job
 def _triangular_solve(
-    state: Any, factor: Array, sides: Array, backward: bool, upper: bool, shared: Array, own: Array
+    team: Team, factor: Array, sides: Array, backward: bool, upper: bool, shared: Array, own: Array
 ) -> None:
-    team = join(state, stack(state, TEAM_SIZE))
     L, B = lower_view(factor), view(sides)
     n, step, height = L.rows, block_columns(L.rows), task_rows(B.rows, len(own), BLOCK)
     for done in range(0, n, step):

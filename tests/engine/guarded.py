@@ -11,7 +11,7 @@ import os
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fastridge._engine import threads
+from fastridge._engine import board, threads
 from fastridge._engine.jit import Entry
 
 libc = ctypes.CDLL(None)
@@ -47,11 +47,10 @@ def compiled(entry, *args, original=Entry.compiled):
     return call
 
 
-def run(worker, flops, *args):
+def run(job, flops, *args):
     """One worker does the whole job, with its buffers sized for as many as were asked for."""
-    state = np.zeros(threads.STATE_SIZE, np.int64)
-    worker(state, *args)
-    return int(state[threads.STOP])
+    return job(board.NO_SLOT, 0, *args)
 
 
 Entry.compiled, threads.run = compiled, run
+Entry.__call__ = lambda entry, *args: entry.compiled(*args)(*args)
