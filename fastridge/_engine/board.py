@@ -75,7 +75,8 @@ def lead(slot: Array, helpers: int, *args: Any) -> int:
     exchange(offset(job, VACANCIES), helpers)
     body(team, *args)
     exchange(offset(job, VACANCIES), 0)
-    wait_for(offset(job, VISITORS), 0)
+    if helpers:
+        wait_for(offset(job, VISITORS), 0)
     return job[STOP]
 
 

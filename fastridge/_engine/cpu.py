@@ -6,6 +6,13 @@ import numba
 from llvmlite import binding
 
 config: Any = numba.config  # it gains its attributes at import, from the environment
+TRIPLE = binding.get_process_triple()
+IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+PAUSE: tuple[Any, ...] = (  # what a thread does between two looks at a word that it waits for
+    ("llvm.aarch64.isb", 15)
+    if IS_ARM
+    else ("llvm.x86.sse2.pause" if TRIPLE.startswith("x86_64") else "llvm.donothing",)
+)
 
 
 class Machine(NamedTuple):
@@ -21,7 +28,7 @@ def _identify() -> tuple[str, Machine]:
     if features is None:
         features = binding.get_host_cpu_features().flatten()
     identity = f"{config.CPU_NAME or binding.get_host_cpu_name()} {features} {config.ENABLE_AVX}"
-    if binding.get_process_triple().startswith(("aarch64", "arm64")):
+    if IS_ARM:
         return identity, Machine("NEON", 32, 3, 192, False)  # a vector is a pair of registers
     if "+avx512f" in features and config.ENABLE_AVX:
         return identity, Machine("AVX-512", 64, 3, 240, True)

@@ -8,18 +8,22 @@ worker can finish a job alone, a late one does no harm, and the result is the sa
 import sys
 from typing import Any, NamedTuple
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
 from numba.extending import lower_builtin, models, register_model
 
+from .cpu import PAUSE
 from .jit import inner
 from .simd import I32, Code, Pointer, call, keep_compact, offset, primitive, returns
 
 # Words of a job's shared state, a cache line apart, and of a worker's own.
 DRAWN, DONE, STOP, SEATS, PERMILLE, STATE_SIZE = 0, 8, 16, 24, 25, 32
-TICKET, PHASE_START, BUSY, SEAT, TEAM_SIZE = 1, 2, 3, 4, 16
-EAGER = 2000  # looks at a word, about a microsecond's worth, before giving way between them
+PHASE_START, BUSY, SEAT, TEAM_SIZE = 1, 2, 3, 16
+# Looks at a word, some 0.2 ms of them, before giving way: another process may then keep the core
+# for milliseconds.
+EAGER = 15_000
 
 
 class Team(NamedTuple):
@@ -39,6 +43,12 @@ def exchange(builder: Code, word: Code, value: Code) -> Code:
     return builder.atomic_rmw("xchg", word, value, "acq_rel")
 
 
+@primitive(returns(types.boolean))
+def _replace(builder: Code, word: Code, old: Code, new: Code) -> Code:
+    """Atomically, and only if the word is still `old`."""
+    return builder.extract_value(builder.cmpxchg(word, old, new, "acq_rel", "acquire"), 1)
+
+
 @primitive(returns(types.int64))
 def observe(builder: Code, word: Code) -> Code:
     return builder.load_atomic(word, "acquire", 8)
@@ -49,12 +59,17 @@ def give_way(builder: Code) -> None:
     call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", I32)
 
 
+@primitive(returns(types.void))
+def _pause(builder: Code) -> None:
+    name, *args = PAUSE
+    call(builder, name, ir.VoidType(), *map(I32, args))
+
+
 @inner
 def alone(job: Pointer, room: Pointer) -> Team:
     """A team of one, in TEAM_SIZE words of `room`. It still stops when its job does."""
     for word in range(TEAM_SIZE):
         room[word] = 0
-    room[DRAWN] = 1
     return Team(room, job, room)
 
 
@@ -62,7 +77,7 @@ def alone(job: Pointer, room: Pointer) -> Team:
 def join(job: Pointer, room: Pointer) -> Team:
     """Take a seat at a job, with TEAM_SIZE words of `room`."""
     room[PHASE_START] = room[BUSY] = 0
-    room[SEAT], room[TICKET] = add(offset(job, SEATS), 1), add(offset(job, DRAWN), 1)
+    room[SEAT] = add(offset(job, SEATS), 1)
     return Team(job, job, room)
 
 
@@ -73,25 +88,27 @@ def wait_for(word: Pointer, least: int) -> None:
         looks += 1
         if looks > EAGER:
             give_way()
+        else:
+            _pause()
 
 
 def _next_task(team: Team, count: int) -> int:
     """This worker's next task of the `count` in a phase, or −1 once the whole phase is done."""
     keep_compact()
-    own, done = team.own, offset(team.tickets, DONE)
+    own, drawn, done = team.own, offset(team.tickets, DRAWN), offset(team.tickets, DONE)
     while True:
         if own[BUSY]:
             add(done, 1)
-            own[TICKET] = add(offset(team.tickets, DRAWN), 1)
-        task = own[TICKET] - own[PHASE_START]
-        own[BUSY] = task < count
-        if task >= count:
-            break
-        if not observe(offset(team.job, STOP)):
+        # No ticket is drawn ahead of its phase: a worker that lost its core would hold up the rest.
+        ticket = observe(drawn)
+        task = ticket - own[PHASE_START]
+        own[BUSY] = task < count and _replace(drawn, ticket, ticket + 1)
+        if own[BUSY] and not observe(offset(team.job, STOP)):
             return task
-    own[PHASE_START] += count
-    wait_for(done, own[PHASE_START])
-    return -1
+        if task >= count:
+            own[PHASE_START] += count
+            wait_for(done, own[PHASE_START])
+            return -1
 
 
 TEAM_TYPE = types.NamedUniTuple(types.CPointer(types.int64), len(Team._fields), Team)
