@@ -14,8 +14,8 @@ from ._models import fit_ridge, make_space
 from ._results import Fit, make_fit
 from ._selection import Path, read_factors, read_grid
 from ._solvers.lasso import Options, Problem, certify
-from ._solvers.solution import worst
-from ._solvers.subproblem import Piece
+from ._solvers.subproblem import EVERY, Piece
+from ._solvers.trace import Part, Trace
 
 NO_PENALTY = np.zeros((1, 1))
 END, WIDE_END = 1e-3, 1e-2  # of a grid, over its start
@@ -34,7 +34,7 @@ def fit_lasso(
     data: Dataset, options: Options, l1: Array, l2: Array, problem: Problem | None = None
 ) -> Fit:
     """`l1` and `l2` broadcast against (D, T). `problem` is the data's, if it is made already."""
-    if not (options.positive or l1.any()):
+    if not (options.positive or np.count_nonzero(l1)):
         space = make_space(data, None, None, options.intercept, options.standardize, "auto")
         return fit_ridge(space, l2)
     try:
@@ -76,66 +76,52 @@ def lasso_path(
         problem = Problem.of(data, options, grid if isinstance(grid, int) else len(grid))
         if isinstance(grid, int):
             grid = counted_grid(data, problem, factors, grid)
-        return trace(data, problem, factors, l2_ratio, grid)
+        return _as_path(data, trace(data, problem, factors, l2_ratio, grid))
 
 
 def counted_grid(data: Dataset, problem: Problem, factors: Array, count: int) -> Array:
     # Where no feature ever enters, all penalties give one fit, and any grid will do.
     top = max(problem.largest_l1(t, factors) for t in range(data.T)) or 1.0
     end = WIDE_END if data.count < data.D else END
-    return top * end ** np.linspace(0, 1, count)
+    return top * end ** (np.arange(count) / max(count - 1, 1))
 
 
-def trace(data: Dataset, problem: Problem, factors: Array, l2_ratio: float, l1s: Array) -> Path:
-    """The certified path of a problem, which was made from `data`."""
-    K, T = len(l1s), data.T
-    order = np.argsort(-l1s, kind="stable")
-    intercepts = np.empty((K, T))
-    entries = []
-    reports = []
+def trace(data: Dataset, problem: Problem, factors: Array, l2_ratio: float, l1s: Array) -> Trace:
+    """The certified solutions of a problem, which was made from `data`."""
+    order = (-l1s).argsort(kind="stable")
+    found = Trace(l1s, order, [])
     with bars.Bar("penalties") as bar:
-        for t in range(T):
+        for t in range(data.T):
             done = 0
             for piece in _pieces(data, problem, t, factors, l2_ratio, l1s[order]):
-                steps = order[done : done + len(piece.rows)]
+                found.parts.append(Part(t, slice(done, done + len(piece.rows)), piece))
                 done += len(piece.rows)
-                intercepts[steps, t] = piece.intercepts
-                values, b, features = piece.entries()
-                entries.append((values, (steps[b] * data.D + features) * T + t))
-                reports += piece.reports()
-                bar.show((t + done / K) / T)
-    merged = tuple(reports[k] if T == 1 else worst(reports[k::K]) for k in order.argsort().tolist())
-    values, places = map(np.concatenate, zip(*entries, strict=True))
-    stored = _compressed(values, places, K, data.D * T)
+                bar.show((t + done / len(l1s)) / data.T)
+    if (k := found.first_failure(problem.options.tol)) is not None:
+        certify(_as_path(data, found)[k], problem.options.tol, f" at l1={l1s[k]:g}")
+    return found
+
+
+def _as_path(data: Dataset, found: Trace) -> Path:
+    intercepts = found.intercepts(data.T)
     intercepts = intercepts[:, 0] if data.one_target else intercepts
-    path = Path(l1s, intercepts, "primal", merged, stored, data.names)
-    for k in np.flatnonzero(~(np.asarray(path.gaps) <= problem.options.tol)).tolist():
-        certify(path[k], problem.options.tol, f" at l1={l1s[k]:g}")
-    return path
-
-
-def _compressed(values: Array, places: Any, rows: int, width: int) -> Any:
-    """The CSR array that has these values at these places, counted row after row."""
-    from scipy import sparse
-
-    order = places.argsort(kind="stable")
-    places = places[order]
-    starts = places.searchsorted(width * np.arange(rows + 1))
-    return sparse.csr_array((values[order], places % width, starts), shape=(rows, width))
+    stored = found.coefs(data.D, data.T)
+    return Path(found.l1s, intercepts, "primal", found.reports(), stored, data.names)
 
 
 def _pieces(
     data: Dataset, problem: Problem, target: int, factors: Array, l2_ratio: float, l1s: Array
 ) -> Iterator[Piece]:
     """One target's solutions at falling penalties. With no penalty, it is least squares."""
-    options = problem.options
-    penalised = len(l1s) if options.positive else np.count_nonzero(l1s) * factors.any()
+    options, penalised = problem.options, len(l1s)
+    if not options.positive:
+        penalised = int(np.count_nonzero(l1s)) if np.count_nonzero(factors) else 0
     if penalised:
-        steps = np.outer([1.0, l2_ratio], l1s[:penalised])
+        steps = np.array([l1s, l2_ratio * l1s])[:, :penalised]
         yield from problem.pieces(problem.task(target, factors, factors, steps))
     if penalised < len(l1s):
         fit = fit_lasso(data.with_targets([target]), options, NO_PENALTY, NO_PENALTY)
         # Every column is free, so the gap is 0/0.
         row = np.concatenate([fit.coef.ravel(), [0, 0]])[None]
-        piece = Piece(np.arange(data.D), row, fit.report.method, np.ravel(fit.intercept))
+        piece = Piece(EVERY, row, fit.report.method, np.ravel(fit.intercept))
         yield from [piece] * (len(l1s) - penalised)

@@ -30,9 +30,11 @@ from ._engine import threads
 from ._engine.views import Array
 from ._errors import ConvergenceError
 from ._lasso import counted_grid, fit_lasso, read_options, trace
-from ._selection import RULES, Path, Selection, choose, read_factors, read_grid
+from ._selection import RULES, Selection, choose, read_factors, read_grid
 from ._solvers.lasso import Options, Problem, prefers_moments
 from ._solvers.side_by_side import side_by_side
+from ._solvers.subproblem import EVERY
+from ._solvers.trace import Trace
 
 LOWEST = 1e-12  # of its start, is as far as a grid is extended
 CANCELLATION = 1e7  # leaves an error from the moments some 8 digits
@@ -107,7 +109,7 @@ class _Splits:
         self.l2_ratio = l2_ratio
         self.weights = np.array([weight_of(data, fold.test) for fold in folds])
         self.errors = np.empty((len(folds), 0))
-        self.paths: list[list[Path]] = [[] for _ in folds]
+        self.traces: list[list[Trace]] = [[] for _ in folds]
         self.tested: list[MomentRecord] = []
         size = 4 * len(folds) * (8.0 * data.D * (data.D + data.T) + 1000)
         if prefers_moments(data, 2) and is_partition(folds, data.N) and fits(size):
@@ -155,51 +157,48 @@ class _Splits:
             known = self.tested and Problem(self.trained[f], options, data)
             problem = known or Problem.of(data, options, 2)
         share = problem.total / self.whole.total
-        path = trace(data, problem, self.factors, self.l2_ratio, share * l1s)
-        self.paths[f].append(path)
-        if self.tested and (squares := _squares_from_moments(path, self.tested[f])) is not None:
+        found = trace(data, problem, self.factors, self.l2_ratio, share * l1s)
+        self.traces[f].append(found)
+        if self.tested and (squares := _squares_from_moments(found, self.tested[f])) is not None:
             return squares
-        return self.data.take(fold.test).fold(partial(_squares_from_rows, path), add)
+        return self.data.take(fold.test).fold(partial(_squares_from_rows, found), add)
 
     def predictions(self, k: int) -> Iterator[Any]:
         """Each fold's (rows, T) predictions at the k-th penalty."""
-        for fold, paths in zip(self.folds, self.paths, strict=True):
+        data = self.data
+        for fold, traces in zip(self.folds, self.traces, strict=True):
             at = k
-            for path in paths:
-                if at < len(path):
+            for found in traces:
+                if at < len(found.l1s):
                     break
-                at -= len(path)
-            W = path[at].coef.reshape(self.data.D, -1)
-            b = path.intercepts[at]
-            yield map_rows(partial(_predict, W, b), self.data.X[fold.test], (self.data.T,))
+                at -= len(found.l1s)
+            W, b = found.solution(at, data.D, data.T)
+            yield map_rows(partial(_predict, W, b), data.X[fold.test], (data.T,))
 
 
 def _predict(W: Array, b: Array, X: Any, _: int = 0) -> Array:
     return times(X, W) + b
 
 
-def _squares_from_moments(path: Path, test: MomentRecord) -> Array | None:
+def _squares_from_moments(found: Trace, test: MomentRecord) -> Array | None:
     """None where the terms cancel so far that only the rows can tell."""
-    D, T = test.xy.shape
-    K = len(path)
-    W = path.stored.toarray().reshape(K, D, T).transpose(1, 0, 2)
-    explained = 2 * test.xy[:, None] - times(test.xx, W.reshape(D, -1)).reshape(D, K, T)
-    bias = test.y_mean - path.intercepts.reshape(K, T) - np.einsum("j,jkt->kt", test.x_mean, W)
-    squares = (test.yy - np.einsum("jkt,jkt->kt", W, explained) + test.total * bias**2).sum(axis=1)
-    terms = test.yy.sum() + np.einsum("j,jkt,jkt->k", test.xx.diagonal(), W, W)
-    return squares if (terms <= CANCELLATION * squares).all() else None
+    squares, terms = np.zeros((2, len(found.l1s)))
+    for t, steps, piece in found.parts:
+        W = piece.dense(len(test.xx))
+        explained = np.einsum("kj,kj->k", W, 2 * test.xy[:, t] - times(W, test.xx))
+        bias = test.y_mean[t] - piece.intercepts - times(W, test.x_mean[:, None])[:, 0]
+        squares[steps] += test.yy[t] - explained + test.total * bias**2
+        terms[steps] += test.yy[t] + times(W * W, test.xx.diagonal()[:, None])[:, 0]
+    return found.as_asked(squares) if (terms <= CANCELLATION * squares).all() else None
 
 
-def _squares_from_rows(path: Path, test: Dataset) -> Array:
-    K, T = len(path), test.T
-    used = np.unique(np.append(path.stored.indices // T, 0))
-    W = path.stored[:, (used[:, None] * T + np.arange(T)).ravel()]
-    squares = np.empty(K)
-    X = native(test.X[:, used])
-    size = max(1, MADE_VALUES // (T * (test.N + len(used))))
-    for k in range(0, K, size):
-        some = W[k : k + size].toarray().reshape(-1, len(used), T).transpose(1, 0, 2)
-        fitted = _predict(some.reshape(len(used), -1), path.intercepts[k : k + size].ravel(), X)
-        errors = fitted.reshape(test.N, -1, T) - test.Y[:, None]
-        squares[k : k + size] = np.einsum("i,ikt,ikt->k", test.row_weights, errors, errors)
-    return squares
+def _squares_from_rows(found: Trace, test: Dataset) -> Array:
+    squares = np.zeros(len(found.l1s))
+    size, weights = max(1, MADE_VALUES // test.N), test.row_weights
+    for t, steps, piece in found.parts:
+        X = test.X if piece.features is EVERY else native(test.X[:, piece.features])
+        for b in range(0, len(piece.rows), size):
+            some = slice(b, b + size)
+            errors = _predict(piece.coefs[some].T, piece.intercepts[some], X) - test.Y[:, t, None]
+            squares[steps][some] += np.einsum("i,ik,ik->k", weights, errors, errors)
+    return found.as_asked(squares)

@@ -235,6 +235,27 @@ def test_collinear_free_columns_are_projected_out(rng, shape, kind):
     assert_allclose(fit.coef, reference.solve(X, y, l1=l1).coef, rtol=1e-5, atol=1e-7)
 
 
+@pytest.mark.parametrize("shape", [(8, 13), TALL, WIDE])
+@pytest.mark.parametrize("side", [1, -1])
+def test_positive_free_columns_may_be_nearly_dependent(rng, shape, side):
+    X, y = problem(rng, shape)
+    y += 3 * X[:, 1]
+    X[:, :3] += [7e7, -3e7 * side, 5e5]
+    factors = np.r_[0, 0, 0, np.ones(shape[1] - 3)]
+    model = {"positive": True, "intercept": False}
+    path = fr.lasso_path(X, y, [30.0, 3.0], penalty_factor=factors, **model)
+    for fit, l1 in zip(path, path.penalties, strict=True):
+        assert fit.coef.min() >= 0
+        assert_same_fit(fit, reference.solve(X, y, l1=l1 * factors, **model), X, 1e-4)
+
+
+def test_nonnegative_least_squares_on_a_polynomial_basis(rng):
+    X = np.linspace(1, 2, 50)[:, None] ** np.arange(1, 8) * (-1) ** np.arange(7)
+    y = X @ (1e4 * np.abs(np.poly(np.linspace(1, 2, 6))[::-1])) + 0.01 * rng.standard_normal(50)
+    fit = fr.solve(X, y, positive=True, intercept=False)
+    assert_same_fit(fit, reference.solve(X, y, intercept=False), X, 1e-6)
+
+
 @shapes
 @containers
 def test_constant_y_gives_zeros(rng, shape, container):

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._engine.matvec import matvec
 from .._engine.product import matmul
+from .._engine.screening import copy_columns
 from .._engine.views import Array
 from .._errors import SQUARES_OVERFLOW
 from .arrays import is_sparse
@@ -86,28 +87,21 @@ class DenseColumns:
 
     def select(self, features: Any, changed: Any, capacity: int) -> None:
         """Hold these features; those at the places `changed` are new."""
-        design, new = self.design, features[changed]
+        design, N = self.design, self.Z.shape[1]
         if capacity > len(self.room):
-            size = 8.0 * (capacity + 2 * len(new)) * self.Z.shape[1]
-            require_memory(size, f"A lasso with {len(features):,} candidates", "Use a larger l1.")
-            self.room = np.empty((capacity, self.Z.shape[1]))
+            what = f"A lasso with {len(features):,} candidates"
+            require_memory(8.0 * (capacity + len(changed)) * N, what, "Use a larger l1.")
+            self.room = np.empty((capacity, N))
             self.room[: len(self.Z)] = self.Z
         self.Z = self.room[: len(features)]
-        block = design.X.T[new].astype(np.float64, copy=False)
-        block -= design.means[0, new, None]
-        block -= design.means[1, new, None]
-        if design.weights is not None:
-            block *= design.roots
-        self.Z[changed] = block
+        copy_columns(design.X, design.means, design.roots, features, changed, self.Z)
 
     def products(self, places: Any) -> Array:
         """Rows of the Gram matrix."""
-        return matmul(self.Z[places], self.Z.T)
+        return times(self.Z[places], self.Z.T)
 
     def fitted(self, coefs: Array) -> Array:
-        if len(coefs) == 1:
-            return matvec(self.Z.T, coefs[0])[None]
-        return matmul(self.Z.T, coefs.T).T
+        return times(self.Z.T, coefs.T).T
 
     def compressed(self) -> tuple[Array, Any, Any, Array]:
         """Values, row numbers, starts and the intercept's share, as `relaxation` takes them."""

@@ -102,6 +102,16 @@ def _changes(c: Coordinates, F: Support) -> int:
 
 
 @inner
+def _is_pushing(c: Coordinates, noise: float) -> bool:
+    """Whether a free feature would leave 0. Beside a near copy, a slight push goes a long way."""
+    keep_compact()
+    count = 0
+    for j in range(c.n):
+        count += c.w[j] == c.half[j] == 0 and excess(c, j) > noise * c.norms[j]
+    return count > 0
+
+
+@inner
 def _certificate(c: Coordinates, S: System, goal: Goal, loss: float, size: float) -> float:
     """The gap, with all that the Gram matrix's rounding could hide."""
     noise = ROUNDING * size
@@ -144,7 +154,8 @@ def descend(
                 loss, stale = _refresh(c, S, row(table, XY), goal.squares), False
             penalty, size = sizes(c, goal.squares)
             gap, noise = _certificate(c, S, goal, loss, size), ROUNDING * size
-            if gap <= goal.tol or state[STALLS] > MOST_STALLS:
+            is_done = gap <= goal.tol and not (goal.positive and exact and _is_pushing(c, noise))
+            if is_done or state[STALLS] > MOST_STALLS:
                 break
             if spent > BUDGET:
                 return PAUSED

@@ -18,6 +18,7 @@ from .side_by_side import checkpoint
 from .solution import Report
 
 NEWTON, ITERATIVE = "descent+cholesky", "descent+cg"
+EVERY = slice(None)
 
 
 class Task(NamedTuple):
@@ -32,11 +33,19 @@ class Task(NamedTuple):
     def after(self, done: int) -> "Task":
         return self._replace(steps=self.steps[:, done:])
 
+    def at(self, k: int) -> "Task":
+        return self._replace(steps=self.steps[:, k : k + 1])
+
+    def free(self) -> Array:
+        """Which features have no penalty at any step."""
+        l1, l2 = self.steps.max(axis=1)
+        return (l1 * self.l1 == 0) & (l2 * self.l2 == 0)
+
 
 class Piece(NamedTuple):
     """The solutions at B steps in a row. The features that it does not list are 0."""
 
-    features: Any  # (n,)
+    features: Any  # (n,), or EVERY
     rows: Array  # (B, n + 2): the coefficients, the gap and the iterations
     method: str
     intercepts: Any = None
@@ -45,33 +54,55 @@ class Piece(NamedTuple):
     def coefs(self) -> Array:
         return self.rows[:, :-2]
 
-    def entries(self) -> tuple[Array, Any, Any]:
-        """The coefficients that are not 0, with the step and the feature of each."""
-        b, j = np.divmod(np.flatnonzero(self.coefs != 0), len(self.features))
-        return self.rows[b, j], b, self.features[j]
+    @property
+    def gaps(self) -> Array:
+        return self.rows[:, -2]
 
-    def reports(self) -> list[Report]:
-        gaps = self.rows[:, -2].tolist()
-        counts = self.rows[:, -1].astype(int).tolist()
-        method, none = repeat(self.method), repeat(None)
-        return list(map(Report, method, none, none, gaps, counts))
+    def at(self, b: int) -> "Piece":
+        """One of its steps."""
+        intercepts = None if self.intercepts is None else self.intercepts[b : b + 1]
+        return Piece(self.features, self.rows[b : b + 1], self.method, intercepts)
+
+    def dense(self, D: int) -> Array:
+        """(B, D) coefficients."""
+        coefs = np.zeros((len(self.rows), D))
+        coefs[:, self.features] = self.coefs
+        return coefs
+
+    def trimmed(self) -> "Piece":
+        """A copy without the features that are 0 throughout."""
+        kept: Any = self.rows.any(axis=0)
+        kept[-2:] = True
+        (used,) = kept[:-2].nonzero()
+        features = used if self.features is EVERY else self.features[used]
+        return Piece(features, self.rows.compress(kept, axis=1), self.method, self.intercepts)
+
+    def reports(self) -> Iterator[Report]:
+        none, counts = repeat(None), self.rows[:, -1].astype(int).tolist()
+        fields = zip(repeat(self.method), none, none, self.gaps.tolist(), counts, none)
+        # Report's own constructor would take longer than a small path's arithmetic.
+        return map(tuple.__new__, repeat(Report), fields)
+
+
+def describe(table: Array, task: Task, xy: Array, squares: Array) -> None:
+    """Set the rows of a table that say what each feature is."""
+    table[XY] = xy
+    table[L1] = task.l1
+    table[L2] = task.l2
+    np.sqrt(squares, table[NORMS])
 
 
 class Subproblem:
     """Up to `capacity` features, in numbered places, with the warm start that one solve leaves."""
 
     def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
         self.table = np.zeros((TABLE_ROWS, capacity))
         self.U: Array | None = None
 
-    def place(self, places: Any, features: Any, task: Task, xy: Array, norms: Array) -> None:
-        table = self.table
-        table[XY, places], table[NORMS, places] = xy[features], norms[features]
-        table[L1, places], table[L2, places] = task.l1[features], task.l2[features]
-
     def grown(self, capacity: int) -> "Subproblem":
         larger = Subproblem(capacity)
-        larger.table[:, : self.table.shape[1]] = self.table
+        larger.table[:, : self.capacity] = self.table
         return larger
 
     @property
@@ -90,10 +121,9 @@ class Subproblem:
         """Solve each step from the Gram matrix. Yields runs of rows: w, the gap and the rounds."""
         cold = self.U is None or not exact
         if self.U is None:
-            capacity = self.table.shape[1]
-            self.U = empty_factor(capacity)
+            self.U = empty_factor(self.capacity)
             self.numbers = np.array([0.0, math.inf])
-            self.words = np.zeros(descent.WORDS + 2 * capacity, np.int64)
+            self.words = np.zeros(descent.WORDS + 2 * self.capacity, np.int64)
         words = self.words
         out = np.empty((steps.shape[1], len(G) + 2))
         done = 0

@@ -5,16 +5,15 @@ A pass over X is bound by memory, so one pass checks the solutions at several pe
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from .._data.arrays import is_sparse
-from .._data.designs import DenseColumns, Design
+from .._data.designs import DenseColumns, Design, SparseDesign
 from .._data.memory import fits
-from .._engine.gap import GRADIENT, ROUNDING, Goal, W, measure_gap
+from .._engine.gap import GRADIENT, L2, ROUNDING, Goal, W, measure_gap
+from .._engine.screening import FEATURE_ROWS, OUTSIDE, SCORES, exchange, survey
 from .._engine.views import Array
-from .subproblem import ITERATIVE, NEWTON, Piece, Subproblem, Task
+from .subproblem import ITERATIVE, NEWTON, Piece, Subproblem, Task, describe
 
 # Features beyond the support: a share of it, plus a multiple of √D, for which the Gram matrix
 # costs a part of one pass.
@@ -29,124 +28,114 @@ PATIENCE, LAST_PATIENCE = 600, 100_000  # passes at one step, with and without a
 ROUGH_TOL = 1e-3
 
 
-def _pushes(gradients: Array, goal: Goal) -> Array:
-    """How hard each feature pushes in a direction that it may take."""
-    return gradients if goal.positive else np.abs(gradients)
-
-
 def entry_level(gradient: Array, task: Task) -> float:
     """The multiple of the task's l1 below which this gradient brings a penalised feature in."""
-    pushes = _pushes(gradient, task.goal)
-    held = task.l1 > 0
-    return 2 * float(np.max(pushes[held] / task.l1[held], initial=0.0))
+    pushes = gradient if task.goal.positive else np.abs(gradient)
+    return 2 * float((pushes / np.where(task.l1, task.l1, math.inf)).max(initial=0.0))
 
 
 class WorkingSet:
     """The features that are solved for, which keep their places while they stay."""
 
     def __init__(self, design: Design, task: Task) -> None:
-        self.design, self.task, self.y = design, task, design.Y[task.target]
-        self.norms = np.sqrt(design.squares)
-        self.per_norm = np.divide(1, self.norms, np.zeros_like(self.norms), where=self.norms > 0)
+        self.design = design
+        self.task = task
+        self.y = design.Y[task.target]
         self.xy = design.xy[:, task.target]
-        self.features = np.empty(0, np.intp)
+        N, D = design.X.shape
+        self.every = np.empty((FEATURE_ROWS, D))
+        describe(self.every, task, self.xy, design.squares)
+        self.every[OUTSIDE] = 1
+        self.held, self.changed = np.empty((2, D), np.intp)
+        self.features = self.held[:0]
         self.columns = design.columns()
         self.sub = Subproblem(0)
-        self.G, self.known = np.empty((0, 0)), np.empty(0, bool)  # and which of its rows are set
+        self.G = np.empty((0, 0))
+        self.stale = np.zeros(D, bool)  # the places whose rows of G are still to be made
         self.ill_conditioned = False
-        N, D = design.X.shape
-        self.small = is_sparse(design.X) and design.X.nnz <= FEW_ENTRIES and min(N, FEW) >= D
+        is_sparse = isinstance(design, SparseDesign)
+        self.wants_all = is_sparse and design.X.nnz <= FEW_ENTRIES and min(N, FEW) >= D
 
     def pieces(self, most: float = math.inf) -> Iterator[Piece]:
         """Certified solutions, in order. Stops short if it needs more than `most` features."""
-        steps, k, failures = self.task.steps, 0, 0
+        steps = self.task.steps
+        l1s = steps[0].tolist()
+        k = failures = 0
         level = entry_level(self.xy, self.task)
-        scores = self._scores(self.xy[None], np.array([max(level, steps[0, 0])]))
-        while k < steps.shape[1] and len(self.features) <= most:
-            if 0 < steps[0, k] < JUMP * level and not (failures or self.small or self._has_all):
-                scores = self._approach(scores, level, *steps[:, k])
-            self._choose(scores, evict=failures < 3)
-            batch = steps[:, k : k + self._batch_size(steps[0, k:], failures)]
+        self._survey(self.xy[None], np.array([max(level, l1s[0])]))
+        while k < len(l1s) and len(self.features) <= most:
+            if 0 < l1s[k] < JUMP * level and not (failures or self.wants_all or self._has_all):
+                self._approach(level, l1s[k], steps[1, k])
+            self._choose(evict=failures < 3)
+            batch = steps[:, k : k + (1 if failures else self._batch_size(l1s, k))]
             rows, method = self._solve(batch, self.task.goal)
-            good, scores = self._check(rows, batch)
+            good = self._check(rows, batch)
             if good:
-                yield Piece(self.features.copy(), rows[:good], method)
+                yield Piece(self.features, rows[:good], method).trimmed()
             if good < len(rows):
                 self.sub.table[W, : len(self.features)] = rows[good, :-2]
-            level = batch[0, min(good, len(rows) - 1)]
+            level = l1s[k + min(good, len(rows) - 1)]
             k += good
             failures = 0 if good else failures + 1
 
-    def _approach(self, scores: Array, start: float, l1: float, l2: float) -> Array:
+    def _approach(self, start: float, l1: float, l2: float) -> None:
         """Come down towards l1 in rough stages, which keeps the support small on the way."""
         stages = min(math.ceil(math.log(l1 / start, JUMP)), MOST_STAGES)
         rough = self.task.goal._replace(tol=ROUGH_TOL)
-        for level in np.geomspace(start, l1, stages + 1)[1:-1, None]:
-            self._choose(scores, evict=True)
-            rows = self._solve(np.array([level, [l2]]), rough, exact=False)[0]
-            scores = self._scores(self.design.gradients(self._residuals(rows)), level)
-        return scores
+        for stage in range(1, stages):
+            step = np.array([[start * (l1 / start) ** (stage / stages)], [l2]])
+            self._choose(evict=True)
+            rows = self._solve(step, rough, exact=False)[0]
+            self._survey(self.design.gradients(self._residuals(rows)), step[0])
 
-    def _batch_size(self, l1s: Array, failures: int) -> int:
-        if failures:
-            return 1
-        size = len(l1s) if self._has_all else int((l1s[:BATCH] >= SPAN * l1s[0]).sum())
-        return max(1, min(size, CHECKED_VALUES // (len(self.norms) + len(self.y))))
+    def _batch_size(self, l1s: list[float], k: int) -> int:
+        size = len(l1s) if self._has_all else sum(l1 >= SPAN * l1s[k] for l1 in l1s[k : k + BATCH])
+        return max(1, min(size, CHECKED_VALUES // (len(self.held) + len(self.y))))
 
     @property
     def _has_all(self) -> bool:
-        return len(self.features) == len(self.norms)
+        return len(self.features) == len(self.held)
 
-    def _scores(self, gradients: Array, l1s: Array) -> Array:
-        """How far each feature is past entering, at its worst over the steps or soon after."""
-        half = 0.5 * self.task.l1
-        pushes = _pushes(gradients, self.task.goal)
-        if l1s[-1] == 0:
-            return (pushes - l1s[:, None] * half).max(axis=0) * self.per_norm
-        ratios = pushes / l1s[:, None]
-        ahead = 2 * ratios[-1] - ratios[len(ratios) // 2]
-        scores = (np.maximum(ratios.max(axis=0), ahead) - half) * self.per_norm
-        scores[self.norms == 0] = -np.inf
-        return scores
+    def _survey(self, gradients: Array, l1s: Array) -> list[float]:
+        """Score the features. Returns what those outside would gain, at each step."""
+        goal, gains = self.task.goal, np.empty(len(l1s))
+        noise = ROUNDING * goal.squares**0.5
+        survey(np.ascontiguousarray(gradients), l1s, self.every, goal.positive, noise, gains)
+        return gains.tolist()
 
     def _spare(self, support: int) -> int:
-        return int(SPARE * support + SPARE_ROOTS * len(self.norms) ** 0.5)
+        return int(SPARE * support + SPARE_ROOTS * len(self.held) ** 0.5)
 
     def _capacity(self, n: int) -> int:
         """Growing loses the factor, so go straight to the room for N features once it is near."""
         N = len(self.y)
         roomy = min(3 * n, 3 * n // 2 + 600)
         full = N + self._spare(N)
-        return min(len(self.norms), full if n <= full <= 3 * roomy // 2 else roomy)
+        return min(len(self.held), full if n <= full <= 3 * roomy // 2 else roomy)
 
-    def _choose(self, scores: Array, evict: bool) -> None:
+    def _choose(self, evict: bool) -> None:
         """Bring in the features that score best, in the places of those that no longer do."""
-        old, D = self.features, len(scores)
         if self._has_all:
             return
-        used = self.sub.in_use(len(old))
-        support = int(used.sum())
-        count = (support if evict else len(old)) + self._spare(support)
-        scores[old] = np.where(used | (not evict), np.inf, np.minimum(scores[old], 0))
-        wanted = np.full(D, 4 * count > 3 * D or self.small)
-        if not wanted[0]:
-            wanted[np.argpartition(scores, D - count)[D - count :]] = True
-        vacant = np.flatnonzero(~wanted[old])
-        wanted[old] = False
-        new = np.flatnonzero(wanted)
-        n = len(old) + max(len(new) - len(vacant), 0)
-        places = np.concatenate([vacant[: len(new)], np.arange(len(old), n)])
-        self.features = np.resize(old, n)
-        self.known = np.resize(self.known, n)
-        self.features[places], self.known[places] = new, False
-        if n > self.sub.table.shape[1]:
-            self.sub = self.sub.grown(self._capacity(n))
-        self.columns.select(self.features, places, self.sub.table.shape[1])
-        self.sub.place(places, new, self.task, self.xy, self.norms)
+        old, scores = self.features, self.every[SCORES]
+        D = len(scores)
+        used = old[self.sub.in_use(len(old))]
+        staying = used if evict else old
+        count = len(staying) + self._spare(len(used))
+        if 4 * count > 3 * D or self.wants_all:
+            count = D
+        scores[old] = np.minimum(scores[old], 0)
+        scores[staying] = math.inf
+        wanted = scores.argpartition(D - count)[D - count :]
+        self.features = self.held[: max(count, len(old))]
+        if len(self.features) > self.sub.capacity:
+            self.sub = self.sub.grown(self._capacity(len(self.features)))
+        new = exchange(wanted, self.every, self.sub.table, self.held, len(old), self.changed)
+        self.stale[self.changed[:new]] = True
+        self.columns.select(self.features, self.changed[:new], self.sub.capacity)
 
     def _solve(self, steps: Array, goal: Goal, exact: bool = True) -> tuple[Array, str]:
-        n = len(self.features)
-        capacity = self.sub.table.shape[1]
+        n, capacity = len(self.features), self.sub.capacity
         possible = capacity <= len(self.G) or (n <= LARGEST_GRAM and fits(16.0 * capacity**2))
         if not (possible and (self.ill_conditioned or self._gram_is_cheaper())):
             patience = PATIENCE if possible else LAST_PATIENCE
@@ -165,50 +154,48 @@ class WorkingSet:
         return n * n <= SPARSE_GRAM * self.columns.entries
 
     def _gram(self) -> Array:
-        n = len(self.features)
-        capacity = self.sub.table.shape[1]
+        n, capacity = len(self.features), self.sub.capacity
         if len(self.G) < capacity:
             kept = min(n, len(self.G))
             old = self.G
             self.G = np.empty((capacity, capacity | 8))
             self.G[:kept, :kept] = old[:kept, :kept]
         G = self.G[:n, :n]
-        places = np.flatnonzero(~self.known)
+        (places,) = self.stale[:n].nonzero()
         if len(places):
             G[places] = block = self.columns.products(places)
-            G[:, places], self.known[:] = block.T, True
+            G[:, places] = block.T
+            self.stale[:n] = False
         return G
 
     def _residuals(self, rows: Array) -> Array:
         return self.y - self.columns.fitted(rows[:, :-2])
 
-    def _check(self, rows: Array, steps: Array) -> tuple[int, Array]:
-        """How many of the solutions stand on all features, and the scores for the next round.
+    def _check(self, rows: Array, steps: Array) -> int:
+        """How many of the solutions stand on all features. This scores them for the next round.
 
         Features that stay out of a solution add nothing to its gap, unless they would enter.
         """
         if self._has_all:
-            return len(rows), self.norms
+            return len(rows)
+        goal = self.task.goal
         R = self._residuals(rows)
-        l1s = steps[0, : len(rows)]
         gradients = self.design.gradients(R)
-        scores = self._scores(gradients, l1s)
-        outside = scores > 0
-        outside[self.features] = False
-        suspects = np.flatnonzero(outside)
-        pushes = _pushes(gradients[:, suspects], self.task.goal)
-        excess = pushes - np.outer(l1s / 2, self.task.l1[suspects])
-        entering = excess * self.per_norm[suspects] > ROUNDING * self.task.goal.squares**0.5
-        for b in np.flatnonzero(entering.any(axis=1)).tolist():
-            gap = self._whole_gap(rows[b, :-2], suspects, gradients[b], R[b], steps[:, b])
-            if not gap <= self.task.goal.tol:
-                return b, scores
-            rows[b, -2] = gap
-        return len(rows), scores
+        for b, gain in enumerate(self._survey(gradients, steps[0, : len(rows)])):
+            if gain > goal.tol * goal.null:
+                return b
+            if gain:  # as in a tie between repeated columns
+                gap = self._whole_gap(rows[b, :-2], gradients[b], R[b], steps[:, b])
+                if not gap <= goal.tol:
+                    return b
+                rows[b, -2] = gap
+        return len(rows)
 
-    def _whole_gap(self, w: Array, others: Any, gradient: Array, r: Array, step: Array) -> float:
-        features = np.concatenate([self.features, others])
-        whole = Subproblem(len(features))
-        whole.place(slice(None), features, self.task, self.xy, self.norms)
-        whole.table[W, : len(w)], whole.table[GRADIENT] = w, gradient[features]
-        return measure_gap(whole.table, self.task.goal, *step, np.einsum("i,i", r, r))
+    def _whole_gap(self, w: Array, gradient: Array, r: Array, step: Array) -> float:
+        (suspects,) = ((self.every[SCORES] > 0) & (self.every[OUTSIDE] > 0)).nonzero()
+        features = np.concatenate([self.features, suspects])
+        table = Subproblem(len(features)).table
+        table[: L2 + 1] = self.every[: L2 + 1, features]
+        table[W, : len(w)] = w
+        table[GRADIENT] = gradient[features]
+        return measure_gap(table, self.task.goal, *step, np.einsum("i,i", r, r))

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastridge._engine.gap import Goal
-from fastridge._solvers.subproblem import Subproblem, Task
+from fastridge._solvers.subproblem import Subproblem, Task, describe
 
 
 @pytest.mark.parametrize("D", [*range(1, 20), 31, 32, 33, 70, 150])
@@ -16,7 +16,7 @@ def test_the_factor_stays_that_of_the_support_as_features_come_and_go(rng, D):
     sub, ones = Subproblem(D), np.ones(D)
     for l1 in 2 * np.abs(xy).max() * np.array([0.5, 1e-2, 0.1, 1e-5, 1e-3, 0.3]):
         task = Task(0, ones, ones, np.array([[l1], [0.01]]), goal)
-        sub.place(slice(None), slice(None), task, xy, np.sqrt(G.diagonal()))
+        describe(sub.table, task, xy, G.diagonal())
         (rows,) = sub.on_gram(G, task.steps, goal)
         members, w = sub.members, rows[0, :D]
         U = np.triu(sub.U[: len(members), : len(members)])
