@@ -9,7 +9,7 @@ import os
 import pathlib
 import uuid
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from zipfile import BadZipFile
 
@@ -19,6 +19,7 @@ from ._bayes import Posterior
 from ._data.arrays import is_dask, is_sparse
 from ._data.moments import MomentRecord
 from ._data.scaling import Scaling
+from ._engine.views import order
 from ._results import Expansion, Fit
 from ._selection import Path, Selection
 from ._solvers.beliefs import FeatureBelief, KernelBelief, SampleBelief
@@ -34,8 +35,9 @@ from .kernels.polynomial import Linear, Polynomial
 from .kernels.stationary import RBF, Matern, Periodic, RationalQuadratic
 
 VERSION = 1
-# What zipfile, NumPy, json and the records' constructors raise on bytes that make no sense.
-DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, TypeError, ValueError)
+# What zipfile raises on bytes that make no sense, and then NumPy, json and the records.
+DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+MISREAD = (AttributeError, LookupError, TypeError, ValueError)
 
 # Everything that a file can hold, by tag. Files outlive releases: a class may move or be renamed,
 # but a tag or a field never changes its meaning, and a new field needs a default.
@@ -73,6 +75,20 @@ RECORDS: dict[str, tuple[Any, str]] = {
 TAGS = {kind: tag for tag, (kind, _) in RECORDS.items()}
 FACTORED = (Bordered, Factor)  # their constructors factor a matrix, so their fields are set instead
 
+# The axes of all that the engine reads, which it takes on trust. A letter has one size in a file:
+# features, targets, penalties, basis functions, factored rows and their unpenalised columns.
+AXES = {
+    Fit: "coef:DT intercept:T",
+    Path: "penalties:K intercepts:KT",
+    MomentRecord: "xx:DD xy:DT yy:T",
+    Expansion: "weights:WT",
+    Scaling: "shift:D scale:D",
+    Whitened: "centers:WD L:WW",
+    FeatureBelief: "L:WW x_mean:W",
+    SampleBelief: "Z:RD shift:D prior:D noise:R",
+    Bordered: "Q:RF root:FF",
+}
+
 Result = Fit | Path | Selection | Posterior | Moments
 
 
@@ -103,8 +119,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:
         try:
             header, arrays = _read(file)
-            result = _decode(header["result"], arrays) if header["version"] <= VERSION else None
-        except DAMAGE as error:
+            records: list[Any] = []
+            known = header["version"] <= VERSION
+            result = _decode(header["result"], arrays, records) if known else None
+            _check_shapes(records)
+        except DAMAGE + MISREAD as error:
             raise ValueError(f"{path} is not a fastridge file, or is damaged: {error}") from error
     if header["version"] > VERSION:
         raise ValueError(
@@ -156,19 +175,21 @@ def _record(tag: str, fields: dict[str, Any], arrays: dict[int, tuple[str, Any]]
     return {"type": tag} | {name: _encode(value, arrays) for name, value in fields.items()}
 
 
-def _decode(node: Any, arrays: Mapping[str, Any]) -> Any:
+def _decode(node: Any, arrays: Mapping[str, Any], records: list[Any]) -> Any:
+    """The value for some JSON. Its records are added to `records`, the outermost last."""
     if isinstance(node, list):
-        return tuple(_decode(item, arrays) for item in node)
+        return tuple(_decode(item, arrays, records) for item in node)
     if not isinstance(node, dict):
         return node
     tag = node["type"]
-    fields = {name: _decode(value, arrays) for name, value in node.items() if name != "type"}
+    fields = {name: _decode(node[name], arrays, records) for name in node if name != "type"}
     if tag == "float":
         return float(fields["value"])
     if tag == "array":  # the engine reads only this machine's byte order
         array = arrays[fields["name"]]
         return array.astype(array.dtype.newbyteorder("="), copy=False)
-    return _csr(**fields) if tag == "csr" else _build(tag, fields)
+    records.append(_csr(**fields) if tag == "csr" else _build(tag, fields))
+    return records[-1]
 
 
 def _csr(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
@@ -190,3 +211,49 @@ def _build(tag: str, fields: dict[str, Any]) -> Any:
     record = kind.__new__(kind)
     vars(record).update({name: fields[name] for name in names.split()})
     return record
+
+
+def _check_shapes(records: list[Any]) -> None:
+    sizes = {"0": 0, "2": 2}
+    for record in records:
+        for axes, shape in _shapes(record, sizes):
+            if len(axes) != len(shape) or shape != tuple(map(sizes.setdefault, axes, shape)):
+                raise ValueError(f"the shapes in its {TAGS[type(record)]} disagree with the rest")
+
+
+def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Axes, and the shape that a record gives them. `sizes` has those of all that came before."""
+    for field, axes in (entry.split(":") for entry in AXES.get(type(record), "").split()):
+        if (value := getattr(record, field)) is not None:
+            one_target = isinstance(record, Result) and np.ndim(value) < len(axes)
+            yield axes, _shape(value) + (1,) * one_target
+    if names := getattr(record, "feature_names", None):
+        yield "D", (len(names),)
+    if isinstance(record, Expansion | FeatureBelief) and record.basis is None:
+        yield "D", (sizes["W"],)
+    match record:
+        case Path():
+            K, values = _shape(record.stored)
+            yield "KKW0", (K, len(record.reports), *divmod(values, sizes["T"] or 1))
+            yield "W" if record.expansion else "D", (sizes["W"],)
+        case MomentRecord():
+            yield "2D", tuple(np.subtract(_shape(record.means), (0, sizes["T"])))
+        case Expansion(Basis(Monomials(kernel, width)), _, D):
+            yield "DWW", (D, width, kernel.basis_size(D))
+        case Expansion(Basis(Sections(Precomputed(), anchors)), _, D):
+            yield "DW", (D, *np.arange(D)[anchors].shape)
+        case Expansion(_, _, D):
+            yield "D", (D,)
+        case Sections(kernel, anchors) if not isinstance(kernel, Precomputed):
+            yield "WD", _shape(anchors)
+        case KernelBelief():
+            yield "R", (record.width,)
+        case Factor():
+            n = order(*record.L.shape)
+            yield "RR", (n, n) if _shape(record.L) == (1, n * (n + 1) // 2) else record.L.shape
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    if (dtype := getattr(value, "dtype", None) or np.dtype(type(value))) not in (np.float32, float):
+        raise TypeError(f"it has {dtype} values where floats belong")
+    return np.shape(value)

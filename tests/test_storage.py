@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -160,6 +161,44 @@ def test_a_truncated_or_altered_file_is_refused_or_unharmed(tmp_path):
             assert (answers(fr.load(path)) == expected).all()  # such as a changed timestamp
         except ValueError as error:
             assert "damaged" in str(error)
+
+
+def misshapen(array):
+    yield from (array[None], array.astype(complex))
+    for axis in range(array.ndim):
+        yield np.delete(array, -1, axis)
+        yield np.concatenate([array, array], axis)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_array_of_the_wrong_shape_or_type_is_refused(name, tmp_path):
+    with np.load(VERSION_1 / f"{name}.npz") as archive:
+        members = dict(archive)
+    pattern = r'"(\w+)": {"type": "array", "name": "(\w+)"'
+    shown = ("dual_coef", "errors", "held_out", "prior_std")
+    shown += ("penalt",) * name.startswith("selection")
+    for field, member in re.findall(pattern, str(members["fastridge"])):
+        if any(word in field for word in shown) or field in ("data", "indices", "indptr"):
+            continue
+        for array in misshapen(members[member]):
+            np.savez(tmp_path / "a.npz", **members | {member: array})
+            try:
+                result = fr.load(tmp_path / "a.npz")
+            except ValueError as error:
+                assert "damaged" in str(error)
+            else:  # a sound model of other features, since nothing else counts them
+                fit = result[0] if isinstance(result, fr.Path) else getattr(result, "fit", result)
+                assert fit.expansion is None and fit.n_features != 3
+                assert fit.predict(np.ones(fit.n_features)).size == np.size(fit.intercept)
+
+
+@pytest.mark.parametrize("name", ["fit_kernel", "fit_polynomial", "posterior_nystrom"])
+def test_a_wrong_count_of_features_is_refused(name, tmp_path):
+    with np.load(VERSION_1 / f"{name}.npz") as archive:
+        text = str(archive["fastridge"]).replace('"n_features": 3', '"n_features": 4')
+        np.savez(tmp_path / "a.npz", **dict(archive) | {"fastridge": text})
+    with pytest.raises(ValueError, match="damaged"):
+        fr.load(tmp_path / "a.npz")
 
 
 def header(result, version=1):
