@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,15 @@ from .spectrum import FeatureSpectrum, SampleSpectrum, Spectrum
 
 DELICATE = 1e-3  # a leverage this near 1 loses digits when it is subtracted from 1
 FOR_DELICATE = 1e4  # the condition that such rows can bear
+
+
+class _Mended(NamedTuple):
+    """Some rows, and what replaces them in a `holdout.Problem`."""
+
+    rows: Array
+    U: Array
+    R: Array
+    d: Array
 
 
 class LeaveOneOut:
@@ -74,7 +83,26 @@ class LeaveOneOut:
         residuals = problem.R - times(problem.U, problem.C.T)
         return residuals, 1 - self._leverage(problem.U, problem.weights)
 
-    def _mend(self) -> dict[int, Array]:
+    def _hat_columns(self, U: Array, levels: Array) -> Iterator[tuple[int, holdout.Problem, Array]]:
+        """Blocks of the hat matrix's columns, for rows with these coordinates and intercepts."""
+        for start, problem in self._plain():
+            yield start, problem, times(problem.U, U.T) + levels
+
+    def _straightened(self, U: Array) -> tuple[Array, Array]:
+        """Rows' coordinates and intercepts, less what rounding has left of other directions.
+
+        A row that outweighs the rest has tiny coordinates, which that rounding would swamp.
+        """
+        share = self.space.intercept / self.total
+        levels = np.full(len(U), share)
+        projected, sums = np.zeros(U.T.shape), np.zeros(len(U))
+        for _, problem, H in self._hat_columns(U, levels):
+            H *= problem.weights[:, None]
+            projected += times(problem.U.T, H)
+            sums += H.sum(axis=0)
+        return U - (projected.T - U), levels - share * (sums - 1)
+
+    def _mend(self) -> _Mended:
         """Recompute rows whose leverage is nearly 1 from the other rows, where nothing cancels.
 
         With H the hat matrix, H² = H and H·residual = 0 give both from row i of H off its diagonal.
@@ -83,34 +111,37 @@ class LeaveOneOut:
         for start, problem in self._plain():
             near = np.flatnonzero(self._unexplained(problem)[1] < DELICATE)
             found.append((start + near, problem.U[near], problem.weights[near]))
-        rows, U, weights = map(np.concatenate, zip(*found, strict=True))
-        self.delicate, self.defect = (U, weights), EPS
-        if not len(rows):
-            return {}
+        rows, rough, weights = map(np.concatenate, zip(*found, strict=True))
+        self.delicate, self.defect = (rough, weights), EPS
         squares = np.zeros(len(rows))
         pulls = np.zeros((len(rows), self.data.T))
-        defect = -U.T  # of the coordinates from being orthonormal: the size of H's rounding errors
-        for start, problem in self._plain():
-            H = times(problem.U, U.T) + self.space.intercept / self.total
-            defect += times(problem.U.T, problem.weights[:, None] * H)
+        if not len(rows):
+            return _Mended(rows, rough, pulls, squares)
+        U, levels = self._straightened(rough)
+        for start, problem, H in self._hat_columns(U, levels):
             own = np.flatnonzero((start <= rows) & (rows < start + len(H)))
             H[rows[own] - start, own] = 0
             squares += np.einsum("i,ij,ij->j", problem.weights, H, H)
             pulls += times(H.T, problem.weights[:, None] * self._unexplained(problem)[0])
-        values = np.column_stack([weights * squares, -pulls]) / self._leverage(U, weights)[:, None]
-        defects = weights * np.einsum("ji,ji->i", defect, defect)
+        # How far the coordinates were from orthonormal is the size of H's rounding errors.
+        defects = weights * np.square(U - rough).sum(axis=1)
         self.defect = max(EPS, float(defects.max()) ** 0.5)
-        rounding = (1e3 * EPS) ** 2 * len(U.T) + 100 * defects
-        values[squares * weights < rounding] = 0  # the leverage is exactly 1
-        return dict(zip(rows.tolist(), values, strict=True))
+        others = 1 - weights / self.total  # a heavy row's own rounding is not in `squares`
+        rounding = ((1e3 * EPS) ** 2 * len(U.T) + 100 * defects) * others
+        alone = squares * weights < rounding  # the leverage is exactly 1
+        penalised = self.spectrum.s < np.inf
+        unheld = alone & (weights * np.square(U[:, penalised]).sum(axis=1) < rounding)
+        U[np.ix_(unheld, penalised)] = 0  # and no penalty will lower it
+        scale = ~alone / self._leverage(U, weights)
+        return _Mended(rows, U, -pulls * scale[:, None], weights * squares * scale)
 
-    def _careful_problems(self, mended: dict[int, Array]) -> Iterator[holdout.Problem]:
+    def _careful_problems(self, mended: _Mended) -> Iterator[holdout.Problem]:
         for start, problem in self._plain():
-            R, d = self._unexplained(problem)
-            for row, values in mended.items():
-                if 0 <= row - start < len(d):
-                    d[row - start], R[row - start] = values[0], values[1:]
-            yield problem._replace(R=R, d=d)
+            U, (R, d) = problem.U, self._unexplained(problem)
+            if (own := (start <= mended.rows) & (mended.rows < start + len(d))).any():
+                U, rows = U.copy(order="K"), mended.rows[own] - start
+                U[rows], R[rows], d[rows] = mended.U[own], mended.R[own], mended.d[own]
+            yield problem._replace(U=U, R=R, d=d)
 
     def _needs_care(self, l2s: Array) -> Array:
         U, weights = self.delicate
