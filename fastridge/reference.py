@@ -22,6 +22,7 @@ Array = np.ndarray
 _EPS = np.finfo(float).eps
 # Bounds temporaries, and keeps potrf and syrk far below the size at which OpenBLAS crashes.
 _BLOCK = 1024
+_FAINT = 1e-10  # a penalty this small against its column would let a fit chase rounding error
 
 
 @dataclass(frozen=True)
@@ -286,7 +287,7 @@ def _solve_linear(data: "_Data", l2: Any, l1: Any, positive: bool) -> Fit:
         if positive or lasso.any():
             W[held, t.start] = _active_set(P, b[:, 0], ridge[held], lasso[held], positive)
         else:
-            W[held, t] = _Ridge(P, ridge[held]).solve(b)
+            W[held, t] = _Ridge(P, ridge[held], _norms(A[:, held])).solve(b)
         W[~held, t] = free.solve(B[:, t] - A[:, held] @ W[held, t])
     W[~A.any(axis=0)] = 0
     return data.linear_fit(W)
@@ -305,7 +306,7 @@ def _linear_posterior(data: "_Data", prior_std: Any, noise_std: float, mean: Any
     free = _Free(A[:, flat])
     if len(free.R) < flat.sum():
         raise linalg.LinAlgError("the columns with a flat prior are linearly dependent")
-    ridge = _Ridge(free.project_out(A[:, held]), l2)
+    ridge = _Ridge(free.project_out(A[:, held]), l2, _norms(A[:, held]))
     step = ridge.solve(free.project_out(b - A @ W))
     W[held] += step
     W[flat] += free.solve(b - A @ W)
@@ -333,8 +334,8 @@ def _linear_posterior(data: "_Data", prior_std: Any, noise_std: float, mean: Any
 class _Free:
     """Unpenalised columns: pivoted QR at unit norm, cut at the numerical rank."""
 
-    def __init__(self, A: Array) -> None:
-        self.norms = _norms(A)
+    def __init__(self, A: Array, norms: Array | None = None) -> None:
+        self.norms = _norms(A) if norms is None else norms
         self.noise = max(*A.shape, 16) * _EPS
         Q, R, self.order = linalg.qr(A / self.norms, mode="economic", pivoting=True)
         rank = np.count_nonzero(np.abs(np.diag(R)) > self.noise)
@@ -374,13 +375,21 @@ class _Free:
 class _Ridge:
     """Ridge with every l2 above 0, by QR of [I; B] or, when wide, [I; Bᵀ], where B = A / √l2."""
 
-    def __init__(self, A: Array, l2: Array) -> None:
+    def __init__(self, A: Array, l2: Array, sizes: Array) -> None:
+        """`sizes` are the norms of A's columns before any projection."""
         self.root = np.sqrt(l2)[:, None]
+        self.span = None
+        if (l2 < _FAINT * sizes**2).any() and 0 < (Q := _Free(A, sizes).Q).shape[1] < len(l2):
+            self.span, A, steps = _staircase(A, Q, sizes, np.argsort(np.sqrt(l2) / sizes))
         self.wide = A.shape[1] > len(A)
         B = A.T / self.root if self.wide else A / self.root.T
         self.size = B.shape[1]
         stacked = np.vstack([np.eye(self.size), B])
-        if self.wide:
+        if self.span is not None:  # pivoting on a zero would round it, so the steps go first
+            rows = np.append(self.size + steps, np.delete(range(len(stacked)), self.size + steps))
+            Q, self.R = linalg.qr(stacked[rows], mode="economic")
+            self.Q, self.pivots = Q[np.argsort(rows)], np.arange(self.size)
+        elif self.wide:
             self.Q, self.R, self.pivots = _graded_qr(stacked)
         else:
             # Householder QR without pivoting is blind to the columns' scales.
@@ -389,6 +398,7 @@ class _Ridge:
 
     def solve(self, Y: Array) -> Array:
         Q = self.Q[self.size :]
+        Y = Y if self.span is None else self.span.T @ Y
         if self.wide:
             return Q @ linalg.solve_triangular(self.R, Y[self.pivots], trans="T") / self.root
         return linalg.solve_triangular(self.R, Q.T @ Y) / self.root
@@ -399,6 +409,20 @@ class _Ridge:
             return linalg.solve_triangular(self.R, U / self.root, trans="T")
         V = np.vstack([np.zeros((self.size, U.shape[1])), U / self.root])
         return V - self.Q @ (self.Q.T @ V)
+
+
+def _staircase(A: Array, span: Array, sizes: Array, order: Array) -> tuple[Array, Array, Array]:
+    """Gram–Schmidt within A's span: Q, QᵀA with exact zeros, and the columns that added to Q."""
+    A, noise = span.T @ A, max(*A.shape, 16) * _EPS
+    Q, C, steps = np.empty((len(A), 0)), np.zeros_like(A), []
+    for j in order:
+        rest = A[:, j] - Q @ (Q.T @ A[:, j])
+        rest -= Q @ (Q.T @ rest)
+        if linalg.norm(rest) > noise * sizes[j]:
+            Q = np.column_stack([Q, rest / linalg.norm(rest)])
+            steps.append(j)
+        C[: len(steps), j] = Q.T @ A[:, j]
+    return span @ Q, C[: len(steps)], np.array(steps)
 
 
 def _active_set(A: Array, b: Array, l2: Array, l1: Array, positive: bool) -> Array:

@@ -17,6 +17,23 @@ def test_refinement_goes_on_when_an_offset_makes_it_converge_in_pairs_of_steps()
     assert [found for found in differential.examine(6891, judges.ridge) if found.failed] == []
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [12349, 28357, 44492, 22777],
+    ids=["shortest", "shortest with a repeated column", "shortest with weights", "large offset"],
+)
+def test_refinement_after_qr_reaches_ten_digits(seed):
+    found = differential.examine(seed, judges.ridge)[0]
+    assert found.error < judges.PROMISE
+
+
+@pytest.mark.parametrize("seed", [112, 3331])
+def test_leave_one_out_refuses_a_row_that_alone_determines_a_free_feature(seed):
+    found = differential.examine(seed, judges.ridge_cv)[0]
+    assert found.measure == "ridge_cv: refusal"
+    assert not found.failed
+
+
 def test_the_sweep_notices_an_error_in_the_ninth_digit(monkeypatch):
     def slightly_wrong(X, y, solve=fr.solve, **model):
         return solve(X, y * (1 + 1e-9), **model)

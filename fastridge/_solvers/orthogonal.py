@@ -1,5 +1,6 @@
 """Ridge by Householder QR, for problems that are singular or too ill-conditioned to square."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -12,10 +13,12 @@ from .._data.memory import require_memory
 from .._data.moments import or_one
 from .._data.scaling import column_statistics
 from .._engine.views import Array
-from .refine import NormalEquations, refine
+from .refine import NormalEquations, beyond_rows, refine
 from .solution import EPS, Report, Solution
 
 LEAF_VALUES = 1 << 21  # in one QR call: small enough to stay in cache and to see Ctrl-C
+TRUSTED_SPAN = 1e7
+TIER_DECADES = 2  # of norm/√l2; within a tier, rounding grows by the square of that ratio
 
 
 def triangle_of(A: Array) -> Array:
@@ -131,17 +134,21 @@ class PivotedQR:
 
     def shortest(self, W: Array, units: Array) -> Array:
         """The coefficients that predict as W does and have the least Σ units·w²."""
+        return self.shortener(units)(W)
+
+    def shortener(self, units: Array) -> Callable[[Array], Array]:
+        """`shortest`, factored once for many W."""
         if not len(self.dependent) or not self.rank:
-            return W
+            return lambda W: W
         mix = self._solve(self.beyond)
         # Left in, rounding noise would tie together columns whose units are far apart.
         mix[np.abs(mix) < self.noise * min(self.condition**0.5, 1e3)] = 0
         sizes = (self.norms / np.sqrt(units))[:, None]
-        span = np.zeros((len(W), self.rank))
+        span = np.zeros((len(units), self.rank))
         span[self.basic, np.arange(self.rank)], span[self.dependent] = 1, mix.T
         Q, C = sorted_qr(span * sizes)
-        scaled = Q @ np.linalg.solve(C.T, (W * self.norms[:, None])[self.basic])
-        return np.where(span.any(axis=1, keepdims=True), scaled / np.sqrt(units)[:, None], 0.0)
+        Q *= (span.any(axis=1) / np.sqrt(units))[:, None]
+        return lambda W: Q @ np.linalg.solve(C.T, span.T @ (W * self.norms[:, None]))
 
 
 def with_prior(A: Array, l2: Array) -> Array:
@@ -159,6 +166,30 @@ def split_off_free(A: Array, free: Array, rows: int) -> tuple[PivotedQR, Pivoted
     return flat, PivotedQR(flat.project_out(held), rows, norms_of=held)
 
 
+def _staircase(rest: PivotedQR, Y: Array, root: Array, rows: int) -> tuple[Array, Array, Array]:
+    """A and Y, rotated so that columns are exactly 0 beyond the span of those as lightly penalised,
+    and an order of the columns that starts with the diagonal's.
+
+    Rounding error there would cost less to use than the real columns that have larger penalties.
+    """
+    from scipy.linalg import qr
+
+    M, diagonal = np.hstack([rest.rotated(), rest.Q.T @ Y]), np.empty(0, int)
+    strengths = np.log10(rest.norms) - np.log10(root)
+    tiers = np.maximum(strengths, 0) // TIER_DECADES
+    for tier in np.unique(tiers)[::-1]:
+        if (done := len(diagonal)) == len(M):
+            break
+        columns = np.flatnonzero(tiers == tier)
+        step = PivotedQR(M[done:, columns], rows, norms_of=rest.norms[None, columns])
+        if step.rank:
+            M[done:] = qr(step.Q, check_finite=False)[0].T @ M[done:]
+        M[done + step.rank :, columns] = 0
+        diagonal = np.append(diagonal, columns[step.basic])
+    order = np.append(diagonal, np.setdiff1d(np.arange(len(root)), diagonal))
+    return M[: len(diagonal), : len(root)], M[: len(diagonal), len(root) :], order
+
+
 def _solve_in_span(A: Array, Y: Array, l2: Array, units: Array, rows: int) -> tuple[Array, float]:
     """W and the condition, from the span of the rows, where the penalised coefficients lie.
 
@@ -169,9 +200,10 @@ def _solve_in_span(A: Array, Y: Array, l2: Array, units: Array, rows: int) -> tu
     W = np.zeros((len(l2), Y.shape[1]))
     condition = flat.condition
     if rest.rank:
-        Q, C = sorted_qr((rest.rotated() / root).T)
+        held, B, order = _staircase(rest, flat.project_out(Y), root, rows)
+        Q, C = np.linalg.qr((held / root).T[order])  # in which order no zero is a pivot
         system = PivotedQR(with_prior(C.T, np.ones(len(C))), rows)
-        W[~free] = Q @ system.solve(rest.Q.T @ flat.project_out(Y)) / root[:, None]
+        W[~free] = (Q @ system.solve(B))[np.argsort(order)] / root[:, None]
         condition = max(condition, system.condition, rest.condition)
     W[free] = flat.shortest(flat.solve(Y - A @ W), units[free])
     W[~A.any(axis=0)] = 0
@@ -192,11 +224,19 @@ def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) ->
         return in_span()
     with blas_threads(len(A)):
         system = PivotedQR(with_prior(A, l2), data.N)
-        first = system.solve(Y)
     if l2.any() and system.rank < data.D:
         return in_span()
+    with blas_threads(len(A)):
+        shorten = system.shortener(units)
+        first = shorten(system.solve(Y))
+
+    # Shortening rounds as much as solving does, so it belongs inside the refinement.
+    def inverse(G: Array) -> Array:
+        with blas_threads(len(A)):
+            return shorten(system.inverse(G))
+
     total = total if intercept else np.inf
-    equations = NormalEquations(system.inverse, l2, x_mean, total, _norms(A), system.condition)
+    equations = NormalEquations(inverse, l2, x_mean, total, _norms(A), system.condition)
     W, b, steps, error = refine(data, np.arange(data.T), first, y_mean - x_mean @ first, equations)
     method = "qr+refinement"
     if l2.any() and not error < 1e-11:
@@ -205,8 +245,13 @@ def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) ->
         W = first
         b = y_mean - x_mean @ first
         method = "qr"
+    elif system.rank < data.D and system.condition > TRUSTED_SPAN:
+        # The shortest answer lies in the span of the rows, which QR has only to eps·√condition.
+        V = beyond_rows(data, W * units[:, None], equations._replace(inverse=system.inverse))
+        V[~A.any(axis=0)] = 0
+        stray = V / units[:, None] - shorten(V / units[:, None])
+        W, b, more, _ = refine(data, np.arange(data.T), W - stray, b + x_mean @ stray, equations)
+        steps += more
     if system.rank < data.D:
-        W = system.shortest(W, units)
         method = f"{method}, minimum norm"
-        b = y_mean - x_mean @ W
     return Solution(W, b, Report(method, system.condition, system.rank, None, steps))

@@ -5,6 +5,7 @@ neither a large residual nor a large offset limits the accuracy.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from operator import add
 from typing import NamedTuple
@@ -25,6 +26,8 @@ TRUSTED_CONDITION_FLOAT32 = 100.0  # the promise is 1e-4
 # Only an approximate kernel's predictions matter, and they lose half as many digits.
 TRUSTED_CONDITION_APPROXIMATE = TRUSTED_CONDITION**2
 MOST_STEPS = 12
+CANCELLING_STEPS = 3
+WORST_LEAK = 1e-13  # into W at each step; beyond this the intercept gets a pass of its own first
 EXACT_TARGETS = 8  # with more, a gradient at matrix-product speed is worth its rounding
 PLAIN_CONDITION = 1e8  # unless the condition is beyond this
 
@@ -77,6 +80,26 @@ class NormalEquations(NamedTuple):
     condition: float
     eps: float = EPS  # the precision in which they were formed
 
+    @property
+    def offset(self) -> float:
+        """Rounding a mean that so dwarfs its column's spread leaks the intercept's error into W."""
+        ratios = np.abs(self.mean) / np.where(self.norms > 0, self.norms, np.inf)
+        return np.max(ratios) * min(self.total, 1e300) ** 0.5
+
+
+def _exact_slope(
+    data: Dataset, targets: Array, W: Array, B: Array, equations: NormalEquations
+) -> tuple[Array, Array, Array]:
+    """The gradients for W and the intercept, and the intercept at which they were taken."""
+    gradient = partial(_exact_gradient, targets=targets, W=W)
+    high, low = data.fold(partial(gradient, B=B), exact_sum)
+    if equations.condition * (EPS * equations.offset) ** 2 > WORST_LEAK:
+        B = np.array(two_sum(B[0], B[1] + (high[-1] + low[-1]) / equations.total))
+        high, low = data.fold(partial(gradient, B=B), exact_sum)
+    drift = high[-1] + low[-1]
+    slope = high[:-1] - equations.l2[:, None] * W - np.outer(equations.mean, drift) + low[:-1]
+    return slope, drift, B
+
 
 def refine(
     data: Dataset, targets: Array, W: Array, b: Array, equations: NormalEquations
@@ -86,11 +109,9 @@ def refine(
     B = np.array([b, np.zeros_like(b)])
     plain = eps > EPS or (len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION)
     goal = 1e-7 if min(eps, data.eps) > EPS else 1e-14 if plain else 1e-15
-    # The rounding of a mean that dwarfs its column's spread leaks the intercept's error into W.
-    offset = np.max(np.abs(mean) / np.where(norms > 0, norms, np.inf)) * min(total, 1e300) ** 0.5
-    # Such a leak is undone by the next step, so progress is judged over two.
+    # A small leak from an offset is undone by the next step, so progress is judged over two.
     older = previous = np.inf
-    rate = min(1.0, 4 * condition * (eps + EPS * offset))
+    rate = min(1.0, 4 * condition * (eps + EPS * equations.offset))
     for steps in range(1, MOST_STEPS + 1):
         if plain:
             level = B.sum(axis=0) + mean @ W
@@ -98,9 +119,7 @@ def refine(
             g = data.fold(gradient, add)
             slope, drift = g[:-1] - l2[:, None] * W, g[-1]
         else:
-            high, low = data.fold(partial(_exact_gradient, targets=targets, W=W, B=B), exact_sum)
-            drift = high[-1] + low[-1]
-            slope = high[:-1] - l2[:, None] * W - np.outer(mean, drift) + low[:-1]
+            slope, drift, B = _exact_slope(data, targets, W, B, equations)
         slope[norms == 0] = 0  # a constant column has only rounding error here
         step = inverse(slope)
         size = relative_size(step, W, norms)
@@ -115,3 +134,13 @@ def refine(
         if size * rate <= goal:
             break
     return W, B.sum(axis=0), steps, size * rate
+
+
+def beyond_rows(data: Dataset, V: Array, equations: NormalEquations) -> Array:
+    """What is left of V by exact combinations of the centred rows, chosen to cancel it."""
+    data, targets = replace(data, Y=data.Y * 0), np.arange(data.T)
+    for _ in range(CANCELLING_STEPS):
+        Z = equations.inverse(V)
+        B = np.array([-equations.mean @ Z, np.zeros(data.T)])
+        V = V + _exact_slope(data, targets, Z, B, equations)[0]
+    return V
