@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .._data.blocks import MADE_VALUES
 from .._data.products import times
+from .._data.scaling import column_norms
 from .._engine import holdout
 from .._engine.views import Array
 from .scoring import KEPT_BYTES, Remembered, errors_by_target, problem_of, unit_of
@@ -102,6 +103,13 @@ class LeaveOneOut:
             sums += H.sum(axis=0)
         return U - (projected.T - U), levels - share * (sums - 1)
 
+    def _rounding(self, U: Array, weights: Array) -> Array:
+        """The 1 − leverage that rounding in the other rows' coordinates could give these rows."""
+        V = cast(FeatureSpectrum, self.spectrum).V
+        errors = EPS * (column_norms(self.data, self.space.intercept) @ abs(V))
+        squares = 100 * weights * (abs(U) @ errors) ** 2 + (1e3 * EPS) ** 2 * len(errors)
+        return squares * (1 - weights / self.total) + 100 * self.defect**4
+
     def _mend(self) -> _Mended:
         """Recompute rows whose leverage is nearly 1 from the other rows, where nothing cancels.
 
@@ -123,11 +131,8 @@ class LeaveOneOut:
             H[rows[own] - start, own] = 0
             squares += np.einsum("i,ij,ij->j", problem.weights, H, H)
             pulls += times(H.T, problem.weights[:, None] * self._unexplained(problem)[0])
-        # How far the coordinates were from orthonormal is the size of H's rounding errors.
-        defects = weights * np.square(U - rough).sum(axis=1)
-        self.defect = max(EPS, float(defects.max()) ** 0.5)
-        others = 1 - weights / self.total  # a heavy row's own rounding is not in `squares`
-        rounding = ((1e3 * EPS) ** 2 * len(U.T) + 100 * defects) * others
+        self.defect = max(EPS, float((weights * np.square(U - rough).sum(axis=1)).max()) ** 0.5)
+        rounding = self._rounding(U, weights)
         alone = squares * weights < rounding  # the leverage is exactly 1
         penalised = self.spectrum.s < np.inf
         unheld = alone & (weights * np.square(U[:, penalised]).sum(axis=1) < rounding)
