@@ -253,7 +253,10 @@ class Model:
 
     def condition(self, l2):
         """Rounding XᵀX or K moves any solver's predictions by eps times this."""
-        offset = _offset(self.problem) * isinstance(self.kernel, fr.Linear | None)
+        shifted = self.kernel is not None and self.problem.model["standardize"]
+        linear = isinstance(self.kernel, fr.Linear | None)
+        # A rounded mean moves the origin, which only a stationary kernel cannot tell.
+        offset = _offset(self.problem) * (linear or (shifted and not self.kernel.is_stationary))
         if not self.factors.all():
             return _normal_condition(self.problem, l2 * self.factors) + offset
         p, s = self.problem, self.spectrum
@@ -525,6 +528,13 @@ def posterior(rng, notes):
         relative(ours.predict_cov(given, **noisy), expected, abs(expected) + floor),
         allowed,
     )
+    if rng.random() < 0.25 and np.count_nonzero(p.weights) > 2:
+        learnt = fr.posterior(p.given, p.y, **options)
+        shortfall = max(theirs.log_evidence - learnt.log_evidence, 0) / size
+        yield "learnt evidence", shortfall, max(allowed, SIX_DIGITS)
+        l2 = (learnt.noise_std / learnt.prior_std) ** 2
+        if l2 > 1e-9 * model.scale:
+            yield from model.judge(rng, learnt.fit, l2)
     if model.kernel is None:
         yield "coefficient deviations", np.abs(ours.coef_std / theirs.coef_std - 1).max(), allowed
 

@@ -174,7 +174,9 @@ def _formula(k: Any, X: Array, Z: Array) -> Array:
             periods = per_feature(k.period)
             scales = per_feature(k.length_scale)
             for x, z, period, scale in zip(X.T, Z.T, periods, scales, strict=True):
-                total += (np.sin(np.pi * np.fmod(x[:, None] - z, period) / period) / scale) ** 2
+                # fmod is exact, and a difference of many periods is not.
+                phase = np.fmod(x, period)[:, None] - np.fmod(z, period)
+                total += (np.sin(np.pi * phase / period) / scale) ** 2
             return np.exp(-2 * total)
         case "Polynomial":
             return (k.gamma * (X @ Z.T) + k.coef0) ** k.degree
