@@ -6,7 +6,6 @@ from typing import Any
 from .gap import L1, L2, NORMS, XY, row
 from .jit import Entry, inner
 from .simd import (
-    Pointer,
     Vector,
     keep_compact,
     lanes,
@@ -20,7 +19,7 @@ from .simd import (
     total,
     where_less,
 )
-from .views import Array, at, view
+from .views import Array, View, at, view
 
 # The rows of a table of all the features. It starts as the table of a subproblem does.
 OUTSIDE, SCORES, FEATURE_ROWS = range(L2 + 1, L2 + 4)
@@ -30,9 +29,15 @@ COPIED_ROWS = 32  # of X, whose cache lines serve the neighbouring columns too
 
 
 @inner
-def _push(gradient: Pointer, j: int, count: int, positive: bool) -> Vector:
-    slope = load_part(gradient, j, count, gradient)
+def _push(G: View, b: int, j: int, positive: bool) -> Vector:
+    """How hard some features push at step b, in a direction that they may take."""
+    slope = load_part(at(G, b, 0), j, G.cols - j, G.data)
     return slope if positive else magnitude(slope)
+
+
+@inner
+def _larger(a: Vector, b: Vector) -> Vector:
+    return where_less(a, b, b, a)
 
 
 @Entry
@@ -41,36 +46,32 @@ def survey(
 ) -> None:
     """Score how far each feature is past entering, at its worst over some steps or soon after.
 
-    Row b of `gradients` is dense, and has l1 = levels[b]·L1. gains[b] becomes about what the
-    features outside the working set would take off the objective, and 0 if none would enter.
+    Row b of `gradients` is dense, and has l1 = levels[b]·L1. It adds to gains[b] about what the
+    features outside the working set would take off the objective: 0 if none would enter.
     """
     keep_compact()
-    G, scores, norms = view(gradients), row(features, SCORES), row(features, NORMS)
-    last = G.rows - 1
+    G, scores = view(gradients), row(features, SCORES)
+    zero, last, middle = splat(0.0, scores), G.rows - 1, G.rows // 2
     is_relative = levels[last] > 0
-    for b in range(G.rows):
-        gain = zero = splat(0.0, scores)
-        half = 0.5 * levels[b]
-        scale = 1 / levels[b] if is_relative else 1.0
-        for j in range(0, G.cols, lanes(scores)):
-            count = G.cols - j
-            norm = load_part(norms, j, count, scores)
-            factor = load_part(row(features, L1), j, count, scores)
-            push = _push(at(G, b, 0), j, count, positive)
-            excess = where_less(zero, norm, muladd(factor, -half, push) / norm, -math.inf)
-            entering = where_less(excess, noise, 0.0, excess)
-            outside = load_part(row(features, OUTSIDE), j, count, scores)
-            gain = muladd(entering * outside, entering, gain)
-            score = excess * scale
-            if b == last and b and is_relative:  # carry on its rise since the middle step
-                middle = _push(at(G, G.rows // 2, 0), j, count, positive) / levels[G.rows // 2]
-                rise = push * scale - middle
-                score += where_less(zero, rise, where_less(zero, norm, rise / norm, 0.0), 0.0)
-            if b:
-                best = load_part(scores, j, count, scores)
-                score = where_less(score, best, best, score)
-            store_part(scores, j, score, 0, count)
-        pointer_to(gains)[b] = total(gain)
+    for j in range(0, G.cols, lanes(scores)):
+        count = G.cols - j
+        norm = load_part(row(features, NORMS), j, count, scores)
+        per_norm = where_less(zero, norm, splat(1.0, scores) / norm, 0.0)
+        half = load_part(row(features, L1), j, count, scores) * -0.5
+        worst = splat(-math.inf, scores)
+        for b in range(G.rows):
+            excess = muladd(half, levels[b], _push(G, b, j, positive))
+            worst = _larger(excess * (1 / levels[b] if is_relative else 1.0), worst)
+        outside = load_part(row(features, OUTSIDE), j, count, scores)
+        if total(where_less(worst, 0.0, 0.0, outside)):
+            for b in range(G.rows):
+                excess = muladd(half, levels[b], _push(G, b, j, positive)) * per_norm
+                excess = where_less(excess, noise, 0.0, excess)
+                pointer_to(gains)[b] += total(excess * excess * outside)
+        if is_relative:  # carry on the rise since the middle step
+            ahead = _push(G, last, j, positive) * (2 / levels[last]) + half
+            worst = _larger(muladd(_push(G, middle, j, positive), -1 / levels[middle], ahead), worst)
+        store_part(scores, j, where_less(zero, norm, worst * per_norm, -math.inf), 0, count)
 
 
 @Entry

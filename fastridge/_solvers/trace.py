@@ -82,6 +82,10 @@ class Trace(NamedTuple):
         for t, steps, piece in self.parts:
             b, j = (piece.coefs != 0).nonzero()
             features = j if piece.features is EVERY else piece.features[j]
-            entries.append((piece.rows[b, j], self.order[steps][b], features * T + t))
-        values, rows, columns = map(np.concatenate, zip(*entries, strict=True))
-        return sparse.csr_array((values, (rows, columns)), shape=(len(self.l1s), D * T))
+            entries.append((piece.rows[b, j], (self.order[steps][b] * D + features) * T + t))
+        values, places = map(np.concatenate, zip(*entries, strict=True))
+        order = places.argsort(kind="stable")
+        places = places[order]
+        K, width = len(self.l1s), D * T
+        starts = places.searchsorted(width * np.arange(K + 1))
+        return sparse.csr_array((values[order], places % width, starts), shape=(K, width))

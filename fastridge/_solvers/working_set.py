@@ -98,7 +98,7 @@ class WorkingSet:
 
     def _survey(self, gradients: Array, l1s: Array) -> list[float]:
         """Score the features. Returns what those outside would gain, at each step."""
-        goal, gains = self.task.goal, np.empty(len(l1s))
+        goal, gains = self.task.goal, np.zeros(len(l1s))
         noise = ROUNDING * goal.squares**0.5
         survey(np.ascontiguousarray(gradients), l1s, self.every, goal.positive, noise, gains)
         return gains.tolist()
