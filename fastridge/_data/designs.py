@@ -154,7 +154,9 @@ class SparseColumns:
 
     def fitted(self, coefs: Array) -> Array:
         along = np.einsum("kj,j->k", coefs, self.shares)
-        return times(self.Z, coefs.T).T - np.outer(along, self.design.unit)
+        fitted = times(self.Z, coefs.T)
+        fitted -= self.design.unit[:, None] * along
+        return fitted.T
 
     def compressed(self) -> tuple[Array, Any, Any, Array]:
         return self.Z.data, self.Z.indices, self.Z.indptr.astype(np.int64), self.shares

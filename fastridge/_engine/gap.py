@@ -24,7 +24,7 @@ from .views import Array, at, view
 
 # The rows of a table that has a column for each feature. Python sets those up to W.
 XY, NORMS, L1, L2, MEANS, W, GRADIENT, HALF, RIDGE, SCRATCH = range(10)
-TABLE_ROWS = SCRATCH + 4
+TABLE_ROWS = SCRATCH + 2
 
 ROUNDING = 16 * 2.0**-52  # of a gradient, relative to the terms that it is the sum of
 
@@ -153,9 +153,13 @@ def hidden_gap(goal: Goal, size: float) -> float:
     return 2 * ROUNDING * size * (size / goal.null)
 
 
+@inner
+def certified_gap(c: Coordinates, goal: Goal, loss: float, size: float) -> float:
+    return duality_gap(c, goal, loss, ROUNDING * size) + hidden_gap(goal, size)
+
+
 @Entry
 def measure_gap(table: Array, goal: Goal, l1: float, l2: float, loss: float) -> float:
     """The gap of a table whose gradient is set."""
     c = coordinates(table, table.shape[1], goal.positive, l1, l2)
-    size = sizes(c, goal.squares)[1]
-    return duality_gap(c, goal, loss, ROUNDING * size) + hidden_gap(goal, size)
+    return certified_gap(c, goal, loss, sizes(c, goal.squares)[1])

@@ -70,7 +70,9 @@ def survey(
                 pointer_to(gains)[b] += total(excess * excess * outside)
         if is_relative:  # carry on the rise since the middle step
             ahead = _push(G, last, j, positive) * (2 / levels[last]) + half
-            worst = _larger(muladd(_push(G, middle, j, positive), -1 / levels[middle], ahead), worst)
+            worst = _larger(
+                muladd(_push(G, middle, j, positive), -1 / levels[middle], ahead), worst
+            )
         store_part(scores, j, where_less(zero, norm, worst * per_norm, -math.inf), 0, count)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from .._engine import descent
 from .._engine.cholesky import cholesky
 from .._engine.gap import L1, L2, MEANS, NORMS, TABLE_ROWS, XY, Goal, W
 from .._engine.newton import SUSPECT
-from .._engine.relaxation import relax
+from .._engine.relaxation import WIDTH, relax_one, relax_several, workspace
 from .._engine.support import empty_factor
 from .._engine.views import Array
 from .side_by_side import checkpoint
@@ -19,6 +20,7 @@ from .solution import Report
 
 NEWTON, ITERATIVE = "descent+cholesky", "descent+cg"
 EVERY = slice(None)
+FINE = 0.5  # over two steps; penalties that fall faster are too unlike to be solved together
 
 
 class Task(NamedTuple):
@@ -149,22 +151,33 @@ class Subproblem:
     def on_columns(self, columns: Any, y: Array, steps: Array, goal: Goal, patience: int) -> Array:
         """Solve the steps from the columns, up to the first that `patience` passes do not."""
         values, rows, starts, shares = columns.compressed()
-        n = len(shares)
-        self.U, self.table[MEANS, :n] = None, shares
-        args = values, rows, starts, y, np.empty(len(y) + 1), self.table, np.empty(n + 1, np.int64)
-        w = self.table[W, :n]
-        out = np.empty((steps.shape[1], n + 2))
-        for k, (l1, l2) in enumerate(steps.T.tolist()):
-            if k >= 2 and (before := steps[0, k - 1] - steps[0, k - 2]):
-                # Between changes of the support, the path is a straight line.
-                guess = w + (w - out[k - 2, :n]) * min((l1 - steps[0, k - 1]) / before, 2.0)
-                w[:] = np.where((guess > 0) == (w > 0), guess, 0.0) * (w != 0)
-            gap, passes = relax(*args, goal, l1, l2, math.inf)
-            while goal.tol < gap and passes < patience:
+        n, K = len(shares), steps.shape[1]
+        self.U = None
+        self.table[MEANS, :n] = shares
+        is_fine = K > 2 and steps[0, 2] >= FINE * steps[0, 0]
+        width, entry = (WIDTH, relax_several) if is_fine else (1, relax_one)
+        room, members = workspace(n, len(y), width), np.empty(n + 1, np.int64)
+        relax = partial(entry, room, values, rows, starts, y, self.table, members, goal)
+        out = np.zeros((K, n + 2))
+        out[:, n] = math.inf
+        for k in range(0, K, width):
+            some, found = steps[:, k : k + width], out[k : k + width]
+            found[:, :n] = _guess(out[:k, :n], steps[0, : k + width]) if k else self.table[W, :n]
+            while relax(some, found) and found[:, -1].max() < patience:
                 checkpoint()
-                gap, more = relax(*args, goal, l1, l2, gap)
-                passes += more
-            out[k, :n], out[k, n], out[k, n + 1] = w, gap, passes
-            if not gap <= goal.tol:
-                return out[: k + 1]
+            (failed,) = (~(found[:, n] <= goal.tol)).nonzero()
+            if len(failed):
+                out = out[: k + failed[0] + 1]
+                break
+        self.table[W, :n] = out[-1, :n]
         return out
+
+
+def _guess(known: Array, l1s: Array) -> Array:
+    """The solutions at the l1s after those known. Between changes of the support, it is linear."""
+    k, w = len(known), known[-1]
+    if k < 2 or l1s[k - 1] == l1s[k - 2]:
+        return w
+    ahead = np.minimum((l1s[k:] - l1s[k - 1]) / (l1s[k - 1] - l1s[k - 2]), 2.0 * len(l1s[k:]))
+    guess = w + ahead[:, None] * (w - known[-2])
+    return np.where(guess * np.sign(w) > 0, guess, 0.0)
