@@ -73,9 +73,11 @@ def lasso_path(
     factors = read_factors(penalty_factor, data)
     l2_ratio = number(l2_ratio, "l2_ratio")
     with bars.shown(progress):
-        problem = Problem.of(data, options, grid if isinstance(grid, int) else len(grid))
         if isinstance(grid, int):
+            problem = Problem.of(data, options, grid - 1)  # the first step needs no solve
             grid = counted_grid(data, problem, factors, grid)
+        else:
+            problem = Problem.of(data, options, len(grid))
         return _as_path(data, trace(data, problem, factors, l2_ratio, grid))
 
 

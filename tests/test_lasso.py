@@ -110,6 +110,17 @@ def test_a_grid_starts_where_the_first_penalised_feature_enters(rng, shape, end,
     assert fr.solve(X, y, l1=0.99 * path.penalties[0] * factors, **model).coef[2:].any()
 
 
+@pytest.mark.parametrize("shape", [TALL, WIDE, SQUARE])
+@pytest.mark.parametrize("free", [0, 2])
+def test_a_grid_of_one_is_the_start_of_a_longer_one(rng, shape, free):
+    X, y = problem(rng, shape)
+    factors = np.arange(shape[1]) >= free
+    start, path = (fr.lasso_path(X, y, count, penalty_factor=factors) for count in (1, 3))
+    assert_allclose(start.penalties, path.penalties[:1])
+    assert_allclose(start.coefs, path.coefs[:1], atol=1e-9)
+    assert_allclose(start.intercepts, path.intercepts[:1])
+
+
 @shapes
 @containers
 def test_a_grid_keeps_its_order_and_may_hold_zero(rng, shape, container):

@@ -22,7 +22,9 @@ from .subproblem import EVERY, NEWTON, Piece, Subproblem, Task, describe
 from .working_set import WorkingSet, entry_level
 
 SMALL = 4e7  # flops for which a Gram matrix is cheaper than any second thought
-PASSES_FIT, PASSES_PATH = 400, 1200  # the flops, for each value of X, that working sets take
+# The flops, for each value of X, that working sets take: to find where a path starts, for one
+# fit, and for more.
+PASSES = (100, 400, 1200)
 LEAST_NULL = 1e-6  # of yᵀy; what free features leave of it is known no better
 MOST_PROJECTIONS = 8
 RESOLVED = 1e-11  # a violation that gains little even along the flattest direction
@@ -40,7 +42,7 @@ def prefers_moments(data: Dataset, steps: int) -> bool:
     N, D = data.X.shape
     if D * D * (N + 100) <= SMALL or data.is_distributed:
         return True
-    affordable = PASSES_FIT if steps * data.T == 1 else PASSES_PATH
+    affordable = PASSES[min(steps * data.T, 2)]
     return N >= D and (affordable >= D or isinstance(data.X, np.memmap))
 
 

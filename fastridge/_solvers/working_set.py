@@ -63,6 +63,11 @@ class WorkingSet:
         k = failures = 0
         level = entry_level(self.xy, self.task)
         self._survey(self.xy[None], np.array([max(level, l1s[0])]))
+        if l1s[-1] >= level:  # perhaps nothing enters at all
+            gap = self._whole_gap(np.empty(0), self.xy, self.y, steps[:, -1])
+            if gap <= self.task.goal.tol:
+                yield Piece(self.features, np.tile([gap, 0], (len(l1s), 1)), NEWTON)
+                return
         while k < len(l1s) and len(self.features) <= most:
             if 0 < l1s[k] < JUMP * level and not (failures or self.wants_all or self._has_all):
                 self._approach(level, l1s[k], steps[1, k])

@@ -25,6 +25,17 @@ def _penalties(alpha: Any, l1_ratio: float, total: float) -> tuple[Any, Any]:
     return 2 * total * alpha * l1_ratio, total * alpha * (1 - l1_ratio)
 
 
+def _mean_squares(y: Any, weights: Any, centred: bool) -> Any:
+    """Each target's, about its mean or about 0."""
+    total = total_weight(weights, y)
+
+    def mean(values: Any) -> Any:
+        return np.add.reduce(values if weights is None else values * weights, -1) / total
+
+    Y = np.asarray(y.T, np.float64)
+    return mean(np.square(Y - mean(Y)[..., None] if centred else Y))
+
+
 @dataclass(repr=False, eq=False)
 class _Net(RegressorMixin, LinearModel):
     _: KW_ONLY
@@ -59,14 +70,11 @@ class _Net(RegressorMixin, LinearModel):
 
     def _finish(self, fit: Fit, y: Any, weights: Any) -> Self:
         self._keep(fit)
-        y = y.reshape(len(y), -1)
-        shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
-        centred = y - np.einsum("i,it", shares, y) * self.fit_intercept
         # The report's gap is relative to the null model's objective, and is the worst target's.
-        gaps = (fit.report.gap or 0.0) / 2 * np.einsum("i,it,it->t", shares, centred, centred)
+        gaps = (fit.report.gap or 0.0) / 2 * _mean_squares(y, weights, self.fit_intercept)
         steps = fit.report.iterations or 1
-        self.dual_gap_ = gaps if len(gaps) > 1 else gaps[0]
-        self.n_iter_ = [steps] * len(gaps) if len(gaps) > 1 else steps
+        self.dual_gap_ = gaps if gaps.size > 1 else gaps.flat[0]
+        self.n_iter_ = [steps] * gaps.size if gaps.size > 1 else steps
         return self
 
 
