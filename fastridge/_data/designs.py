@@ -1,5 +1,6 @@
 """X as the lasso sees it: columns that are centred and weighted only as they are asked for."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
@@ -33,18 +34,20 @@ class Design(ABC):
 
     def __init__(self, data: Dataset, intercept: bool, means: Array, squares: Array) -> None:
         """`means` and `squares` are X's, as `column_moments` gives them."""
-        self.X, self.weights = data.X, data.weights
+        self.X = data.X
+        self.weights = data.weights
         self.roots = np.sqrt(data.row_weights)
-        self.total = data.row_weights.sum()
-        y_means, yy = column_moments(data.Y, data.weights)
-        if not (np.isfinite(squares).all() and np.isfinite(yy).all()):
+        self.total = float(data.N if data.weights is None else data.weights.sum())
+        y_means, spreads = column_moments(data.Y, data.weights)
+        if not (squares.max() < math.inf and spreads.max() < math.inf):
             data.check_values()
             raise ValueError(SQUARES_OVERFLOW)
-        self.centred_squares = squares
-        self.squares = squares if intercept else squares + self.total * means[0] ** 2
-        self.means = means * intercept
-        y_means = y_means * intercept
-        self.x_mean, self.y_mean = self.means[0], y_means[0]
+        self.squares = self.centred_squares = squares
+        if not intercept:
+            self.squares = squares + self.total * means[0] ** 2
+            means, y_means = np.zeros_like(means), np.zeros_like(y_means)
+        self.means = means
+        self.x_mean, self.y_mean = means[0], y_means[0]
         self.Y = np.ascontiguousarray((data.Y - y_means[0] - y_means[1]).T * self.roots)
         self.yy = np.einsum("ti,ti->t", self.Y, self.Y)
 

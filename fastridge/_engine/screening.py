@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .gap import L1, L2, NORMS, XY, row
+from .gap import L1, L2, NORMS, XY, W, row
 from .jit import Entry, inner
 from .simd import (
     Vector,
@@ -19,6 +19,7 @@ from .simd import (
     total,
     where_less,
 )
+from .vectors import scaled
 from .views import Array, View, at, view
 
 # The rows of a table of all the features. It starts as the table of a subproblem does.
@@ -77,6 +78,21 @@ def survey(
 
 
 @Entry
+def reserve(features: Array, held: Any, table: Array, factored: Any, evict: bool) -> int:
+    """Score the held features: top if they must stay, or else no more than one about to enter.
+
+    Returns how many are in use: not 0, or part of the factor.
+    """
+    scores, w, support = row(features, SCORES), row(table, W), 0
+    for place in range(len(held)):
+        is_used = w[place] != 0 or factored[place] != 0
+        j = held[place]
+        scores[j] = math.inf if is_used or not evict else min(scores[j], 0.0)
+        support += is_used
+    return support
+
+
+@Entry
 def exchange(wanted: Any, features: Array, table: Array, held: Any, n: int, changed: Any) -> int:
     """Bring the wanted features in among the n `held`: in the places of the others, then after.
 
@@ -118,3 +134,16 @@ def copy_columns(
             high, low = means[0, j], means[1, j]
             for i in range(top, min(top + step, X.rows)):
                 z[i] = (x[i * X.row_stride] - high - low) * scale[i]
+
+
+@Entry
+def set_products(gram: Array, places: Any, products: Array) -> None:
+    """Write dense rows of products into a symmetric matrix, as its rows and columns `places`."""
+    keep_compact()
+    G, block = view(gram), view(products)
+    for k in range(block.rows):
+        scaled(1.0, at(block, k, 0), at(G, places[k], 0), block.cols)
+    for i in range(block.cols if block.rows < block.cols else 0):
+        line, column = at(G, i, 0), at(block, 0, i)
+        for k in range(block.rows):
+            line[places[k]] = column[k * block.row_stride]

@@ -101,6 +101,7 @@ class Subproblem:
         self.capacity = capacity
         self.table = np.zeros((TABLE_ROWS, capacity))
         self.U: Array | None = None
+        self.words = np.zeros(descent.WORDS + 2 * capacity, np.int64)
 
     def grown(self, capacity: int) -> "Subproblem":
         larger = Subproblem(capacity)
@@ -112,12 +113,10 @@ class Subproblem:
         """The places that the factor covers, in its order."""
         return self.words[descent.WORDS :][: self.words[descent.SIZE]]
 
-    def in_use(self, n: int) -> Any:
-        """Which of the first n places hold a coefficient, or are part of the factor."""
-        used = self.table[W, :n] != 0
-        if self.U is not None:
-            used[self.members] = True
-        return used
+    @property
+    def factored(self) -> Any:
+        """For each place, whether it is one of them."""
+        return self.words[descent.WORDS + self.capacity :]
 
     def on_gram(self, G: Array, steps: Array, goal: Goal, exact: bool = True) -> Iterator[Array]:
         """Solve each step from the Gram matrix. Yields runs of rows: w, the gap and the rounds."""
@@ -125,15 +124,13 @@ class Subproblem:
         if self.U is None:
             self.U = empty_factor(self.capacity)
             self.numbers = np.array([0.0, math.inf])
-            self.words = np.zeros(descent.WORDS + 2 * self.capacity, np.int64)
         words = self.words
         out = np.empty((steps.shape[1], len(G) + 2))
         done = 0
         words[descent.STEP] = 0
         words[descent.SETTLED] = cold or not words[descent.SIZE]  # then sweeps come first
         args = G, self.U, self.table, words, self.numbers, steps, out, goal, exact
-        descend = descent.descend.compiled(*args)
-        while status := descend(*args):
+        while status := descent.descend(*args):
             checkpoint()
             if status == descent.UNFACTORED:
                 self._factor(self.U[: words[descent.SIZE], : words[descent.SIZE]])
@@ -145,7 +142,8 @@ class Subproblem:
     def _factor(self, A: Array) -> None:
         diagonal = A.diagonal().copy()
         if cholesky(A.T) or (A.diagonal() ** 2 < SUSPECT * diagonal).any():
-            self.words[descent.SIZE], self.words[descent.ONE_BY_ONE] = 0, 1
+            self.words[descent.SIZE] = 0
+            self.words[descent.ONE_BY_ONE] = 1
             self.words[descent.WORDS :] = 0
 
     def on_columns(self, columns: Any, y: Array, steps: Array, goal: Goal, patience: int) -> Array:
@@ -153,6 +151,7 @@ class Subproblem:
         values, rows, starts, shares = columns.compressed()
         n, K = len(shares), steps.shape[1]
         self.U = None
+        self.words[:] = 0
         self.table[MEANS, :n] = shares
         is_fine = K > 2 and steps[0, 2] >= FINE * steps[0, 0]
         width, entry = (WIDTH, relax_several) if is_fine else (1, relax_one)

@@ -4,14 +4,24 @@ A pass over X is bound by memory, so one pass checks the solutions at several pe
 """
 
 import math
+from bisect import bisect
 from collections.abc import Iterator
+from operator import neg
 
 import numpy as np
 
 from .._data.designs import DenseColumns, Design, SparseDesign
 from .._data.memory import fits
 from .._engine.gap import GRADIENT, L2, ROUNDING, Goal, W, measure_gap
-from .._engine.screening import FEATURE_ROWS, OUTSIDE, SCORES, exchange, survey
+from .._engine.screening import (
+    FEATURE_ROWS,
+    OUTSIDE,
+    SCORES,
+    exchange,
+    reserve,
+    set_products,
+    survey,
+)
 from .._engine.views import Array
 from .subproblem import ITERATIVE, NEWTON, Piece, Subproblem, Task, describe
 
@@ -94,7 +104,9 @@ class WorkingSet:
             self._survey(self.design.gradients(self._residuals(rows)), step[0])
 
     def _batch_size(self, l1s: list[float], k: int) -> int:
-        size = len(l1s) if self._has_all else sum(l1 >= SPAN * l1s[k] for l1 in l1s[k : k + BATCH])
+        size = len(l1s)
+        if not self._has_all:
+            size = min(bisect(l1s, -SPAN * l1s[k], key=neg) - k, BATCH)
         return max(1, min(size, CHECKED_VALUES // (len(self.held) + len(self.y))))
 
     @property
@@ -122,16 +134,12 @@ class WorkingSet:
         """Bring in the features that score best, in the places of those that no longer do."""
         if self._has_all:
             return
-        old, scores = self.features, self.every[SCORES]
-        D = len(scores)
-        used = old[self.sub.in_use(len(old))]
-        staying = used if evict else old
-        count = len(staying) + self._spare(len(used))
+        old, sub, D = self.features, self.sub, len(self.held)
+        support = reserve(self.every, old, sub.table, sub.factored, evict)
+        count = (support if evict else len(old)) + self._spare(support)
         if 4 * count > 3 * D or self.wants_all:
             count = D
-        scores[old] = np.minimum(scores[old], 0)
-        scores[staying] = math.inf
-        wanted = scores.argpartition(D - count)[D - count :]
+        wanted = self.every[SCORES].argpartition(D - count)[D - count :]
         self.features = self.held[: max(count, len(old))]
         if len(self.features) > self.sub.capacity:
             self.sub = self.sub.grown(self._capacity(len(self.features)))
@@ -150,12 +158,14 @@ class WorkingSet:
             self.ill_conditioned = True
             if len(rows) > 1:
                 return rows[:-1], ITERATIVE
-        return np.concatenate(list(self.sub.on_gram(self._gram(), steps, goal, exact))), NEWTON
+        runs = list(self.sub.on_gram(self._gram(), steps, goal, exact))
+        return runs[0] if len(runs) == 1 else np.concatenate(runs), NEWTON
 
     def _gram_is_cheaper(self) -> bool:
         n = len(self.features)
         if isinstance(self.columns, DenseColumns):  # only l2 lets a support outgrow the rows
-            return int(np.count_nonzero(self.sub.table[W])) <= 2 * len(self.y) + 100
+            most = 2 * len(self.y) + 100
+            return n <= most or int(np.count_nonzero(self.sub.table[W])) <= most
         return n * n <= SPARSE_GRAM * self.columns.entries
 
     def _gram(self) -> Array:
@@ -168,8 +178,7 @@ class WorkingSet:
         G = self.G[:n, :n]
         (places,) = self.stale[:n].nonzero()
         if len(places):
-            G[places] = block = self.columns.products(places)
-            G[:, places] = block.T
+            set_products(G, places, np.ascontiguousarray(self.columns.products(places)))
             self.stale[:n] = False
         return G
 
