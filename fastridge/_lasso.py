@@ -115,7 +115,8 @@ def _pieces(
     data: Dataset, problem: Problem, target: int, factors: Array, l2_ratio: float, l1s: Array
 ) -> Iterator[Piece]:
     """One target's solutions at falling penalties. With no penalty, it is least squares."""
-    options, penalised = problem.options, len(l1s)
+    options = problem.options
+    penalised = len(l1s)
     if not options.positive:
         penalised = int(np.count_nonzero(l1s)) if np.count_nonzero(factors) else 0
     if penalised:

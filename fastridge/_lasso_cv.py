@@ -149,7 +149,9 @@ class _Splits:
 
     def _squares(self, f: int, l1s: Array) -> Array:
         """Fit one fold's path, and return its (K,) weighted squared errors."""
-        data, fold, options = self.data, self.folds[f], self.whole.options
+        data = self.data
+        fold = self.folds[f]
+        options = self.whole.options
         if self.tested and l1s.all() and self.factors.all():  # nothing will look behind the moments
             problem = Problem(self.trained[f], options)
         else:
@@ -194,7 +196,8 @@ def _squares_from_moments(found: Trace, test: MomentRecord) -> Array | None:
 
 def _squares_from_rows(found: Trace, test: Dataset) -> Array:
     squares = np.zeros(len(found.l1s))
-    size, weights = max(1, MADE_VALUES // test.N), test.row_weights
+    size = max(1, MADE_VALUES // test.N)
+    weights = test.row_weights
     for t, steps, piece in found.parts:
         X = test.X if piece.features is EVERY else native(test.X[:, piece.features])
         for b in range(0, len(piece.rows), size):

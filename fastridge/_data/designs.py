@@ -90,7 +90,8 @@ class DenseColumns:
 
     def select(self, features: Any, changed: Any, capacity: int) -> None:
         """Hold these features; those at the places `changed` are new."""
-        design, N = self.design, self.Z.shape[1]
+        design = self.design
+        N = self.Z.shape[1]
         if capacity > len(self.room):
             what = f"A lasso with {len(features):,} candidates"
             require_memory(8.0 * (capacity + len(changed)) * N, what, "Use a larger l1.")
@@ -143,7 +144,8 @@ class SparseColumns:
         return self.Z.nnz
 
     def select(self, features: Any, changed: Any, capacity: int) -> None:
-        self.Z, self.shares = self.design.X[:, features], self.design.shares[features]
+        self.Z = self.design.X[:, features]
+        self.shares = self.design.shares[features]
 
     def products(self, places: Any) -> Array:
         N, n = self.Z.shape

@@ -41,7 +41,8 @@ def _scatter(
         for e in range(start, stop):
             out.data[uintp(index[e])] += values[e] * factor
     else:
-        lows, rest = at(out, 1, 0), v.data[v.row_stride + j]
+        lows = at(out, 1, 0)
+        rest = v.data[v.row_stride + j]
         for e in range(start, stop):
             i = index[e]
             out.data[i], lows[i] = add_exactly(out.data[i], lows[i], 1.0 * values[e], factor, rest)
@@ -58,7 +59,10 @@ def _sparse_product(
     vector: Array,
     sums: Array,
 ) -> None:
-    values, index, v, all_sums = pointer_to(data), pointer_to(indices), view(vector), view(sums)
+    values = pointer_to(data)
+    index = pointer_to(indices)
+    v = view(vector)
+    all_sums = view(sums)
     for task in tasks(team, len(edges) - 1):
         own = at(all_sums, 0 if by_rows else task * v.rows, 0)
         out = View(own, v.rows, all_sums.cols, all_sums.row_stride, 1, 0, 0)
@@ -82,7 +86,8 @@ def _line_sums(
             first = second = 0.0
             for e in entries:
                 term = values[e] * factors[index[e]]
-                first, second = first + term, second + term * values[e]
+                first += term
+                second += term * values[e]
             sums[line], squares[line] = first, second
         else:
             factor = factors[line]
@@ -115,7 +120,8 @@ def even_edges(starts: Any, parts: int) -> Array:
 
 def sparse_matvec(A: Any, v: Array) -> Array:
     """A·v for a CSR or CSC matrix. v and the result have one row, or two for double-double."""
-    by_rows, flops = A.format == "csr", ENTRY_FLOPS * float(len(A.data)) * len(v)
+    by_rows = A.format == "csr"
+    flops = ENTRY_FLOPS * float(len(A.data)) * len(v)
     parts = threads.count(flops / 4)
     edges = even_edges(A.indptr, parts)
     sums = np.zeros((len(v) * (1 if by_rows else parts), A.shape[0]))

@@ -46,12 +46,14 @@ def _refresh(c: Coordinates, S: System, xy: Pointer, squares: float) -> float:
     """Set the gradient from scratch, so that no rounding builds up. Returns the loss."""
     keep_compact()
     scaled(1.0, xy, c.gradient, c.n)
-    held, count = stack(S.F.size, FOUR), 0
+    held = stack(S.F.size, FOUR)
+    count = 0
     for j in range(c.n):
         held[count] = j
         count += c.w[j] != 0
         if count == FOUR:
-            p, q, r, s, count = held[0], held[1], held[2], held[3], 0
+            p, q, r, s = held[0], held[1], held[2], held[3]
+            count = 0
             rows = _products(S, p), _products(S, q), _products(S, r), _products(S, s)
             axpy4((-c.w[p], -c.w[q], -c.w[r], -c.w[s]), rows, c.gradient, c.n)
     for k in range(count):
@@ -115,7 +117,8 @@ def _is_pushing(c: Coordinates, noise: float) -> bool:
 def _certificate(c: Coordinates, S: System, goal: Goal, loss: float, size: float) -> float:
     """The gap, with all that the Gram matrix's rounding could hide."""
     noise = ROUNDING * size
-    gap, hidden = duality_gap(c, goal, loss, noise), hidden_gap(goal, size)
+    gap = duality_gap(c, goal, loss, noise)
+    hidden = hidden_gap(goal, size)
     if gap <= goal.tol < gap + hidden and not _changes(c, S.F):
         hidden = min(hidden, noise * (noise / goal.null) * amplification(c, S))
     return gap + hidden
@@ -138,11 +141,17 @@ def descend(
     Call again until it is DONE, after factoring the support's matrix if that is UNFACTORED.
     Unless `exact`, it only sweeps, for a warm start.
     """
-    state, memo, n = pointer_to(words), pointer_to(numbers), out.shape[1] - 2
-    members, U, G = offset(state, WORDS), view(factor), view(gram)
+    state = pointer_to(words)
+    memo = pointer_to(numbers)
+    n = out.shape[1] - 2
+    members = offset(state, WORDS)
+    U = view(factor)
+    G = view(gram)
     F = Support(U.data, U.row_stride, offset(state, SIZE), members, offset(members, U.rows))
     S = System(G.data, G.row_stride, F, row(table, SCRATCH), row(table, SCRATCH + 1))
-    spent, loss, stale = 0.0, 0.0, True
+    spent = 0.0
+    loss = 0.0
+    stale = True
     while state[STEP] < len(out):
         l2 = steps[1, state[STEP]]
         c = coordinates(table, n, goal.positive, steps[0, state[STEP]], l2)
@@ -151,9 +160,11 @@ def descend(
             memo[FACTORED_L2] = l2
         while True:
             if stale:
-                loss, stale = _refresh(c, S, row(table, XY), goal.squares), False
+                loss = _refresh(c, S, row(table, XY), goal.squares)
+                stale = False
             penalty, size = sizes(c, goal.squares)
-            gap, noise = _certificate(c, S, goal, loss, size), ROUNDING * size
+            gap = _certificate(c, S, goal, loss, size)
+            noise = ROUNDING * size
             is_done = gap <= goal.tol and not (goal.positive and exact and _is_pushing(c, noise))
             if is_done or state[STALLS] > MOST_STALLS:
                 break
@@ -179,11 +190,13 @@ def descend(
                         state[SETTLED] = 0
                         return PAUSED
             spent += F.size[0] * (n + F.size[0] * newton(c, S, BUDGET)) + 20 * n
-            state[SETTLED], stale = 1, True
+            state[SETTLED] = 1
+            stale = True
             state[ROUNDS] += 1
         result = row(out, state[STEP])
         scaled(1.0, c.w, result, n)
-        result[n], result[n + 1] = gap, state[ROUNDS]
+        result[n] = gap
+        result[n + 1] = state[ROUNDS]
         state[SETTLED] = state[ONE_BY_ONE] = state[STALLS] = state[ROUNDS] = 0
         state[STEP] += 1
         memo[LOWEST] = math.inf

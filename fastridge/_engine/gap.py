@@ -96,7 +96,8 @@ def sizes(c: Coordinates, squares: float) -> tuple[float, float]:
     keep_compact()
     penalty = terms = splat(0.0, c.w)
     for j in range(0, c.n, lanes(c.w)):
-        w, half = magnitude(load_part(c.w, j, c.n - j, c.w)), load_part(c.half, j, c.n - j, c.w)
+        w = magnitude(load_part(c.w, j, c.n - j, c.w))
+        half = load_part(c.half, j, c.n - j, c.w)
         term = w * load_part(c.norms, j, c.n - j, c.w)
         terms = muladd(term, term, terms)
         penalty = muladd(w, muladd(w, load_part(c.ridge, j, c.n - j, c.w), half + half), penalty)
@@ -123,12 +124,15 @@ def duality_gap(c: Coordinates, goal: Goal, loss: float, noise: float) -> float:
     No scaling makes a feature without l1 feasible, so its scaled violation counts as well.
     """
     keep_compact()
-    scale, squares = 1.0, max(loss, 0.0)
+    scale = 1.0
+    squares = max(loss, 0.0)
     slack = work = smooth = violation = 0.0
     following = next_busy(c, 0)
     while following < c.n:
         j, following = following, next_busy(c, following + 1)
-        w, half, wrong = c.w[j], c.half[j], excess(c, j)
+        w = c.w[j]
+        half = c.half[j]
+        wrong = excess(c, j)
         met = wrong <= noise * c.norms[j]
         if met and w == 0:
             continue

@@ -57,7 +57,8 @@ def newton(c: Coordinates, S: System, budget: float) -> int:
     Every step is downhill, so it can stop once it has read `budget` entries.
     """
     keep_compact()
-    F, solves = S.F, 0
+    F = S.F
+    solves = 0
     for i in range(F.size[0]):
         S.solved[i] = pull(c, F.members[i])
     forward(F, S.solved)
@@ -79,16 +80,19 @@ def _exchange(c: Coordinates, S: System, j: int, pivot: float, noise: float) -> 
     The fit stays put, and the penalty does not rise. Returns whether it was such a mix.
     """
     keep_compact()
-    F, mix = S.F, S.step
+    F = S.F
+    mix = S.step
     backward(F, S.solved, mix)
-    slope, squares = pull(c, j), c.norms[j] * c.norms[j] + c.ridge[j]
+    slope = pull(c, j)
+    squares = c.norms[j] * c.norms[j] + c.ridge[j]
     for i in range(F.size[0]):
         term = mix[i] * c.norms[F.members[i]]
         slope -= mix[i] * pull(c, F.members[i])
         squares += term * term
     if pivot > ROUNDING * squares:
         return False
-    direction, limit = -math.copysign(1.0, c.w[j]), abs(c.w[j])
+    direction = -math.copysign(1.0, c.w[j])
+    limit = abs(c.w[j])
     if slope * direction < -noise * math.sqrt(squares):  # growing is downhill
         for i in range(F.size[0]):
             k = F.members[i]
@@ -108,7 +112,8 @@ def _exchange(c: Coordinates, S: System, j: int, pivot: float, noise: float) -> 
 def admit(c: Coordinates, S: System, j: int, noise: float) -> None:
     """Make a feature that is not 0 a member, unless the members can do its work."""
     keep_compact()
-    F, products = S.F, offset(S.G, j * S.stride)
+    F = S.F
+    products = offset(S.G, j * S.stride)
     diagonal = products[j] + c.ridge[j]
     while c.w[j] != 0:
         for i in range(F.size[0]):
@@ -124,11 +129,13 @@ def admit(c: Coordinates, S: System, j: int, noise: float) -> None:
 def lay_out(c: Coordinates, S: System) -> None:
     """Make the whole support members, and leave its matrix in U, to be factored in place."""
     keep_compact()
-    F, n = S.F, 0
+    F = S.F
+    n = 0
     clear(F)
     for j in range(c.n):
         if c.w[j] != 0:
-            F.members[n], F.inside[j] = j, 1
+            F.members[n] = j
+            F.inside[j] = 1
             n += 1
     F.size[0] = n
     for i in range(n):
@@ -145,7 +152,9 @@ def amplification(c: Coordinates, S: System) -> float:
     An error of e·norm in each gradient costs the objective e² times this.
     """
     keep_compact()
-    F, seed, worst = S.F, 1, 0.0
+    F = S.F
+    seed = 1
+    worst = 0.0
     for _ in range(4):
         for i in range(F.size[0]):
             seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF

@@ -39,7 +39,8 @@ SHIFT, DIAGONAL, PRECONDITIONER, R_WEIGHTS, X_WEIGHTS, R, X, DIRECTION, PARTS = 
 WEIGHTS, IMAGE_WEIGHTS, IMAGE, IMAGE_DIRECTION, LINE_ROWS = range(5)
 # Scalars. After them come the sums of each part, a cache line apart.
 BALANCE, REDUCTION, FLOOR, FIRST, GREATEST, STEPS, DONE, RZ, ALONG, CURVATURE, LENGTH = range(11)
-SCALARS, PART_SUMS = 16, 8
+SCALARS = 16
+PART_SUMS = 8
 
 
 class System(NamedTuple):
@@ -87,18 +88,22 @@ def _multiply(
     weights, sizes = at(lines, WEIGHTS, 0), at(lines, IMAGE_WEIGHTS, 0)
     image, last = at(lines, IMAGE, 0), at(lines, IMAGE_DIRECTION, 0)
     level = curvature = size = splat(0.0, p)
-    along, length = splat(-scalars[ALONG], p), scalars[LENGTH]
+    along = splat(-scalars[ALONG], p)
+    length = scalars[LENGTH]
     for j in range(0, table.cols, LANES):
         store(out, j, level)
         prefetch(offset(p, j))  # another core wrote it, and the lines read it at random
     for s in range(*slices):
-        i, entries, fitted = s * LANES, range(starts[s], starts[s + 1], LANES), along
+        i = s * LANES
+        entries = range(starts[s], starts[s + 1], LANES)
+        fitted = along
         for e in entries:
             fitted = muladd(load_part(values, e, LANES, p), gather(p, index, e), fitted)
         u = fitted * load(weights, i)
         for e in entries:
             scatter_add(out, index, e, load_part(values, e, LANES, p) * u)
-        level, curvature = level + u, muladd(u, fitted, curvature)
+        level += u
+        curvature = muladd(u, fitted, curvature)
         if track:
             moved = muladd(load(last, i), length, load(image, i))
             size = muladd(moved * load(sizes, i), moved, size)
@@ -123,7 +128,8 @@ def _turn(table: View, scalars: Pointer) -> float:
         rz = muladd(rest * load(inverse, j), rest, rz)
         size = muladd(rest * load(sizes, j), rest, size)
         store(r, j, rest)
-    kept, scalars[RZ] = total(rz) / scalars[RZ], total(rz)
+    kept = total(rz) / scalars[RZ]
+    scalars[RZ] = total(rz)
     for j in range(0, table.cols, LANES):
         direction = muladd(load(p, j), kept, load(inverse, j) * load(r, j))
         along = muladd(direction, load(shift, j), along)
@@ -138,14 +144,20 @@ def _step(table: View, scalars: Pointer) -> None:
     keep_compact()
     p, r, x = at(table, DIRECTION, 0), at(table, R, 0), at(table, X, 0)
     shift, diagonal, sizes = at(table, SHIFT, 0), at(table, DIAGONAL, 0), at(table, X_WEIGHTS, 0)
-    products, parts = at(table, PARTS, 0), table.rows - PARTS
-    level, curvature, image_size = 0.0, scalars[CURVATURE], 0.0
+    products = at(table, PARTS, 0)
+    parts = table.rows - PARTS
+    level = 0.0
+    curvature = scalars[CURVATURE]
+    image_size = 0.0
     for part in range(parts):
         sums = offset(scalars, SCALARS + PART_SUMS * part)
-        level, curvature, image_size = level + sums[0], curvature + sums[1], image_size + sums[2]
+        level += sums[0]
+        curvature += sums[1]
+        image_size += sums[2]
     length = scalars[RZ] / curvature
     if not 0 < length < math.inf:
-        scalars[DONE], scalars[LENGTH] = -1, 0
+        scalars[DONE] = -1
+        scalars[LENGTH] = 0
         return
     size = splat(0.0, p)
     for j in range(0, table.cols, LANES):
@@ -156,7 +168,8 @@ def _step(table: View, scalars: Pointer) -> None:
         size = muladd(moved * load(sizes, j), moved, size)
         store(x, j, moved)
         store(r, j, muladd(product, -length, load(r, j)))
-    scalars[LENGTH], scalars[GREATEST] = length, max(scalars[GREATEST], 1 / length)
+    scalars[LENGTH] = length
+    scalars[GREATEST] = max(scalars[GREATEST], 1 / length)
     scalars[STEPS] += 1
     scalars[DONE] = _turn(table, scalars) <= max(total(size) + image_size, scalars[FLOOR])
 
@@ -179,7 +192,8 @@ def _conjugate_gradients(
     table, lines = view(over_unknowns), view(over_lines)
     for _task in tasks(team, 1):
         scalars[FLOOR] = scalars[REDUCTION] * _turn(table, scalars)
-        scalars[FIRST], scalars[DONE] = scalars[RZ], scalars[RZ] == 0
+        scalars[FIRST] = scalars[RZ]
+        scalars[DONE] = scalars[RZ] == 0
     for turn in range(1, most + 1):
         if scalars[DONE]:  # set before the barrier, so every worker that has a task left sees it
             break
@@ -215,7 +229,8 @@ def iterate(system: System, g: Array, stop: Stopping, most: int) -> Outcome:
     if stop.image_weights is not None:
         lines[IMAGE_WEIGHTS, :count] = stop.image_weights[order]
     scalars = np.zeros(SCALARS + PART_SUMS * parts)
-    scalars[RZ], scalars[REDUCTION] = math.inf, stop.reduction
+    scalars[RZ] = math.inf
+    scalars[REDUCTION] = stop.reduction
     scalars[BALANCE] = system.balanced and 1 / system.preconditioner.sum()
     arrays = values, index, starts, edges, np.zeros(parts, np.int64), table, lines, scalars
     with threads.threads(parts):

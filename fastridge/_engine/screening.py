@@ -51,8 +51,11 @@ def survey(
     features outside the working set would take off the objective: 0 if none would enter.
     """
     keep_compact()
-    G, scores = view(gradients), row(features, SCORES)
-    zero, last, middle = splat(0.0, scores), G.rows - 1, G.rows // 2
+    G = view(gradients)
+    scores = row(features, SCORES)
+    zero = splat(0.0, scores)
+    last = G.rows - 1
+    middle = G.rows // 2
     is_relative = levels[last] > 0
     for j in range(0, G.cols, lanes(scores)):
         count = G.cols - j
@@ -83,7 +86,9 @@ def reserve(features: Array, held: Any, table: Array, factored: Any, evict: bool
 
     Returns how many are in use: not 0, or part of the factor.
     """
-    scores, w, support = row(features, SCORES), row(table, W), 0
+    scores = row(features, SCORES)
+    w = row(table, W)
+    support = 0
     for place in range(len(held)):
         is_used = w[place] != 0 or factored[place] != 0
         j = held[place]
@@ -99,7 +104,9 @@ def exchange(wanted: Any, features: Array, table: Array, held: Any, n: int, chan
     Returns how many places changed, and lists them.
     """
     keep_compact()
-    marks, members, places = row(features, OUTSIDE), pointer_to(held), pointer_to(changed)
+    marks = row(features, OUTSIDE)
+    members = pointer_to(held)
+    places = pointer_to(changed)
     for k in range(len(wanted)):
         marks[wanted[k]] = COMING if marks[wanted[k]] else STAYING
     place = count = 0
@@ -110,7 +117,8 @@ def exchange(wanted: Any, features: Array, table: Array, held: Any, n: int, chan
             place += 1
         if place < n:
             marks[members[place]] = 1.0
-        members[place], places[count] = j, place
+        members[place] = j
+        places[count] = place
         for field in range(XY, L2 + 1):
             row(table, field)[place] = features[field, j]
         place += 1
@@ -125,12 +133,15 @@ def copy_columns(
     data: Array, means: Array, roots: Array, features: Any, places: Any, out: Array
 ) -> None:
     """Row p of `out` gets the column features[p], centred and weighted, for p in `places`."""
-    X, Z, scale = view(data), view(out), pointer_to(roots)
+    X = view(data)
+    Z = view(out)
+    scale = pointer_to(roots)
     step = X.rows if X.row_stride == 1 else COPIED_ROWS
     for top in range(0, X.rows, step):
         for k in range(len(places)):
             j = features[places[k]]
-            x, z = offset(X.data, j * X.col_stride), at(Z, places[k], 0)
+            x = offset(X.data, j * X.col_stride)
+            z = at(Z, places[k], 0)
             high, low = means[0, j], means[1, j]
             for i in range(top, min(top + step, X.rows)):
                 z[i] = (x[i * X.row_stride] - high - low) * scale[i]

@@ -93,7 +93,8 @@ def _fill(
     edges = pointer_to(stored_starts)
     values, index = pointer_to(out_values), pointer_to(out_index)
     starts, lines = pointer_to(out_starts), pointer_to(out_lines)
-    count, stored = len(out_lines), len(stored_starts) - 1
+    count = len(out_lines)
+    stored = len(stored_starts) - 1
     lengths = cursors = pointer_to(room)  # the one becomes the other
     if transpose:
         for e in range(edges[stored]):
@@ -106,9 +107,11 @@ def _fill(
         starts[s + 1] = starts[s] + LANES * lengths[lines[s * LANES]]
         for lane in range(LANES):
             line = lines[s * LANES + lane] if s * LANES + lane < count else -1
-            first, length = starts[s] + lane, 0
+            first = starts[s] + lane
+            length = 0
             if line >= 0:
-                length, cursors[line] = lengths[line], first
+                length = lengths[line]
+                cursors[line] = first
             for e in range(first + LANES * length, starts[s + 1], LANES):
                 values[e] = index[e] = 0
     for outer in range(stored):

@@ -30,7 +30,8 @@ def empty_factor(capacity: int) -> Array:
 @inner
 def _four_rows(F: Support, i: int) -> tuple[Pointer, ...]:
     """Rows i to i + 3, to the right of their corner."""
-    first, stride = offset(F.U, i * F.stride + i + 4), F.stride
+    first = offset(F.U, i * F.stride + i + 4)
+    stride = F.stride
     return first, offset(first, stride), offset(first, 2 * stride), offset(first, 3 * stride)
 
 
@@ -73,15 +74,19 @@ def append(F: Support, j: int, column: Pointer, pivot: float) -> None:
     for i in range(n):
         F.U[i * F.stride + n] = column[i]
     F.U[n * F.stride + n] = math.sqrt(pivot)
-    F.members[n], F.inside[j], F.size[0] = j, 1, n + 1
+    F.members[n] = j
+    F.inside[j] = 1
+    F.size[0] = n + 1
 
 
 @inner
 def remove(F: Support, k: int, solved: Pointer) -> None:
     """Take out the k-th member. If `solved` was U⁻ᵀb, it still is, for b without that entry."""
     keep_compact()
-    n, width = F.size[0] - 1, lanes(F.U)
-    F.inside[F.members[k]], F.size[0] = 0, n
+    n = F.size[0] - 1
+    width = lanes(F.U)
+    F.inside[F.members[k]] = 0
+    F.size[0] = n
     for i in range(k):
         line = offset(F.U, i * F.stride)
         for j in range(k, n, width):

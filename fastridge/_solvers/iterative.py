@@ -66,8 +66,11 @@ class _Solver:
     @cached_property
     def _primal(self) -> tuple[System, Stopping]:
         """The normal equations, for w."""
-        matrix, l2, units = self.matrix, self.l2, self.units
-        squares, free = matrix.seen_squares, l2 == 0
+        matrix = self.matrix
+        l2 = self.l2
+        units = self.units
+        squares = matrix.seen_squares
+        free = l2 == 0
         # When X is wide, scaling by the prior keeps the iterates in the span of the rows.
         sizes = or_one(squares + l2) if matrix.is_tall else l2.copy()
         if free.any():  # in these units, the iteration finds the shortest solution
@@ -80,7 +83,8 @@ class _Solver:
     @cached_property
     def _dual(self) -> tuple[System, Stopping]:
         """(X·Xᵀ/l2 + 1/weights)·a + b = y, whose image Xᵀa/l2 is w. Σa = 0 does the centring."""
-        matrix, weights = self.matrix, self.matrix.weights
+        matrix = self.matrix
+        weights = self.matrix.weights
         squares = matrix.seen_squares
         prior = (squares > 0) / self.l2  # a constant column has only rounding to add
         noise = 1 / or_one(weights)
@@ -101,7 +105,8 @@ class _Solver:
         W = np.zeros((len(self.l2), G.shape[1]))
         shares = system.diagonal * system.preconditioner  # the least bounds the spectrum
         least = float(shares.min(where=system.preconditioner > 0, initial=1.0))
-        left, most = self.allowance - self.steps, 0
+        left = self.allowance - self.steps
+        most = 0
         for t in range(G.shape[1]):
             if not self.converged:
                 break

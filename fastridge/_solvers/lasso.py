@@ -166,7 +166,8 @@ class Problem:
 
     def _unbound(self, task: Task, rough: Piece) -> Piece:
         """Project out the free columns that seem clear of 0. If they stay so, that is exact."""
-        D, free = len(task.l1), task.free()
+        D = len(task.l1)
+        free = task.free()
         w = rough.dense(D)[0]
         clear = free & (w > 0) if w[free].any() else free
         for _ in range(MOST_PROJECTIONS):

@@ -18,7 +18,8 @@ from .._engine.views import Array
 from .side_by_side import checkpoint
 from .solution import Report
 
-NEWTON, ITERATIVE = "descent+cholesky", "descent+cg"
+NEWTON = "descent+cholesky"
+ITERATIVE = "descent+cg"
 EVERY = slice(None)
 FINE = 0.5  # over two steps; penalties that fall faster are too unlike to be solved together
 
@@ -80,7 +81,8 @@ class Piece(NamedTuple):
         return Piece(features, self.rows.compress(kept, axis=1), self.method, self.intercepts)
 
     def reports(self) -> Iterator[Report]:
-        none, counts = repeat(None), self.rows[:, -1].astype(int).tolist()
+        none = repeat(None)
+        counts = self.rows[:, -1].astype(int).tolist()
         fields = zip(repeat(self.method), none, none, self.gaps.tolist(), counts, none)
         # Report's own constructor would take longer than a small path's arithmetic.
         return map(tuple.__new__, repeat(Report), fields)
@@ -155,7 +157,8 @@ class Subproblem:
         self.table[MEANS, :n] = shares
         is_fine = K > 2 and steps[0, 2] >= FINE * steps[0, 0]
         width, entry = (WIDTH, relax_several) if is_fine else (1, relax_one)
-        room, members = workspace(n, len(y), width), np.empty(n + 1, np.int64)
+        room = workspace(n, len(y), width)
+        members = np.empty(n + 1, np.int64)
         relax = partial(entry, room, values, rows, starts, y, self.table, members, goal)
         out = np.zeros((K, n + 2))
         out[:, n] = math.inf
@@ -174,7 +177,8 @@ class Subproblem:
 
 def _guess(known: Array, l1s: Array) -> Array:
     """The solutions at the l1s after those known. Between changes of the support, it is linear."""
-    k, w = len(known), known[-1]
+    k = len(known)
+    w = known[-1]
     if k < 2 or l1s[k - 1] == l1s[k - 2]:
         return w
     ahead = np.minimum((l1s[k:] - l1s[k - 1]) / (l1s[k - 1] - l1s[k - 2]), 2.0 * len(l1s[k:]))

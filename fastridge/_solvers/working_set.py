@@ -27,7 +27,8 @@ from .subproblem import ITERATIVE, NEWTON, Piece, Subproblem, Task, describe
 
 # Features beyond the support: a share of it, plus a multiple of √D, for which the Gram matrix
 # costs a part of one pass.
-SPARE, SPARE_ROOTS = 0.5, 2.0
+SPARE = 0.5
+SPARE_ROOTS = 2.0
 SPAN, BATCH = 0.4, 16  # the fall in l1 over the steps that one pass checks, and their most
 JUMP, MOST_STAGES = 0.4, 12  # a greater fall is taken in stages
 CHECKED_VALUES = 1 << 22  # gradients and residuals that one pass may hold
@@ -115,7 +116,8 @@ class WorkingSet:
 
     def _survey(self, gradients: Array, l1s: Array) -> list[float]:
         """Score the features. Returns what those outside would gain, at each step."""
-        goal, gains = self.task.goal, np.zeros(len(l1s))
+        goal = self.task.goal
+        gains = np.zeros(len(l1s))
         noise = ROUNDING * goal.squares**0.5
         survey(np.ascontiguousarray(gradients), l1s, self.every, goal.positive, noise, gains)
         return gains.tolist()
@@ -134,7 +136,9 @@ class WorkingSet:
         """Bring in the features that score best, in the places of those that no longer do."""
         if self._has_all:
             return
-        old, sub, D = self.features, self.sub, len(self.held)
+        old = self.features
+        sub = self.sub
+        D = len(self.held)
         support = reserve(self.every, old, sub.table, sub.factored, evict)
         count = (support if evict else len(old)) + self._spare(support)
         if 4 * count > 3 * D or self.wants_all:
