@@ -1,25 +1,28 @@
 """The posterior distribution that `posterior` returns."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from . import _summary
 from ._data.arguments import flag, whole_number
-from ._data.arrays import check_values, is_dask, native, read_rows
+from ._data.arrays import check_values, is_dask, is_plain, native, read_rows
 from ._data.blocks import MADE_VALUES, map_rows
 from ._data.frames import Names
 from ._data.lapack import pivoted_cholesky
 from ._data.memory import require_memory
 from ._data.products import times
 from ._engine import progress
+from ._engine.deviations import deviations
 from ._engine.gram import gram, mirror
 from ._engine.views import Array
 from ._results import Fit
-from ._solvers.beliefs import Belief, KernelBelief, squares
+from ._solvers.beliefs import Belief, KernelBelief
 from ._solvers.solution import Report
+
+LEAST_BLOCK = 64  # rows
 
 
 @dataclass(eq=False)
@@ -85,20 +88,23 @@ class Posterior:
         X = read_rows(X, self.fit.n_features, self.feature_names)
         noise = self._noise(include_noise)
 
-        def deviations(block: Any, first_row: int) -> Array:
-            check_values(block, "X", self.feature_names, first_row)
-            plus, minus = self.belief.parts(block)
-            variances = squares(plus)
-            if minus is not None:
-                kernel, inputs = self._prior_at(block)
-                variances += np.maximum(kernel.diagonal(inputs) - squares(minus), 0)
-            if not np.isfinite(variances).all():
-                raise ValueError("The variances for X overflow")
-            return np.sqrt(self.scale**2 * variances + noise)
-
-        size = max(64, MADE_VALUES // max(self.belief.width, X.shape[1]))
+        if is_plain(X) and len(X) <= LEAST_BLOCK and self.belief.width < 1000:  # no bar is due
+            return self._deviations(noise, X, 0).astype(X.dtype, copy=False)
+        size = max(LEAST_BLOCK, MADE_VALUES // max(self.belief.width, X.shape[1]))
         with progress.shown(True):
-            return map_rows(deviations, X, (), size)
+            return map_rows(partial(self._deviations, noise), X, (), size)
+
+    def _deviations(self, noise: float, block: Any, first_row: int) -> Array:
+        check_values(block, "X", self.fit.feature_names, first_row)
+        plus, minus = self.belief.parts(block)
+        if minus is None:
+            minus, values = plus[:, :0], np.zeros(len(plus))
+        else:
+            kernel, inputs = self._prior_at(block)
+            values = kernel.diagonal(inputs)
+        if not deviations(plus, minus, values, self.scale, noise):
+            raise ValueError("The variances for X overflow")
+        return values
 
     def predict_cov(self, X: Any, *, include_noise: bool) -> Array:
         """The joint covariance (M, M)."""

@@ -19,8 +19,10 @@ from ._solvers.bordered import row_noise
 from ._solvers.dual import solve_dual
 from ._solvers.iterative import solve_iterative
 from ._solvers.kernel_ridge import Singular, solve_kernel
+from ._solvers.path import along_path
 from ._solvers.primal import solve_primal
-from ._solvers.solution import Solution, by_penalty
+from ._solvers.refine import TRUSTED_CONDITION
+from ._solvers.solution import Report, Solution, by_penalty
 from ._solvers.spaces import Space
 from .kernels import Linear
 from .kernels.bases import read_kernel
@@ -36,25 +38,27 @@ def make_space(
             raise ValueError("penalty_factor is one per feature, so it cannot go with a kernel")
     intercept = flag(intercept, "intercept")
     standardize = flag(standardize, "standardize")
-    factors = read_factors(penalty_factor, data)
+    factors = None if penalty_factor is None else read_factors(penalty_factor, data)
     chosen = choose_route(route, data, kernel)
     return Space(data, kernel, chosen, factors, intercept, standardize, route == "dual")
 
 
-def fit_ridge(space: Space, l2: Array) -> Fit:
-    """`l2` broadcasts against (D, T)."""
+def fit_ridge(space: Space, l2: Array, declined: bool = False) -> Fit:
+    """`l2` broadcasts against (D, T). `declined` says that `try_small` has seen the problem."""
+    penalties = l2 if space.is_even else l2 * space.factors[:, None]
+    if not (declined or space.known or l2.shape[1] > 1 or isinstance(space.kernel, Linear)):
+        on = float(np.count_nonzero(penalties) > 0)  # the penalties themselves go in as factors
+        model = space.intercept, space.standardize, space.route
+        if fit := try_small(space.data, space.kernel, on, penalties[:, 0], *model):
+            return fit
     if space.is_linear:
-        penalties = l2 if space.is_even else l2 * space.factors[:, None]
-        small = space.kernel is None and try_small(space, penalties)
-        if fit := small or _try_iterating(space, penalties):
+        if fit := _try_one_form(space, l2) or _try_iterating(space, penalties):
             return fit
         data, intercept, standardize = space.data, space.intercept, space.standardize
         if space.route == "primal":
             solution = solve_primal(data, penalties, intercept, standardize, space.known)
         else:
             solution = solve_dual(data, penalties, intercept, standardize, space.known_gram)
-    elif fit := try_small(space, l2):
-        return fit
     elif space.route == "primal":
         solution = solve_primal(space.mapped, l2, space.intercept, False, space.known)
     else:
@@ -62,10 +66,25 @@ def fit_ridge(space: Space, l2: Array) -> Fit:
     return wrap(space, solution, l2, space.basis)
 
 
+def _try_one_form(space: Space, l2: Array) -> Fit | None:
+    """Targets with several penalties among them share one reduction, rather than a factor each."""
+    data = space.data
+    if l2.shape[1] == 1 or len(l2) > 1 or space.kernel is not None or not data.is_in_memory:
+        return None
+    values = set(l2[0].tolist())
+    if len(values) <= 1 + min(data.X.shape) / 150 or not min(values):
+        return None
+    if not (form := space.tridiagonal(min(values), TRUSTED_CONDITION)):
+        return None
+    W, b, _ = along_path(space, form, l2)
+    report = Report(form.method, form.condition(min(values)))
+    return make_fit(data, Solution(W[:, 0], b[0], report), space.route)
+
+
 def _try_iterating(space: Space, l2: Array) -> Fit | None:
     """Sparse X is iterated on for as long as solving it directly would have taken."""
     data = space.data
-    if not is_sparse(data.X) or space.known or space.forced_dual:
+    if space.known or not is_sparse(data.X) or space.forced_dual:
         return None
     steps = iteration_allowance(data)
     # Only QR can tell a singular problem's rank, so free features go to it while they can.

@@ -7,7 +7,7 @@ import numpy as np
 
 from ._bayes import Posterior
 from ._check import check_posterior
-from ._data.arguments import check_sign, flag, number, per_feature
+from ._data.arguments import NUMBER, check_sign, flag, number, per_feature
 from ._data.arrays import LARGEST, read_floats
 from ._data.blocks import map_rows
 from ._data.dataset import Dataset, read_dataset
@@ -81,16 +81,16 @@ def posterior(
     noise_std = None if noise_std is None else number(noise_std, "noise_std")
     _check_squares(prior_std=spread, noise_std=noise_std)
     noise = LEARNT if noise_std is None else noise_std**2
-    finite = isinstance(kernel, Polynomial | Linear | None)
+    finite = kernel is None or isinstance(kernel, (Polynomial, Linear))
     if noise == 0 and finite and route in ("auto", "primal"):
         route = "dual"  # interpolation is a statement about the rows
     # A prior that differs by feature is a penalty factor on a prior variance of 1.
-    even = spread is None or (np.ndim(spread) == 0 and spread < np.inf)
+    even = spread is None or (isinstance(spread, float) and spread < np.inf)
     space = make_space(data, kernel, None if even else spread**-2.0, intercept, standardize, route)
     names = _learnt_names(learn_kernel, kernel)
     rows = data.count
     prior = LEARNT if spread is None else float(spread) ** 2 if even else 1.0
-    flat = space.intercept + data.D - int(np.count_nonzero(space.factors))
+    flat = space.intercept + (0 if even else int(np.count_nonzero(space.factors == 0)))
     scales = Scales(prior, noise, rows - flat)
     if scales.degrees < 1 and (names or LEARNT in (prior, noise)):
         raise ValueError(f"{rows} rows are too few to learn from; give prior_std and noise_std")
@@ -107,7 +107,7 @@ def posterior(
 
 
 def _read_mean(prior_mean: Any, data: Dataset, kernel: Any) -> Array | None:
-    if isinstance(prior_mean, int | float) and not prior_mean:
+    if isinstance(prior_mean, NUMBER) and not prior_mean:
         return None
     mean = per_feature(prior_mean, "prior_mean", data.D, data.names)
     if not np.isfinite(mean).all():
@@ -128,7 +128,7 @@ def _read_spread(prior_std: Any, data: Dataset, kernel: Any) -> Any:
 
 def _check_squares(**scales: Any) -> None:
     for name, values in scales.items():
-        for value in np.ravel(0.0 if values is None else values).tolist():
+        for value in values.tolist() if isinstance(values, np.ndarray) else [values or 0.0]:
             if 0 < value < 1 / LARGEST or LARGEST < value < np.inf:
                 raise ValueError(f"{name} has {value:g}, whose square is out of range")
 

@@ -1,24 +1,24 @@
 """The fitted model."""
 
 from dataclasses import dataclass
-from math import isfinite
 from typing import Any
 
 import numpy as np
 
 from . import _summary
-from ._data.arrays import FLOAT64, check_values, read_rows
+from ._data.arrays import FLOAT64, check_values, in_range, read_rows
 from ._data.blocks import MADE_VALUES, map_rows
 from ._data.dataset import Dataset
 from ._data.frames import Names
 from ._data.products import SINGLE_THREADED, times
 from ._engine import progress
+from ._engine.matvec import few_predictions
 from ._engine.views import Array
 from ._solvers.solution import Report, Solution
 from .kernels.bases import Basis
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Expansion:
     """A kernel model: weights on a basis, or on the features themselves if there is none."""
 
@@ -56,7 +56,7 @@ class Fit:
 
     def predict(self, X: Any) -> Any:
         """Predictions (M,) or (M, T), in X's dtype. One dimension is one row, unless D is 1."""
-        if self.expansion is None and (values := self._predict_few(X)) is not None:
+        if (values := self._predict_few(X)) is not None:
             return values
         X = read_rows(X, self.n_features, self.feature_names)
         basis = None if self.expansion is None else self.expansion.basis
@@ -66,14 +66,29 @@ class Fit:
 
     def _predict_few(self, X: Any) -> Array | None:
         """A few plain rows, without the checks that would outlast them. None for anything else."""
-        if type(X) is not np.ndarray or X.dtype is not FLOAT64 or not 0 < X.ndim < 3:
+        if type(X) is not np.ndarray or X.dtype is not FLOAT64 or not X.flags.aligned:
             return None
-        D = len(self.coef)
-        if X.shape[-1] != D or X.size // D * self.coef.size >= SINGLE_THREADED:
+        model, W = self.expansion, self.coef
+        D = len(W) if model is None else model.n_features
+        X = X[None] if X.ndim == 1 and D > 1 else X
+        if (
+            X.shape[1:] != (D,)
+            or not 0 < len(X) * (W if model is None else model.weights).size < SINGLE_THREADED
+        ):
             return None
+        if model is not None:
+            if model.basis is None or not in_range(X):
+                return None
+            X, W = model.basis(X if X.flags.forc else X.copy()), model.weights
+        if isinstance(self.intercept, float):
+            values = np.empty(len(X))
+            if few_predictions(X, W, self.intercept, values):
+                return values
         with np.errstate(all="ignore"):
-            values = X.reshape(-1, D).dot(self.coef) + self.intercept
-            return values if isfinite(np.vdot(values, values)) else None
+            values = X.dot(W) + self.intercept
+        if not in_range(values):
+            return None
+        return values.ravel() if isinstance(self.intercept, float) else values
 
     def _predict_block(self, X: Any, first_row: int) -> Array:
         model = self.expansion
@@ -96,12 +111,10 @@ def make_fit(
 ) -> Fit:
     """Wrap a solution. With a kernel, its `coef` are the weights of `basis`."""
 
-    def shaped(values: Any) -> Any:
-        return values[:, 0] if data.one_target and values is not None else values
-
-    intercept = float(solution.intercept[0]) if data.one_target else solution.intercept
+    W, intercept, report, A = solution
+    intercept = intercept.item() if data.one_target else intercept
     if kernel is None:
-        return Fit(shaped(solution.coef), intercept, route, solution.report, data.names)
-    expansion = Expansion(basis, solution.coef, data.X.shape[1])
-    dual_coef = shaped(solution.dual_coef)
-    return Fit(None, intercept, route, solution.report, data.names, dual_coef, expansion)
+        return Fit(W[:, 0] if data.one_target else W, intercept, route, report, data.names)
+    dual_coef = A[:, 0] if data.one_target and A is not None else A
+    expansion = Expansion(basis, W, data.X.shape[1])
+    return Fit(None, intercept, route, report, data.names, dual_coef, expansion)

@@ -1,5 +1,6 @@
-"""`ridge_path` and `ridge_cv`: every penalty from one spectrum."""
+"""`ridge_path` and `ridge_cv`: every penalty from one reduction of the problem."""
 
+from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -10,28 +11,34 @@ from ._data.arguments import flag, one_of
 from ._data.dataset import read_dataset
 from ._data.folds import Fold, read_folds
 from ._data.frames import check_same_index
-from ._data.memory import require_memory
-from ._data.products import times
 from ._engine import progress as bars
+from ._engine.survey import survey
 from ._engine.views import Array
 from ._models import fit_ridge, make_space, not_positive_definite
 from ._results import Expansion
 from ._selection import RULES, Path, Selection, choose, read_grid
+from ._small import try_small_path, try_small_search
 from ._solvers.k_fold import KFold
 from ._solvers.leave_one_out import LeaveOneOut
+from ._solvers.path import FOR_PATH, along_path, path_reports
 from ._solvers.primal import WORST_CONDITION
-from ._solvers.refine import TRUSTED_CONDITION
-from ._solvers.scoring import Scorer
+from ._solvers.quick_scores import Declined, QuickFolds, QuickLeaveOneOut
+from ._solvers.scoring import Folds, Scorer
 from ._solvers.search import counted_grid, refine_grid, whole_range
 from ._solvers.spaces import Space
-from ._solvers.spectrum import FeatureSpectrum, SampleSpectrum, Spectrum
+from ._solvers.spectrum import FeatureSpectrum, SampleSpectrum, Spread
 
 
-def _check_resolved(space: Space, spectra: list[Spectrum], l2: float) -> None:
+def _check_resolved(space: Space, spectra: Sequence[Spread], l2: float) -> None:
     for spectrum in spectra:
         if isinstance(spectrum, SampleSpectrum) and spectrum.span()[0] + l2 < 4 * spectrum.floor:
             fit_ridge(space, np.array([[l2]]))  # if this fails too, it can name the row
             raise not_positive_definite(l2, 100 * spectrum.floor, len(space.rows) - 1)
+
+
+def _least(grid: Array | int | None) -> float | None:
+    """None for a grid that is yet to be made."""
+    return survey(grid)[0] if isinstance(grid, np.ndarray) else None
 
 
 def ridge_path(
@@ -47,7 +54,7 @@ def ridge_path(
     route: str = "auto",
     progress: bool = True,
 ) -> Path:
-    """Ridge at many penalties, for about the cost of one eigendecomposition.
+    """Ridge at many penalties, for the cost of a few fits.
 
     Args:
         l2s: the penalties, kept in their order; or how many to space, falling, over the range in
@@ -58,58 +65,38 @@ def ridge_path(
     """
     data = read_dataset(X, y, weights)
     grid = read_grid(l2s, "l2s")
+    plain = kernel is penalty_factor is None and intercept is True and standardize is False
+    if plain and route == "auto" and (path := try_small_path(data, grid)) is not None:
+        return path
     space = make_space(data, kernel, penalty_factor, intercept, standardize, route)
     with bars.shown(progress):
-        least = 0.0 if isinstance(grid, int) else grid.min()
-        spectrum = space.spectrum(least, TRUSTED_CONDITION * 5)
-        grid = counted_grid([spectrum], grid) if isinstance(grid, int) else grid
-        _check_resolved(space, [spectrum], grid.min())
-        W, b, A = _along_path(space, spectrum, grid)
-        reports = spectrum.reports(grid)
-        for k in _beyond(spectrum, grid):
-            fit = fit_ridge(space, grid[k].reshape(1, 1))
-            coef = fit.coef if fit.expansion is None else fit.expansion.weights
-            W[:, k] = coef.reshape(len(W), -1)
-            b[k] = fit.intercept
-            reports[k] = fit.report
-    targets = 0 if data.one_target else slice(None)
-    stored = np.moveaxis(W, 0, 1).reshape(len(grid), -1)
-    path = Path(grid, b[:, targets], space.route, tuple(reports), stored, data.names)
+        least = _least(grid)
+        form = (least != 0 and space.tridiagonal(least, FOR_PATH)) or space.spectrum(
+            least or 0.0, FOR_PATH
+        )
+        grid = counted_grid([form], grid) if isinstance(grid, int) else grid
+        _check_resolved(space, [form], least or grid.min())
+        W, b, A = along_path(space, form, grid)
+        exact = {k: fit_ridge(space, grid[k].reshape(1, 1)) for k in _beyond(form, grid)}
+    for k, fit in exact.items():
+        W[:, k] = (fit.coef if fit.expansion is None else fit.expansion.weights).reshape(len(W), -1)
+        b[k] = fit.intercept
+    given = {k: fit.report for k, fit in exact.items()}
+    reports = partial(path_reports, form.method, form.span(), grid.copy(), given)
+    stored = W.swapaxes(0, 1).reshape(len(grid), -1)
+    path = Path(grid, b[:, 0] if data.one_target else b, space.route, reports, stored, data.names)
     if kernel is not None:
         path.expansion = Expansion(space.basis, W[:, 0].copy(), data.D)
-        path.dual_coefs = None if A is None else np.moveaxis(A, 0, 1)[..., targets]
+        targets = 0 if data.one_target else slice(None)
+        path.dual_coefs = None if A is None else A.swapaxes(0, 1)[..., targets]
     return path
 
 
-def _beyond(spectrum: Spectrum, l2s: Array) -> list[int]:
+def _beyond(form: Spread, l2s: Array) -> list[int]:
     """The penalties that are worth a solve of their own, which can refine and find the rank."""
-    if not isinstance(spectrum, FeatureSpectrum):
+    if not isinstance(form, FeatureSpectrum):
         return []
-    return np.flatnonzero((l2s == 0) | (spectrum.condition(l2s) > WORST_CONDITION)).tolist()
-
-
-def _along_path(
-    space: Space, spectrum: FeatureSpectrum | SampleSpectrum, l2s: Array
-) -> tuple[Array, Array, Array | None]:
-    """Weights (width, K, T), intercepts (K, T), and any dual coefficients (N, K, T)."""
-    data, K = space.data, len(l2s)
-    width = space.mapped.D if space.route == "primal" else max(data.N, data.D)
-    require_memory(3 * 8.0 * width * K * data.T, "This path", "Use fewer penalties or targets.")
-    if isinstance(spectrum, FeatureSpectrum):
-        shrunk = spectrum.kept(l2s).T[:, :, None] * spectrum.c[:, None]
-        W = times(spectrum.V, shrunk.reshape(len(shrunk), -1))
-        level = np.einsum("j,jk->k", spectrum.x_mean, W)
-        A = None
-    else:
-        W = spectrum.dual_coef(l2s)
-        A = np.zeros((data.N, K, data.T))
-        A[space.rows] = W
-        level = np.einsum("i,ikt->kt", spectrum.k_mean, W).ravel()
-        if space.is_linear:
-            W = times(data.loaded().X.T, A.reshape(data.N, -1), space.shift[:, None])
-            W /= (space.factors * space.units)[:, None]
-            level += np.einsum("j,jk->k", space.shift, W)
-    return W.reshape(-1, K, data.T), spectrum.y_mean - level.reshape(K, -1), A
+    return np.flatnonzero((l2s == 0) | (form.condition(l2s) > WORST_CONDITION)).tolist()
 
 
 def ridge_cv(
@@ -142,11 +129,16 @@ def ridge_cv(
 
     The other arguments are those of `ridge_path`.
     """
-    check_same_index(X=X, y=y, groups=groups)
+    if groups is not None:
+        check_same_index(X=X, y=y, groups=groups)
     data = read_dataset(X, y, weights)
     grid = None if l2s is None else read_grid(l2s, "l2s")
+    plain = cv is groups is kernel is penalty_factor is None and per_target is standardize is False
+    plain = plain and intercept is True and (rule, route) == ("min", "auto")
+    if plain and (selection := try_small_search(data, grid)):
+        return selection
     folds = None if cv is None and groups is None else read_folds(cv, groups, data)
-    kernels = list(kernel) if isinstance(kernel, list | tuple) else [kernel]
+    kernels = list(kernel) if isinstance(kernel, (list, tuple)) else [kernel]
     if not kernels:
         raise ValueError("kernel is an empty list")
     spaces = [make_space(data, k, penalty_factor, intercept, standardize, route) for k in kernels]
@@ -155,7 +147,10 @@ def ridge_cv(
     with bars.shown(progress):
         # Popped, so that only the best kernel's factorisation and the current one are in memory.
         outcomes = (search(spaces.pop(0), k) for k in bars.track(kernels, len(kernels), "kernels"))
-        best = min(outcomes, key=attrgetter("least_error"))
+        if len(kernels) == 1:
+            best = search(spaces.pop(), kernels[0])
+        else:
+            best = min(outcomes, key=attrgetter("least_error"))
         fit = fit_ridge(best.space, best.penalty[None])
     held_out = best.held_out
     if folds is None and data.weights is not None and np.isnan(held_out[:, 0]).any():
@@ -197,22 +192,37 @@ def _search(
     space: Space,
     kernel: Any,
 ) -> _Outcome:
-    least = float(grid.min()) if isinstance(grid, np.ndarray) else 0.0
-    scorer: Scorer = LeaveOneOut(space, least) if folds is None else KFold(space, folds, least)
+    least = _least(grid)
+    scorer: Scorer
+    try:
+        scorer = (
+            QuickLeaveOneOut(space, least) if folds is None else QuickFolds(space, folds, least)
+        )
+        return _score(scorer, grid, pooled, rule, space, kernel)
+    except Declined:
+        pass
+    scorer = (
+        LeaveOneOut(space, least or 0.0) if folds is None else KFold(space, folds, least or 0.0)
+    )
+    return _score(scorer, grid, pooled, rule, space, kernel)
+
+
+def _score(
+    scorer: Scorer, grid: Array | int | None, pooled: bool, rule: str, space: Space, kernel: Any
+) -> _Outcome:
     splits: tuple[int, ...] = ()
     if grid is None:
         grid = whole_range(scorer.spectra)
         splits = (4, 4, 4) if pooled or space.data.T <= 8 else (4,)
     elif isinstance(grid, int):
         grid = counted_grid(scorer.spectra, grid)
-    _check_resolved(space, scorer.spectra, grid.min())
+    _check_resolved(space, scorer.spectra, survey(grid)[0])
     score = partial(scorer.errors, pooled=pooled)
     pick = partial(choose, rule=rule)
     grid, errors, std_errors = refine_grid(grid, score, pick, splits)
     penalty = grid[pick(grid, errors, std_errors)]
-    held_out = scorer.held_out(np.full(space.data.T, penalty))
+    held_out = scorer.held_out(penalty.repeat(space.data.T // len(penalty)))
     by_fold = None
-    if isinstance(scorer, KFold):
-        by_fold = np.array([scorer.by_fold[l2] for l2 in grid.tolist()])
-        by_fold = by_fold[..., 0] if pooled or space.data.one_target else by_fold
+    if isinstance(scorer, Folds):
+        by_fold = scorer.by_fold()[..., 0] if pooled or space.data.one_target else scorer.by_fold()
     return _Outcome(space, kernel, penalty, grid, errors, std_errors, held_out, by_fold)

@@ -14,7 +14,6 @@ from .kernels import Linear, Nystrom, Polynomial
 ROUTES = ("auto", "primal", "dual")
 
 # Costs are in flops at the tile's rate, fitted to `bench.crossover`.
-SMALL = 4e7  # up to here a fit is one call into the engine, on one thread
 DIRECT_START = 2e8  # SciPy's conversions, on the way to a sparse Gram matrix
 FEWEST_STEPS, MOST_STEPS = 30, 20_000
 MIXED_SHARE = 0.7  # of the time, for products in float32 and their refinement
@@ -57,7 +56,7 @@ def choose_route(route: str, data: Dataset, kernel: Any = None) -> str:
         data.require_local("The dual route", 'Use route="primal", or compute X first.')
     if route != "auto" or data.is_distributed:
         return "dual" if route == "dual" else "primal"
-    N, D = data.N, data.D
+    N, D = data.X.shape
     if linear and not mixes_precision(N, D, data.T):  # the two routes are mirror images
         return "primal" if D <= N else "dual"
     if linear:

@@ -9,16 +9,30 @@ from typing import Any
 import numpy as np
 
 from . import _summary
-from ._data.arguments import check_sign, per_feature, whole_number
+from ._data.arguments import WHOLE, check_sign, per_feature, whole_number
 from ._data.arrays import is_sparse, read_floats
 from ._data.dataset import Dataset
 from ._data.frames import Names
-from ._engine.views import Array
+from ._engine.views import Array, filled
 from ._results import Expansion, Fit
 from ._solvers.solution import Report
 
 TIE = 1e-13  # errors this close differ only by rounding
 RULES = ("min", "1se")
+
+
+class _Later:
+    """A path's reports, which may be given as a function: making them outlasts a small path."""
+
+    def __get__(self, path: Any, _: Any = None) -> tuple[Report, ...]:
+        if path is None:
+            raise AttributeError("reports")  # which tells the dataclass that there is no default
+        if callable(path._reports):
+            path._reports = path._reports()
+        return path._reports
+
+    def __set__(self, path: Any, reports: Any) -> None:
+        path._reports = reports
 
 
 @dataclass(eq=False)
@@ -34,8 +48,8 @@ class Path:
     penalties: Array
     intercepts: Array
     route: str
-    reports: tuple[Report, ...]
-    stored: Any  # (K, width·T), each row a flattened (width, T): dense, or CSR for the lasso
+    reports: _Later = _Later()
+    stored: Any = None  # (K, width·T), each row a flattened (width, T): dense, or CSR for the lasso
     feature_names: Names | None = None
     dual_coefs: Array | None = None
     expansion: Expansion | None = None  # any one fit's, for its basis
@@ -107,7 +121,7 @@ class Selection:
 
 def read_grid(grid: Any, name: str) -> int | Array:
     """A count of penalties to make, or the penalties themselves."""
-    if isinstance(grid, int | np.integer):
+    if isinstance(grid, WHOLE):
         return whole_number(grid, name)
     values = check_sign(read_floats(grid, name), name)
     if values.ndim != 1 or not len(values):
@@ -118,13 +132,21 @@ def read_grid(grid: Any, name: str) -> int | Array:
 def read_factors(penalty_factor: Any, data: Dataset) -> Array:
     """One multiplier for each feature's penalties."""
     if penalty_factor is None:
-        return np.ones(data.D)
+        return filled(data.D, 1.0)
     factors = per_feature(penalty_factor, "penalty_factor", data.D, data.names)
     return check_sign(factors, "penalty_factor")
 
 
+def is_clear_minimum(errors: Array, best: int) -> bool:
+    return np.count_nonzero(errors <= errors.item(best) * (1 + TIE)) == 1
+
+
 def choose(penalties: Array, errors: Array, std_errors: Array, rule: str) -> Any:
     """The index of the chosen penalty, for each column of `errors`. Ties go to the largest."""
+    if errors.size == len(errors) and rule == "min":  # one curve, whose minimum is seldom tied
+        best = errors.argmin(axis=0)
+        if is_clear_minimum(errors, best.item()):
+            return best
     bar = errors.min(axis=0) * (1 + TIE)
     if rule == "1se":
         bar = bar + np.take_along_axis(std_errors, errors.argmin(axis=0)[None], axis=0)[0]

@@ -1,182 +1,136 @@
-"""The short way through `solve` for a small, ordinary ridge problem: one call into the engine."""
+"""The short ways to a result, for small and ordinary ridge problems."""
 
-import threading
-from math import inf
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ._data.arrays import FLOAT32, FLOAT64
-from ._engine import small
-from ._engine.centring import NO_WEIGHTS
-from ._engine.cpu import BLOCK_STEP, TILE_SIZE
-from ._engine.jit import Entry
+from ._data.dataset import Dataset
+from ._engine import small_search
+from ._engine.gram import gram_flops
+from ._engine.small import CONDITION
 from ._engine.views import Array
 from ._results import Expansion, Fit
-from ._routes import SMALL
+from ._selection import Path, Selection, is_clear_minimum
+from ._solvers import one_call
+from ._solvers.leave_one_out import DELICATE
+from ._solvers.path import FOR_PATH, path_reports
 from ._solvers.refine import TRUSTED_CONDITION
-from ._solvers.solution import Report
-from ._solvers.spaces import Space
-from .kernels import Polynomial
-from .kernels.assembly import Assembly
-from .kernels.base import Kernel
+from ._solvers.solution import report_of
+from ._solvers.spectrum import FOR_SEARCH
+from ._solvers.tridiagonal import Tridiagonal
+from .kernels import Kernel, Polynomial
 from .kernels.bases import Basis, Monomials, Sections
 
-NUMBERS, FLOATS = (float, int), (FLOAT64, FLOAT32)
 EVEN = np.ones(1)
-MOST_TARGETS = 64
-MOST_ROWS = 400  # in sample space
-WORST_KERNEL_CONDITION = 1e12  # beyond this the general route decides whether K is singular
-ROOM = 1 << 20  # values of workspace, of which a thread touches only what its fits need
+MOST_FEATURES, MOST_VALUES, MOST_PENALTIES = 64, 24_000, 200  # for a search in one call
 
 
-class _Workspace(threading.local):
-    def __init__(self) -> None:
-        self.room = np.empty(ROOM)
-        self.compiled: dict[Any, Any] = {}
-
-
-_workspace = _Workspace()
-
-
-def _call(entry: Entry, X: Array, *args: Any) -> float:
-    """Call an entry with this thread's workspace. Only X's dtype varies."""
-    space = _workspace
-    compiled = space.compiled.get((entry, X.dtype))
-    if compiled is None:
-        compiled = space.compiled[entry, X.dtype] = entry.compiled(X, *args, space.room)
-    return compiled(X, *args, space.room)
-
-
-def _fit_linear(
-    X: Array,
-    y: Array,
+def try_small(
+    data: Dataset,
+    kernel: Any,
     l2: float,
+    factors: Array,
     intercept: bool,
     standardize: bool,
-    weights: Array = NO_WEIGHTS,
-    factors: Array = EVEN,
-    route: str | None = None,
+    route: str,
 ) -> Fit | None:
-    """Ridge with penalties l2·factors, or None if the problem needs the general route.
+    """The fit at penalties l2·factors, or None if the problem needs the general route.
 
-    y is a float64 array with as many rows as X.
+    Bad values make the engine decline, and so reach that route's messages.
     """
-    N, D = X.shape
-    Y = y[:, None] if y.ndim == 1 else y
-    T = Y.shape[1]
-    route = route or ("primal" if D <= N else "dual")
-    size, depth = (D + T, N) if route == "primal" else (N, D)
-    flops = (size + 24) ** 2 * (depth + size / 2 + 8 * T)
-    if flops > SMALL or not 0 < T <= MOST_TARGETS or not X.size:
+    X, Y, weights = data.X, data.Y, data.weights
+    if not type(X) is type(Y) is np.ndarray:
         return None
-    out = np.empty((T, D + 1))
-    if route == "primal":
-        condition = _call(small.ridge, X, Y, weights, factors, l2, intercept, standardize, out)
-    elif len(factors) == 1 and l2 and X.flags.forc and not standardize and N > 1:
-        condition = _call(small.dual_ridge, X, Y, weights, l2 * factors.item(), intercept, out)
+    if kernel is not None:
+        return (
+            None
+            if standardize
+            else _with_kernel(data, kernel, l2 * factors.item(), intercept, route)
+        )
+    N, D = X.shape
+    if route == "primal" or (route == "auto" and D <= N):
+        route, solved = (
+            "primal",
+            one_call.primal(X, Y, weights, factors, l2, intercept, standardize),
+        )
+    elif len(factors) == 1 and not standardize:
+        route, solved = "dual", one_call.dual(X, Y, weights, l2 * factors.item(), intercept)
     else:
         return None
-    if not condition <= TRUSTED_CONDITION:
+    if not solved:
         return None
-    report = Report("cholesky", condition, None if l2 else D)
-    if y.ndim == 1:
-        return Fit(out[0, :D], out.item(D), route, report)
-    return Fit(out[:, :D].T, out[:, D], route, report)
+    rows, condition = solved
+    report = report_of("cholesky", condition, None if l2 else D)
+    if data.one_target:
+        return Fit(rows[0, :D], rows.item(D), route, report, data.names)
+    return Fit(rows[:, :D].T, rows[:, D], route, report, data.names)
 
 
-def _fit_kernel(
-    X: Array, y: Array, l2: float, intercept: bool, weights: Array, kernel: Any
-) -> Fit | None:
-    N, D = X.shape
-    Y = y[:, None] if y.ndim == 1 else y
-    T = Y.shape[1]
-    if not (0 < N <= MOST_ROWS and 0 < T <= MOST_TARGETS and D and N * N * (D + 8 * T) <= SMALL):
+def _with_kernel(data: Dataset, kernel: Any, l2: float, intercept: bool, route: str) -> Fit | None:
+    X, Y, weights = data.X, data.Y, data.weights
+    (N, D), dual_coef = X.shape, None
+    if isinstance(kernel, Polynomial) and route != "dual":
+        width = kernel.basis_size(D)
+        if (
+            (route == "auto" and width > N)
+            or width > 1e4
+            or gram_flops(width, N) > one_call.MOST_FLOPS
+        ):
+            return None
+        solved = one_call.primal(kernel.basis(X), Y, weights, EVEN, l2, intercept, False)
+        if not solved:
+            return None
+        (rows, condition), route = solved, "primal"
+        functions: Any = Monomials(kernel, width)
+    elif isinstance(kernel, Kernel) and (route == "dual" or kernel.is_stationary):
+        factored = one_call.with_kernel(kernel, X, Y, weights, l2, intercept)
+        if not factored:
+            return None
+        rows, condition, route = factored[0][:-3], factored[0].item(-1, CONDITION), "dual"
+        functions, width = Sections(kernel, X.copy()), N
+        dual_coef = rows[0, :N] if data.one_target else rows[:, :N].T
+    else:
         return None
-    with np.errstate(invalid="ignore"):
-        program, columns, _ = Assembly(kernel, X, X).finished()
-    if (N + BLOCK_STEP) * (3 * columns.shape[1] + 40) + len(program.code) * TILE_SIZE > ROOM // 2:
-        return None
-    out = np.empty((T + 2, N + 1))
-    condition = _call(small.kernel_ridge, columns, *program, Y, weights, l2, intercept, out)
-    if not condition <= WORST_KERNEL_CONDITION:
-        return None
-    A = out[:T, :N].T
-    report = Report("cholesky", condition)
-    expansion = Expansion(Basis(Sections(kernel, X.copy()), None), A, D)
-    if y.ndim == 1:
-        return Fit(None, out.item(N), "dual", report, None, A[:, 0], expansion)
-    return Fit(None, out[:T, N], "dual", report, None, A, expansion)
+    report = report_of("cholesky", condition, None if l2 or route == "dual" else width)
+    b = rows.item(width) if data.one_target else rows[:, width]
+    expansion = Expansion(Basis(functions, None), rows[:, :width].T, D)
+    return Fit(None, b, route, report, data.names, dual_coef, expansion)
 
 
-def _fit_polynomial(
-    X: Array, y: Array, l2: float, intercept: bool, weights: Array, kernel: Polynomial
-) -> Fit | None:
-    N, D = X.shape
-    width = kernel.basis_size(X.shape[1])
-    if (width + 24) ** 2 * N > SMALL:
-        return None
-    fit = _fit_linear(kernel.basis(X), y, l2, intercept, False, weights, EVEN, "primal")
-    if fit:
-        basis = Basis(Monomials(kernel, width), None)
-        fit.coef, fit.expansion = None, Expansion(basis, fit.coef.reshape(width, -1), D)
-    return fit
-
-
-def try_small(space: Space, l2: Array) -> Fit | None:
-    """The fit of a checked problem, if it is small and ordinary. `l2` broadcasts against (D, T)."""
-    data, fit = space.data, None
-    if l2.shape[1] > 1 or not type(data.X) is type(data.Y) is np.ndarray:
-        return None
-    y = data.Y[:, 0] if data.one_target else data.Y
-    weights = NO_WEIGHTS if data.weights is None else data.weights
-    if space.kernel is None:
-        options = space.intercept, space.standardize, weights
-        on = float(np.count_nonzero(l2) > 0)  # the penalties themselves go in as its factors
-        fit = _fit_linear(data.X, y, on, *options, l2[:, 0], space.route)
-    elif space.route == "dual" and isinstance(space.kernel, Kernel) and not space.standardize:
-        fit = _fit_kernel(data.X, y, l2.item(), space.intercept, weights, space.kernel)
-    elif isinstance(space.kernel, Polynomial) and not space.standardize:
-        fit = _fit_polynomial(data.X, y, l2.item(), space.intercept, weights, space.kernel)
-    if fit:
-        fit.feature_names = data.names
-    return fit
-
-
-def try_plain(
-    X: Any, y: Any, l2: Any, kernel: Any, weights: Any, intercept: Any, standardize: Any
-) -> Fit | None:
-    """The same for unchecked arguments of the commonest types: the checks would outlast the fit.
-
-    Bad values make the engine decline, and so reach the general route's messages.
-    """
+def _is_small_search(data: Dataset, grid: Any) -> bool:
     if not (
-        type(X) is type(y) is np.ndarray
-        and isinstance(l2, NUMBERS)
-        and type(intercept) is type(standardize) is bool
-        and 0 <= l2 < inf
-        and X.ndim == 2
-        and 0 < y.ndim < 3
-        and len(y) == len(X)
-        and (X.dtype is y.dtype is FLOAT64 or (X.dtype is FLOAT32 and y.dtype in FLOATS))
-        and X.flags.aligned
-        and y.flags.aligned
+        type(grid) is np.ndarray and data.is_in_memory and data.one_target and data.weights is None
     ):
+        return False
+    N, D = data.X.shape
+    return (
+        min(N - 3, MOST_FEATURES) >= D
+        and N * (D + 8) <= MOST_VALUES
+        and len(grid) <= MOST_PENALTIES
+    )
+
+
+def try_small_path(data: Dataset, grid: Any) -> Path | None:
+    """`ridge_path` with its other arguments at their defaults, or None."""
+    solved = _is_small_search(data, grid) and small_search.path(data.X, data.Y, grid, FOR_PATH)
+    if not solved:
         return None
-    if weights is None:
-        weights = NO_WEIGHTS
-    elif not (
-        type(weights) is np.ndarray and weights.shape == (len(X),) and weights.dtype is FLOAT64
-    ):
+    columns, span = solved
+    reports = partial(path_reports, Tridiagonal.method, span, grid.copy(), {})
+    return Path(grid, columns[-1], "primal", reports, columns[:-1].T, data.names)
+
+
+def try_small_search(data: Dataset, grid: Any) -> Selection | None:
+    """The same for `ridge_cv`."""
+    if not _is_small_search(data, grid):
         return None
-    if y.dtype is FLOAT32 and y.size < ROOM:
-        y = y.astype(np.float64)
-    if kernel is None:
-        return _fit_linear(X, y, float(l2), intercept, standardize, weights)
-    if standardize:
+    solved = small_search.leave_one_out(data.X, data.Y, grid, FOR_SEARCH, DELICATE)
+    if not solved:
         return None
-    if isinstance(kernel, Kernel) and kernel.is_stationary:
-        return _fit_kernel(X, y, float(l2), intercept, weights, kernel)
-    if isinstance(kernel, Polynomial) and X.size and kernel.basis_size(X.shape[1]) <= len(X):
-        return _fit_polynomial(X, y, float(l2), intercept, weights, kernel)
-    return None
+    best, curves, misses, row = solved
+    errors, condition = curves[0], row.item(-1)
+    if not (condition <= TRUSTED_CONDITION and is_clear_minimum(errors, best)):
+        return None
+    fit = Fit(row[:-2], row.item(-2), "primal", report_of("cholesky", condition), data.names)
+    return Selection(grid.item(best), None, fit, grid, errors, curves[1], data.Y[:, 0] - misses)

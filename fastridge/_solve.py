@@ -3,14 +3,15 @@
 from typing import Any
 
 from ._check import check_fit
-from ._data.arguments import flag, one_of, penalty
+from ._data.arguments import NUMBER, flag, one_of, penalty
+from ._data.arrays import LARGEST
 from ._data.dataset import read_dataset
 from ._engine import progress as bars
 from ._lasso import fit_lasso, read_options
 from ._models import fit_ridge, make_space
 from ._results import Fit
 from ._routes import ROUTES
-from ._small import try_plain
+from ._small import EVEN, try_small
 
 
 def solve(
@@ -48,16 +49,17 @@ def solve(
         check: solve again with `fastridge.reference`, and raise CheckError if the two differ.
         progress: show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
     """
-    ordinary = l1 is None and positive is check is False and route == "auto"
-    if ordinary and (fit := try_plain(X, y, l2, kernel, weights, intercept, standardize)):
-        return fit
-
     data = read_dataset(X, y, weights)
-    if ordinary and data.names and data.one_target:  # a frame is a plain array by now
-        fit = try_plain(data.X, data.Y[:, 0], l2, kernel, data.weights, intercept, standardize)
-        if fit:
-            fit.feature_names = data.names
-            return fit
+    # The commonest arguments go straight to the engine: the checks would outlast a small fit.
+    plain = l1 is None and positive is check is False and route == "auto"
+    plain = (
+        plain
+        and type(intercept) is type(standardize) is bool
+        and isinstance(l2, NUMBER)
+        and 0 <= l2 < LARGEST
+    )
+    if plain and (fit := try_small(data, kernel, float(l2), EVEN, intercept, standardize, route)):
+        return fit
     if kernel is not None and (l1 is not None or positive):
         raise ValueError("l1 and positive cannot go with a kernel")
     shape = data.D, data.T, data.names
@@ -71,7 +73,8 @@ def solve(
         else:
             if kernel is not None and (l2 is None or len(ridge) > 1):
                 raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")
-            fit = fit_ridge(make_space(data, kernel, None, intercept, standardize, route), ridge)
+            space = make_space(data, kernel, None, intercept, standardize, route)
+            fit = fit_ridge(space, ridge, declined=plain and kernel is None)
     if check:
         options = {"intercept": intercept, "standardize": standardize, "positive": positive}
         check_fit(fit, data, kernel=kernel, l2=ridge, l1=lasso, **options)

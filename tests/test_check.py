@@ -46,7 +46,7 @@ def test_awkward_problems_raise_no_false_alarm(first):
 def test_a_slightly_wrong_penalty_is_caught(tall_or_wide, monkeypatch, kernel, offset):
     X, y, _ = tall_or_wide
     right = _solve.fit_ridge
-    monkeypatch.setattr(_solve, "fit_ridge", lambda space, l2: right(space, l2 * 1.01))
+    monkeypatch.setattr(_solve, "fit_ridge", lambda space, l2, **_: right(space, l2 * 1.01))
     with pytest.raises(fr.CheckError, match="from SciPy's") as caught:
         fr.solve(X, y + offset, l2=1.0, kernel=kernel, check=True)
     ours, theirs = caught.value.fit.predict(X), caught.value.reference.predict(X)

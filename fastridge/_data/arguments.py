@@ -5,23 +5,29 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.survey import survey
 from .._engine.views import Array
 from .arrays import read_floats
 from .frames import Names, positions
 
+# Made once: `int | float` would be made anew in every call.
+NUMBER, WHOLE, SCALAR = (float, int), (int, np.integer), (str, int, float, np.generic)
+
 
 def one_of(value: Any, name: str, choices: tuple[Any, ...]) -> Any:
-    if not isinstance(value, str | int | float | np.generic) or value not in choices:
+    if not isinstance(value, SCALAR) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
 
 
 def flag(value: Any, name: str) -> bool:
-    return bool(one_of(value, name, (True, False)))
+    return value if type(value) is bool else bool(one_of(value, name, (True, False)))
 
 
 def check_sign(values: Array, name: str, *, zero: bool = True, infinity: bool = False) -> Array:
     """Refuse negative values and NaN, and 0 or infinity unless they are allowed."""
+    if values.ndim == 1 and ((least := survey(values)[0]) > 0 or (zero and least == 0)):
+        return values
     good = (values >= 0 if zero else values > 0) & (infinity or values < np.inf)
     if not good.all():
         index = np.argwhere(~good)[0].tolist()
@@ -35,7 +41,7 @@ def check_sign(values: Array, name: str, *, zero: bool = True, infinity: bool = 
 
 def number(value: Any, name: str, *, zero: bool = True, infinity: bool = False) -> float:
     """One number that is not negative."""
-    if isinstance(value, float | int) and (value > 0 or (zero and value == 0)) and value < 1e308:
+    if isinstance(value, NUMBER) and (value > 0 or (zero and value == 0)) and value < 1e308:
         return float(value)
     values = read_floats(value, name)
     if values.ndim:
@@ -44,7 +50,7 @@ def number(value: Any, name: str, *, zero: bool = True, infinity: bool = False) 
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+    if isinstance(value, bool) or not isinstance(value, WHOLE) or value < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
     return int(value)
 
@@ -71,7 +77,7 @@ def per_feature(value: Any, name: str, D: int, names: Names | None) -> Array:
 
 def penalty(value: Any, name: str, D: int, T: int, names: Names | None) -> Array:
     """A penalty as a matrix that broadcasts against (D, T)."""
-    if value is None or isinstance(value, float | int):
+    if value is None or isinstance(value, NUMBER):
         return np.array([[number(value or 0, name)]])
     values = check_sign(_by_feature(value, name, names), name)
     if values.ndim == 1 and len(values) == T == D > 1:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.survey import survey
 from .._engine.views import Array
 from .frames import Names, is_frame, read_frame
 
@@ -83,6 +84,14 @@ def native(X: Any) -> Any:
     return X
 
 
+def is_plain(X: Any) -> bool:
+    """Whether this is the commonest kind of array, which needs no conversion and is not empty."""
+    if type(X) is not np.ndarray or not (X.dtype is FLOAT64 or X.dtype is FLOAT32):
+        return False
+    flags = X.flags
+    return flags.forc and flags.aligned and X.size > 0
+
+
 def as_columns(X: Any, name: str, may_be_empty: bool = False) -> Any:
     """X as a matrix with rows and columns; one dimension is one column."""
     if X.ndim == 1:
@@ -96,6 +105,8 @@ def as_columns(X: Any, name: str, may_be_empty: bool = False) -> Any:
 
 def read_rows(X: Any, D: int, names: Names | None) -> Any:
     """New rows for a model of D features. One dimension is one row, unless D is 1."""
+    if type(X) is np.ndarray and X.shape[1:] == (D,) and X.dtype is FLOAT64:
+        return X
     if names is not None and D > 1 and hasattr(type(X), "reindex") and X.ndim == 1:
         X = X.to_frame().T  # one row of a pandas frame: its labels are the columns
     X, _ = read(X, "X", names)
@@ -108,8 +119,9 @@ def read_rows(X: Any, D: int, names: Names | None) -> Any:
 
 def read_floats(value: Any, name: str) -> Array:
     """A small argument, as a contiguous float64 array of the rank that it has."""
-    value, _ = read(value, name)
-    return np.asarray(dense(value), np.float64, order="C")
+    if type(value) is not np.ndarray or value.dtype is not FLOAT64:
+        value = dense(read(value, name)[0])
+    return np.asarray(value, np.float64, order="C")
 
 
 def _place(index: Any, names: Names | None) -> str:
@@ -121,8 +133,10 @@ def _place(index: Any, names: Names | None) -> str:
 
 def in_range(X: Any) -> bool:
     """Whether all values have finite squares."""
-    values = X.data if is_sparse(X) else X
-    return not values.size or (float(values.min()) > -LARGEST and float(values.max()) < LARGEST)
+    return (
+        survey(X if type(X) is np.ndarray else X.data if is_sparse(X) else np.asarray(X))[1]
+        < LARGEST
+    )
 
 
 def check_values(X: Any, name: str, names: Names | None = None, first_row: Any = 0) -> None:

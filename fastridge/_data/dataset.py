@@ -1,19 +1,31 @@
 """Checked training data, and the one way to visit its rows: a block at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._engine.progress import track
-from .._engine.views import Array
+from .._engine.survey import survey, widened
+from .._engine.views import Array, filled
 from .._errors import KERNEL_OVERFLOW
 from . import distributed
-from .arguments import check_sign
-from .arrays import as_columns, check_values, dense, in_range, is_dask, native, read
-from .blocks import FeatureMap, block_rows
+from .arguments import WHOLE, check_sign
+from .arrays import (
+    FLOAT64,
+    LARGEST,
+    as_columns,
+    check_values,
+    dense,
+    in_range,
+    is_dask,
+    is_plain,
+    native,
+    read,
+)
+from .blocks import MOST_ROWS, FeatureMap, block_rows
 from .frames import Names, check_same_index
 
 Result = TypeVar("Result")
@@ -35,6 +47,7 @@ class Dataset:
     features: FeatureMap | None = None  # stands between X and the solver
     first_row: Any = 0  # of a part, in the whole; or all its rows, if they are not consecutive
     is_made: bool = False  # X holds a kernel's features, not the caller's values
+    positive: int | None = field(default=None, init=False)  # `count`, once it is known
 
     @property
     def N(self) -> int:
@@ -56,11 +69,25 @@ class Dataset:
     @property
     def count(self) -> int:
         """The number of rows of positive weight."""
-        return self.N if self.weights is None else int((self.weights > 0).sum())
+        if self.weights is None:
+            return self.N
+        if self.positive is None:
+            lazy = is_dask(self.weights)
+            self.positive = int((self.weights > 0).sum()) if lazy else survey(self.weights)[2]
+        return self.positive
 
     @property
     def is_distributed(self) -> bool:
         return is_dask(self.X)
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether X and Y are ordinary dense arrays."""
+        return type(self.X) is type(self.Y) is np.ndarray
+
+    @property
+    def is_block(self) -> bool:
+        return self.is_in_memory and self.features is None and len(self.X) <= MOST_ROWS
 
     @property
     def eps(self) -> float:
@@ -69,22 +96,30 @@ class Dataset:
 
     @property
     def row_weights(self) -> Array:
-        return np.ones(self.N) if self.weights is None else self.weights
+        return filled(self.N, 1.0) if self.weights is None else self.weights
 
     def take(self, rows: Any) -> "Dataset":
         """`rows` is a slice of consecutive rows, or an array of row numbers."""
         weights = None if self.weights is None else self.weights[rows]
-        if np.ndim(self.first_row):
+        if not isinstance(self.first_row, WHOLE):
             first_row = self.first_row[rows]
         else:
             first_row = self.first_row + ((rows.start or 0) if isinstance(rows, slice) else rows)
-        return replace(self, X=self.X[rows], Y=self.Y[rows], weights=weights, first_row=first_row)
+        kept = self.names, self.one_target, self.features
+        return Dataset(self.X[rows], self.Y[rows], weights, *kept, first_row, self.is_made)
 
     def with_targets(self, targets: Any) -> "Dataset":
         return replace(self, Y=self.Y[:, targets])
 
     def loaded(self) -> "Dataset":
         """All rows as one block."""
+        if (
+            self.features is None
+            and is_plain(self.X)
+            and self.Y.dtype is FLOAT64
+            and self.is_in_memory
+        ):
+            return self
         X = native(self.X)
         Y = np.asarray(self.Y, np.float64)
         if self.features is not None:
@@ -106,13 +141,15 @@ class Dataset:
         self, function: Callable[["Dataset"], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         """Apply `function` to each block, and merge the results, wherever the rows live."""
+        if self.is_block:
+            return function(self.loaded())
         if not self.is_distributed:
             return reduce(merge, map(function, self.blocks()))
         template = replace(self, X=None, Y=None, weights=None)
 
         def visit(first_row: int, X: Any, Y: Any, weights: Any) -> Result:
             if weights is not None:
-                weights = _checked_weights(weights, first_row)
+                weights = _checked_weights(weights, first_row)[0]
             X, Y = read(X, "X")[0], read(Y, "y")[0]
             block = replace(template, X=X, Y=Y, weights=weights, first_row=first_row)
             return block.fold(function, merge)
@@ -131,16 +168,40 @@ class Dataset:
             raise ValueError(f"{what} cannot be distributed over a Dask array. {alternative}")
 
 
-def _checked_weights(weights: Any, first_row: int = 0) -> Array:
-    weights = np.ascontiguousarray(read(weights, "weights")[0], np.float64)
-    check_values(weights, "weights", None, first_row)
-    return check_sign(weights, "weights")
+def _checked_weights(weights: Any, first_row: int = 0) -> tuple[Array, int]:
+    """Contiguous in float64, and how many are positive."""
+    if is_plain(weights):
+        weights = weights if weights.dtype is FLOAT64 else widened(weights)
+    else:
+        weights = np.require(read(weights, "weights")[0], np.float64, ["C", "A", "E"])
+    least, largest, positive = survey(weights)
+    if not (least >= 0 and largest < LARGEST):
+        check_values(weights, "weights", None, first_row)
+        check_sign(weights, "weights")
+    return weights, positive
 
 
 def read_dataset(
     X: Any, y: Any, weights: Any = None, *, columns: Names | None = None, may_be_empty: bool = False
 ) -> Dataset:
     """Check the training data of a public call."""
+    plain = is_plain(X) and is_plain(y) and X.ndim == 2 >= y.ndim > 0 and len(X) == len(y)
+    if plain and (weights is None or (type(weights) is np.ndarray and weights.shape == (len(y),))):
+        Y = (
+            y if y.dtype is FLOAT64 else widened(y)
+        )  # nothing else to do, which shows in a small fit
+        data = Dataset(X, Y[:, None] if y.ndim == 1 else Y, weights, None, y.ndim == 1)
+    else:
+        data = _converted(X, y, weights, columns, may_be_empty)
+    if weights is not None:
+        if type(data.X) is np.ndarray or not data.is_distributed:
+            data.weights, data.positive = _checked_weights(data.weights)
+        if not (may_be_empty or data.count):
+            raise ValueError("weights are all zero")
+    return data
+
+
+def _converted(X: Any, y: Any, weights: Any, columns: Names | None, may_be_empty: bool) -> Dataset:
     check_same_index(X=X, y=y, weights=weights)
     X, names = read(X, "X", columns)
     y, _ = read(y, "y")
@@ -159,7 +220,4 @@ def read_dataset(
     else:
         X = X if type(X) is np.memmap else native(X)
         Y = Y if type(Y) is np.memmap else native(np.asarray(Y, np.float64))
-        weights = None if weights is None else _checked_weights(weights)
-    if weights is not None and not may_be_empty and not weights.any():
-        raise ValueError("weights are all zero")
     return Dataset(X, Y, weights, names, y.ndim == 1)

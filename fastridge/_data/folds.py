@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._engine.views import Array
+from .._engine.views import Array, filled
 from . import distributed
 from .arguments import whole_number
 from .dataset import Dataset
 from .frames import is_frame, labels_of
+from .memory import require_memory
+from .moments import MomentRecord, moments_of, sums_of_the_others
 
 Rows = Any  # a slice, or an array of row numbers
 
@@ -35,10 +37,24 @@ def is_partition(folds: list[Fold], N: int) -> bool:
     return len(tested) == N and bool(np.bincount(tested).max() == 1)
 
 
+def moments_by_fold(
+    data: Dataset, folds: list[Fold]
+) -> tuple[MomentRecord, list[MomentRecord], list[MomentRecord]]:
+    """The moments of all the rows, of each fold's test rows, and of its training rows."""
+    size = 4 * 8.0 * len(folds) * data.D * (data.D + data.T)
+    require_memory(size, "Cross-validation with so many folds", "Use fewer folds.")
+    tested = [moments_of(data.take(fold.test)) for fold in folds]
+    trained = sums_of_the_others(tested)
+    return trained[0] + tested[0], tested, trained
+
+
 def training_weights(data: Dataset, fold: Fold) -> Any:
     """A fold trains on all the rows, reweighted, so that X is never copied."""
     if data.is_distributed and isinstance(fold.test, slice):
         counts = distributed.all_but(fold.test, data.X)
+    elif fold.train is None and isinstance(fold.test, slice):
+        counts = filled(data.N, 1.0)
+        counts[fold.test] = 0
     else:
         counts = np.bincount(fold.training_rows(data.N), minlength=data.N).astype(np.float64)
     return counts if data.weights is None else data.weights * counts
@@ -54,10 +70,12 @@ def weight_of(data: Dataset, rows: Rows) -> float:
 
 def across_folds(errors: Array, weights: Array) -> tuple[Array, Array]:
     """The mean of the folds' errors, along the first axis, and its standard error as in glmnet."""
-    mean = np.average(errors, axis=0, weights=weights)
-    unit = np.where(mean > 0, mean, 1.0)  # fourth powers of y could overflow
-    spread = np.average(((errors - mean) / unit) ** 2, axis=0, weights=weights)
-    return mean, unit * np.sqrt(spread / max(len(errors) - 1, 1))
+    shares = weights / weights.sum()
+    mean = np.einsum("f,f...", shares, errors)
+    unit = mean + (mean == 0)  # fourth powers of y could overflow
+    steps = errors / unit - (mean != 0)
+    spread = np.einsum("f,f...,f...", shares / max(len(errors) - 1, 1), steps, steps)
+    return mean, unit * np.sqrt(spread)
 
 
 def mean_held_out(data: Dataset, folds: list[Fold], predictions: list[Any]) -> Any:

@@ -76,14 +76,6 @@ def eigh(A: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
-def tridiagonal(A: Array) -> tuple[Array, Array]:
-    """The two diagonals of QᵀAQ, where Q leaves the last variable alone. A is overwritten."""
-    from scipy.linalg import lapack
-
-    with _threads_for_square(len(A) // 2):  # as it gains half as much from threads as `eigh`
-        return lapack.dsytrd(A, lwork=32 * len(A), overwrite_a=True)[1:3]
-
-
 def pivoted_cholesky(A: Array, floor: float = -1.0) -> tuple[Array, Any]:
     """L, with a column for each pivot above `floor`, and the order of A's rows in LLᵀ.
 

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from .._engine import centring
+from .._engine import moments as engine
+from .._engine.centring import FAR, NO_WEIGHTS
 from .._engine.columns import column_sums
 from .._engine.gram import mirror
 from .._engine.matvec import two_sum
+from .._engine.moments import FINE, HIGH, NOT_FINITE, SHIFT, SHIFT_TOO_FAR, TABLE_ROWS, TINY
 from .._engine.product import ONE, matmul
-from .._engine.small import TINY
-from .._engine.views import Array
+from .._engine.views import Array, filled
 from .._errors import SQUARES_OVERFLOW
 from .arrays import is_sparse, native
 from .dataset import Dataset
 from .memory import require_memory
 from .products import gram_of, shifted, times, typical_row
 
-FEW_TARGETS = 16  # these ride along in the product of X with itself
-TINY_FLOAT32 = 1e-25
+FEW_TARGETS, FEW_COLUMNS = 16, 48  # such targets ride along in the product of X with itself
 SHIFTS = 4  # each gains up to 16 digits on the mean
 
 
@@ -58,29 +58,30 @@ class MomentRecord:
 
     def about_origin(self) -> "MomentRecord":
         """For a model with no intercept: means of 0, and products that are not centred."""
-        return self._moved(self.means[0], self.total, np.zeros_like(self.means))
+        products = _sum_of_products(self.means[0], self.total, self)
+        return MomentRecord(self.count, self.total, np.zeros(self.means.shape), *products, self.eps)
 
     def reordered(self, columns: list[int]) -> "MomentRecord":
         means = self.means[:, [*columns, *range(len(columns), self.means.shape[1])]]
         return replace(self, means=means, xx=self.xx[np.ix_(columns, columns)], xy=self.xy[columns])
 
-    def _moved(self, step: Array, weight: float, means: Array) -> "MomentRecord":
-        x, y = np.split(step * np.sqrt(weight), [len(self.xx)])
-        xx, xy = np.outer(x, x), np.outer(x, y)
-        xx += self.xx
-        xy += self.xy
-        return MomentRecord(self.count, self.total, means, xx, xy, y * y + self.yy, self.eps)
-
     def __add__(self, other: "MomentRecord") -> "MomentRecord":
         """The moments of both sets of rows."""
-        merged = self._moved(*merged_means(self.total, self.means, other.total, other.means))
-        merged.count = self.count + other.count
-        merged.total = self.total + other.total
-        merged.eps = max(self.eps, other.eps)
-        merged.xx += other.xx
-        merged.xy += other.xy
-        merged.yy += other.yy
-        return merged
+        step, weight, means = merged_means(self.total, self.means, other.total, other.means)
+        products = _sum_of_products(step, weight, self, other)
+        count, total = self.count + other.count, self.total + other.total
+        return MomentRecord(count, total, means, *products, max(self.eps, other.eps))
+
+
+def _sum_of_products(
+    step: Array, weight: float, *records: MomentRecord
+) -> tuple[Array, Array, Array]:
+    """The records' xx, xy and yy, plus those of a row `step` of this weight."""
+    D, T = records[0].xy.shape
+    out = np.empty((D + T, D + 1))
+    for k, m in enumerate(records):
+        engine.add_products(m.xx, m.xy, m.yy, step, weight, k > 0, out)
+    return out[:D, :D], out[D:, :D].T, out[D:, D]
 
 
 def or_one(sizes: Array) -> Array:
@@ -109,8 +110,9 @@ def merged_means(a: float, a_means: Array, b: float, b_means: Array) -> tuple[Ar
     if a < b:  # starting from the heavier set keeps the correction small
         return merged_means(b, b_means, a, a_means)
     share = b / (a + b) if b else 0.0
-    step = (b_means - a_means).sum(axis=0)
-    return step, a * share, np.array(two_sum(a_means[0], a_means[1] + share * step))
+    out = np.empty((3, a_means.shape[1]))
+    engine.merge_means(a_means, b_means, share, out)
+    return out[2], a * share, out[:2]
 
 
 def sums_of_the_others(parts: list[MomentRecord]) -> list[MomentRecord]:
@@ -122,6 +124,8 @@ def sums_of_the_others(parts: list[MomentRecord]) -> list[MomentRecord]:
 
 def moments_of(data: Dataset, dtype: Any = np.float64) -> MomentRecord:
     """One pass over the rows. `dtype` may be float32 where its precision is enough."""
+    if data.is_block and data.X.shape[1] + data.Y.shape[1] < 1000:  # these always fit
+        return block_moments(data.loaded(), dtype)
     copies = 1 if data.features is None and not data.is_distributed else 3
     require_memory(
         copies * 8.0 * data.D * (data.D + data.T),
@@ -131,41 +135,48 @@ def moments_of(data: Dataset, dtype: Any = np.float64) -> MomentRecord:
     return data.fold(partial(block_moments, dtype=dtype), add)
 
 
+def _centred_products(
+    X: Any, Y: Array, weights: Any, table: Array, guess: bool, dtype: Any
+) -> Array:
+    """As the engine's `dense_moments`, for sparse X too."""
+    if type(X) is np.ndarray:
+        weights = NO_WEIGHTS if weights is None else np.ascontiguousarray(weights)
+        return engine.dense_moments(X, Y, weights, table, guess, dtype)
+    if guess:
+        table[SHIFT] = np.concatenate([typical_row(X, weights), typical_row(Y, weights), [-1.0]])
+    row = ONE if weights is None else weights[None]
+    G = gram_of(X.T, Y.T, shift=table[SHIFT, :, None], weights=row)
+    engine.centre(G, table)
+    return mirror(G)
+
+
 def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
-    X, Y, weights = block.X, block.Y, block.weights
-    N, D, T = block.N, block.D, block.T
-    count = N if weights is None else int(np.count_nonzero(weights))
+    X, Y, weights, count = block.X, block.Y, block.weights, block.count
+    D, T = X.shape[1], Y.shape[1]
     if not count:
         block.check_values()
         xx = np.zeros((D, D))
         xy = np.zeros((D, T))
         yy = np.zeros(T)
         return MomentRecord(0, 0.0, np.zeros((2, D + T)), xx, xy, yy, 0.0)
-    along = T if T <= FEW_TARGETS else 0
-    roots = ONE if weights is None else np.sqrt(weights)[None]
-    shift = np.concatenate([typical_row(X, weights), typical_row(Y[:, :along], weights), [-1.0]])
-    rough = dtype == np.float32
-    if rough:
-        with np.errstate(over="ignore"):
-            shift = shift.astype(dtype).astype(np.float64)
-    for _ in range(SHIFTS):
-        G = gram_of(X.T, Y[:, :along].T, shift=shift[:, None], scale=roots, dtype=dtype)
-        status = centring.centre(G, TINY_FLOAT32 if rough else TINY)
-        if rough and (status != centring.FINE or _rounding_shows(block, shift, G)):
+    along = Y if T <= FEW_TARGETS or D + T <= FEW_COLUMNS else Y[:, :0]
+    table, rough = np.empty((TABLE_ROWS, D + along.shape[1] + 1)), dtype is np.float32
+    for attempt in range(SHIFTS):
+        G = _centred_products(X, along, weights, table, not attempt, dtype)
+        status = int(table.item(HIGH, -1))
+        if rough and (status != FINE or _rounding_shows(block, table[SHIFT], G)):
             return block_moments(block)
-        if status & centring.NOT_FINITE:
+        if status & NOT_FINITE:
             block.check_values()
             raise ValueError(SQUARES_OVERFLOW)
-        means = np.array(two_sum(shift[:-1], G[-1, :-1]))
-        if not status & centring.SHIFT_TOO_FAR:
+        if not status & SHIFT_TOO_FAR:
             break
         far = G[-1, -1] * G[-1, :-1] ** 2 > G.diagonal()[:-1]  # only these: X may be sparse
-        shift[:-1][far] = means[0, far]
-    total = float(G[-1, -1])
-    xx = mirror(G[:D, :D])
-    eps = float(np.finfo(dtype).eps)
-    if along:
-        return MomentRecord(count, total, means, xx, G[D:-1, :D].T, G.diagonal()[D:-1].copy(), eps)
+        table[SHIFT, :-1][far] = table[HIGH, :-1][far]
+    total, means, xx = G.item(-1), table[:SHIFT, :-1], G[:D, :D]
+    eps = 2.0**-23 if rough else 2.0**-52
+    if along is Y:
+        return MomentRecord(count, total, means, xx, G[D:-1, :D].T, G.diagonal()[D:-1], eps)
     y_means, yy = column_moments(Y, weights)
     if not np.isfinite(yy).all():
         block.check_values()
@@ -197,14 +208,14 @@ def _column_sums(X: Any, shift: Array, weights: Array) -> Array:
 def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:
     """Each column's mean in double-double, and its weighted squares about that mean."""
     shift = typical_row(X, weights)
-    weights = np.ones(X.shape[0]) if weights is None else weights
-    total = weights.sum()
+    total = X.shape[0] if weights is None else weights.sum()
+    weights = filled(X.shape[0], 1.0) if weights is None else weights
     with np.errstate(all="ignore"):
         for _ in range(SHIFTS):
             sums, squares = _column_sums(X, shift, weights)
             means = np.array(two_sum(shift, sums / total))
             centred = squares - sums**2 / total
-            if not (far := squares > centring.FAR * centred).any():
+            if not (far := squares > FAR * centred).any():
                 break
             shift[far] = means[0, far]
     # Squares that underflow must not pass for those of a constant, which are exactly 0.

@@ -21,7 +21,7 @@ SPARSE_FLOPS = 600  # a multiplication in SciPy's sparse product, at the tile's 
 
 def times(A: Any, B: Array, shift: Array = ZERO) -> Array:
     """(A − shift)·B in float64, for a native matrix A. The shift is a row or a column."""
-    if is_sparse(A):
+    if type(A) is not np.ndarray and is_sparse(A):
         if shift.any():
             return _shifted_times(A, B, shift)
         return A @ B if B.shape[1] > 1 else sparse_matvec(A, np.ascontiguousarray(B.T)).T
@@ -76,24 +76,24 @@ def gram_cost(A: Any) -> tuple[float, float]:
 
 def gram_of(
     A: Any,
-    extra: Array | None = None,
+    extra: Array = gram.NO_ROWS,
     *,
     shift: Array = ZERO,
-    scale: Array = ONE,
+    weights: Array = ONE,
     dtype: Any = np.float64,
 ) -> Array:
     """As the engine's `gram`, for a dense or sparse A."""
     if not is_sparse(A):
-        return gram.gram(A, extra, shift=shift, scale=scale, dtype=dtype)
+        return gram.gram(A, extra, shift=shift, weights=weights, dtype=dtype)
     from scipy import sparse
 
-    if extra is None:
+    if extra is gram.NO_ROWS:
         S = shifted(A, shift[0])
     else:
         below = np.vstack([extra, np.zeros((len(shift) - A.shape[0] - len(extra), A.shape[1]))])
         S = shifted(A.T, shift[: A.shape[0], 0]).T
         S = sparse.vstack([S.tocsr(), sparse.csr_array(below - shift[A.shape[0] :])], format="csr")
-    S = (S.astype(np.float64, copy=False) if scale is ONE else S * scale).tocsr()
+    S = (S.astype(np.float64, copy=False) if weights is ONE else S * np.sqrt(weights)).tocsr()
     n, depth = S.shape
     as_sparse, as_dense = gram_cost(S)
     out, columns = np.zeros((n, n)), S.T.tocsr()

@@ -1,25 +1,39 @@
-"""Centring in one pass: shift by a typical row while packing, then correct to the true means."""
+"""A typical row: products are taken about it, so that an offset costs no digits."""
 
-import math
+from typing import Any
 
 import numpy as np
 
 from .jit import Entry, inner
-from .simd import Pointer, keep_compact, offset, pointer_to, stack
-from .vectors import axpy
-from .views import Array, View, at, view
+from .simd import (
+    Pointer,
+    Vector,
+    keep_compact,
+    lanes,
+    load_part,
+    offset,
+    pointer_to,
+    stack,
+    store_part,
+    where_less,
+)
+from .views import Array, View, view
 
 SAMPLE = 9
 FAR = 32.0  # squares about the shift may be this many times those about the mean
 NO_WEIGHTS = np.empty(0)
 
-# What `centre` found, as bits.
-FINE, SHIFT_TOO_FAR, NOT_FINITE, UNDERFLOW = 0, 1, 2, 4
+
+@inner
+def _median(a: Any, b: Any, c: Any) -> Any:
+    low, high = where_less(a, b, a, b), where_less(a, b, b, a)
+    return where_less(c, low, low, where_less(high, c, high, c))
 
 
 @inner
-def _median(a: float, b: float, c: float) -> float:
-    return max(min(a, b), min(max(a, b), c))
+def _of_rows(x: Pointer, rows: Pointer, s: int, count: int, like: Pointer) -> Vector:
+    a, b = load_part(x, rows[s], count, like), load_part(x, rows[s + 3], count, like)
+    return _median(a, b, load_part(x, rows[s + 6], count, like))
 
 
 @inner
@@ -37,6 +51,16 @@ def find_typical(X: View, weights: Array, out: Pointer) -> None:
                 break
             i = i + 1 if i + 1 < X.rows else 0
         rows[s] = i * X.row_stride
+    if X.col_stride == 1:
+        for j in range(0, X.cols, lanes(out)):
+            x, n = offset(X.data, j), X.cols - j
+            medians = (
+                _of_rows(x, rows, 0, n, out),
+                _of_rows(x, rows, 1, n, out),
+                _of_rows(x, rows, 2, n, out),
+            )
+            store_part(out, j, _median(*medians), 0, n)
+        return
     for j in range(X.cols):
         x = offset(X.data, j * X.col_stride)
         first = _median(x[rows[0]], x[rows[3]], x[rows[6]])
@@ -53,33 +77,3 @@ def typical_row(X: Array, weights: Array | None = None) -> Array:
     out = np.empty(X.shape[1])
     _typical(X, NO_WEIGHTS if weights is None else weights, out)
     return out
-
-
-@inner
-def centre_products(G: View, tiny: float) -> int:
-    """Centre the lower triangle of a Gram matrix whose last variable is the constant 1.
-
-    The last row becomes the means, and keeps the total weight. Squares below `tiny` may have
-    underflowed.
-    """
-    keep_compact()
-    n, status = G.rows - 1, FINE
-    sums = at(G, n, 0)
-    for i in range(n):
-        row, mean = at(G, i, 0), sums[i] / sums[n]
-        squares = row[i]
-        if not squares < math.inf:
-            status |= NOT_FINITE
-        if squares < tiny and (squares > 0 or sums[i] != 0):
-            status |= UNDERFLOW
-        axpy(-mean, sums, row, i + 1)
-        if squares > FAR * row[i]:
-            status |= SHIFT_TOO_FAR
-    for i in range(n):
-        sums[i] /= sums[n]
-    return status
-
-
-@Entry
-def centre(G: Array, tiny: float) -> int:
-    return centre_products(view(G), tiny)

@@ -6,13 +6,27 @@ With M = K + l2/weights, y has covariance prior_variance·M. The formulas serve 
 import math
 from typing import NamedTuple
 
+from .cpu import LANES
+from .elementary import log1p
 from .jit import Entry, inner
-from .views import Array
+from .simd import (
+    Pointer,
+    keep_compact,
+    load_wide,
+    magnitude,
+    muladd,
+    splat_wide,
+    stack,
+    store,
+    where_less,
+)
+from .views import Array, View, at, dense, view
 
 LEARNT = -1.0  # in place of a variance
 LEAST_VARIANCE = 1e-200  # what is learnt from a y that is explained exactly
 TIE = 1e-9  # where the log evidence is this flat, the largest l2 is the best conditioned
-FIRST_STEP, LAST_STEP, ZOOM = 0.5, 1e-7, 4  # in log l2
+FIRST_STEP, LAST_STEP = 0.5, 2e-4  # in log l2
+TWO_ROWS = 2 * LANES
 
 
 class Fitness(NamedTuple):
@@ -47,49 +61,66 @@ def log_evidence(scales: Scales, l2: float, fitness: Fitness) -> float:
 
 
 @inner
-def _fitness(diagonal: Array, beside: Array, corner: float, degrees: int, l2: float) -> Fitness:
-    """In O(D), from a spectrum or from a tridiagonal matrix.
+def _fitnesses(
+    form: View, corner: float, degrees: int, by_features: bool, l2s: Pointer, out: View
+) -> None:
+    """The misfit and the log determinant at LANES penalties, in O(order) for each.
 
-    A spectrum has y's squared components beside its diagonal, and their complement as its corner.
-    A tridiagonal matrix has one more entry beside it, which is 0, and y in its last row.
+    The rows of `form` are a tridiagonal matrix's two diagonals, and a side c. The misfit is
+    corner/l2 + cᵀ(T + l2)⁻¹c, or for the features' own products (corner − cᵀ(T + l2)⁻¹c)/l2.
     """
-    is_spectrum = len(beside) == len(diagonal)
-    misfit, log_det = corner / l2, (degrees - len(diagonal)) * math.log(l2)
-    product = pivot = 1.0
-    for j in range(len(diagonal)):
-        pivot = diagonal[j] + l2 - (0.0 if is_spectrum else beside[j] / pivot)
-        misfit += beside[j] / pivot if is_spectrum else 0.0
-        if 1e-100 < product < 1e100 and 1e-100 < pivot < 1e100:
-            product *= pivot  # far cheaper than a logarithm each
-        else:
-            log_det, product = log_det + math.log(product), pivot
-    if not is_spectrum:
-        misfit -= beside[len(diagonal)] / pivot / l2
-    return Fitness(misfit, log_det + math.log(product))
+    keep_compact()
+    d, e, c, l2 = at(form, 0, 0), at(form, 1, 0), at(form, 2, 0), load_wide(l2s, 0)
+    one = splat_wide(1.0, d)
+    inverse = z = squares = logs = splat_wide(0.0, d)
+    for j in range(form.cols):
+        link = inverse * -e[j]
+        excess = muladd(link, e[j], splat_wide(d[j], d))  # the pivot, less l2
+        inverse, z = one / (excess + l2), muladd(link, z, splat_wide(c[j], d))
+        squares = muladd(z * inverse, z, squares)
+        ratio = magnitude(excess) / l2
+        logs += log1p(where_less(ratio, 1e300, ratio, 1e300))
+    store(
+        out.data, 0, (one * corner - squares) / l2 if by_features else one * corner / l2 + squares
+    )
+    store(at(out, 1, 0), 0, logs)
+    for lane in range(LANES):
+        at(out, 1, lane)[0] += degrees * math.log(l2s[lane])
 
 
 @Entry
 def best_l2(
-    diagonal: Array,
-    beside: Array,
+    table: Array,
     corner: float,
+    by_features: bool,
     prior: float,
     noise: float,
     degrees: int,
     low: float,
     high: float,
 ) -> float:
-    """The global maximum: the best of a wide grid, and then of ever finer ones around it."""
-    scales, floor, ceiling = Scales(prior, noise, degrees), math.log(low), math.log(high)
-    step, top, count = FIRST_STEP, ceiling, int((ceiling - floor) / FIRST_STEP) + 2
-    best, margin = ceiling, TIE
-    while step > LAST_STEP:
-        highest = -math.inf
-        for k in range(count):
-            at = min(max(top - k * step, floor), ceiling)
-            l2 = math.exp(at)
-            value = log_evidence(scales, l2, _fitness(diagonal, beside, corner, degrees, l2))
-            if value > highest + margin:
-                best, highest = at, value
-        step, top, count, margin = step / ZOOM, best + step, 2 * ZOOM + 1, 0.0
-    return math.exp(best)
+    """The global maximum: the best of a wide grid, then of finer ones, and last of a parabola."""
+    scales = Scales(prior, noise, degrees)
+    step, top, count = FIRST_STEP, high, int((math.log(high) - math.log(low)) / FIRST_STEP) + 2
+    best, margin = high, TIE
+    l2s, values = stack(low, LANES), stack(low, LANES)
+    out = dense(stack(low, TWO_ROWS), 2, LANES)
+    while True:
+        highest, l2, ratio, place = -math.inf, top, math.exp(-step), 0
+        for _ in range(0, count, LANES):
+            for lane in range(LANES):
+                l2s[lane] = min(max(l2, low), high)
+                l2 *= ratio
+            _fitnesses(view(table), corner, degrees, by_features, l2s, out)
+            for lane in range(LANES):
+                fitness = Fitness(out.data[lane], out.data[LANES + lane])
+                values[lane] = log_evidence(scales, l2s[lane], fitness)
+                if values[lane] > highest + margin:
+                    best, highest, place = l2s[lane], values[lane], lane
+        if step < LAST_STEP:
+            break
+        step, top, count, margin = step / (LANES // 2), best / ratio, LANES, 0.0
+    if not (0 < place < LANES - 1 and low < l2s[place + 1] and l2s[place - 1] < high):
+        return best
+    above, below = highest - values[place - 1], highest - values[place + 1]
+    return best * math.exp(step / 2 * (below - above) / (below + above)) if above > 0 else best

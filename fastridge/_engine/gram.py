@@ -1,37 +1,48 @@
 """AAᵀ with centring and weights fused in: XᵀX for the primal route, XXᵀ for the dual."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import threads
-from .cpu import BLOCK, BLOCK_STEP, DEPTH, MAX_LANES
+from .cpu import BLOCK, DEPTH, LINE_BYTES, MAX_LANES
 from .jit import inner
-from .pack import adjust, pack, pack_entries, panels, rows_of, scratch, unpack, zero_rows
+from .pack import SQUARE, adjust, pack, pack_entries, panels, rows_of, scratch_size, zero_rows
 from .product import ONE, ZERO, even_step, product, task_rows, upcoming
 from .simd import (
     Pointer,
     aligned,
+    as_doubles,
     keep_compact,
     lanes,
+    load,
     load_part,
     offset,
+    pointer_to,
     prefetch,
+    root,
     stack,
     store,
+    store_part,
+    transpose_square,
 )
 from .team import PERMILLE, SEAT, TEAM_SIZE, Team, alone, tasks
 from .threads import Job
-from .vectors import dot
-from .views import Array, View, along, at, ceil_div, part, transposed, view
+from .vectors import axpy, dot
+from .views import Array, View, along, at, ceil_div, dense, part, round_up, view
 
-FEW_LINES = 5
+FEW_LINES, LINE = 5, 2 * DEPTH  # rows that go without a tile, and their values at a time
 NARROW = 16  # rows whose panels fit in L1 at half the depth
 SEPARATE_SUMS = 1 << 22  # entries allowed for the threads' own copies of the result
+UNEVEN = 4e7  # flops for each thread, from which it pays to share the work out more finely
+STRIP = 32  # rows in a task that only moves values
+NO_ROWS = ZERO[:0]
 
 
 @inner
-def gram_step(rows: int) -> int:
+def _step(rows: int) -> int:
+    if rows <= FEW_LINES:
+        return LINE
     return DEPTH // 2 if rows <= NARROW else DEPTH
 
 
@@ -49,13 +60,24 @@ def _fill_line(source: View, shift: View, scale: View, line: Pointer) -> None:
 
 
 @inner
+def _roots(weights: View, k: int, count: int, out: Pointer) -> View:
+    """The roots of some of a row of weights, or of the one weight that all columns have."""
+    keep_compact()
+    count = count if weights.col_stride else 1
+    for j in range(0, count, lanes(out)):
+        store(out, j, root(load_part(at(weights, 0, k), j, count - j, out)))
+    return dense(out, 1, count)
+
+
+@inner
 def _add_by_lines(
     A: View, extra: View, shift: View, scale: View, add: bool, out: View, room: Pointer
 ) -> None:
     """The same sums for so few rows that a tile would be mostly empty: a dot product for each."""
     keep_compact()
     zero, depth = stack(A.data, 1), A.cols
-    zero[0], stride = 0.0, ceil_div(depth, MAX_LANES) * MAX_LANES
+    zero[0] = 0.0
+    stride = round_up(depth, MAX_LANES)
     for i in range(out.rows):
         line, row_shift = offset(room, i * stride), part(shift, i, 0, 1, depth)
         if A.rows <= i < A.rows + extra.rows:
@@ -68,47 +90,46 @@ def _add_by_lines(
             entry[0] = dot(line, offset(room, j * stride), depth) + (entry[0] if add else 0.0)
 
 
-@inner
-def accumulate_gram(
-    team: Team,
-    height: int,
-    A: View,
-    extra: View,
-    shift: View,
-    scale: View,
-    first: int,
-    stop: int,
-    out: View,
-    room: Pointer,
-) -> None:
-    """Lower triangle of SSᵀ over columns `first` to `stop`, for S = ([A; extra; 0] − shift)·scale.
+class Factors(NamedTuple):
+    """S = ([A; extra; 0] − shift)·√weights, with as many rows of zeros as the result calls for.
 
-    S has as many rows as `out`. A shift of −1 makes a row of ones out of the zeros.
+    `shift` is a row or a column, where −1 makes ones out of the zeros. `weights` is a row.
     """
+
+    A: View
+    extra: View
+    shift: View
+    weights: View
+
+
+@inner
+def _accumulate(
+    team: Team, height: int, S: Factors, first: int, stop: int, out: View, room: Pointer
+) -> None:
+    """The lower triangle of SSᵀ over columns `first` to `stop`."""
     keep_compact()
-    n, step = out.rows, even_step(stop - first, gram_step(out.rows))
-    if n <= FEW_LINES:
-        step = BLOCK_STEP * (DEPTH // 2) // n & -MAX_LANES  # as much as the room holds
-        for k in range(first, stop, step):
-            for _ in tasks(team, 1):
-                depth = min(step, stop - k)
-                lines, below = part(A, 0, k, n, depth), part(extra, 0, k, n, depth)
-                shifts, scales = part(shift, 0, k, n, depth), part(scale, 0, k, 1, depth)
-                _add_by_lines(lines, below, shifts, scales, k > first, out, aligned(room))
-        return
-    blocks, strips = ceil_div(n, BLOCK), ceil_div(n, height)
+    A, extra, shift, weights = S
+    n, roots = out.rows, stack(out.data, LINE)
+    step = even_step(stop - first, _step(n))
     for k in range(first, stop, step):
-        P = panels(room, n, min(step, stop - k))
-        for task in tasks(team, blocks):
+        depth = min(step, stop - k)
+        scale, shifts = _roots(weights, k, depth, roots), part(shift, 0, k, n, depth)
+        if n <= FEW_LINES:
+            for _ in tasks(team, 1):
+                lines, below = part(A, 0, k, n, depth), part(extra, 0, k, n, depth)
+                _add_by_lines(lines, below, shifts, scale, k > first, out, aligned(room))
+            continue
+        P, strips = panels(room, n, depth), ceil_div(n, height)
+        for task in tasks(team, ceil_div(n, BLOCK)):
             i = task * BLOCK
             block, row = rows_of(P, i, BLOCK), max(i, A.rows)
             zero_rows(P, row, i + block.rows)
             if i < A.rows:
-                pack(part(A, i, k, BLOCK, P.depth), block)
-            pack_entries(part(extra, row - A.rows, k, i + BLOCK - row, P.depth), P, row)
+                pack(part(A, i, k, BLOCK, depth), block)
+            pack_entries(part(extra, row - A.rows, k, i + BLOCK - row, depth), P, row)
             for c in range(0, step * (extra.rows > 0), lanes(extra.data)):
                 prefetch(at(extra, 0, k + step + c))
-            adjust(block, shift, scale, i, k)
+            adjust(block, shifts, scale, i, 0)
         for task in tasks(team, strips):
             i = (strips - 1 - task) * height  # the longest strips go first
             strip = part(out, i, 0, height, i + height)
@@ -118,73 +139,107 @@ def accumulate_gram(
             team.job[PERMILLE] = 1000 * k // stop
 
 
+@inner
+def _parts(n: int, depth: int, workers: int) -> int:
+    """A small result is summed in separate parts, so that threads never wait for each other."""
+    if workers == 1:
+        return 1
+    long = n <= 128 and (n + 32) * (n + 32) * depth > workers * UNEVEN
+    parts = 4 * workers if long else workers
+    return 1 if parts * n * n > SEPARATE_SUMS or depth < parts * max(DEPTH, 2 * n) else parts
+
+
+@inner
+def gram_size(n: int, depth: int, workers: int) -> int:
+    """The room that `shared_gram` needs, in values of either dtype."""
+    parts, own = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n), DEPTH))
+    return own if parts == 1 else workers * own + 2 * parts * n * n + LINE_BYTES
+
+
+@inner
+def shared_gram(team: Team, workers: int, S: Factors, out: View, room: Pointer) -> None:
+    """The lower triangle of SSᵀ. Products are taken in the dtype of `room`."""
+    keep_compact()
+    n, depth = out.rows, S.A.cols
+    parts, own = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n), DEPTH))
+    if parts == 1:
+        _accumulate(
+            team, n if workers == 1 else task_rows(n, workers, BLOCK), S, 0, depth, out, room
+        )
+        return
+    sums = dense(as_doubles(aligned(offset(room, workers * own))), parts * n, n)
+    for task in tasks(team, parts):
+        solo = alone(team.job, stack(team.job, TEAM_SIZE))
+        first, stop = task * depth // parts, (task + 1) * depth // parts
+        target = part(sums, task * n, 0, n, n) if task else out
+        _accumulate(solo, n, S, first, stop, target, offset(room, team.own[SEAT] * own))
+    for task in tasks(team, ceil_div(n, STRIP)):
+        for p in range(1, parts):
+            for i in range(task * STRIP, min(n, (task + 1) * STRIP)):
+                axpy(1.0, at(sums, p * n + i, 0), at(out, i, 0), i + 1)
+
+
+def gram_flops(n: int, depth: int) -> float:
+    return float(n + 24) ** 2 * depth
+
+
 @Job
 def _gram_matrix(
     team: Team,
     matrix: Array,
     extra: Array,
     shift: Array,
-    scale: Array,
-    sums: Array,
-    buffers: Array,
+    weights: Array,
+    out: Array,
+    room: Array,
     workers: int,
 ) -> None:
-    operands = view(matrix), view(extra), view(shift), view(scale)
-    n, depth = sums.shape[1], matrix.shape[1]
-    parts = len(sums) // n
-    if parts == 1:
-        height = task_rows(n, workers, BLOCK)
-        accumulate_gram(team, height, *operands, 0, depth, view(sums), view(buffers).data)
-        return
-    room = at(view(buffers), team.own[SEAT], 0)
-    for task in tasks(team, parts):
-        solo = alone(team.job, stack(team.job, TEAM_SIZE))
-        first, stop = task * depth // parts, (task + 1) * depth // parts
-        accumulate_gram(solo, n, *operands, first, stop, part(view(sums), task * n, 0, n, n), room)
+    S = Factors(view(matrix), view(extra), view(shift), view(weights))
+    shared_gram(team, workers, S, view(out), pointer_to(room))
 
 
 def gram(
     A: Array,
-    extra: Array | None = None,
+    extra: Array = NO_ROWS,
     *,
     shift: Array = ZERO,
-    scale: Array = ONE,
+    weights: Array = ONE,
     dtype: Any = np.float64,
 ) -> Array:
-    """SSᵀ in float64, for S = ([A; extra; 0] − shift)·scale. Only its lower triangle is set.
+    """SSᵀ in float64, for the `Factors` given. Only its lower triangle is set.
 
-    `shift` is a contiguous row, or a column whose length says how many rows of zeros there are.
-    `scale` is a row. Products are taken in `dtype`, and summed in float64 every DEPTH terms.
+    `shift` and `weights` are contiguous. A column of shifts says how many rows of zeros there are.
+    Products are taken in `dtype`, and summed in float64 every DEPTH terms.
     """
-    extra = ZERO[:0] if extra is None else extra
     n, depth = max(len(A) + len(extra), len(shift)), A.shape[1]
-    flops = float(n + 32) ** 2 * depth
+    flops = gram_flops(n, depth)
     workers = threads.count(flops)
-    # A small result is summed in separate parts, so that threads never wait for each other.
-    parts = workers * (4 if n <= 128 and workers > 1 else 1)
-    if parts * n * n > SEPARATE_SUMS or depth < parts * max(DEPTH, 2 * n):
-        parts = 1
-    sums = np.zeros((parts * n, n))
-    buffers = scratch(n, min(depth, gram_step(n)), dtype, min(parts, workers))
-    threads.run(_gram_matrix, flops, A, extra, shift, scale, sums, buffers, workers)
-    return sums if parts == 1 else sums.reshape(parts, n, n).sum(axis=0)
+    out, room = np.zeros((n, n)), np.empty(gram_size(n, depth, workers), dtype)
+    threads.run(_gram_matrix, flops, A, extra, shift, weights, out, room, workers)
+    return out
+
+
+@inner
+def mirror_lower(team: Team, A: View) -> None:
+    keep_compact()
+    width, square = lanes(A.data), stack(A.data, SQUARE)
+    for task in tasks(team, ceil_div(A.rows, STRIP)):
+        for i in range(task * STRIP, A.rows, width):
+            rows = min(width, A.rows - i)
+            for j in range(task * STRIP, min((task + 1) * STRIP, i + 1), width):
+                transpose_square(at(A, i, j), A.row_stride, 0, rows, A.cols - j, square)
+                for r in range(min(width, A.rows - j)):
+                    store_part(
+                        at(A, j + r, i), 0, load(square, r * width), max(j + r + 1 - i, 0), rows
+                    )
 
 
 @Job
-def _mirror(team: Team, matrix: Array, buffers: Array) -> None:
-    A = view(matrix)
-    strips = ceil_div(A.rows, BLOCK)
-    for task in tasks(team, strips):
-        j = task * BLOCK
-        for i in range(j, A.rows, BLOCK):
-            block = part(A, i, j, BLOCK, BLOCK)
-            P = panels(at(view(buffers), team.own[SEAT], 0), block.rows, block.cols)
-            pack(block, P)
-            unpack(P, part(transposed(A), i, j, BLOCK, BLOCK), i - j - 1)
+def _mirror(team: Team, matrix: Array) -> None:
+    mirror_lower(team, view(matrix))
 
 
 def mirror(A: Array) -> Array:
-    """Copy A's lower triangle to its upper one."""
-    flops, block = threads.BYTE * 2.0 * A.nbytes, min(len(A), BLOCK)
-    threads.run(_mirror, flops, A, scratch(block, block, A.dtype, threads.count(flops)))
+    """Copy A's lower triangle to its upper one. Its rows are dense."""
+    threads.run(_mirror, threads.BYTE * 2.0 * A.nbytes, A)
     return A

@@ -35,30 +35,30 @@ def inner(function: Function) -> Function:
 class Entry:
     """A compiled function that Python calls. It releases the GIL.
 
-    It is compiled once for each choice of its arrays' dtypes, whatever their layout or
-    writability. Every other argument, and each array's rank, must always have the same type.
+    It is compiled once for each choice of its arrays' dtypes and ranks, whatever their layout or
+    writability. Every other argument must always have the same type.
     """
 
     def __init__(self, function: Callable[..., Any], **bound: Any) -> None:
         """`bound` replaces some of the function's globals."""
         self.function, self.bound, self.name = function, bound, function.__name__
-        self.dtypes: set[tuple[Any, ...]] = set()
+        self.kinds: set[tuple[Any, ...]] = set()
         self.dispatcher: Any = None
 
     def __call__(self, *args: Any) -> Any:
         try:
             return self.dispatcher(*args)
-        except TypeError:  # nothing is compiled for these dtypes yet
+        except TypeError:  # nothing is compiled for such arrays yet
             return self.compiled(*args)(*args)
 
     def compiled(self, *args: Any) -> Callable[..., Any]:
         """The machine code, with a version for arguments like these. Hot callers may keep it."""
-        key = tuple([arg.dtype for arg in args if type(arg) is np.ndarray])
-        if key not in self.dtypes:
+        key = tuple([(arg.dtype, arg.ndim) for arg in args if type(arg) is np.ndarray])
+        if key not in self.kinds:
             with global_compiler_lock:
-                if key not in self.dtypes:
+                if key not in self.kinds:
                     self._add(self._compile(args))
-                    self.dtypes.add(key)
+                    self.kinds.add(key)
         return self.dispatcher
 
     def _add(self, version: Any) -> None:

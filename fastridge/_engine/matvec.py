@@ -3,6 +3,7 @@
 A double-double vector is two rows, high and low, whose exact sum is its value.
 """
 
+import math
 from functools import reduce
 from typing import Any
 
@@ -32,6 +33,7 @@ from .simd import (
 )
 from .team import Team, tasks
 from .threads import Job
+from .vectors import dot
 from .views import Array, View, along, at, ceil_div, has_dense_rows, part, transposed, view
 
 STREAMS = 8  # columns read side by side; more would defeat the hardware prefetcher
@@ -177,6 +179,18 @@ def matvec(A: Array, v: Array, shift: Array = ZERO) -> Array:
 def exact_matvec(A: Array, v: Array) -> Array:
     """A·v in double-double, for v of shape (2, depth) with dense rows."""
     return _product(A, v, ZERO)
+
+
+@Entry
+def few_predictions(data: Array, coef: Array, intercept: float, out: Array) -> bool:
+    """out = X·w + b, if X has dense rows and w is contiguous. Returns whether all went well."""
+    X, w, values, squares = view(data), view(coef), pointer_to(out), 0.0
+    if not (has_dense_rows(X) and has_dense_rows(transposed(w))):
+        return False
+    for i in range(X.rows):
+        values[i] = dot(offset(X.data, i * X.row_stride), w.data, X.cols) + intercept
+        squares += values[i] * values[i]
+    return squares < math.inf
 
 
 @Entry

@@ -152,7 +152,7 @@ def even_step(size: int, limit: int) -> int:
 
 
 @Job
-def _matrix_product(
+def matrix_product(
     team: Team,
     left: Array,
     right: Array,
@@ -202,5 +202,5 @@ def matmul(
     flops = 2.0 * M * depth * max(N, 32)
     step = min(depth, DEPTH)
     buffers = scratch(N, step, dtype), scratch(min(M, BLOCK), step, dtype, threads.count(flops))
-    threads.run(_matrix_product, flops, A, B.T, a_shift, b_shift.T, scale, out, *buffers, ONE)
+    threads.run(matrix_product, flops, A, B.T, a_shift, b_shift.T, scale, out, *buffers, ONE)
     return out

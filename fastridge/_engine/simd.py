@@ -14,7 +14,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from .cpu import LINE_BYTES, MACHINE, VECTOR_BYTES
+from .cpu import LINE_BYTES, MACHINE, VECTOR_BYTES, WIDE
 
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
@@ -24,7 +24,6 @@ Kind: TypeAlias = Any  # a Numba type
 intrinsic: Any = extending.intrinsic  # its annotations miss that callers drop an argument
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
-WIDE = 4  # vectors in a wide vector: independent chains that hide a long formula's latency
 
 
 class VectorType(types.Type):
@@ -176,6 +175,12 @@ def aligned(builder: Code, pointer: Code) -> Code:
     """The first address from `pointer` on that starts a cache line."""
     skip = builder.and_(builder.neg(builder.ptrtoint(pointer, I64)), I64(LINE_BYTES - 1))
     return builder.gep(pointer, [builder.udiv(skip, I64(bytes_of(pointer.type.pointee)))])
+
+
+@primitive(returns(types.CPointer(types.float64)))
+def as_doubles(builder: Code, pointer: Code) -> Code:
+    """Aligned room of either dtype, as room for float64."""
+    return builder.bitcast(pointer, ir.DoubleType().as_pointer())
 
 
 @intrinsic(prefer_literal=True)
@@ -330,6 +335,11 @@ def splat(builder: Code, value: Code, like: Code) -> Code:
     return convert(builder, value, vector_of(like))
 
 
+@primitive(lambda _, like: native(like, WIDE))
+def splat_wide(builder: Code, value: Code, like: Code) -> Code:
+    return convert(builder, value, vector_of(like, WIDE))
+
+
 def _elementwise(builder: Code, name: str, a: Code, *others: Code) -> Code:
     return llvm(builder, name, a, *(convert(builder, other, a.type) for other in others))
 
@@ -362,10 +372,19 @@ def where_less(builder: Code, a: Code, b: Code, then: Code, otherwise: Code) -> 
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
+def _fold(builder: Code, a: Code, combine: Callable[[Code, Code], Code]) -> Code:
+    while (half := a.type.count // 2) > 0:
+        a = combine(*(shuffle(builder, a, a, list(range(at, at + half))) for at in (0, half)))
+    return builder.extract_element(a, I32(0))
+
+
 @primitive(lambda vector: vector.dtype)
 def total(builder: Code, a: Code) -> Code:
     """The sum of the lanes."""
-    while (half := a.type.count // 2) > 0:
-        halves = (shuffle(builder, a, a, list(range(at, at + half))) for at in (0, half))
-        a = builder.fadd(*halves)
-    return builder.extract_element(a, I32(0))
+    return _fold(builder, a, builder.fadd)
+
+
+@primitive(lambda vector: vector.dtype)
+def smallest(builder: Code, a: Code) -> Code:
+    """The least of the lanes."""
+    return _fold(builder, a, lambda x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))

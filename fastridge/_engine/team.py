@@ -74,6 +74,13 @@ def alone(job: Pointer, room: Pointer) -> Team:
 
 
 @inner
+def solo(job: Pointer, room: Pointer) -> Team:
+    """A team of one for a job of its own, in STATE_SIZE words."""
+    job[STOP] = 0
+    return alone(job, room)
+
+
+@inner
 def join(job: Pointer, room: Pointer) -> Team:
     """Take a seat at a job, with TEAM_SIZE words of `room`."""
     room[PHASE_START] = room[BUSY] = 0

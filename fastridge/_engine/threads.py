@@ -102,7 +102,8 @@ class Job(Entry):
     """An entry that several threads run at once. Its first argument is their `Team`."""
 
     def __init__(self, function: Callable[..., None]) -> None:
-        super().__init__(board.lead, body=inner(function))
+        self.body = inner(function)  # for compiled callers, who bring a team
+        super().__init__(board.lead, body=self.body)
         self.name = function.__name__
 
 

@@ -4,15 +4,37 @@ import numpy as np
 
 from . import threads
 from .cholesky import block_columns, substitute
-from .cpu import BLOCK
-from .jit import inner
+from .cpu import BLOCK, LANES
+from .jit import Entry, inner
 from .pack import pack, panels, rows_of, scratch, scratch_size, unpack
 from .product import NOTHING, product, task_rows
-from .simd import Pointer, keep_compact, offset
+from .simd import (
+    Pointer,
+    aligned,
+    keep_compact,
+    load_wide,
+    muladd,
+    offset,
+    pointer_to,
+    splat_wide,
+    store,
+)
 from .team import PERMILLE, SEAT, Team, tasks
 from .threads import Job
-from .vectors import axpy, axpy4, dot, dot4
-from .views import UNBOUNDED, Array, View, at, ceil_div, flipped, lower_view, part, transposed, view
+from .vectors import axpy, axpy4, dot, dot4, fill
+from .views import (
+    UNBOUNDED,
+    Array,
+    View,
+    at,
+    ceil_div,
+    copy,
+    flipped,
+    lower_view,
+    part,
+    transposed,
+    view,
+)
 
 BAND = 64  # rows of L that one thread solves alone, before all share their effect on the rest
 FEW = 4  # right-hand sides that are not worth packing L for
@@ -35,6 +57,32 @@ def solve_rows(L: View, B: View, forward: bool, backward: bool) -> None:
             x = offset(B.data, t * B.row_stride)
             x[i] *= inverse
             axpy(-x[i], row, x, i)
+
+
+@inner
+def solve_many(L: View, B: View, forward: bool, backward: bool, room: Pointer) -> None:
+    """The same on one thread, a lane for each right-hand side. `room` has LANES values a row."""
+    keep_compact()
+    if B.rows <= FEW:
+        solve_rows(L, B, forward, backward)
+        return
+    P = aligned(room)
+    for first in range(0, B.rows, LANES):
+        some = part(B, first, 0, LANES, L.rows)
+        fill(0.0, P, LANES * L.rows)
+        copy(transposed(some), View(P, L.rows, some.rows, LANES, 1, 0, 0))
+        for i in range(L.rows * forward):
+            row, known = at(L, i, 0), splat_wide(0.0, P)
+            for j in range(i):
+                known = muladd(load_wide(P, j * LANES), row[j], known)
+            store(P, i * LANES, (load_wide(P, i * LANES) - known) * (1.0 / row[i]))
+        for i in range(L.rows * backward - 1, -1, -1):
+            row = at(L, i, 0)
+            x = load_wide(P, i * LANES) * (1.0 / row[i])
+            store(P, i * LANES, x)
+            for j in range(i):
+                store(P, j * LANES, muladd(x, -row[j], load_wide(P, j * LANES)))
+        copy(View(P, some.rows, L.rows, 1, LANES, 0, 0), some)
 
 
 @inner
@@ -73,6 +121,11 @@ def _substitution(
                 _subtract_block(block, at(B, t, j), at(B, t, i), back)
         for _ in tasks(team, 0 if back else 1):
             solve_rows(corner, x, True, False)
+
+
+@Entry
+def _solve_alone(factor: Array, sides: Array, forward: bool, backward: bool, room: Array) -> None:
+    solve_many(lower_view(factor), view(sides), forward, backward, pointer_to(room))
 
 
 @Job
@@ -118,7 +171,11 @@ def solve(
     """
     count, n = B.shape
     dense_rows = L.strides[1] == L.itemsize and (B.strides[1] == 8 or n == 1)
-    if count <= FEW and dense_rows and B.dtype == np.float64:
+    in_rows = dense_rows and B.itemsize == 8
+    if in_rows and L.itemsize == 8 and count <= LANES and n <= 2 * BAND:
+        _solve_alone(L, B, forward, backward, np.empty((n + 1) * LANES))
+        return B
+    if in_rows and count <= FEW:
         flops = threads.BYTE * L.itemsize * float(count * n * n) / 2
         threads.run(_substitution, flops, L, B, forward, backward, threads.count(flops))
         return B

@@ -52,6 +52,13 @@ def scaled(factor: float, x: Pointer, out: Pointer, n: int) -> None:
 
 
 @inner
+def fill(value: float, out: Pointer, n: int) -> None:
+    keep_compact()
+    for i in range(0, n, lanes(out)):
+        store_part(out, i, splat(value, out), 0, n - i)
+
+
+@inner
 def dot4(rows: tuple[Pointer, ...], y: Pointer, n: int) -> tuple[float, float, float, float]:
     """Four rows against one y. Four streams keep more of memory's bandwidth busy than one."""
     a = b = c = d = splat(0.0, y)

@@ -69,7 +69,7 @@ class KernelBelief:
         return self.basis.width
 
     def parts(self, X: Any) -> tuple[Array, Array | None]:
-        return self.system.project(self.basis(X), np.ones((X.shape[0], len(self.system.root))))
+        return self.system.project(self.basis(X))
 
 
 @dataclass

@@ -5,6 +5,8 @@
 F holds the columns that have no penalty: the intercept's ones, and any free features.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from .._data.products import times
@@ -19,37 +21,46 @@ def row_noise(l2: Array | float, weights: Array) -> Array:
     return l2 / np.maximum(weights, l2 / LOUDEST)
 
 
+@dataclass
 class Bordered:
-    """Factors K + diag(noise) in place. Check `condition` before solving."""
+    """L⁻¹F = QR, and `root` is R⁻¹: root·rootᵀ is the inverse of β's own normal equations."""
 
-    def __init__(self, K: Array, noise: Array | float, F: Array) -> None:
+    factor: Factor
+    condition: float
+    Q: Array
+    root: Array
+
+    @classmethod
+    def of(cls, K: Array, noise: Array | float, F: Array) -> "Bordered":
+        """Factor K + diag(noise) in place. Check `condition` before solving."""
         K[diagonal_index(K)] += noise
-        self.factor = Factor(K)
-        self.condition = self.factor.condition
-        # L⁻¹F = QR, and `root` is R⁻¹: root·rootᵀ is the inverse of β's own normal equations.
-        self.Q, self.root = F, np.empty((0, 0))
-        if F.shape[1] and not self.factor.failed:
-            V = self.factor.solve(F, backward=False)
-            norms = np.sqrt(np.einsum("ij,ij->j", V, V))
-            self.Q = V / norms
-            self.root = np.diag(1 / norms)
-            if F.shape[1] > 1:
-                self.Q, R = np.linalg.qr(self.Q)
-                spread = np.linalg.cond(R) if len(R) == len(norms) else np.inf
-                self.condition = max(self.condition, min(spread, 1e100) ** 2)
-                self.root = self.root @ np.linalg.pinv(R)
+        factor = Factor.of(K)
+        if not F.shape[1] or factor.failed:
+            return cls(factor, factor.condition, F, np.empty((0, 0)))
+        V = factor.solve(F, backward=False)
+        norms = np.sqrt(np.einsum("ij,ij->j", V, V))
+        if F.shape[1] == 1:
+            return cls(factor, factor.condition, V / norms, 1 / norms[None])
+        Q, R = np.linalg.qr(V / norms)
+        spread = np.linalg.cond(R) if len(R) == len(norms) else np.inf
+        condition = max(factor.condition, min(spread, 1e100) ** 2)
+        return cls(factor, condition, Q, np.linalg.pinv(R) / norms[:, None])
 
     def log_determinant(self) -> float:
         """log det M + log det FᵀM⁻¹F, for M = K + diag(noise)."""
         return self.factor.log_determinant() - 2 * float(np.linalg.slogdet(self.root)[1])
 
-    def project(self, cross: Array, border: Array) -> tuple[Array, Array]:
+    def project(self, cross: Array, border: Array | None = None) -> tuple[Array, Array]:
         """For new rows with these kernel values and rows of F, two matrices with a row for each.
 
         Their squares are the variance that not knowing β adds, and that the data takes away.
+        With no `border`, F is the intercept's ones or nothing.
         """
         explained = self.factor.solve(cross.T, backward=False).T
-        return border @ self.root - times(explained, self.Q), explained
+        if not self.root.size:
+            return explained[:, :0], explained
+        known = self.root if border is None else border @ self.root
+        return known - times(explained, self.Q), explained
 
     def solve(self, Y: Array, excess: Array | None = None) -> tuple[Array, Array]:
         """a and β. With `excess`, the second equation is Fᵀa = −excess."""

@@ -12,17 +12,20 @@ from .._data.dataset import Dataset
 from .._data.lapack import blas_threads
 from .._data.products import times, typical_row
 from .._engine.evidence import Fitness
+from .._engine.small import FACTS, ROOT
 from .._engine.views import Array
-from ..kernels import Polynomial
-from ..kernels.bases import Basis
+from ..kernels import Kernel, Polynomial
+from ..kernels.bases import Basis, Sections
+from . import one_call
 from .beliefs import Belief, FeatureBelief, KernelBelief, SampleBelief
 from .bordered import Bordered, row_noise
 from .dual import WORST_CONDITION, DualSystem, solve_dual
+from .factor import Factor
 from .kernel_ridge import Singular, factor_kernel
 from .orthogonal import PivotedQR, compress, triangle_of, with_prior
 from .primal import factor_moments, solve_factored, solve_primal
 from .refine import needs_refining
-from .solution import EPS, Report, Solution
+from .solution import EPS, Report, Solution, report_of
 from .spaces import Space
 from .spectrum import FOR_SEARCH
 
@@ -40,10 +43,12 @@ class Conditioned(NamedTuple):
 
 
 def condition(space: Space, l2: float) -> Conditioned:
-    solution, belief, (misfit, log_det), route = _by_route(space, l2)
-    if space.standardize and space.is_linear:  # a flat density is 1 in standard deviations
-        log_det -= np.log(space.units[space.factors == 0]).sum()
-    return Conditioned(solution, belief, Fitness(misfit, log_det), route)
+    conditioned = _by_route(space, l2)
+    if not (space.standardize and space.is_linear):
+        return conditioned
+    misfit, log_det = conditioned.fitness
+    log_det -= np.log(space.units[space.factors == 0]).sum()  # a flat density is 1 in these units
+    return conditioned._replace(fitness=Fitness(misfit, log_det))
 
 
 def _by_route(space: Space, l2: float) -> Conditioned:
@@ -72,7 +77,25 @@ def fitness_of(system: Bordered, y: Array) -> Fitness:
     return Fitness(float(np.einsum("ij,ij", U, U)), system.log_determinant())
 
 
+def _in_one_call(space: Space, l2: float) -> Conditioned | None:
+    data, kernel, intercept = space.data, space.kernel, space.intercept
+    if space.standardize or not (data.is_in_memory and isinstance(kernel, Kernel)):
+        return None
+    if not (factored := one_call.with_kernel(kernel, data.X, data.Y, data.weights, l2, intercept)):
+        return None
+    (table, L), N = factored, len(data.X)
+    worst, inverse_norm, _, misfit, log_det = table[-1, :FACTS].tolist()
+    border, root = table[2 : 2 + intercept, :N].T, table[3 : 3 + intercept, ROOT : ROOT + intercept]
+    system = Bordered(Factor(L, 0, inverse_norm, worst), worst, border, root)
+    A = table[0, :N, None]
+    solution = Solution(A, table[0, N : N + 1], report_of("cholesky", worst), A)
+    belief = KernelBelief(system, Basis(Sections(kernel, data.X.copy()), None))
+    return Conditioned(solution, belief, Fitness(misfit, log_det), "dual")
+
+
 def _in_kernel(space: Space, l2: float) -> Conditioned:
+    if conditioned := _in_one_call(space, l2):
+        return conditioned
     basis, seen, rows = space.sections
     noise = row_noise(l2, seen.row_weights)
     system = factor_kernel(space.kernel, seen.X, space.anchors, noise, space.intercept)

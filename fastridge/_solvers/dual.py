@@ -8,11 +8,10 @@ import numpy as np
 from .._data.arrays import dense, in_range
 from .._data.dataset import Dataset
 from .._data.memory import require_memory
-from .._data.moments import TINY_FLOAT32
 from .._data.products import exact_times, gram_of, times, typical_row
 from .._data.scaling import column_norms, column_units
 from .._engine.matvec import exact_sum, two_sum
-from .._engine.small import TINY
+from .._engine.moments import TINY, TINY_FLOAT32
 from .._engine.views import Array
 from .bordered import Bordered, row_noise
 from .orthogonal import solve_orthogonal
@@ -36,7 +35,7 @@ def sample_gram(data: Dataset, shift: Array, prior: Array, dtype: type = np.floa
         f"The dual route, with {data.N:,} rows,",
         "Use fewer rows, or the primal route if there are fewer features.",
     )
-    K = gram_of(data.X, shift=shift[None], scale=np.sqrt(prior)[None], dtype=dtype)
+    K = gram_of(data.X, shift=shift[None], weights=prior[None], dtype=dtype)
     if not np.isfinite(K.diagonal()).all() or not in_range(data.Y):
         data.check_values()
     return K
@@ -79,7 +78,7 @@ class DualSystem:
         largest = float(K.diagonal().max())
         smallest = float((K.diagonal() + self.noise).min())
         underflows = not largest > (TINY if dtype is np.float64 else TINY_FLOAT32)
-        self.system = Bordered(K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))]))
+        self.system = Bordered.of(K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))]))
         self.condition = np.inf if underflows else self.system.condition
         if self.condition < np.inf:
             # The factor is blind to the rows' sizes, but w = Xᵀa cancels when they differ.

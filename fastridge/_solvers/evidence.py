@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._data.lapack import tridiagonal
 from .._engine.evidence import LEARNT, Scales, best_l2
+from .._engine.tridiagonal import DIAGONAL, SIDES
 from .._engine.views import Array
-from .search import lowest_useful
 from .spaces import Space
 from .spectrum import FOR_SEARCH, FeatureSpectrum
 
@@ -15,7 +14,7 @@ from .spectrum import FOR_SEARCH, FeatureSpectrum
 class _Reduced(NamedTuple):
     """A problem whose evidence costs O(D) at each l2."""
 
-    form: tuple[Array, Array, float]  # as the engine takes it
+    form: tuple[Array, float, bool]  # as the engine takes it
     span: tuple[float, float]  # of the spectrum, or wider
     spread: float  # of y, in squares
     lowest: float  # l2 that means anything
@@ -35,37 +34,24 @@ def _to_spectrum(space: Space) -> _Reduced:
             spectrum = space.in_features(limit=0)  # the moments have cancelled
         unexplained = max(float(spectrum.unexplained[0]), 0.0)
     held = spectrum.s < np.inf
-    form = spectrum.s[held], spectrum.c[held, 0] ** 2, unexplained
-    return _Reduced(form, spectrum.span(), explained + unexplained, lowest_useful([spectrum]))
+    s = spectrum.s[held]
+    form = np.array([s, np.zeros_like(s), spectrum.c[held, 0]]), unexplained, False
+    return _Reduced(form, spectrum.span(), explained + unexplained, spectrum.lowest_useful())
 
 
 def _to_tridiagonal(space: Space) -> _Reduced | None:
-    """A third of an eigendecomposition's work, where the moments are well conditioned.
-
-    Making the moments of [X, y] tridiagonal leaves y where it is, and turns only the features.
-    """
-    from scipy.linalg import lapack
-
-    if space.route == "dual" or np.count_nonzero(space.factors) < len(space.factors):
+    form = space.tridiagonal(None)
+    if form is None:
         return None
+    table = form.band[DIAGONAL : SIDES + 1, : form.rank]
+    if form.in_samples:
+        spread = float(table[2] @ table[2])
+        return _Reduced((table, 0.0, False), form.resolved_span(), spread, form.lowest_useful())
     m = space.moments if space.intercept else space.moments.about_origin()
-    D = space.mapped.D
-    roots = (space.feature_factors * space.units) ** -0.5
-    A = np.empty((D + 1, D + 1), order="F")
-    np.multiply(m.xx.T, roots, out=A[:D, :D])
-    A[:D, D], A[D, D] = m.xy[:, 0], m.yy[0]
-    A[:D] *= roots[:, None]
-    diagonal, off = tridiagonal(A)
-    greatest = 3 * float(diagonal[:D].max())
-    yy = float(diagonal[D])
-    if not (1e-140 < greatest < 1e140 and 1e-140 < yy < 1e140):  # `off` is about to be squared
-        return None
-    lowered = diagonal - greatest / FOR_SEARCH
-    lowered[D] = yy - yy / FOR_SEARCH
-    if lapack.dpttrf(lowered, off)[2]:  # an eigenvalue, or the residual, is lost in rounding
-        return None
-    form = diagonal[:D], np.concatenate([[0], off * off]), yy
-    return _Reduced(form, (greatest / FOR_SEARCH, greatest), yy, 0.0)
+    yy, least_squares = m.yy.item(), form.tables(np.zeros(1)).solutions[0]
+    if not (1e-140 < yy < 1e140 and yy + least_squares @ table[2] > yy / FOR_SEARCH):
+        return None  # the residual is lost in rounding
+    return _Reduced((table, yy, True), form.span(), yy, 0.0)
 
 
 def learn_l2(space: Space, scales: Scales) -> float:

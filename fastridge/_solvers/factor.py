@@ -1,5 +1,7 @@
 """Factor once: a Cholesky factor with its condition, and the solves that it gives."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from .._engine import small, triangular
@@ -8,20 +10,24 @@ from .._engine.condition import Estimator
 from .._engine.views import Array, diagonal_index
 
 
+@dataclass
 class Factor:
-    """Factors a square matrix or a triangle in place. Check `failed` before using it."""
+    L: Array
+    failed: int  # the order of the first bad pivot, or 0
+    inverse_norm: float
+    condition: float
 
-    def __init__(self, A: Array) -> None:
-        self.L = A
-        # `failed` is the order of the first bad pivot, or 0.
+    @classmethod
+    def of(cls, A: Array) -> "Factor":
+        """Factor a square matrix or a triangle in place. Check `failed` before using it."""
         if 1 < len(A) <= small.ORDER and A.dtype == np.float64:
-            self.failed, norm, self.inverse_norm = small.factor_with_norms(A)
+            failed, norm, inverse_norm = small.factor_with_norms(A)
         else:
             estimator = Estimator(A)
-            norm, self.failed = estimator.norm, cholesky(A)
-            self.inverse_norm = np.inf if self.failed else estimator.inverse_norm(A)
-        condition = norm * self.inverse_norm
-        self.condition = max(condition, 1.0) if condition < np.inf else np.inf
+            norm, failed = estimator.norm, cholesky(A)
+            inverse_norm = np.inf if failed else estimator.inverse_norm(A)
+        condition = norm * inverse_norm
+        return cls(A, failed, inverse_norm, max(condition, 1.0) if condition < np.inf else np.inf)
 
     def solve(self, B: Array, *, forward: bool = True, backward: bool = True) -> Array:
         """A⁻¹B, or just L⁻¹B or L⁻ᵀB, for a matrix B."""

@@ -11,15 +11,11 @@ from .._data.blocks import MADE_VALUES, map_rows
 from .._data.dataset import Dataset
 from .._data.folds import (
     Fold,
-    across_folds,
     count_of,
     is_partition,
     mean_held_out,
     training_weights,
-    weight_of,
 )
-from .._data.memory import require_memory
-from .._data.moments import moments_of, sums_of_the_others
 from .._data.products import SINGLE_THREADED, times
 from .._engine import holdout
 from .._engine.gram import gram
@@ -27,7 +23,7 @@ from .._engine.progress import track
 from .._engine.views import Array
 from .factor import Factor
 from .many_targets import mixed_squares
-from .scoring import Remembered, problem_of, unit_of
+from .scoring import Folds, Remembered, problem_of, unit_of
 from .spaces import Space
 from .spectrum import FeatureSpectrum, SampleSpectrum, Spectrum
 
@@ -87,12 +83,7 @@ def _training_spaces(space: Space, folds: list[Fold]) -> Iterator[Space]:
     """Each fold's problem. Where folds share their features, one pass gives all their moments."""
     same_features = space.is_linear or not space.standardize
     shared = space.route == "primal" and same_features and is_partition(folds, space.data.N)
-    if shared:
-        size = 4 * 8.0 * len(folds) * space.mapped.D * (space.mapped.D + space.data.T)
-        require_memory(size, f"Cross-validation with {len(folds):,} folds", "Use fewer folds.")
-        parts = [moments_of(space.mapped.take(fold.test)) for fold in folds]
-        trained = sums_of_the_others(parts)
-        space.known = trained[0] + parts[0]
+    trained = space.fold_moments(folds) if shared else []
     for k, fold in enumerate(track(folds, len(folds), "folds")):
         training = space.reweighted(training_weights(space.data, fold), same_features)
         if shared:
@@ -107,12 +98,11 @@ def _can_share(data: Dataset, folds: list[Fold]) -> bool:
     return even and all(fold.train is None for fold in folds)
 
 
-class KFold:
+class KFold(Folds):
     def __init__(self, space: Space, folds: list[Fold], least_l2: float) -> None:
-        self.space, self.folds, self.least_l2 = space, folds, least_l2
-        self.weights = np.array([weight_of(space.data, fold.test) for fold in folds])
+        super().__init__(space, folds)
+        self.least_l2 = least_l2
         self.splits: list[_Split] = []
-        self.by_fold: dict[float, Array] = {}  # the errors at each penalty scored so far
         self.whole: SampleSpectrum | None = None
         if space.has_samples and not space.standardize and _can_share(space.data, folds):
             self.whole = space.in_samples(space.gram(), least_l2)
@@ -156,7 +146,7 @@ class KFold:
             return iter(np.linalg.solve(scaled @ U.T, scaled @ c) / weights)
 
         def solve(row: Array) -> Array:
-            factor = Factor(gram(U, scale=np.sqrt(row)[None]))
+            factor = Factor.of(gram(U, weights=row[None]))
             return factor.solve(times(U, row[:, None] * c)) / weights
 
         return map(solve, lost)
@@ -175,10 +165,7 @@ class KFold:
             squares = squares.sum(axis=2, keepdims=True) if pooled else squares
         else:
             squares = np.array([split.squares(l2s, pooled) for split in self.splits])
-        counts = self.weights * (self.space.data.T if pooled else 1)
-        errors = squares / counts[:, None, None]
-        self.by_fold.update(zip(l2s.tolist(), errors.swapaxes(0, 1), strict=True))
-        return across_folds(errors, self.weights)
+        return self._record(l2s, squares, pooled)
 
     def held_out(self, l2: Array) -> Any:
         if not self.whole:

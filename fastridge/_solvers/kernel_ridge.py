@@ -47,7 +47,7 @@ def factor_kernel(
     largest = float(K[diagonal_index(K)].max())
     if not largest < np.inf:
         raise ValueError(KERNEL_OVERFLOW)
-    system = Bordered(K, noise, np.ones((N, int(intercept))))
+    system = Bordered.of(K, noise, np.ones((N, int(intercept))))
     # Rounding can leave a tiny positive pivot where the exact one is 0.
     if not system.factor.inverse_norm * EPS * math.sqrt(N) < 0.5:
         failed = system.factor.failed
@@ -89,7 +89,7 @@ def _solve_mixed(
     K = _triangle(kernel, X, X, np.float32)
     N = X.shape[0]
     diagonal = K[diagonal_index(K)].astype(np.float64)
-    system = Bordered(K, noise, np.ones((N, int(intercept))))
+    system = Bordered.of(K, noise, np.ones((N, int(intercept))))
     if system.factor.failed:
         return None
 

@@ -13,7 +13,7 @@ from .._data.moments import MomentRecord, moments_of, refuse_underflow
 from .._data.products import times
 from .._engine.descent import MOST_STALLS
 from .._engine.gap import Goal
-from .._engine.small import TINY
+from .._engine.moments import TINY
 from .._engine.views import Array
 from .._errors import ConvergenceError
 from .free_columns import Projection

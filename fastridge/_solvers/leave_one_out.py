@@ -42,7 +42,7 @@ class LeaveOneOut:
             raise ValueError("Leave-one-out needs at least 2 rows of positive weight")
         data = space.mapped if space.route == "primal" else space.data
         self.data = data if len(self.rows) == data.N else data.take(self.rows)
-        self.total = self.data.N if data.weights is None else float(data.weights.sum())
+        self.total = float(self.data.N if data.weights is None else data.weights.sum())
         self._prepare(space.spectrum(least_l2))
 
     def _prepare(self, spectrum: FeatureSpectrum | SampleSpectrum) -> None:
@@ -169,7 +169,7 @@ class LeaveOneOut:
         needs = self._needs_care(l2s)
         return [(careful, needs == careful) for careful in set(needs.tolist())]
 
-    def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
+    def errors(self, l2s: Array, pooled: bool) -> Any:
         sums = np.empty((len(l2s), 1 if pooled else self.data.T, 2))
         room = np.ones(self.data.N)
         for careful, some in self._by_form(l2s):
@@ -186,9 +186,8 @@ class LeaveOneOut:
                 f"Row {self.rows[room.argmin()]} alone determines a feature that has no penalty, "
                 "so it has no leave-one-out prediction; penalise that feature"
             )
-        mean, square = sums.transpose(2, 0, 1) / self.total
         scale = self.unit**2 / (self.data.T if pooled else 1)
-        return scale * mean, scale * np.sqrt(np.maximum(square - mean**2, 0) / (self.data.N - 1))
+        return holdout.across_rows(sums, self.total, self.data.N, scale)
 
     def held_out(self, l2: Array) -> Array:
         """Rows so light that leaving them out changes nothing are left as NaN."""

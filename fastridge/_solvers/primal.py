@@ -6,10 +6,11 @@ from .._data.dataset import Dataset
 from .._data.moments import MomentRecord, moments_of, or_one
 from .._engine.gram import gram
 from .._engine.views import Array, diagonal_index, empty_triangle, fill_triangle
+from . import one_call
 from .factor import Factor
 from .orthogonal import solve_orthogonal
-from .refine import NormalEquations, needs_refining, refine
-from .solution import EPS, Report, Solution, by_penalty
+from .refine import TRUSTED_CONDITION, NormalEquations, needs_refining, refine
+from .solution import EPS, Report, Solution, by_penalty, report_of
 
 WORST_CONDITION, WORST_CONDITION_FLOAT32 = 1e13, 1e6  # beyond these, refinement may not converge
 SIX_DIGITS = 1e9  # the condition that leaves them, with a few roundings to spare
@@ -26,7 +27,7 @@ def factor_moments(moments: MomentRecord, l2: Array, overwrite: bool = False) ->
     else:
         A = moments.xx if overwrite else moments.xx.copy()
     A[diagonal_index(A)] = diagonal
-    return Factor(A)
+    return Factor.of(A)
 
 
 def _prepared(
@@ -51,6 +52,18 @@ def solve_factored(
     return Solution(W, b, Report("cholesky", factor.condition, rank))
 
 
+def _in_one_call(
+    m: MomentRecord, l2: Array, intercept: bool, standardize: bool, limit: float
+) -> Solution | None:
+    if l2.shape[1] > 1 or m.eps > EPS:
+        return None
+    if not (solved := one_call.of_moments(m, l2[:, 0], intercept, standardize, limit)):
+        return None
+    rows, condition = solved
+    report = report_of("cholesky", condition, None if np.count_nonzero(l2) else len(m.xx))
+    return Solution(rows[:, :-1].T, rows[:, -1], report)
+
+
 def _worth_float32(data: Dataset, l2: Array, standardize: bool) -> bool:
     """Whether to take the products in float32, at twice the speed."""
     if not isinstance(data.X, np.ndarray) or data.features is not None:
@@ -66,7 +79,7 @@ def _worth_float32(data: Dataset, l2: Array, standardize: bool) -> bool:
         if not (np.abs(sample[0]) < 10 * np.ptp(sample[::4], axis=0)).all():
             return False
         corner = gram(sample[:, :64].T, shift=sample[:, :64].mean(axis=0)[:, None])
-    return Factor(corner).condition < WORST_CONDITION_FLOAT32 / 100
+    return Factor.of(corner).condition < WORST_CONDITION_FLOAT32 / 100
 
 
 def mixes_precision(N: int, D: int, T: int) -> bool:
@@ -86,6 +99,8 @@ def solve_primal(
     if moments is None:
         rough = _worth_float32(data, l2, standardize)
         moments = moments_of(data, np.float32 if rough else np.float64)
+    if solution := _in_one_call(moments, l2, intercept, standardize, TRUSTED_CONDITION):
+        return solution
     m, units = _prepared(moments, l2, intercept, standardize)
     norms = np.sqrt(m.xx.diagonal())
     wanted = data.eps
@@ -119,6 +134,8 @@ def ridge_from_moments(
     moments: MomentRecord, l2: Array, intercept: bool, standardize: bool
 ) -> Solution:
     """Ridge with no rows to refine against. Raises where fewer than 6 digits would be right."""
+    if solution := _in_one_call(moments, l2, intercept, standardize, SIX_DIGITS):
+        return solution
     m, units = _prepared(moments, l2, intercept, standardize)
 
     def solve(penalties: Array, targets: slice | Array) -> Solution:

@@ -1,11 +1,11 @@
 """Grids of ridge penalties, made from the spectrum so that they are free of the data's units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .._engine.views import Array
-from .spectrum import SampleSpectrum, Spectrum
+from .spectrum import Spread
 
 PER_DECADE = 3  # an error curve is a smooth sum of steps that are each two decades wide
 MARGIN = 1e2  # beyond the spectrum by this much, a curve only creeps towards its limit
@@ -13,22 +13,22 @@ TAILS = np.array([1e1, 1e2, 1e4, 1e6])
 NEAR_BEST = 1.02  # a local minimum this close may turn out the best once it is refined
 
 
-def lowest_useful(spectra: list[Spectrum]) -> float:
-    """Penalties near a kernel's rounding mean nothing, and may leave all the rows singular."""
-    return max((s.floor * 1e4 for s in spectra if isinstance(s, SampleSpectrum)), default=0.0)
+def lowest_useful(spectra: Sequence[Spread]) -> float:
+    return max(spectrum.lowest_useful() for spectrum in spectra)
 
 
-def useful_range(spectra: list[Spectrum]) -> tuple[float, float]:
+def useful_range(spectra: Sequence[Spread]) -> tuple[float, float]:
     least, greatest = zip(*(spectrum.resolved_span() for spectrum in spectra), strict=True)
     low = max(min(least) / MARGIN, lowest_useful(spectra))
     return low, max(max(greatest) * MARGIN, low * MARGIN)
 
 
-def counted_grid(spectra: list[Spectrum], count: int) -> Array:
-    return np.geomspace(*useful_range(spectra)[::-1], count)
+def counted_grid(spectra: Sequence[Spread], count: int) -> Array:
+    low, high = useful_range(spectra)
+    return high * (low / high) ** (np.arange(count) / max(count - 1, 1))
 
 
-def whole_range(spectra: list[Spectrum]) -> Array:
+def whole_range(spectra: Sequence[Spread]) -> Array:
     """Falling penalties, from those that leave no model to those that change nothing."""
     low, high = useful_range(spectra)
     steps = np.arange(np.ceil(PER_DECADE * np.log10(high / low) - 1e-6) + 1)
@@ -39,10 +39,9 @@ def whole_range(spectra: list[Spectrum]) -> Array:
 
 def _worth_refining(errors: Array, chosen: Array) -> Array:
     """For each interval of the grid, whether it touches a chosen point or a rival minimum."""
-    padded = np.pad(errors, ((1, 1), (0, 0)), constant_values=-np.inf)
-    lowest_nearby = (errors < padded[:-2]) & (errors < padded[2:])
-    near_best = errors < NEAR_BEST * errors.min(axis=0)
-    points = (lowest_nearby & near_best).any(axis=1)
+    bar = np.minimum(np.minimum(errors[:-2], errors[2:]), NEAR_BEST * errors.min(axis=0))
+    points = np.zeros(len(errors), bool)
+    points[1:-1] = (errors[1:-1] < bar).any(axis=1)
     points[chosen] = True
     return points[:-1] | points[1:]
 

@@ -25,6 +25,11 @@ class Report(NamedTuple):
         return _summary.of_report(self)
 
 
+def report_of(method: str, condition: float, rank: int | None = None) -> Report:
+    """At half the cost of the constructor, which shows in a small fit."""
+    return tuple.__new__(Report, (method, condition, rank, None, None, None))
+
+
 class Solution(NamedTuple):
     coef: Array  # (D, T)
     intercept: Array  # (T,)

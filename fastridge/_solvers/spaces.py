@@ -7,16 +7,20 @@ from typing import Any, cast
 import numpy as np
 
 from .._data.dataset import Dataset
+from .._data.folds import Fold, moments_by_fold
 from .._data.lapack import require_eigh
 from .._data.moments import MomentRecord, moments_of
 from .._data.products import typical_row
 from .._data.scaling import column_units
+from .._engine.centring import NO_WEIGHTS
 from .._engine.gram import mirror
-from .._engine.views import Array
+from .._engine.product import ONE
+from .._engine.views import Array, filled
 from ..kernels import Linear, Nystrom
 from ..kernels.bases import Basis, Sections, finite_basis, sample_basis
 from .dual import sample_gram
 from .spectrum import FOR_SEARCH, FeatureSpectrum, SampleSpectrum, feature_spectrum, sample_spectrum
+from .tridiagonal import LARGEST, UNEVEN, Tridiagonal, of_features, of_samples
 
 
 @dataclass
@@ -24,11 +28,12 @@ class Space:
     data: Dataset
     kernel: Any  # from `read_kernel`, or None
     route: str
-    factors: Array  # on each feature's penalty
+    penalty_factor: Array | None
     intercept: bool
     standardize: bool
     forced_dual: bool = False
     known: MomentRecord | None = field(default=None, init=False)  # the moments, once they are made
+    known_folds: list[MomentRecord] | None = field(default=None, init=False)
     known_gram: Array | None = field(default=None, init=False)  # and a linear model's XXᵀ
 
     @property
@@ -37,29 +42,47 @@ class Space:
 
     @property
     def is_even(self) -> bool:
-        return not np.count_nonzero(self.factors != 1)
+        return self.penalty_factor is None
+
+    @property
+    def factors(self) -> Array:
+        """On each feature's penalty."""
+        return filled(self.data.D, 1.0) if self.penalty_factor is None else self.penalty_factor
+
+    @property
+    def holds_all(self) -> bool:
+        """Whether every feature has a penalty."""
+        return self.penalty_factor is None or bool(self.penalty_factor.all())
 
     def reweighted(self, weights: Any, same_features: bool) -> "Space":
         """The same problem with other weights. Nyström's centres always stay as they are."""
         space = replace(self, data=replace(self.data, weights=weights))
         if same_features and self.route == "primal":
-            space.mapped = replace(self.mapped, weights=weights)
+            space._with_features = replace(self.mapped, weights=weights)
         elif isinstance(self.kernel, Nystrom):
             centers = self.kernel.choose(self.data.X, self.data.weights)
             space.kernel = replace(self.kernel, centers=centers)
         return space
 
-    @cached_property
+    @property
     def mapped(self) -> Dataset:
         """The rows as features."""
-        if self.is_linear:
-            return self.data
+        return self.data if self.is_linear else self._with_features
+
+    @cached_property
+    def _with_features(self) -> Dataset:
         return finite_basis(self.kernel, self.data, self.intercept, self.standardize)
 
     @property
     def moments(self) -> MomentRecord:
         self.known = self.known or moments_of(self.mapped)
         return self.known
+
+    def fold_moments(self, folds: list[Fold]) -> list[MomentRecord]:
+        """Each fold's training moments, from one pass. The folds are a partition."""
+        if self.known_folds is None:
+            self.known, _, self.known_folds = moments_by_fold(self.mapped, folds)
+        return self.known_folds
 
     @property
     def basis(self) -> Any:
@@ -70,13 +93,13 @@ class Space:
 
     @property
     def feature_factors(self) -> Array:
-        return self.factors if self.is_linear else np.ones(self.mapped.D)
+        return self.factors if self.is_linear else filled(self.mapped.D, 1.0)
 
     @cached_property
     def units(self) -> Array:
         """What `standardize` multiplies each feature's penalty by."""
         if not (self.standardize and self.is_linear):
-            return np.ones(self.mapped.D)
+            return filled(self.mapped.D, 1.0)
         if self.route == "primal":
             return self.moments.variances()
         return column_units(self.data)
@@ -109,16 +132,32 @@ class Space:
         """What stands for the rows of positive weight in an exact kernel."""
         return cast(Sections, self.sections[0].functions).anchors
 
+    @property
+    def prior(self) -> Array:
+        """The inverses of what multiplies each feature's penalty; none, if all are 1."""
+        if self.is_linear and (self.standardize or not self.is_even):
+            return 1 / (self.factors * self.units)
+        return NO_WEIGHTS
+
+    @property
+    def square(self) -> Array:
+        """The kernel matrix of all the rows. It may be shared, so must not be changed."""
+        if not self.is_linear:
+            return self.gram()
+        prior = self.prior
+        largest = prior.max() if len(prior) else 1.0
+        if self.known_gram is None:
+            relative = prior / largest if len(prior) else ONE[0]
+            self.known_gram = mirror(sample_gram(self.data.loaded(), self.shift, relative))
+        return self.known_gram if largest == 1 else self.known_gram * largest
+
     def gram(self) -> Array:
         """A new kernel matrix of every row against those of positive weight."""
         way_out = "Use kernel=Nystrom(kernel), or call solve at a few penalties."
         require_eigh(len(self.rows), way_out)
         data = self.data.loaded()
         if self.is_linear:
-            prior = 1 / (self.factors * self.units)
-            if self.known_gram is None:
-                self.known_gram = mirror(sample_gram(data, self.shift, prior / prior.max()))
-            K = self.known_gram * prior.max()
+            K = self.square.copy()
             return K if len(self.rows) == data.N else K[:, self.rows]
         K = self.sections[0](data.X)
         self.kernel.check_block(K if len(self.rows) == data.N else K[self.rows])
@@ -138,7 +177,47 @@ class Space:
     @property
     def has_samples(self) -> bool:
         """Whether sample space is the first choice. Free features are left to feature space."""
-        return self.route == "dual" and bool(self.factors.all())
+        return self.route == "dual" and self.holds_all
+
+    def tridiagonal(self, least_l2: float | None, limit: float = FOR_SEARCH) -> Tridiagonal | None:
+        """As `spectrum`, or None. With no `least_l2`, the grid is yet to be made from it."""
+        if self.route == "primal":
+            return self.tridiagonal_of(self.moments, least_l2, limit) if self.holds_all else None
+        if not self.has_even_samples:
+            return None
+        return self.tridiagonal_on(self.square, self.data.weights, least_l2, limit)
+
+    def tridiagonal_of(
+        self, m: MomentRecord, least_l2: float | None, limit: float = FOR_SEARCH
+    ) -> Tridiagonal | None:
+        """In feature space, for the rows that have these moments."""
+        prior = NO_WEIGHTS if self.penalty_factor is None else 1 / self.penalty_factor
+        if self.standardize and self.is_linear:
+            prior = 1 / (self.factors * m.variances())
+        form = of_features(m if self.intercept else m.about_origin(), prior, least_l2 is None)
+        if form and form.count < len(m.xx):
+            m.check_no_underflow(0.0 if least_l2 is None else least_l2 * self.feature_factors)
+        return form if form and form.serves(least_l2 or 0.0, limit) else None
+
+    @property
+    def has_even_samples(self) -> bool:
+        """Whether sample space is the choice, and a tridiagonal form can weigh its rows."""
+        data = self.data
+        if not self.has_samples or data.is_distributed or data.N > LARGEST:
+            return False
+        return data.weights is None or data.weights.max() < UNEVEN * data.weights.min()
+
+    def tridiagonal_on(
+        self, K: Array, weights: Array | None, least_l2: float | None, limit: float = FOR_SEARCH
+    ) -> Tridiagonal | None:
+        """In sample space, for the rows that have weight."""
+        weights, Y = NO_WEIGHTS if weights is None else weights, self.data.loaded().Y
+        form = of_samples(K, Y, weights, self.intercept, least_l2 is None)
+        if not form or form.serves(least_l2 or 0.0, limit if self.is_linear else FOR_SEARCH):
+            return form
+        # Where a kernel's eigenvalues run on into its rounding, a spectrum knows no more than this.
+        fading = form.least > 0 or form.resolved < form.lowest_useful()
+        return form if least_l2 is None and fading and not self.is_linear else None
 
     def spectrum(
         self, least_l2: float = 0.0, limit: float = FOR_SEARCH

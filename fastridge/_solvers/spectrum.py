@@ -4,6 +4,7 @@ Along direction j the least-squares coefficient is c[j], and a penalty l2 keeps 
 1/(1 + l2/s[j]) of it. A free direction has s = ∞.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,14 +18,37 @@ from .._engine.views import Array
 from .._errors import INVALID_KERNEL, KERNEL_OVERFLOW
 from .factor import Factor
 from .orthogonal import compress, sorted_qr, split_off_free
-from .solution import EPS, Report
+from .solution import EPS
 
 FOR_SEARCH = 1e8  # the condition up to which errors and evidences keep some 8 digits
+ABOVE_FLOOR = 1e4
 LIGHTEST = 1e-28  # a row this light has no say, and its coordinates are rounding error over √weight
 
 
+class Spread(ABC):
+    """What grids and reports need to know of a problem's eigenvalues."""
+
+    method: str
+
+    @abstractmethod
+    def span(self) -> tuple[float, float]:
+        """The least and greatest that a penalty acts on."""
+
+    def resolved_span(self) -> tuple[float, float]:
+        """The same, without those that are only rounding error."""
+        return self.span()
+
+    def lowest_useful(self) -> float:
+        """Penalties near a kernel's rounding mean nothing, and may leave all the rows singular."""
+        return 0.0
+
+    def condition(self, l2: Any) -> Any:
+        least, greatest = self.span()
+        return (greatest + l2) / (least + l2)
+
+
 @dataclass
-class Spectrum:
+class Spectrum(Spread):
     s: Array  # (r,)
     c: Array  # (r, T)
     y_mean: Array  # (T,)
@@ -40,20 +64,8 @@ class Spectrum:
         return ratio / (1 + ratio)
 
     def span(self) -> tuple[float, float]:
-        """The least and greatest s that a penalty acts on."""
         s = self.s[self.s < np.inf]
         return (float(s.min()), float(s.max())) if len(s) else (1.0, 1.0)
-
-    def resolved_span(self) -> tuple[float, float]:
-        """The same, without those that are only rounding error."""
-        return self.span()
-
-    def condition(self, l2: Any) -> Any:
-        least, greatest = self.span()
-        return (greatest + l2) / (least + l2)
-
-    def reports(self, l2s: Array) -> list[Report]:
-        return [Report(self.method, condition) for condition in self.condition(l2s).tolist()]
 
 
 @dataclass
@@ -92,7 +104,7 @@ def _from_eigh(m: MomentRecord, factors: Array, l2: float, limit: float) -> Feat
 def _cholesky_root(m: MomentRecord, limit: float) -> tuple[Array, Array, Array] | None:
     """Rows with the data's cross-products, where only the columns' units were the trouble."""
     live = np.flatnonzero(m.xx.diagonal())
-    if not len(live) or (factor := Factor(m.xx[np.ix_(live, live)])).condition > limit:
+    if not len(live) or (factor := Factor.of(m.xx[np.ix_(live, live)])).condition > limit:
         return None
     A = np.zeros((len(live), len(m.xx)))
     B = factor.solve(m.xy[live], backward=False)
@@ -173,6 +185,9 @@ class SampleSpectrum(Spectrum):
         s = self.s[self.s > 10 * self.floor]
         size = self.floor / EPS  # of K, for when it is constant but for rounding
         return (float(s.min()), float(s.max())) if len(s) else (size, size)
+
+    def lowest_useful(self) -> float:
+        return ABOVE_FLOOR * self.floor
 
     def coordinates(self, K: Array) -> Array:
         """For new rows, from their kernel values against the training rows."""

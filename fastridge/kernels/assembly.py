@@ -1,16 +1,14 @@
 """From a kernel's formula to a program for the engine."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 
 from .._data.arrays import dense
-from .._data.products import typical_row
-from .._engine import pairwise
+from .._engine.programs import Program
 from .._engine.views import Array
-from .sparse import as_rows, stays_sparse
-
-Instruction = tuple[float, float, float]
 
 
 class Formula(Protocol):
@@ -18,34 +16,42 @@ class Formula(Protocol):
 
 
 class Assembly:
-    """A kernel's program for the engine, and the columns of X and Z that it reads."""
+    """A kernel's program for rows of D features, and how to make the columns that it reads."""
 
-    def __init__(self, kernel: Formula, X: Any, Z: Any) -> None:
-        self.is_sparse = stays_sparse(X) or stays_sparse(Z)
-        self.D = X.shape[1]
-        convert = as_rows if self.is_sparse else dense
-        self.X = convert(X)
-        self.Z = self.X if Z is X else convert(Z)
-        self.code: list[Instruction] = []
-        self.inputs: list[tuple[Array, Array, Array]] = []
-        self.first = self.width = 0
+    def __init__(self, kernel: Formula, D: int) -> None:
+        self.D = D
+        self.code: list[tuple[float, float, float]] = []
+        self.scales: list[Array] = []
+        self.changes: list[Callable[[Any], Any] | None] = []
         kernel.emit(self)
+        scale = np.concatenate(self.scales)[None]
+        self.program = Program(np.array(self.code, float), scale, scale.size - len(self.scales[-1]))
 
-    def push(self, operation: int, scale: Array | float = 1.0, change: Any = None) -> None:
-        """Push the squared distances or dot products of the rows, or of `change(rows)`."""
-        X = self.X if change is None else change(self.X)
-        Z = X if self.Z is self.X else self.Z if change is None else change(self.Z)
-        self.inputs.append((X, Z, np.full(X.shape[1], scale)))
-        self.first = self.width
-        self.width = self.width + X.shape[1]
-        self.code.append((operation, self.first, X.shape[1]))
+    def push(self, operation: int, scale: Any = 1.0, change: Any = None, growth: int = 1) -> None:
+        """Push the squared distances or dot products of the rows, or of `change(rows)`.
+
+        That makes `growth` columns from each feature.
+        """
+        self.code.append((operation, sum(map(len, self.scales)), growth * self.D))
+        self.scales.append(np.full(growth * self.D, scale))
+        self.changes.append(change)
 
     def then(self, operation: int, p: float = 0.0, q: float = 0.0) -> None:
         self.code.append((operation, p, q))
 
-    def finished(self) -> tuple[pairwise.Program, Array, Array]:
-        parts = zip(*self.inputs, strict=True)
-        X, Z, scale = (a[0] if len(a) == 1 else np.hstack(a) for a in parts)
-        code = np.array(self.code, np.float64)
-        program = pairwise.Program(code, typical_row(Z)[None], scale[None], self.first)
-        return program, X, X if self.Z is self.X else Z
+    def inputs(self, X: Any) -> list[Any]:
+        """What each push reads."""
+        return [X if change is None else change(X) for change in self.changes]
+
+    def columns(self, X: Any) -> Array:
+        if self.changes == [None] and type(X) is np.ndarray:
+            return X
+        parts = self.inputs(dense(X))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+    def operands(self, X: Any, Z: Any) -> tuple[Program, Array, Array]:
+        columns = self.columns(X)
+        return self.program, columns, columns if Z is X else self.columns(Z)
+
+
+assemble: Callable[[Any, int], Assembly] = lru_cache(maxsize=16)(Assembly)

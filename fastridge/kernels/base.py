@@ -9,12 +9,21 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from .._data.arguments import number
-from .._data.arrays import as_columns, check_values, is_dask, is_sparse, native, read
+from .._data.arrays import (
+    as_columns,
+    check_values,
+    in_range,
+    is_dask,
+    is_plain,
+    is_sparse,
+    native,
+    read,
+)
 from .._data.memory import require_memory
-from .._engine import pairwise
+from .._engine import pairwise, programs
 from .._engine.views import Array
 from . import sparse
-from .assembly import Assembly
+from .assembly import Assembly, assemble
 from .similarity import Similarity, row_blocks
 from .sparse import stays_sparse
 
@@ -40,7 +49,7 @@ class Kernel(Similarity):
         shape = X.shape[0], Z.shape[0]
         if out is None:
             size = float(X.dtype.itemsize) * shape[0] * shape[1]
-            require_memory(size, f"A kernel matrix of shape {shape}", "Make it a block at a time.")
+            require_memory(size, "This kernel matrix", "Make it a block at a time.")
             return self._fill(X, Z, np.empty(shape, X.dtype))
         check_out(out, X, Z)
         target = np.asarray(out)
@@ -85,26 +94,31 @@ class Kernel(Similarity):
         return all(part.is_stationary for part in vars(self).values() if isinstance(part, Kernel))
 
     def _fill(self, X: Any, Z: Any, out: Array) -> Array:
-        assembly = Assembly(self, X, Z)
-        if not assembly.is_sparse:
-            return pairwise.matrix(*assembly.finished(), out)
+        if not (stays_sparse(X) or stays_sparse(Z)):
+            return pairwise.matrix(*assemble(self, X.shape[1]).operands(X, Z), out)
+        assembly = Assembly(self, X.shape[1])
+        pair = (assembly.inputs(sparse.as_rows(rows)) for rows in (X, Z))
+        inputs = list(zip(*pair, assembly.scales, strict=True))
         for rows in row_blocks(*out.shape):
-            out[rows] = sparse.evaluate(assembly.code, assembly.inputs, rows)
+            out[rows] = sparse.evaluate(assembly.code, inputs, rows)
         return out
 
     def lower(self, X: Any, Z: Any, out: Array) -> Array:
         if stays_sparse(X):
             return super().lower(X, Z, out)
-        return pairwise.lower(*Assembly(self, X, X).finished()[:2], out)
+        assembly = assemble(self, X.shape[1])
+        return pairwise.lower(assembly.program, assembly.columns(X), out)
 
     def apply(self, X: Any, Z: Any, A: Array) -> Array:
         if A.shape[1] > pairwise.MOST_TARGETS or stays_sparse(X) or stays_sparse(Z):
             return super().apply(X, Z, A)
-        return pairwise.apply(*Assembly(self, X, Z).finished(), A)
+        return pairwise.apply(*assemble(self, X.shape[1]).operands(X, Z), A)
 
 
 def read_pair(X: Any, Z: Any) -> tuple[Any, Any]:
     """The arguments of a kernel call, checked. One dimension is one feature."""
+    if Z is None and is_plain(X) and X.ndim == 2 and in_range(X):
+        return X, X
     (X, names), same = read(X, "X"), Z is None or Z is X
     pair = {"X": X} if same else {"X": X, "Z": read(Z, "Z", names)[0]}
     for name, rows in pair.items():
@@ -148,7 +162,7 @@ class Sum(_Pair):
     def emit(self, assembly: Assembly) -> None:
         self.left.emit(assembly)
         self.right.emit(assembly)
-        assembly.then(pairwise.ADD)
+        assembly.then(programs.ADD)
 
     def diagonal(self, X: Any) -> Array:
         return self.left.diagonal(X) + self.right.diagonal(X)
@@ -170,7 +184,7 @@ class Product(_Pair):
     def emit(self, assembly: Assembly) -> None:
         self.left.emit(assembly)
         self.right.emit(assembly)
-        assembly.then(pairwise.MULTIPLY)
+        assembly.then(programs.MULTIPLY)
 
     def diagonal(self, X: Any) -> Array:
         return self.left.diagonal(X) * self.right.diagonal(X)
@@ -195,7 +209,7 @@ class Scaled(Kernel):
 
     def emit(self, assembly: Assembly) -> None:
         self.kernel.emit(assembly)
-        assembly.then(pairwise.AFFINE, self.factor)
+        assembly.then(programs.AFFINE, self.factor)
 
     def diagonal(self, X: Any) -> Array:
         return self.factor * self.kernel.diagonal(X)

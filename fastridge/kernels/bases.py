@@ -30,7 +30,7 @@ def read_kernel(kernel: Any) -> Similarity | Nystrom:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Monomials:
     kernel: Polynomial
     width: int
@@ -43,7 +43,7 @@ class Monomials:
         return np.concatenate([times(self(X[rows]), W) for rows in blocks])
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sections:
     """k(·, z) for each training row z."""
 
@@ -61,7 +61,7 @@ class Sections:
         return self.kernel.apply(X, self.anchors, W)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Basis:
     """Functions of the caller's rows: `standardize`, if it was asked for, and then the kernel's."""
 

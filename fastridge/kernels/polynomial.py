@@ -11,7 +11,7 @@ import numpy as np
 from .._data.arguments import number, whole_number
 from .._data.arrays import dense, is_sparse
 from .._data.memory import require_memory
-from .._engine import pairwise
+from .._engine import programs
 from .._engine.monomials import monomials
 from .._engine.views import Array
 from .assembly import Assembly
@@ -25,7 +25,7 @@ class Linear(Leaf):
     is_stationary = False
 
     def emit(self, assembly: Assembly) -> None:
-        assembly.push(pairwise.DOT)
+        assembly.push(programs.DOT)
 
     def diagonal(self, X: Any) -> Array:
         if is_sparse(X):
@@ -55,9 +55,9 @@ class Polynomial(Leaf):
         )
 
     def emit(self, assembly: Assembly) -> None:
-        assembly.push(pairwise.DOT)
-        assembly.then(pairwise.AFFINE, self.gamma, self.coef0)
-        assembly.then(pairwise.POWER, self.degree)
+        assembly.push(programs.DOT)
+        assembly.then(programs.AFFINE, self.gamma, self.coef0)
+        assembly.then(programs.POWER, self.degree)
 
     def diagonal(self, X: Any) -> Array:
         with np.errstate(over="ignore"):

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .._data.arguments import check_sign, number, one_of
+from .._data.arguments import NUMBER, check_sign, number, one_of
 from .._data.arrays import is_sparse, read_floats
 from .._data.products import typical_row
-from .._engine import pairwise
+from .._engine import programs
 from .._engine.product import matmul
-from .._engine.views import Array
+from .._engine.views import Array, filled
 from .assembly import Assembly
 from .base import Leaf, Learnt
 
@@ -21,9 +21,10 @@ class _Stationary(Leaf):
     length_scale: Any
 
     LEARNT: ClassVar[Learnt] = (("length_scale", "length"),)
+    is_stationary = True
 
     def __post_init__(self) -> None:
-        if isinstance(self.length_scale, float | int):
+        if isinstance(self.length_scale, NUMBER):
             self._set(length_scale=number(self.length_scale, "length_scale", zero=False))
             return
         values = read_floats(self.length_scale, "length_scale")
@@ -42,11 +43,11 @@ class _Stationary(Leaf):
         return 1 / np.asarray(self.length_scale)
 
     def emit(self, assembly: Assembly) -> None:
-        assembly.push(pairwise.SQUARED_DISTANCE, self._inverse_lengths(assembly.D))
+        assembly.push(programs.SQUARED_DISTANCE, self._inverse_lengths(assembly.D))
         self._shape(assembly)
 
     def diagonal(self, X: Any) -> Array:
-        return np.ones(X.shape[0])
+        return filled(X.shape[0], 1.0)
 
     @abstractmethod
     def _shape(self, assembly: Assembly) -> None:
@@ -87,7 +88,7 @@ class RBF(_Stationary):
     """exp(−r²/2). `length_scale` is one number, or one per feature, in the units of X."""
 
     def _shape(self, assembly: Assembly) -> None:
-        assembly.then(pairwise.GAUSSIAN)
+        assembly.then(programs.GAUSSIAN)
 
     def _slope(self, X: Array, Z: Array) -> Array:
         return self.matrix(X, Z)
@@ -104,7 +105,7 @@ class Matern(_Stationary):
         self._set(nu=float(one_of(self.nu, "nu", (0.5, 1.5, 2.5))))
 
     def _shape(self, assembly: Assembly) -> None:
-        assembly.then(pairwise.MATERN, 2 * self.nu, 1 / 3 if self.nu == 2.5 else 0.0)
+        assembly.then(programs.MATERN, 2 * self.nu, 1 / 3 if self.nu == 2.5 else 0.0)
 
     def _slope(self, X: Array, Z: Array) -> Array:
         if self.nu == 0.5:
@@ -128,7 +129,7 @@ class RationalQuadratic(_Stationary):
         self._set(alpha=number(self.alpha, "alpha", zero=False))
 
     def _shape(self, assembly: Assembly) -> None:
-        assembly.then(pairwise.RATIONAL, self.alpha)
+        assembly.then(programs.RATIONAL, self.alpha)
 
     def _slope(self, X: Array, Z: Array) -> Array:
         return self.matrix(X, Z) / (1 + self._squared_distances(X, Z) / (2 * self.alpha))
@@ -162,14 +163,14 @@ class Periodic(Leaf):
             return hstack([sines, cosines], format="csr")
         phase = np.fmod(X, self.period, dtype=np.float64)  # which is exact
         angle = phase * (2 * np.pi / self.period)
-        return np.hstack([np.sin(angle), np.cos(angle)])
+        return np.concatenate([np.sin(angle), np.cos(angle)], axis=1)
 
     def emit(self, assembly: Assembly) -> None:
-        assembly.push(pairwise.SQUARED_DISTANCE, 1 / self.length_scale, self._circle)
-        assembly.then(pairwise.GAUSSIAN)
+        assembly.push(programs.SQUARED_DISTANCE, 1 / self.length_scale, self._circle, 2)
+        assembly.then(programs.GAUSSIAN)
 
     def diagonal(self, X: Any) -> Array:
-        return np.ones(X.shape[0])
+        return filled(X.shape[0], 1.0)
 
     def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
         U = self._circle(X)

@@ -69,7 +69,7 @@ def test_condition_is_estimated_whatever_the_units(n, rng):
     Q, units = linalg.qr(rng.standard_normal((n, n)))[0], 10 ** rng.uniform(-8, 8, n)
     A = (Q * np.append(np.ones(n - 1), 1e-9)) @ Q.T
     true = np.linalg.cond(A / np.sqrt(np.outer(A.diagonal(), A.diagonal())))
-    assert true / 3 < Factor(A * np.outer(units, units)).condition < true * 10
+    assert true / 3 < Factor.of(A * np.outer(units, units)).condition < true * 10
 
 
 @pytest.mark.parametrize("n, pivot", [(1, 0), (20, 13), (200, 64), (900, 899)])

@@ -3,7 +3,7 @@ import pytest
 
 import fastridge as fr
 from fastridge import reference
-from fastridge._engine import pairwise
+from fastridge._engine import programs
 from fastridge._engine.views import empty_triangle
 
 KERNELS = [fr.RBF(3.0), fr.Polynomial(3, 0.1), 2 * fr.Matern(2.0, 0.5) * fr.RBF(4.0) + fr.Linear()]
@@ -59,13 +59,13 @@ def test_float64_columns_keep_their_digits_beside_float32_rows():
 
 def test_exp_is_good_to_two_roundings_over_its_whole_range():
     t = np.concatenate([[0.0], np.geomspace(1e-20, 1400, 20_000)])
-    ours = pairwise.transformed(pairwise.GAUSSIAN, 0, 0, t)
+    ours = programs.transformed(programs.GAUSSIAN, 0, 0, t)
     np.testing.assert_allclose(ours, np.exp(-t / 2), rtol=5e-16)
-    assert not pairwise.transformed(pairwise.GAUSSIAN, 0, 0, np.array([1500, 1e300, np.inf])).any()
+    assert not programs.transformed(programs.GAUSSIAN, 0, 0, np.array([1500, 1e300, np.inf])).any()
 
 
 @pytest.mark.parametrize("alpha", [0.01, 1.0, 1e9])
 def test_rational_quadratic_keeps_its_digits_for_any_alpha(alpha):
     t = np.geomspace(1e-20, 30, 5000)
-    ours = pairwise.transformed(pairwise.RATIONAL, alpha, 0, t)
+    ours = programs.transformed(programs.RATIONAL, alpha, 0, t)
     np.testing.assert_allclose(ours, np.exp(-alpha * np.log1p(t / (2 * alpha))), rtol=1e-14)

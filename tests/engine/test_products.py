@@ -38,7 +38,9 @@ def test_gram_fuses_shift_weights_targets_and_ones(sizes, dtype, eps, order, rng
         )
         shift = np.vstack([np.full((n, 1), 3.0), np.zeros((3, 1)), -1])
         S = (np.vstack([A, extra, np.zeros(300)]) - shift) * scale
-        assert_product(mirror(gram(A, extra, shift=shift, scale=scale, dtype=dtype)), S, S.T, eps)
+        assert_product(
+            mirror(gram(A, extra, shift=shift, weights=scale**2, dtype=dtype)), S, S.T, eps
+        )
 
 
 @pytest.mark.parametrize("shape", [(20, 100_000), (300, 5000), (1500, 600)])

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastridge as fr
-from fastridge import _small, reference
-from fastridge._solvers import kernel_ridge
+from fastridge import reference
+from fastridge._solvers import kernel_ridge, one_call
 
 RBF = fr.RBF(2.0)
 
@@ -111,7 +111,7 @@ def test_repeated_rows_with_no_penalty_suggest_one_that_works(problem, call, sca
 @pytest.fixture
 def float32_first(monkeypatch):
     monkeypatch.setattr(kernel_ridge, "_worth_float32", lambda *_: True)
-    monkeypatch.setattr(_small, "MOST_ROWS", 0)
+    monkeypatch.setattr(one_call, "MOST_ROWS", 0)
 
 
 def backward_error(fit, K, Y):

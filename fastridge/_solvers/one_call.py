@@ -1,0 +1,105 @@
+"""Small, ordinary ridge problems in one call into the engine. Each gives None if it is not one."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from .._data.arrays import in_range
+from .._data.moments import MomentRecord
+from .._engine import pairwise, small, threads
+from .._engine.centring import NO_WEIGHTS
+from .._engine.cpu import MAX_LANES
+from .._engine.gram import gram_flops
+from .._engine.programs import packed_depth
+from .._engine.views import Array, empty_triangle, round_up
+from ..kernels.assembly import assemble
+from ..kernels.base import Kernel
+from .refine import TRUSTED_CONDITION
+
+# A problem that turns out ill-conditioned starts again, so these bound what can be wasted.
+MOST_FLOPS = 4e7
+MOST_TARGETS = 128
+MOST_FEATURES = 200  # of moments, which are then factored on one thread
+MOST_ROWS = 400  # in sample space
+FEW_ROWS = 128  # with these, passes over a vector of D values would rival the products
+WORST_KERNEL_CONDITION = 1e12  # beyond this the general route decides whether K is singular
+
+Rows = tuple[Array, float]  # a row for each target, of w and then b; and the condition
+
+
+@lru_cache(maxsize=64)
+def _flops(size: int, depth: int, T: int) -> float:
+    """Of a system, or infinity if it is not small."""
+    total = gram_flops(size, depth + size // 2 + 4 * T)
+    return gram_flops(size, depth) if total <= MOST_FLOPS and T <= MOST_TARGETS else np.inf
+
+
+def primal(
+    X: Array,
+    Y: Array,
+    weights: Array | None,
+    factors: Array,
+    l2: float,
+    intercept: bool,
+    standardize: bool,
+) -> Rows | None:
+    """The penalties are l2·factors, and a single factor is every feature's."""
+    (N, D), T = X.shape, Y.shape[1]
+    flops = _flops(D + T, N, T)
+    if flops > MOST_FLOPS:
+        return None
+    workers, weights = threads.count(flops), NO_WEIGHTS if weights is None else weights
+    out, room = np.empty((T, D + 1)), np.empty(small.ridge_size(N, D, T, workers))
+    threads.run(
+        small.ridge, flops, X, Y, weights, factors, l2, intercept, standardize, out, room, workers
+    )
+    condition = room.item(0)
+    return (out, condition) if condition <= TRUSTED_CONDITION else None
+
+
+def of_moments(
+    m: MomentRecord, factors: Array, intercept: bool, standardize: bool, limit: float
+) -> Rows | None:
+    D, T = m.xy.shape
+    if D > MOST_FEATURES or T > MOST_TARGETS:
+        return None
+    out, room = np.empty((T, D + 1)), np.empty(small.ridge_size(1, D, T, 1))
+    model = factors, 1.0, intercept, standardize
+    condition = small.ridge_of_moments(m.xx, m.xy, m.means, m.total, *model, out, room)
+    return (out, condition) if condition <= limit else None
+
+
+def dual(X: Array, Y: Array, weights: Array | None, l2: float, intercept: bool) -> Rows | None:
+    (N, D), T = X.shape, Y.shape[1]
+    flops = gram_flops(N, D) + 16.0 * N * D * T
+    if N < 2 or not l2 or _flops(N, D * (N > FEW_ROWS), T) > MOST_FLOPS:
+        return None
+    workers, weights = threads.count(flops), NO_WEIGHTS if weights is None else weights
+    out, room = (
+        np.empty((T, round_up(D + 1, MAX_LANES))),
+        np.empty(small.dual_size(N, D, T, workers)),
+    )
+    threads.run(small.dual_ridge, flops, X, Y, weights, l2, intercept, out, room, workers)
+    condition = room.item(0)
+    return (out, condition) if condition <= TRUSTED_CONDITION else None
+
+
+def with_kernel(
+    kernel: Kernel, X: Array, Y: Array, weights: Array | None, l2: float, intercept: bool
+) -> tuple[Array, Array] | None:
+    """The engine's table of results, and the factor."""
+    (N, D), T = X.shape, Y.shape[1]
+    if N > MOST_ROWS or T > MOST_TARGETS or N * N * (D + 8 * T) > MOST_FLOPS or not in_range(X):
+        return None
+    assembly = assemble(kernel, D)
+    program, columns = assembly.program, assembly.columns(X)
+    flops = pairwise.kernel_flops(program, N, N) / 2
+    workers, weights = threads.count(flops), NO_WEIGHTS if weights is None else weights
+    depth = packed_depth(columns.shape[1], program.last)
+    size = max(pairwise.room_size(N, N, depth, len(program.code), workers), small.solve_size(N))
+    table, L = np.empty((T + 3, N + small.FACTS)), empty_triangle(N)
+    model = Y, weights, l2, intercept
+    threads.run(
+        small.kernel_ridge, flops, columns, *program, *model, L, table, np.empty(size), workers
+    )
+    return (table, L) if table.item(-1, small.CONDITION) <= WORST_KERNEL_CONDITION else None

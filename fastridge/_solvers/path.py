@@ -1,0 +1,51 @@
+"""Ridge coefficients at many penalties, from a spectrum or a tridiagonal form."""
+
+import numpy as np
+
+from .._data.memory import require_memory
+from .._data.products import times
+from .._engine.views import Array
+from .refine import TRUSTED_CONDITION
+from .solution import Report
+from .spaces import Space
+from .spectrum import FeatureSpectrum, SampleSpectrum
+from .tridiagonal import Tridiagonal
+
+FOR_PATH = 5 * TRUSTED_CONDITION  # the condition up to which a path needs no refining
+
+
+def along_path(
+    space: Space, form: FeatureSpectrum | SampleSpectrum | Tridiagonal, l2s: Array
+) -> tuple[Array, Array, Array | None]:
+    """Weights (width, K, T), intercepts (K, T), and any dual coefficients (N, K, T).
+
+    A tridiagonal form also takes penalties (K, T).
+    """
+    data, K, T = space.data, len(l2s), space.data.T
+    width = space.mapped.D if space.route == "primal" else max(data.X.shape)
+    require_memory(3 * 8.0 * width * K * T, "This path", "Use fewer penalties or targets.")
+    if isinstance(form, Tridiagonal):
+        table = form.solutions(l2s).reshape(-1, K, T)
+        W, b = table[:-1], table[-1]
+        A = W if form.in_samples else None
+    elif isinstance(form, FeatureSpectrum):
+        shrunk = form.kept(l2s).T[:, :, None] * form.c[:, None]
+        W, A = times(form.V, shrunk.reshape(len(shrunk), -1)).reshape(-1, K, T), None
+        b = form.y_mean - np.einsum("j,jkt->kt", form.x_mean, W)
+    else:
+        W, A = form.dual_coef(l2s), np.zeros((data.N, K, T))
+        A[space.rows] = W
+        b = form.y_mean - np.einsum("i,ikt->kt", form.k_mean, W)
+    if A is not None and space.is_linear:
+        W = times(data.loaded().X.T, A.reshape(data.N, -1), space.shift[:, None])
+        if len(prior := space.prior):
+            W *= prior[:, None]
+        b = b - times(W.T, space.shift[:, None]).reshape(K, T)
+    return W.reshape(-1, K, T), b, A
+
+
+def path_reports(
+    method: str, span: tuple[float, float], l2s: Array, given: dict[int, Report]
+) -> tuple[Report, ...]:
+    conditions = ((span[1] + l2s) / (span[0] + l2s)).tolist()
+    return tuple(given.get(k) or Report(method, value) for k, value in enumerate(conditions))
