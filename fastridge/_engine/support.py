@@ -13,6 +13,8 @@ from .simd import Pointer, keep_compact, lanes, load, muladd, offset, store
 from .vectors import axpy4, dot4
 from .views import Array
 
+ROOMY = 1100  # three times this factor is the largest block that malloc keeps
+
 
 class Support(NamedTuple):
     U: Pointer
@@ -24,7 +26,10 @@ class Support(NamedTuple):
 
 def empty_factor(capacity: int) -> Array:
     """Rows have room for a vector to run over their end, and share no cache sets."""
-    return np.empty((capacity, capacity // 16 * 16 + 24))
+    # malloc hands back the heap once twice its largest block is free, and faulting it in again
+    # outlasts a small solve. Spare rows, never touched, make this block outweigh all the others.
+    rows = 3 * capacity if capacity <= ROOMY else capacity
+    return np.empty((rows, capacity // 16 * 16 + 24))[:capacity]
 
 
 @inner
