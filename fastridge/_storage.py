@@ -73,7 +73,6 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "precomputed": (Precomputed, ""),
 }
 TAGS = {kind: tag for tag, (kind, _) in RECORDS.items()}
-FACTORED = (Bordered, Factor)  # their constructors factor a matrix, so their fields are set instead
 
 # The axes of all that the engine reads, which it takes on trust. A letter has one size in a file:
 # features, targets, penalties, basis functions, factored rows and their unpenalised columns.
@@ -206,11 +205,7 @@ def _build(tag: str, fields: dict[str, Any]) -> Any:
     kind, names = RECORDS[tag]
     if unknown := fields.keys() - names.split():
         raise ValueError(f"its {tag} has unknown fields {sorted(unknown)}")
-    if kind not in FACTORED:
-        return kind(**fields)
-    record = kind.__new__(kind)
-    vars(record).update({name: fields[name] for name in names.split()})
-    return record
+    return kind(**fields)
 
 
 def _check_shapes(records: list[Any]) -> None:

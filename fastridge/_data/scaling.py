@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.centring import FAR
 from .._engine.views import Array
 from .arrays import dense, is_sparse
 from .dataset import Dataset
 from .memory import require_memory
 from .moments import column_moments, merged_means, standard_units
+from .products import shifted
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,8 @@ class Scaling:
     scale: Array
 
     def __call__(self, X: Any) -> Array:
-        if is_sparse(X) and not self.shift.any():
-            return (X * (1 / self.scale)).tocsr()
+        if is_sparse(X) and 2 * np.count_nonzero(self.shift) <= len(self.shift):
+            return (shifted(X.astype(np.float64), self.shift) * (1 / self.scale)).tocsr()
         size = 16.0 * X.shape[0] * X.shape[1]
         require_memory(size, "Standardising X for this kernel", "Scale X yourself.")
         return (dense(X) - self.shift) / self.scale
@@ -56,6 +58,8 @@ def column_units(data: Dataset) -> Array:
     return standard_units(total, squares)
 
 
-def scaling_of(data: Dataset, centre: bool) -> Scaling:
+def scaling_of(data: Dataset, centre: bool, only_far: bool = False) -> Scaling:
+    """`only_far` shifts just the columns whose offset would cost digits, which have few zeros."""
     total, means, squares = column_statistics(data)
-    return Scaling(means[0] * centre, np.sqrt(standard_units(total, squares)))
+    chosen = total * means[0] ** 2 > FAR * squares if only_far else centre
+    return Scaling(means[0] * chosen, np.sqrt(standard_units(total, squares)))

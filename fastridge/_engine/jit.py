@@ -42,7 +42,8 @@ class Entry:
     def __init__(self, function: Callable[..., Any], **bound: Any) -> None:
         """`bound` replaces some of the function's globals."""
         self.function, self.bound, self.name = function, bound, function.__name__
-        self.kinds: set[tuple[Any, ...]] = set()
+        self.is_variadic = bool(function.__code__.co_flags & inspect.CO_VARARGS)
+        self.versions: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self.dispatcher: Any = None
 
     def __call__(self, *args: Any) -> Any:
@@ -52,24 +53,25 @@ class Entry:
             return self.compiled(*args)(*args)
 
     def compiled(self, *args: Any) -> Callable[..., Any]:
-        """The machine code, with a version for arguments like these. Hot callers may keep it."""
+        """The machine code for arguments like these, and no others. Hot callers may keep it."""
         key = tuple([(arg.dtype, arg.ndim) for arg in args if type(arg) is np.ndarray])
-        if key not in self.kinds:
+        if key not in self.versions:
             with global_compiler_lock:
-                if key not in self.kinds:
-                    self._add(self._compile(args))
-                    self.kinds.add(key)
-        return self.dispatcher
+                if key not in self.versions:
+                    self.versions[key] = self._add(self._compile(args))
+        return self.versions[key]
 
-    def _add(self, version: Any) -> None:
+    def _add(self, version: Any) -> Callable[..., Any]:
+        (overload,) = version.overloads.values()
         if self.dispatcher is None:
             self.dispatcher = version
         else:
-            self.dispatcher.add_overload(*version.overloads.values())
+            self.dispatcher.add_overload(overload)
+        return self.dispatcher if self.is_variadic else overload.entry_point
 
     def _compile(self, args: tuple[Any, ...]) -> Any:
         code, kinds = self.function.__code__, [_widest_type(arg) for arg in args]
-        if code.co_flags & inspect.CO_VARARGS:
+        if self.is_variadic:
             kinds[code.co_argcount :] = [numba.types.Tuple(kinds[code.co_argcount :])]
         # Numba watches only the defining file, and processes that save different signatures of one
         # function can mix up its files. A name that covers everything avoids both.

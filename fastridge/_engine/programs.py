@@ -87,18 +87,19 @@ def pack_rows(X: View, P: Panels, code: View, shift: Pointer, scale: View) -> No
 
 @inner
 def _mend_distances(
-    a: Pointer, b: Pointer, step: int, norms: int, depth: int, scale: Pointer, tile: Pointer
+    a: Pointer, b: Pointer, norms: int, depth: int, scale: Pointer, tile: Pointer
 ) -> None:
-    """Take differences for close pairs, entry by entry, so that no value depends on its tile."""
+    """Take differences for one panel's close pairs, so that no value depends on its tile."""
     keep_compact()
-    exact, width = stack(a, TILE_SIZE), lanes(a)
-    for v in range(TILE_VECTORS):
-        tile_distances(a, offset(b, v * step), depth, scale, exact)
-        for r in range(TILE_ROWS):
-            least = (load(b, v * step + norms) + a[norms + r]) * (1 / CANCELLATION)
-            row = r * TILE_VECTORS * width
-            value = load(tile, row + v * width)
-            store(tile, row + v * width, where_less(least, value, value, load(exact, row)))
+    exact = stack(a, TILE_SIZE)
+    tile_distances(a, b, depth, scale, exact)
+    for r in range(TILE_ROWS):
+        least, row = (
+            (load(b, norms) + a[norms + r]) * (1 / CANCELLATION),
+            r * TILE_VECTORS * lanes(a),
+        )
+        value = load(tile, row)
+        store(tile, row, where_less(least, value, value, load(exact, row)))
 
 
 @inner
@@ -113,17 +114,16 @@ def _squared_distances(
             tile_distances(a, offset(b, v * step), depth, scale, offset(tile, v * width))
         return
     tile_products(offset(a, scaled), offset(b, scaled), step, depth, span, tile, nothing_ahead(a))
-    doubts = splat(0.0, a)
     for v in range(TILE_VECTORS):
-        b_norms = load(b, v * step + norms)
+        b_norms, doubts = load(b, v * step + norms), splat(0.0, a)
         for r in range(TILE_ROWS):
             sizes = b_norms + a[norms + r]
             value = muladd(load(tile, r * span + v * width), -2.0, sizes)
             margin = muladd(sizes, -1 / CANCELLATION, value)
             doubts += margin - magnitude(margin)  # not 0 for a NaN either
             store(tile, r * span + v * width, value)
-    if total(doubts):
-        _mend_distances(a, b, step, norms, depth, scale, tile)
+        if total(doubts):
+            _mend_distances(a, offset(b, v * step), norms, depth, scale, offset(tile, v * width))
 
 
 @inner

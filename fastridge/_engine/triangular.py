@@ -21,7 +21,7 @@ from .simd import (
 )
 from .team import PERMILLE, SEAT, Team, tasks
 from .threads import Job
-from .vectors import axpy, axpy4, dot, dot4, fill
+from .vectors import axpy4, dot4, fill
 from .views import (
     UNBOUNDED,
     Array,
@@ -41,22 +41,54 @@ FEW = 4  # right-hand sides that are not worth packing L for
 
 
 @inner
+def _four_rows(L: View, i: int) -> tuple[Pointer, ...]:
+    return at(L, i, 0), at(L, i + 1, 0), at(L, i + 2, 0), at(L, i + 3, 0)
+
+
+@inner
 def solve_rows(L: View, B: View, forward: bool, backward: bool) -> None:
-    """One pass over L in each direction. L and B have dense rows, and B is float64."""
+    """One pass over L in each direction. L and B have dense rows, and B is float64.
+
+    Rows go four at a time: each would otherwise wait for a sum over the one before it.
+    """
     keep_compact()
-    for i in range(L.rows * forward):
-        row = at(L, i, 0)
-        inverse = 1.0 / row[i]
+    odd = L.rows & 3
+    for t in range(B.rows * forward):
+        x = at(B, t, 0)
+        for i in range(odd):
+            row = at(L, i, 0)
+            for j in range(i):
+                x[i] -= row[j] * x[j]
+            x[i] /= row[i]
+    for i in range(odd, L.rows * forward, 4):
+        a, b, c, d = rows = _four_rows(L, i)
+        by_a, by_b, by_c, by_d = 1.0 / a[i], 1.0 / b[i + 1], 1.0 / c[i + 2], 1.0 / d[i + 3]
         for t in range(B.rows):
             x = offset(B.data, t * B.row_stride)
-            x[i] = (x[i] - dot(row, x, i)) * inverse
-    for i in range(L.rows * backward - 1, -1, -1):
-        row = at(L, i, 0)
-        inverse = 1.0 / row[i]
+            known = dot4(rows, x, i)
+            p = (x[i] - known[0]) * by_a
+            q = (x[i + 1] - known[1] - b[i] * p) * by_b
+            r = (x[i + 2] - known[2] - c[i] * p - c[i + 1] * q) * by_c
+            s = (x[i + 3] - known[3] - d[i] * p - d[i + 1] * q - d[i + 2] * r) * by_d
+            x[i], x[i + 1], x[i + 2], x[i + 3] = p, q, r, s
+    for i in range(L.rows * backward - 4, -1, -4):
+        a, b, c, d = rows = _four_rows(L, i)
+        by_a, by_b, by_c, by_d = 1.0 / a[i], 1.0 / b[i + 1], 1.0 / c[i + 2], 1.0 / d[i + 3]
         for t in range(B.rows):
             x = offset(B.data, t * B.row_stride)
-            x[i] *= inverse
-            axpy(-x[i], row, x, i)
+            s = x[i + 3] * by_d
+            r = (x[i + 2] - d[i + 2] * s) * by_c
+            q = (x[i + 1] - d[i + 1] * s - c[i + 1] * r) * by_b
+            p = (x[i] - d[i] * s - c[i] * r - b[i] * q) * by_a
+            axpy4((-p, -q, -r, -s), rows, x, i)
+            x[i], x[i + 1], x[i + 2], x[i + 3] = p, q, r, s
+    for t in range(B.rows * backward):
+        x = at(B, t, 0)
+        for i in range(odd - 1, -1, -1):
+            row = at(L, i, 0)
+            x[i] /= row[i]
+            for j in range(i):
+                x[j] -= row[j] * x[i]
 
 
 @inner
@@ -90,7 +122,7 @@ def _subtract_block(L: View, x: Pointer, y: Pointer, backward: bool) -> None:
     """y −= L·x, or x −= Lᵀ·y if `backward`. L's rows are dense, and a multiple of four."""
     keep_compact()
     for i in range(0, L.rows, 4):
-        rows = at(L, i, 0), at(L, i + 1, 0), at(L, i + 2, 0), at(L, i + 3, 0)
+        rows = _four_rows(L, i)
         if backward:
             axpy4((-y[i], -y[i + 1], -y[i + 2], -y[i + 3]), rows, x, L.cols)
         else:

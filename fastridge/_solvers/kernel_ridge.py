@@ -18,6 +18,7 @@ from .bordered import Bordered
 from .solution import EPS, Report, Solution
 
 MOST_STEPS = 40
+SURE = 0.02
 
 
 class Singular(NotPositiveDefiniteError):
@@ -99,18 +100,25 @@ def _solve_mixed(
     sizes = np.sqrt(diagonal + noise)[:, None]
     b = np.zeros(Y.shape[1])
     previous = np.zeros(Y.shape[1])
+    left, rate = np.inf, 0.0  # the residual over what is allowed, and the most that a step kept
     for count in range(1, MOST_STEPS + 1):
         Z, rise = system.solve(R)
         b, R = b + rise.sum(axis=0), R - rise.sum(axis=0)  # the intercept takes its share at once
-        current = _dots(R, Z)
-        P = Z + _ratio(current, previous) * P
-        previous = current
-        product = kernel.apply(X, X, P) + noise[:, None] * P
-        length = _ratio(current, _dots(P, product))
-        A, R = A + length * P, R - length * product
-        # What rounding leaves in each row of K·a, and so what a float64 factor would leave.
-        floor = EPS * (np.abs(Y) / sizes + np.sqrt(_dots(sizes * A, sizes * A)))
-        if (_dots(R / sizes, R / sizes) <= _dots(floor, floor) / 16).all():
+        if 0 < rate < SURE and left * rate < SURE:  # K need not be made to size a last small step
+            A, left = A + Z, 0.0
+        else:
+            current = _dots(R, Z)
+            P = Z + _ratio(current, previous) * P
+            previous = current
+            product = kernel.apply(X, X, P) + noise[:, None] * P
+            length = _ratio(current, _dots(P, product))
+            A, R = A + length * P, R - length * product
+            # What rounding leaves in each row of K·a, and so what a float64 factor would leave.
+            floor = EPS / 4 * (np.abs(Y) / sizes + np.sqrt(_dots(sizes * A, sizes * A)))
+            allowed = np.maximum(_dots(floor, floor), np.finfo(float).tiny)
+            now = float((_dots(R / sizes, R / sizes) / allowed).max()) ** 0.5
+            left, rate = now, max(rate, now / left)
+        if left <= 1:
             method = "float32 cholesky+conjugate gradients"
             return Solution(A, b, Report(method, system.condition, iterations=count))
     return None

@@ -11,6 +11,7 @@ from .._data.products import times
 from .._data.scaling import column_norms
 from .._engine import holdout
 from .._engine.views import Array
+from .far_rows import FarRows
 from .scoring import KEPT_BYTES, Remembered, errors_by_target, problem_of, unit_of
 from .solution import EPS
 from .spaces import Space
@@ -44,6 +45,7 @@ class LeaveOneOut:
         self.data = data if len(self.rows) == data.N else data.take(self.rows)
         self.total = float(self.data.N if data.weights is None else data.weights.sum())
         self._prepare(space.spectrum(least_l2))
+        self.far = FarRows(space, self.data, self.rows[:0], self.unit)
 
     def _prepare(self, spectrum: FeatureSpectrum | SampleSpectrum) -> None:
         self.spectrum = spectrum
@@ -74,7 +76,9 @@ class LeaveOneOut:
 
     def _take_care(self) -> None:
         self._prepare(self.space.in_features(0.0, FOR_DELICATE))
-        self.forms[True] = Remembered(partial(self._careful_problems, self._mend()), self.size)
+        mended = self._mend()
+        self.forms[True] = Remembered(partial(self._careful_problems, mended), self.size)
+        self.far = FarRows(self.space, self.data, mended.rows, self.unit)
 
     def _leverage(self, U: Array, weights: Array) -> Array:
         return weights * (np.einsum("ij,ij->i", U, U) + self.space.intercept / self.total)
@@ -174,7 +178,9 @@ class LeaveOneOut:
         room = np.ones(self.data.N)
         for careful, some in self._by_form(l2s):
             F = self._factors(careful, l2s[some])
-            parts = [holdout.error_sums(problem, F, pooled) for problem in self.forms[careful]]
+            parts = [
+                holdout.error_sums(p, F, pooled) for p in self.far.omitted(self.forms[careful])
+            ]
             sums[some] = sum(part[0] for part in parts)
             np.minimum(room, np.concatenate([part[1] for part in parts]), out=room)
         smallest = room.min()
@@ -186,6 +192,7 @@ class LeaveOneOut:
                 f"Row {self.rows[room.argmin()]} alone determines a feature that has no penalty, "
                 "so it has no leave-one-out prediction; penalise that feature"
             )
+        sums += self.far.error_sums(l2s, pooled)
         scale = self.unit**2 / (self.data.T if pooled else 1)
         return holdout.across_rows(sums, self.total, self.data.N, scale)
 
@@ -196,6 +203,8 @@ class LeaveOneOut:
             factors = partial(self._factors, careful)
             errors = np.concatenate([errors_by_target(p, l2, factors) for p in self.forms[careful]])
             predictions[:, some] -= self.unit * errors[:, some]
+        for row, values in zip(self.far.rows, self.far.predictions(l2), strict=True):
+            predictions[row] = values
         if isinstance(self.spectrum, SampleSpectrum):
             predictions[self.spectrum.is_negligible(l2.min())] = np.nan
         if len(self.rows) == self.space.data.N:

@@ -39,9 +39,11 @@ def whole_range(spectra: Sequence[Spread]) -> Array:
 
 def _worth_refining(errors: Array, chosen: Array) -> Array:
     """For each interval of the grid, whether it touches a chosen point or a rival minimum."""
-    bar = np.minimum(np.minimum(errors[:-2], errors[2:]), NEAR_BEST * errors.min(axis=0))
+    before, here, after = errors[:-2], errors[1:-1], errors[2:]
+    # Between its neighbours a convex curve can fall as far below a point as they rise above it.
+    near_best = 2 * here - np.maximum(before, after) < NEAR_BEST * errors.min(axis=0)
     points = np.zeros(len(errors), bool)
-    points[1:-1] = (errors[1:-1] < bar).any(axis=1)
+    points[1:-1] = (near_best & (here < np.minimum(before, after))).any(axis=1)
     points[chosen] = True
     return points[:-1] | points[1:]
 

@@ -90,10 +90,11 @@ class Basis:
 def _scaling(kernel: Any, data: Dataset, intercept: bool, standardize: bool) -> Scaling | None:
     if standardize and isinstance(kernel, Precomputed):
         raise ValueError('standardize acts before a kernel, so kernel="precomputed" cannot take it')
-    # Centring would fill a sparse X, and a stationary kernel cannot tell.
+    # A stationary kernel cannot tell where the origin is, and centring would fill a sparse X.
     exact = kernel.kernel if isinstance(kernel, Nystrom) else kernel
-    needless = is_sparse(data.X) and isinstance(exact, Kernel) and exact.is_stationary
-    return scaling_of(data, intercept and not needless) if standardize else None
+    any_origin = isinstance(exact, Kernel) and exact.is_stationary
+    only_far = any_origin and (is_sparse(data.X) or not intercept)
+    return scaling_of(data, intercept, only_far) if standardize else None
 
 
 def finite_basis(

@@ -80,8 +80,8 @@ class Polynomial(Leaf):
         N, D = X.shape
         size = math.comb(D + self.degree, self.degree)
         require_memory(min(8 * (N + 40) * size, 1e300), "The polynomial basis", 'Use route="dual".')
-        X = np.asarray(dense(X), dtype)
-        return monomials(X, *_recipe(self, D))[:, -self.basis_size(D) :]
+        features = monomials(np.asarray(dense(X), dtype), *_recipe(self, D))
+        return features if self.coef0 else features[:, -self.basis_size(D) :]
 
 
 @lru_cache(maxsize=16)
@@ -97,4 +97,5 @@ def _recipe(kernel: Polynomial, D: int) -> tuple[Any, Array]:
             steps.append((index[term[:-1]], term[-1]))
             ways = (kernel.degree - degree + 1) / term.count(term[-1])
             factors.append(math.sqrt(ways * kernel.gamma / constant))
+    factors[1 : D + 1] = [factor * factors[0] for factor in factors[1 : D + 1]]
     return np.array(steps), np.array(factors)
