@@ -17,13 +17,14 @@ from ._data.folds import (
     across_folds,
     is_partition,
     mean_held_out,
+    moments_by_fold,
     read_folds,
     training_weights,
     weight_of,
 )
 from ._data.frames import check_same_index
 from ._data.memory import fits
-from ._data.moments import MomentRecord, moments_of, sums_of_the_others
+from ._data.moments import MomentRecord
 from ._data.products import times
 from ._engine import progress as bars
 from ._engine import threads
@@ -113,9 +114,8 @@ class _Splits:
         self.tested: list[MomentRecord] = []
         size = 4 * len(folds) * (8.0 * data.D * (data.D + data.T) + 1000)
         if prefers_moments(data, 2) and is_partition(folds, data.N) and fits(size):
-            self.tested = [moments_of(data.take(fold.test)) for fold in folds]
-            self.trained = sums_of_the_others(self.tested)
-            self.whole = Problem(self.trained[0] + self.tested[0], options, data)
+            whole, self.tested, self.trained = moments_by_fold(data, folds)
+            self.whole = Problem(whole, options, data)
         else:
             self.whole = Problem.of(data, options, 2)
 

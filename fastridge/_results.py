@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from . import _summary
-from ._data.arrays import FLOAT64, check_values, in_range, read_rows
+from ._data.arrays import FLOAT64, check_values, in_range, is_plain, read_rows
 from ._data.blocks import MADE_VALUES, map_rows
 from ._data.dataset import Dataset
 from ._data.frames import Names
 from ._data.products import SINGLE_THREADED, times
 from ._engine import progress
 from ._engine.matvec import few_predictions
+from ._engine.survey import survey
 from ._engine.views import Array
 from ._solvers.solution import Report, Solution
 from .kernels.bases import Basis
@@ -58,11 +59,14 @@ class Fit:
         """Predictions (M,) or (M, T), in X's dtype. One dimension is one row, unless D is 1."""
         if (values := self._predict_few(X)) is not None:
             return values
-        X = read_rows(X, self.n_features, self.feature_names)
-        basis = None if self.expansion is None else self.expansion.basis
-        size = None if basis is None else max(1024, MADE_VALUES // self.n_features)
+        D = self.n_features
+        X = read_rows(X, D, self.feature_names)
+        linear = self.expansion is None or self.expansion.basis is None
+        if linear and is_plain(X) and X.size <= MADE_VALUES // 4 and X.dtype is FLOAT64:
+            return self._predict_block(X, 0)  # over before a progress bar is due
+        tail, size = np.shape(self.intercept), None if linear else max(1024, MADE_VALUES // D)
         with progress.shown(True):
-            return map_rows(self._predict_block, X, np.shape(self.intercept), size)
+            return map_rows(self._predict_block, X, tail, size)
 
     def _predict_few(self, X: Any) -> Array | None:
         """A few plain rows, without the checks that would outlast them. None for anything else."""
@@ -85,7 +89,7 @@ class Fit:
             if few_predictions(X, W, self.intercept, values):
                 return values
         with np.errstate(all="ignore"):
-            values = X.dot(W) + self.intercept
+            values = X @ W + self.intercept
         if not in_range(values):
             return None
         return values.ravel() if isinstance(self.intercept, float) else values
@@ -100,10 +104,10 @@ class Fit:
                 check_values(X, "X", self.feature_names, first_row)
                 values = model.basis.apply(X, model.weights)
             values += self.intercept
-            if not np.isfinite(values.sum()):
+            if not survey(values)[1] < np.inf:
                 check_values(X, "X", self.feature_names, first_row)
                 raise ValueError("The predictions for X overflow")
-        return values if np.ndim(self.intercept) else values[:, 0]
+        return values[:, 0] if isinstance(self.intercept, float) else values
 
 
 def make_fit(

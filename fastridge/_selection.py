@@ -49,7 +49,7 @@ class Path:
     intercepts: Array
     route: str
     reports: _Later = _Later()
-    stored: Any = None  # (K, width·T), each row a flattened (width, T): dense, or CSR for the lasso
+    stored: Any = None  # (K, width·T), each row a flattened (width, T): CSR for a large lasso
     feature_names: Names | None = None
     dual_coefs: Array | None = None
     expansion: Expansion | None = None  # any one fit's, for its basis

@@ -7,15 +7,17 @@ import numpy as np
 
 from ._data.dataset import Dataset
 from ._engine import small_search
+from ._engine.centring import NO_WEIGHTS
 from ._engine.gram import gram_flops
+from ._engine.moments import SHIFT
 from ._engine.small import CONDITION
 from ._engine.views import Array
 from ._results import Expansion, Fit
 from ._selection import Path, Selection, is_clear_minimum
 from ._solvers import one_call
 from ._solvers.leave_one_out import DELICATE
-from ._solvers.path import FOR_PATH, path_reports
-from ._solvers.refine import TRUSTED_CONDITION
+from ._solvers.path import FOR_PATH, from_samples, path_reports
+from ._solvers.quick_scores import has_moderate_values
 from ._solvers.solution import report_of
 from ._solvers.spectrum import FOR_SEARCH
 from ._solvers.tridiagonal import Tridiagonal
@@ -23,7 +25,7 @@ from .kernels import Kernel, Polynomial
 from .kernels.bases import Basis, Monomials, Sections
 
 EVEN = np.ones(1)
-MOST_FEATURES, MOST_VALUES, MOST_PENALTIES = 64, 24_000, 200  # for a search in one call
+MOST_ORDER, MOST_VALUES, MOST_PENALTIES = 64, 24_000, 200  # for a search in one call
 
 
 def try_small(
@@ -99,16 +101,11 @@ def _with_kernel(data: Dataset, kernel: Any, l2: float, intercept: bool, route: 
 
 
 def _is_small_search(data: Dataset, grid: Any) -> bool:
-    if not (
-        type(grid) is np.ndarray and data.is_in_memory and data.one_target and data.weights is None
-    ):
+    if type(grid) is not np.ndarray or not (data.is_in_memory and data.one_target):
         return False
     N, D = data.X.shape
-    return (
-        min(N - 3, MOST_FEATURES) >= D
-        and N * (D + 8) <= MOST_VALUES
-        and len(grid) <= MOST_PENALTIES
-    )
+    small = min(N, D) <= MOST_ORDER and N * (D + 8) <= MOST_VALUES and len(grid) <= MOST_PENALTIES
+    return small and N > 2 and data.weights is None and has_moderate_values(data)
 
 
 def try_small_path(data: Dataset, grid: Any) -> Path | None:
@@ -116,9 +113,12 @@ def try_small_path(data: Dataset, grid: Any) -> Path | None:
     solved = _is_small_search(data, grid) and small_search.path(data.X, data.Y, grid, FOR_PATH)
     if not solved:
         return None
-    columns, span = solved
+    (columns, span, table), (N, D) = solved, data.X.shape
+    W, b = columns[:-1], columns[-1]
+    if D > N:
+        W, b = from_samples(data.X, table[SHIFT, :D], NO_WEIGHTS, W, b)
     reports = partial(path_reports, Tridiagonal.method, span, grid.copy(), {})
-    return Path(grid, columns[-1], "primal", reports, columns[:-1].T, data.names)
+    return Path(grid, b, "dual" if D > N else "primal", reports, W.T, data.names)
 
 
 def try_small_search(data: Dataset, grid: Any) -> Selection | None:
@@ -128,9 +128,11 @@ def try_small_search(data: Dataset, grid: Any) -> Selection | None:
     solved = small_search.leave_one_out(data.X, data.Y, grid, FOR_SEARCH, DELICATE)
     if not solved:
         return None
-    best, curves, misses, row = solved
-    errors, condition = curves[0], row.item(-1)
-    if not (condition <= TRUSTED_CONDITION and is_clear_minimum(errors, best)):
+    best, curves, misses = solved
+    errors, l2 = curves[0], grid.item(best)
+    if not (
+        is_clear_minimum(errors, best)
+        and (fit := try_small(data, None, l2, EVEN, True, False, "auto"))
+    ):
         return None
-    fit = Fit(row[:-2], row.item(-2), "primal", report_of("cholesky", condition), data.names)
-    return Selection(grid.item(best), None, fit, grid, errors, curves[1], data.Y[:, 0] - misses)
+    return Selection(l2, None, fit, grid, errors, curves[1], data.Y[:, 0] - misses)

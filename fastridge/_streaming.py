@@ -85,13 +85,13 @@ class Moments:
         names = self.feature_names
         l2 = penalty(l2, "l2", D, T, names)
         options = flag(intercept, "intercept"), flag(standardize, "standardize")
-        l1 = penalty(l1, "l1", D, T, names)
+        lasso = l1 is not None and penalty(l1, "l1", D, T, names).any()
         data = Dataset(None, None, None, names, self.one_target)
-        if not (flag(positive, "positive") or l1.any()):
+        if not (flag(positive, "positive") or lasso):
             return make_fit(data, ridge_from_moments(self.record, l2, *options), "primal")
         problem = Problem(self.record, read_options(*options, positive, tol))
         try:
-            solution = problem.solve(l1, l2)
+            solution = problem.solve(penalty(l1, "l1", D, T, names), l2)
         except ConvergenceError as error:
             raise ConvergenceError(str(error), make_fit(data, error.fit, "primal")) from None
         return make_fit(data, solution, "primal")

@@ -184,9 +184,8 @@ def test_an_older_cpu_gives_the_same_answers(name, features, machine, tmp_path):
 
 @POSIX
 def test_the_engine_stays_inside_its_arrays():
-    tests = [
-        f"tests/engine/test_{name}.py" for name in ("cholesky", "pairwise", "products", "whole")
-    ]
+    names = "cholesky pairwise products relaxation screening slices survey tridiagonal whole"
+    tests = [f"tests/engine/test_{name}.py" for name in names.split()]
     command = [
         sys.executable,
         "-m",

@@ -309,3 +309,14 @@ def test_a_penalty_that_folds_choose_can_be_fitted_to_all_the_rows():
         assert_allclose(selection.predict(x), np.sin(x), atol=0.01)
         selection = fr.ridge_cv(x, np.sin(x), cv=2, kernel=fr.RBF(length), weights=x + 1e-9)
         assert_allclose(selection.predict(x)[1:], np.sin(x)[1:], atol=0.01)
+
+
+@pytest.mark.parametrize("code", [1e7, 1e10, 1e13])
+@pytest.mark.parametrize("columns", [slice(1), slice(None)], ids=["one column", "all"])
+def test_a_row_far_from_the_rest_is_predicted_by_the_rest(code, columns, rng):
+    X, y = rng.standard_normal((40, 4)), rng.standard_normal(40)
+    X[7, columns] = code
+    chosen = fr.ridge_cv(X, y, [0.5])
+    refit = reference.solve(np.delete(X, 7, axis=0), np.delete(y, 7), l2=0.5)
+    assert_allclose(chosen.held_out[7], refit.predict(X[7:8])[0], rtol=1e-10)
+    assert_allclose(chosen.errors[0], np.mean((chosen.held_out - y) ** 2), rtol=1e-10)

@@ -92,3 +92,12 @@ def test_a_large_problem_is_iterated_on_and_never_made_dense(rng, peak_bytes):
     assert fit.report.method == "conjugate gradients"
     assert np.abs([residual.sum(), *(X.T @ residual - fit.coef)]).max() < 1e-9
     assert peak_bytes(lambda: fr.solve(X, y, l2=1.0)) < 2e7
+
+
+def test_standardising_for_a_kernel_keeps_the_digits_of_an_offset_column(rng):
+    X, y = rng.standard_normal((60, 5)) * (rng.random((60, 5)) < 0.3), rng.standard_normal(60)
+    X[:, 2] = 1e9 + rng.standard_normal(60)
+    model = {"l2": 0.1, "kernel": fr.RBF(2.0), "standardize": True}
+    fit = fr.solve(sparse.csr_array(X), y, **model)
+    expected = reference.solve(X - 1e9 * np.eye(5)[2], y, **model).dual_coef
+    np.testing.assert_allclose(fit.dual_coef, expected, atol=1e-11)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.survey import survey
-from .._engine.views import Array
+from .._engine.views import Array, filled
 from .arrays import read_floats
 from .frames import Names, positions
 
@@ -78,7 +78,7 @@ def per_feature(value: Any, name: str, D: int, names: Names | None) -> Array:
 def penalty(value: Any, name: str, D: int, T: int, names: Names | None) -> Array:
     """A penalty as a matrix that broadcasts against (D, T)."""
     if value is None or isinstance(value, NUMBER):
-        return np.array([[number(value or 0, name)]])
+        return filled((1, 1), number(value or 0, name))
     values = check_sign(_by_feature(value, name, names), name)
     if values.ndim == 1 and len(values) == T == D > 1:
         raise ValueError(

@@ -77,7 +77,9 @@ def native(X: Any) -> Any:
         return X
     from scipy import sparse
 
-    X = (sparse.csc_array if X.format == "csc" else sparse.csr_array)(X.astype(dtype, copy=False))
+    kind = sparse.csc_array if X.format == "csc" else sparse.csr_array
+    if type(X) is not kind or X.dtype != dtype:
+        X = kind(X.astype(dtype, copy=False))
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

@@ -76,7 +76,7 @@ def _column_sums(team: Team, matrix: Array, shifts: Array, weights: Array, sums:
 def column_sums(X: Array, shift: Array, weights: Array) -> Array:
     """Σ weights·(x − shift) and Σ weights·(x − shift)², as (2, D). X has dense rows or columns."""
     flops = threads.BYTE * X.nbytes
-    parts = 1 if (workers := threads.count(flops)) == 1 else 2 * workers
+    parts = threads.task_count(flops)
     sums = np.zeros((2 * parts, X.shape[1]))
     threads.run(_column_sums, flops, X, shift, weights, sums)
     return sums if parts == 1 else sums.reshape(parts, 2, -1).sum(axis=0)

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import threads
-from .cpu import BLOCK, DEPTH, LINE_BYTES, MAX_LANES
+from .cpu import BLOCK, BLOCK_STEP, DEPTH, LINE_BYTES, MAX_LANES
 from .jit import inner
 from .pack import SQUARE, adjust, pack, pack_entries, panels, rows_of, scratch_size, zero_rows
 from .product import ONE, ZERO, even_step, product, task_rows, upcoming
 from .simd import (
     Pointer,
     aligned,
-    as_doubles,
     keep_compact,
     lanes,
     load,
@@ -20,6 +19,7 @@ from .simd import (
     offset,
     pointer_to,
     prefetch,
+    recast,
     root,
     stack,
     store,
@@ -27,22 +27,20 @@ from .simd import (
     transpose_square,
 )
 from .team import PERMILLE, SEAT, TEAM_SIZE, Team, alone, tasks
-from .threads import Job
+from .threads import UNEVEN, Job
 from .vectors import axpy, dot
-from .views import Array, View, along, at, ceil_div, dense, part, round_up, view
+from .views import Array, View, along, at, ceil_div, dense, has_dense_rows, part, round_up, view
 
-FEW_LINES, LINE = 5, 2 * DEPTH  # rows that go without a tile, and their values at a time
+FEW_LINES, FEW_DENSE_LINES = 6, 11  # rows that go without a tile, if they are strided and if not
+LINE, LINES = 2 * DEPTH, 12 * DEPTH  # values at a time of one such row, and of all
 NARROW = 16  # rows whose panels fit in L1 at half the depth
 SEPARATE_SUMS = 1 << 22  # entries allowed for the threads' own copies of the result
-UNEVEN = 4e7  # flops for each thread, from which it pays to share the work out more finely
 STRIP = 32  # rows in a task that only moves values
 NO_ROWS = ZERO[:0]
 
 
 @inner
 def _step(rows: int) -> int:
-    if rows <= FEW_LINES:
-        return LINE
     return DEPTH // 2 if rows <= NARROW else DEPTH
 
 
@@ -110,11 +108,13 @@ def _accumulate(
     keep_compact()
     A, extra, shift, weights = S
     n, roots = out.rows, stack(out.data, LINE)
-    step = even_step(stop - first, _step(n))
+    by_lines = n <= min(BLOCK_STEP, FEW_DENSE_LINES if has_dense_rows(A) else FEW_LINES)
+    most = min(LINE, min(LINES, BLOCK_STEP * _step(n)) // n & -MAX_LANES)
+    step = most if by_lines else even_step(stop - first, _step(n))
     for k in range(first, stop, step):
         depth = min(step, stop - k)
         scale, shifts = _roots(weights, k, depth, roots), part(shift, 0, k, n, depth)
-        if n <= FEW_LINES:
+        if by_lines:
             for _ in tasks(team, 1):
                 lines, below = part(A, 0, k, n, depth), part(extra, 0, k, n, depth)
                 _add_by_lines(lines, below, shifts, scale, k > first, out, aligned(room))
@@ -152,7 +152,7 @@ def _parts(n: int, depth: int, workers: int) -> int:
 @inner
 def gram_size(n: int, depth: int, workers: int) -> int:
     """The room that `shared_gram` needs, in values of either dtype."""
-    parts, own = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n), DEPTH))
+    parts, own = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n)))
     return own if parts == 1 else workers * own + 2 * parts * n * n + LINE_BYTES
 
 
@@ -161,13 +161,13 @@ def shared_gram(team: Team, workers: int, S: Factors, out: View, room: Pointer) 
     """The lower triangle of SSᵀ. Products are taken in the dtype of `room`."""
     keep_compact()
     n, depth = out.rows, S.A.cols
-    parts, own = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n), DEPTH))
+    parts, own = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n)))
     if parts == 1:
         _accumulate(
             team, n if workers == 1 else task_rows(n, workers, BLOCK), S, 0, depth, out, room
         )
         return
-    sums = dense(as_doubles(aligned(offset(room, workers * own))), parts * n, n)
+    sums = dense(recast(aligned(offset(room, workers * own)), out.data), parts * n, n)
     for task in tasks(team, parts):
         solo = alone(team.job, stack(team.job, TEAM_SIZE))
         first, stop = task * depth // parts, (task + 1) * depth // parts
@@ -184,7 +184,7 @@ def gram_flops(n: int, depth: int) -> float:
 
 
 @Job
-def _gram_matrix(
+def gram_matrix(
     team: Team,
     matrix: Array,
     extra: Array,
@@ -215,7 +215,7 @@ def gram(
     flops = gram_flops(n, depth)
     workers = threads.count(flops)
     out, room = np.zeros((n, n)), np.empty(gram_size(n, depth, workers), dtype)
-    threads.run(_gram_matrix, flops, A, extra, shift, weights, out, room, workers)
+    threads.run(gram_matrix, flops, A, extra, shift, weights, out, room, workers)
     return out
 
 

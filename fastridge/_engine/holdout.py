@@ -143,8 +143,7 @@ def _own_size(r: int, K: int, T: int) -> int:
 @inner
 def _load_rows(A: View, shift: View, one: View, P: Panels) -> None:
     pack(A, P)
-    if shift.cols > 1 or shift.data[0]:
-        adjust(P, shift, one, 0, 0)
+    adjust(P, shift, one, 0, 0)
     zero_rows(P, A.rows, SPAN)
 
 
@@ -244,7 +243,7 @@ def _run(problem: Problem, F: Array | Tables, pooled: bool, errors: Array) -> tu
         lists = (F, C, F, NONE, K, True) if T < K else (C, F, F, NONE, K, False)
     flops = 2.0 * N * (r + 16) * (K * T + K + 16)
     workers = threads.count(flops)
-    parts = 1 if workers == 1 else 4 * workers
+    parts = threads.task_count(flops)
     parts = parts if flops < 4e9 else min(max(int(flops / 4e9), parts), 1024)
     sums, least = np.zeros((parts, 2 * K * (1 if pooled else T))), np.empty(len(problem.d))
     room = np.empty(room_size(len(lists[0]), r, K, T, workers))

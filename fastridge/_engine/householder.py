@@ -22,6 +22,7 @@ from .simd import (
     muladd,
     offset,
     out_of_line,
+    recast,
     splat,
     splat_wide,
     stack,
@@ -35,8 +36,9 @@ from .views import View, at, round_up
 WIDTH = MAX_LANES // 2
 FOUR_VECTORS = 4 * WIDTH
 SHARED_FROM = 300  # rows, from which a step outlasts the two barriers that sharing it takes
-# Rows after the matrix: the last reflection and its update, the next one, and each part's product.
-LAST, UPDATE, NEXT, PARTS = range(4)
+# Rows after the matrix: who has which part, the last reflection and its update, the next
+# reflection, and each part's product.
+MARKS, LAST, UPDATE, NEXT, PARTS = range(5)
 
 
 @inner
@@ -120,13 +122,12 @@ def _reflect(A: View, i: int, parts: int, diagonal: Pointer, beside: Pointer) ->
 
 
 @inner
-def tridiagonalise(
-    team: Team, parts: int, A: View, marks: Pointer, diagonal: Pointer, beside: Pointer
-) -> None:
-    """beside[i] is left of diagonal[i]. `marks` has a word for each part, which is 0."""
+def tridiagonalise(team: Team, parts: int, A: View, diagonal: Pointer, beside: Pointer) -> None:
+    """beside[i] is left of diagonal[i]."""
     keep_compact()
     for _ in tasks(team, 1):
-        fill(0.0, _vector(A, LAST), (PARTS + parts) * A.row_stride)
+        fill(0.0, _vector(A, MARKS), (PARTS + parts) * A.row_stride)
+    marks = recast(_vector(A, MARKS), team.job)
     shared = min(A.rows, SHARED_FROM) if parts > 1 else A.rows
     for i in range(A.rows - 1, shared - 1, -1):
         for _ in tasks(team, 1):

@@ -161,7 +161,7 @@ def _product(A: Array, v: Array, shift: Array) -> Array:
     if depth == 1:  # a single column need not be dense
         A = np.ascontiguousarray(A)
     flops = threads.BYTE * A.nbytes * len(v) ** 2
-    wanted = 1 if (workers := threads.count(flops)) == 1 else 4 * workers
+    wanted = threads.task_count(flops)
     height = CHUNK
     if A.strides[1] == A.itemsize and depth > 1:  # whole rows make the longest runs
         height = min(CHUNK, ceil_div(M, wanted))

@@ -155,6 +155,9 @@ def adjust(P: Panels, shift: View, scale: View, first_row: int, first_col: int) 
     """
     out_of_line()
     width = lanes(P.data)
+    constant = not (shift.row_stride or shift.col_stride or scale.col_stride)
+    if constant and shift.data[0] == 0 and scale.data[0] == 1:
+        return
     shifts, scales = at(shift, first_row, first_col), at(scale, 0, first_col)
     for i in range(0, P.rows, width):
         panel = row_of(P, i)

@@ -14,7 +14,6 @@ from .programs import Program, evaluate, few_rows, pack_rows, packed_depth
 from .simd import (
     Pointer,
     aligned,
-    as_doubles,
     keep_compact,
     lanes,
     load,
@@ -24,6 +23,7 @@ from .simd import (
     out_of_line,
     pointer_to,
     prefetch,
+    recast,
     splat,
     stack,
     store,
@@ -155,7 +155,7 @@ def shared_matrix(
     keep_compact()
     code, scale = view(program.code), view(program.scale)
     depth, height = packed_depth(X.cols, program.last), task_rows(X.rows, workers, BLOCK)
-    shift, strips = as_doubles(aligned(room)), ceil_div(X.rows, height)
+    shift, strips = recast(aligned(room), code.data), ceil_div(X.rows, height)
     B = panels(offset(room, depth + LINE_BYTES), Z.rows, depth)
     for _ in tasks(team, 1):
         find_typical(Z, program.code[:0, 0], shift)

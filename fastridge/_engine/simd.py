@@ -177,10 +177,10 @@ def aligned(builder: Code, pointer: Code) -> Code:
     return builder.gep(pointer, [builder.udiv(skip, I64(bytes_of(pointer.type.pointee)))])
 
 
-@primitive(returns(types.CPointer(types.float64)))
-def as_doubles(builder: Code, pointer: Code) -> Code:
-    """Aligned room of either dtype, as room for float64."""
-    return builder.bitcast(pointer, ir.DoubleType().as_pointer())
+@primitive(lambda _, like: like)
+def recast(builder: Code, pointer: Code, like: Code) -> Code:
+    """Aligned room, as room for the dtype of the pointer `like`."""
+    return builder.bitcast(pointer, like.type)
 
 
 @intrinsic(prefer_literal=True)

@@ -85,7 +85,7 @@ class Model(NamedTuple):
 
 
 @inner
-def solve_moments(
+def _solve_moments(
     G: View, means: Pointer, weight: float, model: Model, out: View, room: Pointer
 ) -> float:
     """G has the lower triangle of xx, then xyᵀ, then a spare row. Returns the condition."""
@@ -149,7 +149,7 @@ def ridge(
     condition, model = math.inf, Model(factors, l2, intercept, standardize)
     if means[n - 1] == FINE:
         weight, products = at(G, n - 1, n - 1)[0], part(G, 0, 0, n, X.cols)
-        condition = solve_moments(products, means, weight, model, view(out), rest)
+        condition = _solve_moments(products, means, weight, model, view(out), rest)
     pointer_to(room)[0] = condition
 
 
@@ -177,7 +177,7 @@ def ridge_of_moments(
     level = offset(G.data, G.rows * D)
     copy(part(view(means), 0, 0, 1, D + T), dense(level, 1, D + T))
     model = Model(factors, l2, intercept, standardize)
-    return solve_moments(G, level, weight, model, view(out), offset(level, D + T))
+    return _solve_moments(G, level, weight, model, view(out), offset(level, D + T))
 
 
 @inner

@@ -6,146 +6,186 @@ general route's own, and anything unusual is left to that route.
 
 import math
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import holdout, householder, moments, product, tridiagonal
+from . import gram, holdout, householder, moments, product, tridiagonal
+from .centring import find_typical
 from .cpu import BLOCK, LANES, LINE_BYTES
-from .gram import gram_size
+from .gram import mirror_lower
+from .holdout import summarise
 from .jit import Entry, inner
-from .moments import FINE, HIGH, TABLE_ROWS
+from .moments import FINE, HIGH, LOW, SHIFT, TABLE_ROWS
 from .pack import scratch_size
 from .simd import pointer_to, stack
-from .small import Model, solve_moments, solve_size
 from .team import STATE_SIZE, TEAM_SIZE, Team, solo
 from .tridiagonal import (
+    CENTRED_SAMPLES,
     FACT_COUNT,
     FACTS,
     FEATURES,
+    FLOOR,
     GREATEST,
     LEAST,
     RANK,
     ROUGH,
     SIDES,
     fill_tables,
+    serves,
 )
 from .vectors import fill
-from .views import Array, part, view
+from .views import Array, view
 
-find_moments, find_form = moments.moments.body, tridiagonal.tridiagonal_form.body
-find_columns, multiply = tridiagonal.coefficients.body, product.matrix_product.body
-find_errors, summarise = holdout.held_out_errors.body, holdout.summarise
-ONE_PART = np.zeros(1, np.int64)
+find_moments = moments.moments.body
+find_gram = gram.gram_matrix.body
+find_form = tridiagonal.tridiagonal_form.body
+find_columns = tridiagonal.coefficients.body
+find_errors = holdout.held_out_errors.body
+multiply = product.matrix_product.body
+
+
+class Work(NamedTuple):
+    """For a system of order n: D, or N if X is wide."""
+
+    G: Array
+    table: Array  # the means and the shift, as for moments; the LOW row starts with 0 and 1
+    band: Array
+    reflections: Array
+    room: Array  # for any one stage
 
 
 @lru_cache(maxsize=64)
-def _form_shapes(N: int, D: int) -> tuple[Any, ...]:
-    """Of the products, their means, the band, the reflections, and room for any one stage."""
+def _work_shapes(N: int, D: int) -> tuple[Any, ...]:
+    n = min(N, D)
     room = max(
-        gram_size(D + 2, N, 1), 2 * D * LANES + LINE_BYTES, solve_size(D), scratch_size(D, D)
+        gram.gram_size(n + 2, max(N, D), 1), gram.gram_size(n, D, 1), 2 * n * LANES + LINE_BYTES
     )
-    band, reflections = (SIDES + 1, D + FACT_COUNT), householder.room_size(D + 1, 1)
-    return (D + 2, D + 2), (TABLE_ROWS, D + 2), band, reflections, (1, room)
+    band, reflections = (SIDES + 1, n + FACT_COUNT), householder.room_size(n + 1, 1)
+    return (n + 2, n + 2), (TABLE_ROWS, D + 2), band, reflections, (1, room)
 
 
 @inner
-def _reduce(
-    team: Team, X: Array, Y: Array, l2s: Array, limit: float, marks: Array, work: Any
-) -> bool:
+def _reduce(team: Team, X: Array, Y: Array, l2s: Array, limit: float, work: Work) -> bool:
     """Whether there is a form, and it is well conditioned at every penalty."""
     G, table, band, reflections, room = work
-    D, least, none = X.shape[1], math.inf, l2s[:0]
+    (N, D), none, constants = X.shape, l2s[:0], table[LOW : LOW + 1]
+    least = math.inf
     for l2 in l2s:
-        least = min(least, l2) if 0 < l2 < math.inf else -math.inf
-    find_moments(team, X, Y, none, True, G, table, room[0], 1)
-    if table[HIGH, D + 1] != FINE or not 1e-80 < G[D, D] < 1e80:
-        return False
-    xx, xy = G[:D, :D], G[D : D + 1, :D].T
-    find_form(team, xx, xy, none, FEATURES, ROUGH, table[HIGH], band, reflections, marks)
+        least = min(least, l2) if l2 > 0 else -math.inf
+    if D <= N:
+        find_moments(team, X, Y, none, True, G, table, room[0], 1)
+        if table[HIGH, D + 1] != FINE:
+            return False
+    fill(0.0, pointer_to(constants), 1)
+    fill(1.0, pointer_to(constants[0, 1:]), 1)
+    if D > N:
+        find_typical(view(X), none, pointer_to(table[SHIFT]))
+        fill(0.0, pointer_to(table[HIGH]), N + 1)
+        find_gram(team, X, G[:0], table[SHIFT:, :D], constants[:, 1:2], G[:N, :N], room[0], 1)
+        mirror_lower(team, view(G[:N, :N]))
+    n, kind = min(N, D), FEATURES if D <= N else CENTRED_SAMPLES
+    sides = G[D : D + 1, :D].T if D <= N else Y
+    find_form(team, G[:n, :n], sides, none, kind, ROUGH, table[HIGH], band, reflections, 1)
     facts = band[FACTS]
-    return facts[RANK] == D and facts[GREATEST] <= limit * (facts[LEAST] + least)
+    return facts[RANK] == n - (D > N) and serves(
+        facts[LEAST] + least, facts[GREATEST], facts[FLOOR], limit
+    )
 
 
 @Entry
-def _path(
-    X: Array, Y: Array, l2s: Array, limit: float, marks: Array, out: Array, *work: Array
-) -> bool:
-    team = solo(stack(marks, STATE_SIZE), stack(marks, TEAM_SIZE))
-    _, table, band, reflections, room = work
-    if not _reduce(team, X, Y, l2s, limit, marks, work):
+def _path(X: Array, Y: Array, l2s: Array, limit: float, out: Array, *arrays: Array) -> bool:
+    team, work = solo(stack(len(X), STATE_SIZE), stack(len(X), TEAM_SIZE)), Work(*arrays)
+    if not _reduce(team, X, Y, l2s, limit, work):
         return False
-    find_columns(team, band, reflections, table[HIGH], l2s, 1.0, out, room)
+    find_columns(team, work.band, work.reflections, work.table[HIGH], l2s, 1.0, out, work.room)
     return True
 
 
-def path(X: Array, Y: Array, l2s: Array, limit: float) -> tuple[Array, tuple[float, float]] | None:
-    """The columns of `tridiagonal.solutions`, and the span of the eigenvalues."""
-    work, out = list(map(np.empty, _form_shapes(*X.shape))), np.empty((X.shape[1] + 1, len(l2s)))
-    if not _path(X, Y, l2s, limit, ONE_PART, out, *work):
+def path(
+    X: Array, Y: Array, l2s: Array, limit: float
+) -> tuple[Array, tuple[float, float], Array] | None:
+    """The columns of `tridiagonal.solutions`, the span of the eigenvalues, and the table."""
+    out = np.empty((min(X.shape) + 1, len(l2s)))
+    _, table, band, *_ = work = list(map(np.empty, _work_shapes(*X.shape)))
+    if not _path(X, Y, l2s, limit, out, *work):
         return None
-    return out, (work[2].item(FACTS, LEAST), work[2].item(FACTS, GREATEST))
+    return out, (band.item(FACTS, LEAST), band.item(FACTS, GREATEST)), table
 
 
 @lru_cache(maxsize=64)
 def _search_shapes(N: int, D: int, K: int) -> tuple[Any, ...]:
-    results = (2, K), (1, N), (1, D + 2)
-    room = max(holdout.room_size(K, D, K, 1, 1), scratch_size(min(N, BLOCK), D))
+    """Of what `_leave_one_out` unpacks."""
+    n, r = min(N, D), D if D <= N else N - 1
+    room = max(holdout.room_size(K, r, K, 1, 1), scratch_size(min(N, BLOCK), r))
     return (
-        *results,
-        *_form_shapes(N, D),
-        (D + 1, D),
-        (N, D),
-        (3 * D, K),
-        (3, N),
-        (2, 2 * K),
+        (2, K),
+        (4, N),
+        (n + 1, r),
+        (N, r),
+        (3 * r, K),
+        (1, 2 * K),
         (1, room),
+        *_work_shapes(N, D),
     )
 
 
 @Entry
 def _leave_one_out(
-    X: Array, Y: Array, l2s: Array, limit: float, delicate: float, marks: Array, *arrays: Array
+    X: Array, Y: Array, l2s: Array, limit: float, delicate: float, *arrays: Array
 ) -> int:
     """Returns the place of the least error, or −1."""
-    team = solo(stack(marks, STATE_SIZE), stack(marks, TEAM_SIZE))
-    curves, errors, fit, G, table, band, reflections, room, V, U, tables, rows, sums, more = arrays
-    if not _reduce(team, X, Y, l2s, limit, marks, (G, table, band, reflections, room)):
+    team, work = solo(stack(len(X), STATE_SIZE), stack(len(X), TEAM_SIZE)), Work(*arrays[7:])
+    curves, rows, V, U, tables, sums, room = arrays[:7]
+    if not _reduce(team, X, Y, l2s, limit, work):
         return -1
-    (N, D), K = X.shape, len(l2s)
-    d, ones, divisors = rows[0, :N], rows[1, :N], rows[2, :N]
-    fill(1 - 1 / N, pointer_to(d), N)
-    fill(1.0, pointer_to(ones), N)
-    fill(0.0, pointer_to(sums), 4 * K)
-    zero, one, none = sums[1:, :1], rows[1:2, :1], sums[:0, :0]
-    find_columns(team, band, reflections, table[HIGH], l2s[:0], 1.0, V, room)
-    multiply(team, X, V[:D].T, table[HIGH : HIGH + 1, :D], zero, one, U, room, more, one)
-    fill_tables(band, l2s, -1.0, tables, room[0])
-    problem = U, Y, d, ones, zero, table[HIGH : HIGH + 1, D : D + 1]
-    best, count = 0, K
+    (N, D), r, means = X.shape, U.shape[1], work.table[HIGH : HIGH + 1]
+    zero, one = work.table[LOW : LOW + 1, :1], work.table[LOW : LOW + 1, 1:2]
+    errors, d, weights, divisors = rows[:1], rows[1], rows[2], rows[3]
+    wide, sign = D > N, 1.0 if D > N else -1.0
+    fill(0.0 if wide else 1 - 1 / N, pointer_to(d), N)
+    fill(1.0, pointer_to(weights), N)
+    fill(0.0, pointer_to(sums), sums.size)
+    find_columns(team, work.band, work.reflections, means[0], l2s[:0], 1.0, V, work.room)
+    if not wide:
+        multiply(team, X, V[:D].T, means[:, :D], zero, one, U, work.room, room, one)
+    fill_tables(work.band, l2s, sign, tables, work.room[0])
+    # In sample space least squares leaves nothing, so the residuals are the zeros of d.
+    U, R, level = (V[:N], rows[1:2].T, zero) if wide else (U, Y, means[:, D : D + 1])
+    best, count = 0, len(l2s)
     for turn in range(2):  # all the penalties, and then the best one's errors row by row
         Z = tables[:, best : best + count].T
-        lists = Z[:, :D], none, Z[:, D : 2 * D], Z[:, 2 * D :], count, False
-        find_errors(team, *problem, *lists, True, sums[:1], divisors, errors[:turn], more[0])
-        if turn:
-            break
-        summarise(sums, 1.0 * N, N, 1.0, curves)
-        for divisor in divisors:
-            if not divisor > delicate:
-                return -1
-        for k in range(K):
-            best = k if curves[0, k] < curves[0, best] else best
-        count = 1
-    products, model = part(view(G), 0, 0, D + 2, D), Model(ones[:1], l2s[best], True, False)
-    solved = solve_moments(products, pointer_to(table), 1.0 * N, model, view(fit), pointer_to(room))
-    pointer_to(fit)[D + 1] = solved
+        lists = Z[:, :r], zero[:0], Z[:, r : 2 * r], Z[:, 2 * r :], count, False
+        find_errors(
+            team,
+            U,
+            R,
+            d,
+            weights,
+            zero,
+            level,
+            *lists,
+            True,
+            sums,
+            divisors,
+            errors[:turn],
+            room[0],
+        )
+        if not turn:
+            summarise(sums, 1.0 * N, N, 1.0, curves)
+            for divisor in divisors:
+                if not divisor > (0.0 if wide else delicate):
+                    return -1
+            for k in range(count):
+                best = k if curves[0, k] < curves[0, best] else best
+            count = 1
     return best
 
 
 def leave_one_out(
     X: Array, Y: Array, l2s: Array, limit: float, delicate: float
-) -> tuple[int, Array, Array, Array] | None:
-    """The best place, the two curves, the errors there, and that fit's w, b and condition."""
+) -> tuple[int, Array, Array] | None:
+    """The best place, the errors above their standard errors, and each row's error there."""
     arrays = list(map(np.empty, _search_shapes(*X.shape, len(l2s))))
-    best = _leave_one_out(X, Y, l2s, limit, delicate, ONE_PART, *arrays)
-    return None if best < 0 else (best, arrays[0], arrays[1][0], arrays[2][0])
+    best = _leave_one_out(X, Y, l2s, limit, delicate, *arrays)
+    return None if best < 0 else (best, arrays[0], arrays[1][0])

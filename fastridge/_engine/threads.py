@@ -26,7 +26,8 @@ from .views import Array
 
 # Work is counted in flops at the tile's rate; a byte from memory costs about BYTE of them.
 BYTE = 4
-WORTH_A_THREAD = 2.5e6  # some 20 µs: what it costs the caller to wake one
+WORTH_A_THREAD = 1.5e6  # some 12 µs: about what it costs the caller to wake one
+UNEVEN = 2e7  # for each thread: enough for them to drift apart
 LONG = 2e10  # from here on the caller only watches, so that it can see Ctrl-C
 SLOTS = 16  # jobs that can have helpers at one time
 
@@ -49,6 +50,12 @@ def count(flops: float = float("inf")) -> int:
     if flops < 2 * WORTH_A_THREAD:
         return 1
     return int(min(flops / WORTH_A_THREAD, _limit.get(), _pool.size))
+
+
+def task_count(flops: float) -> int:
+    """How many pieces to cut this much work into, where each piece has a cost of its own."""
+    workers = count(flops)
+    return 4 * workers if workers > 1 and flops > workers * UNEVEN else workers
 
 
 @contextmanager

@@ -47,6 +47,12 @@ ROWS = 64  # in a task that copies
 
 
 @inner
+def serves(least: float, greatest: float, floor: float, limit: float) -> bool:
+    """Whether a span, with the least penalty added to `least`, has a condition within `limit`."""
+    return max(greatest, floor / (4 * EPS)) <= limit * least
+
+
+@inner
 def _choose(M: View, weights: Array, kind: int, band: View) -> None:
     """Number the variables that are in. FLOOR gets the trace, or NaN if a square underflows."""
     keep_compact()
@@ -157,7 +163,7 @@ def tridiagonal_form(
     levels: Array,
     table: Array,
     room: Array,
-    marks: Array,
+    parts: int,
 ) -> None:
     M, B, band, means = view(matrix), view(sides), view(table), pointer_to(levels)
     facts, centred = at(band, FACTS, 0), kind == CENTRED_SAMPLES
@@ -170,8 +176,7 @@ def tridiagonal_form(
     for task in tasks(team, ceil_div(rows, ROWS)):
         for a in range(task * ROWS, min((task + 1) * ROWS, rows)):
             _copy_row(M, band, means, centred, A, a)
-    parts = len(marks)
-    tridiagonalise(team, parts, A, pointer_to(marks), at(band, DIAGONAL, 0), at(band, BESIDE, 0))
+    tridiagonalise(team, parts, A, at(band, DIAGONAL, 0), at(band, BESIDE, 0))
     for task in tasks(team, 1 + B.cols):
         if task == B.cols:
             if facts[RANK]:
@@ -195,8 +200,7 @@ def reduce(
     flops = 2.0 * n * n * (n + 4 * T)
     parts = min(threads.count(flops), n // 200 + 1, MOST_PARTS)
     band, room = np.empty((SIDES + T, n + FACT_COUNT)), np.empty(room_size(n + 1, parts))
-    marks = np.zeros(parts, np.int64)
-    threads.run(tridiagonal_form, flops, M, B, weights, kind, precision, means, band, room, marks)
+    threads.run(tridiagonal_form, flops, M, B, weights, kind, precision, means, band, room, parts)
     return band, room
 
 

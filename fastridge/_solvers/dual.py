@@ -19,6 +19,7 @@ from .refine import (
     EXACT_TARGETS,
     MOST_STEPS,
     PLAIN_CONDITION,
+    float32_pays,
     needs_refining,
     relative_size,
     residual,
@@ -187,7 +188,8 @@ def solve_dual(
             return solve_orthogonal(some, scaled, units, intercept)
         K = known if scaled.any() else None
         many = some.T > EXACT_TARGETS
-        for dtype in [np.float32, np.float64] if data.eps > EPS and K is None else [np.float64]:
+        rough = data.eps > EPS and K is None and float32_pays(some.T, data.D, data.N)
+        for dtype in [np.float32, np.float64] if rough else [np.float64]:
             dual = DualSystem(some, scaled, units, intercept, dtype, K)
             if not needs_refining(dual.condition, dual.eps):
                 return dual.solution()

@@ -1,5 +1,7 @@
 """Ridge coefficients at many penalties, from a spectrum or a tridiagonal form."""
 
+from typing import Any
+
 import numpy as np
 
 from .._data.memory import require_memory
@@ -37,11 +39,16 @@ def along_path(
         A[space.rows] = W
         b = form.y_mean - np.einsum("i,ikt->kt", form.k_mean, W)
     if A is not None and space.is_linear:
-        W = times(data.loaded().X.T, A.reshape(data.N, -1), space.shift[:, None])
-        if len(prior := space.prior):
-            W *= prior[:, None]
-        b = b - times(W.T, space.shift[:, None]).reshape(K, T)
+        W, b = from_samples(data.loaded().X, space.shift, space.prior, A.reshape(data.N, -1), b)
     return W.reshape(-1, K, T), b, A
+
+
+def from_samples(X: Any, shift: Array, prior: Array, A: Array, b: Array) -> tuple[Array, Array]:
+    """Coefficients and intercepts, from those of the linear kernel of X − shift."""
+    W = times(X.T, A, shift[:, None])
+    if len(prior):
+        W *= prior[:, None]
+    return W, b - times(W.T, shift[:, None]).reshape(b.shape)
 
 
 def path_reports(

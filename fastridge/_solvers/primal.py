@@ -9,7 +9,7 @@ from .._engine.views import Array, diagonal_index, empty_triangle, fill_triangle
 from . import one_call
 from .factor import Factor
 from .orthogonal import solve_orthogonal
-from .refine import TRUSTED_CONDITION, NormalEquations, needs_refining, refine
+from .refine import TRUSTED_CONDITION, NormalEquations, float32_pays, needs_refining, refine
 from .solution import EPS, Report, Solution, by_penalty, report_of
 
 WORST_CONDITION, WORST_CONDITION_FLOAT32 = 1e13, 1e6  # beyond these, refinement may not converge
@@ -69,7 +69,7 @@ def _worth_float32(data: Dataset, l2: Array, standardize: bool) -> bool:
     if not isinstance(data.X, np.ndarray) or data.features is not None:
         return False
     if data.eps > EPS:
-        return data.D >= FLOAT32_FROM
+        return data.D >= FLOAT32_FROM and float32_pays(data.T, data.N, data.D)
     # float64 data then needs refining, which cannot mend the variances that scale a penalty.
     if standardize or l2.shape[1] > 1 or not mixes_precision(data.N, data.D, data.T):
         return False

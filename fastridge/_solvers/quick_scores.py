@@ -34,17 +34,23 @@ def _require(condition: Any) -> Any:
     return condition
 
 
+def has_moderate_values(data: Dataset) -> bool:
+    if type(data.Y) is not np.ndarray or not 1 / RANGE < survey(data.Y)[1] < RANGE:
+        return False
+    least, largest, _ = (1, 1, 1) if data.weights is None else survey(data.weights)
+    return least > 1 / RANGE and largest < RANGE
+
+
 def _rows_of(space: Space) -> Dataset:
     """The rows as one block, with their features made on the primal route."""
     data = space.data
-    _require(type(data.Y) is np.ndarray and 1 / RANGE < survey(data.Y)[1] < RANGE)
-    if data.weights is not None:
-        least, largest, _ = survey(data.weights)
-        _require(least > 1 / RANGE and largest < RANGE)
+    _require(not data.is_distributed and has_moderate_values(data))
+    order = data.N if space.route == "dual" else space.mapped.D
+    _require(order >= data.T or order < MANY)  # more targets share eigenvectors better
     if space.route == "dual":
-        _require(space.has_even_samples and min(data.N, data.T) < MANY)
+        _require(space.has_even_samples)
         return data
-    _require(data.is_in_memory and space.holds_all and min(space.mapped.D, data.T) < MANY)
+    _require(data.is_in_memory and space.holds_all)
     _require(space.is_linear or 8 * data.N * space.mapped.D <= KEPT_BYTES)
     return space.mapped.loaded()
 

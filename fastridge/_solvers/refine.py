@@ -38,6 +38,14 @@ def needs_refining(condition: float, eps: float, features: FeatureMap | None = N
     return condition > (TRUSTED_CONDITION if eps <= EPS else TRUSTED_CONDITION_FLOAT32)
 
 
+def float32_pays(T: int, long: int, short: int) -> bool:
+    """Whether products in float32 save more than refining T targets is likely to cost.
+
+    Rows that are far from square are usually too well conditioned to need it.
+    """
+    return T == 1 or long > 4 * short or short >= 40 * T
+
+
 def residual(X: Array, y: Array, w: Array, b: Array, weights: Array | None) -> tuple[Array, Array]:
     """weights·(y − b − Xw) and its sum, in double-double as b is."""
     r = exact_times(X, np.array([w, np.zeros_like(w)]))

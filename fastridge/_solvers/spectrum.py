@@ -4,7 +4,7 @@ Along direction j the least-squares coefficient is c[j], and a penalty l2 keeps 
 1/(1 + l2/s[j]) of it. A free direction has s = ∞.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ ABOVE_FLOOR = 1e4
 LIGHTEST = 1e-28  # a row this light has no say, and its coordinates are rounding error over √weight
 
 
-class Spread(ABC):
+class Spread:
     """What grids and reports need to know of a problem's eigenvalues."""
 
     method: str

@@ -45,7 +45,7 @@ class Tridiagonal(Spread):
         return ABOVE_FLOOR * self.floor * self.in_samples
 
     def serves(self, least_l2: float, limit: float) -> bool:
-        return max(self.greatest, self.floor * 1e15) <= limit * (self.least + least_l2)
+        return engine.serves(self.least + least_l2, self.greatest, self.floor, limit)
 
     def _by_column(self, l2s: Array) -> Array:
         T = len(self.band) - engine.SIDES

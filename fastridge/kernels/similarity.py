@@ -1,6 +1,6 @@
 """What solvers ask of any kernel, whether it is ours or the caller's."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +19,7 @@ def row_blocks(rows: int, columns: int, values: int = BLOCK_VALUES) -> Iterator[
     return (slice(at, min(at + size, rows)) for at in track(starts, len(starts), "kernel"))
 
 
-class Similarity(ABC):
+class Similarity:
     """Anything that gives blocks of K. The arguments are checked already."""
 
     @abstractmethod
