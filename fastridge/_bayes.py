@@ -22,7 +22,7 @@ from ._results import Fit
 from ._solvers.beliefs import Belief, KernelBelief
 from ._solvers.solution import Report
 
-LEAST_BLOCK = 64  # rows
+BRIEF = 1e6  # flops that are over long before a progress bar is due
 
 
 @dataclass(eq=False)
@@ -88,9 +88,9 @@ class Posterior:
         X = read_rows(X, self.fit.n_features, self.feature_names)
         noise = self._noise(include_noise)
 
-        if is_plain(X) and len(X) <= LEAST_BLOCK and self.belief.width < 1000:  # no bar is due
+        if is_plain(X) and len(X) * self.belief.width**2 < BRIEF:
             return self._deviations(noise, X, 0).astype(X.dtype, copy=False)
-        size = max(LEAST_BLOCK, MADE_VALUES // max(self.belief.width, X.shape[1]))
+        size = max(64, MADE_VALUES // max(self.belief.width, X.shape[1]))
         with progress.shown(True):
             return map_rows(partial(self._deviations, noise), X, (), size)
 

@@ -75,10 +75,8 @@ class Fit:
         model, W = self.expansion, self.coef
         D = len(W) if model is None else model.n_features
         X = X[None] if X.ndim == 1 and D > 1 else X
-        if (
-            X.shape[1:] != (D,)
-            or not 0 < len(X) * (W if model is None else model.weights).size < SINGLE_THREADED
-        ):
+        products = len(X) * (W if model is None else model.weights).size if X.ndim else 0
+        if X.shape[1:] != (D,) or not 0 < products < 2 * SINGLE_THREADED:
             return None
         if model is not None:
             if model.basis is None or not in_range(X):

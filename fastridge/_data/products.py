@@ -12,9 +12,10 @@ from .._engine.compressed import sparse_matvec
 from .._engine.product import ONE, ZERO, matmul
 from .._engine.progress import track
 from .._engine.views import Array
-from .arrays import is_sparse
+from .arrays import is_native, is_sparse
 
 SINGLE_THREADED = 1 << 16  # multiplications that no BLAS would share between threads
+FEW_ROWS = 3
 BLOCK_VALUES = 1 << 22  # of a sparse matrix or product that are dense at one time
 SPARSE_FLOPS = 600  # a multiplication in SciPy's sparse product, at the tile's rate
 
@@ -29,6 +30,8 @@ def times(A: Any, B: Array, shift: Array = ZERO) -> Array:
         return (A if shift is ZERO else A - shift) @ B
     if B.shape[1] == 1:
         return matvec.matvec(A, np.ascontiguousarray(B[:, 0]), shift)[:, None]
+    if len(A) <= FEW_ROWS and is_native(B):  # packing B would cost more than these passes over it
+        return np.array([matvec.matvec(B.T, row) for row in np.subtract(A, shift, order="C")])
     return matmul(A, B, a_shift=shift)
 
 

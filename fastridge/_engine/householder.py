@@ -141,11 +141,14 @@ def tridiagonalise(team: Team, parts: int, A: View, diagonal: Pointer, beside: P
 
 
 @inner
-def rotate_in(A: View, x: Pointer) -> None:
-    """x = Qᵀx"""
+def rotate_in(A: View, B: View) -> None:
+    """x = Qᵀx, for each dense row x of B."""
     keep_compact()
     for i in range(A.rows - 1, 0, -1):
-        axpy(-dot(at(A, i, 0), x, i), at(A, i, 0), x, i)
+        v = at(A, i, 0)
+        for t in range(B.rows):
+            x = offset(B.data, t * B.row_stride)
+            axpy(-dot(v, x, i), v, x, i)
 
 
 @inner

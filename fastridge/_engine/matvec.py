@@ -22,6 +22,7 @@ from .simd import (
     load_part,
     muladd,
     offset,
+    out_of_line,
     pointer_to,
     prefetch,
     product_error,
@@ -33,8 +34,19 @@ from .simd import (
 )
 from .team import Team, tasks
 from .threads import Job
-from .vectors import dot
-from .views import Array, View, along, at, ceil_div, has_dense_rows, part, transposed, view
+from .vectors import dot, dot4
+from .views import (
+    Array,
+    View,
+    along,
+    at,
+    ceil_div,
+    four_rows,
+    has_dense_rows,
+    part,
+    transposed,
+    view,
+)
 
 STREAMS = 8  # columns read side by side; more would defeat the hardware prefetcher
 AHEAD = 2048  # values to prefetch: masked loads do not train the hardware prefetcher
@@ -92,21 +104,24 @@ def _by_rows(A: View, shift: View, v: View, out: View) -> None:
 
 @inner
 def _by_columns(A: View, shift: View, v: View, out: View) -> None:
-    keep_compact()
-    lows, across = offset(out.data, out.row_stride), transposed(shift)
+    out_of_line()
+    lows, zero = offset(out.data, out.row_stride), splat(0.0, out.data)
     for first in range(0, A.cols, STREAMS):
+        streams, factors = min(STREAMS, A.cols - first), offset(v.data, first)
+        levels = offset(shift.data, first * shift.col_stride)
         for i in range(0, A.rows, lanes(lows)):
-            count = A.rows - i
+            count, column = A.rows - i, offset(A.data, first * A.col_stride + i)
             high, low = load(out.data, i), load(lows, i)
-            for j in range(first, min(first + STREAMS, A.cols)):
-                prefetch(offset(A.data, j * A.col_stride + i + AHEAD // STREAMS))
-                x = load_part(A.data, j * A.col_stride + i, count, lows)
+            level = load_part(shift.data, i, count, lows) if shift.row_stride else zero + levels[0]
+            for j in range(streams):
+                prefetch(offset(column, AHEAD // STREAMS))
+                x, column = load_part(column, 0, count, lows), offset(column, A.col_stride)
                 if v.rows == 2:
-                    high, low = add_exactly(high, low, x, v.data[j], v.data[v.row_stride + j])
+                    high, low = add_exactly(high, low, x, factors[j], factors[v.row_stride + j])
+                elif shift.col_stride:
+                    high = muladd(x - levels[j], factors[j], high)
                 else:
-                    high = muladd(
-                        x - along(part(across, j, 0, 1, 1), i, count, lows), v.data[j], high
-                    )
+                    high = muladd(x - level, factors[j], high)
             store(lows, i, low)
             store(out.data, i, high)  # last: without a low row, both are the same place
 
@@ -184,13 +199,15 @@ def exact_matvec(A: Array, v: Array) -> Array:
 @Entry
 def few_predictions(data: Array, coef: Array, intercept: float, out: Array) -> bool:
     """out = X·w + b, if X has dense rows and w is contiguous. Returns whether all went well."""
-    X, w, values, squares = view(data), view(coef), pointer_to(out), 0.0
+    X, w, values = view(data), view(coef), pointer_to(out)
     if not (has_dense_rows(X) and has_dense_rows(transposed(w))):
         return False
-    for i in range(X.rows):
-        values[i] = dot(offset(X.data, i * X.row_stride), w.data, X.cols) + intercept
-        squares += values[i] * values[i]
-    return squares < math.inf
+    for i in range(0, X.rows - 3, 4):
+        for r, value in enumerate(dot4(four_rows(X, i), w.data, X.cols)):
+            values[i + r] = value + intercept
+    for i in range(X.rows & -4, X.rows):
+        values[i] = dot(at(X, i, 0), w.data, X.cols) + intercept
+    return dot(values, values, X.rows) < math.inf
 
 
 @Entry

@@ -31,6 +31,7 @@ from .simd import (
     total,
     transpose_square,
 )
+from .survey import survey
 from .team import PERMILLE, SEAT, Team, tasks
 from .threads import Job
 from .views import UNBOUNDED, Array, View, at, ceil_div, lower_view, part, round_up, view
@@ -229,7 +230,9 @@ def matrix(program: Program, X: Array, Z: Array, out: Array) -> Array:
         few_rows(np.ascontiguousarray(X), Z, program.code, program.scale, out, room)
         return out
     single = out.itemsize == X.itemsize == Z.itemsize == 4
-    single = single and 1e-9 < program.scale.min() <= program.scale.max() < 1e9
+    if single:
+        least, largest, _ = survey(program.scale)
+        single = least > 1e-9 and largest < 1e9
     mode = STORE_BOTH if Z is X else STORE
     return _run(program, X, Z, mode, _NO_COEFFICIENTS, out, np.float32 if single else np.float64)
 

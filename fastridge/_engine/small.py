@@ -38,7 +38,7 @@ from .views import (
 TOO_LARGE = 1e290  # for a sum of squares
 ORDER = 96  # the largest matrix whose workspace goes on the stack
 STACK_SIZE = scratch_size(ORDER, ORDER)
-CHUNK = 512  # coefficients in a task
+CHUNK, TARGETS = 512, 8  # in a task
 # What a bordered solve leaves in the last row of its table.
 CONDITION, INVERSE_NORM, ROOT, MISFIT, LOG_DET, FACTS = range(6)
 
@@ -258,10 +258,11 @@ def dual_ridge(
         for i in range(N):  # w = Xᵀa cancels when the rows differ in size
             least, most = min(least, rest[i]), max(most, rest[i])
         verdict[0] = max(condition, math.sqrt(condition) * most / least)
-    for task in tasks(team, chunks):
-        j = task * CHUNK
+    groups = ceil_div(Y.cols, TARGETS)
+    for task in tasks(team, chunks * groups):
+        j, first = task // groups * CHUNK, task % groups * TARGETS
         some = transposed(part(X, 0, j, N, CHUNK))
-        for t in range(Y.cols):
+        for t in range(first, min(first + TARGETS, Y.cols)):
             a, w = part(duals, t, 0, 1, N), dense(at(W, t, j), 1, some.rows)
             multiply(some, dense(offset(shift, j), some.rows, 1), a, w, has_dense_rows(some))
     for t in range(0 if team.own[SEAT] else Y.cols):

@@ -30,6 +30,7 @@ from .views import (
     ceil_div,
     copy,
     flipped,
+    four_rows,
     lower_view,
     part,
     transposed,
@@ -38,11 +39,6 @@ from .views import (
 
 BAND = 64  # rows of L that one thread solves alone, before all share their effect on the rest
 FEW = 4  # right-hand sides that are not worth packing L for
-
-
-@inner
-def _four_rows(L: View, i: int) -> tuple[Pointer, ...]:
-    return at(L, i, 0), at(L, i + 1, 0), at(L, i + 2, 0), at(L, i + 3, 0)
 
 
 @inner
@@ -61,7 +57,7 @@ def solve_rows(L: View, B: View, forward: bool, backward: bool) -> None:
                 x[i] -= row[j] * x[j]
             x[i] /= row[i]
     for i in range(odd, L.rows * forward, 4):
-        a, b, c, d = rows = _four_rows(L, i)
+        a, b, c, d = rows = four_rows(L, i)
         by_a, by_b, by_c, by_d = 1.0 / a[i], 1.0 / b[i + 1], 1.0 / c[i + 2], 1.0 / d[i + 3]
         for t in range(B.rows):
             x = offset(B.data, t * B.row_stride)
@@ -72,7 +68,7 @@ def solve_rows(L: View, B: View, forward: bool, backward: bool) -> None:
             s = (x[i + 3] - known[3] - d[i] * p - d[i + 1] * q - d[i + 2] * r) * by_d
             x[i], x[i + 1], x[i + 2], x[i + 3] = p, q, r, s
     for i in range(L.rows * backward - 4, -1, -4):
-        a, b, c, d = rows = _four_rows(L, i)
+        a, b, c, d = rows = four_rows(L, i)
         by_a, by_b, by_c, by_d = 1.0 / a[i], 1.0 / b[i + 1], 1.0 / c[i + 2], 1.0 / d[i + 3]
         for t in range(B.rows):
             x = offset(B.data, t * B.row_stride)
@@ -122,7 +118,7 @@ def _subtract_block(L: View, x: Pointer, y: Pointer, backward: bool) -> None:
     """y −= L·x, or x −= Lᵀ·y if `backward`. L's rows are dense, and a multiple of four."""
     keep_compact()
     for i in range(0, L.rows, 4):
-        rows = _four_rows(L, i)
+        rows = four_rows(L, i)
         if backward:
             axpy4((-y[i], -y[i + 1], -y[i + 2], -y[i + 3]), rows, x, L.cols)
         else:
@@ -204,7 +200,7 @@ def solve(
     count, n = B.shape
     dense_rows = L.strides[1] == L.itemsize and (B.strides[1] == 8 or n == 1)
     in_rows = dense_rows and B.itemsize == 8
-    if in_rows and L.itemsize == 8 and count <= LANES and n <= 2 * BAND:
+    if in_rows and L.itemsize == 8 and n <= 2 * BAND and count * n <= 2 * BAND * LANES:
         _solve_alone(L, B, forward, backward, np.empty((n + 1) * LANES))
         return B
     if in_rows and count <= FEW:

@@ -31,7 +31,7 @@ from .simd import (
 from .team import PERMILLE, SEAT, Team, tasks
 from .threads import Job
 from .vectors import axpy, dot, fill
-from .views import Array, View, at, ceil_div, round_up, view
+from .views import Array, View, at, ceil_div, part, round_up, view
 
 # Rows of a band, with a column for each variable that is in. A row for each side, Qᵀ·S·B, follows.
 FACTS, SCALES, PLACES, DIAGONAL, BESIDE, SIDES = range(6)
@@ -43,7 +43,7 @@ PRECISE, ROUGH = 1e-10, 0.05  # the span's error, for making a grid and for a re
 EPS = 2.0**-52
 RANGE = 1e100  # of the trace, either way; squares of entries then stay in range
 MOST_PARTS = 16
-ROWS = 64  # in a task that copies
+ROWS, TARGETS = 64, 8  # in a task
 
 
 @inner
@@ -105,6 +105,13 @@ def _copy_row(M: View, band: View, means: Pointer, centred: bool, A: View, a: in
 
 
 @inner
+def _copy_side(b: View, band: View, level: float, out: Pointer) -> None:
+    scales, places = at(band, SCALES, 0), at(band, PLACES, 0)
+    for a in range(int(at(band, FACTS, COUNT)[0])):
+        out[a] = (b.data[int(places[a]) * b.row_stride] - level) * scales[a]
+
+
+@inner
 def _count_below(band: View, shifts: Pointer, counts: Pointer) -> None:
     """How many eigenvalues lie below each of LANES shifts, by the signs of the pivots."""
     keep_compact()
@@ -156,7 +163,7 @@ def _find_span(band: View, kind: int, precision: float) -> None:
 def tridiagonal_form(
     team: Team,
     matrix: Array,
-    sides: Array,
+    right: Array,
     weights: Array,
     kind: int,
     precision: float,
@@ -165,7 +172,7 @@ def tridiagonal_form(
     room: Array,
     parts: int,
 ) -> None:
-    M, B, band, means = view(matrix), view(sides), view(table), pointer_to(levels)
+    M, B, band, means = view(matrix), view(right), view(table), pointer_to(levels)
     facts, centred = at(band, FACTS, 0), kind == CENTRED_SAMPLES
     for _ in tasks(team, 1):
         _choose(M, weights, kind, band)
@@ -177,16 +184,16 @@ def tridiagonal_form(
         for a in range(task * ROWS, min((task + 1) * ROWS, rows)):
             _copy_row(M, band, means, centred, A, a)
     tridiagonalise(team, parts, A, at(band, DIAGONAL, 0), at(band, BESIDE, 0))
-    for task in tasks(team, 1 + B.cols):
-        if task == B.cols:
-            if facts[RANK]:
-                _find_span(band, kind, precision)
-            continue
-        side, level = at(band, SIDES + task, 0), means[M.cols + task] if centred else 0.0
-        for a in range(int(facts[COUNT])):
-            value = at(B, int(at(band, PLACES, a)[0]), task)[0]
-            side[a] = (value - level) * at(band, SCALES, a)[0]
-        rotate_in(A, side)
+    for task in tasks(team, 1 + ceil_div(B.cols, TARGETS)):
+        first = (task - 1) * TARGETS
+        if task:
+            sides = part(band, SIDES + first, 0, TARGETS, band.cols)
+            for t in range(sides.rows):
+                level = means[M.cols + first + t] if centred else 0.0
+                _copy_side(part(B, 0, first + t, B.rows, 1), band, level, at(sides, t, 0))
+            rotate_in(A, sides)
+        elif facts[RANK]:
+            _find_span(band, kind, precision)
 
 
 def reduce(
@@ -295,23 +302,24 @@ def directions(band: Array, reflections: Array, means: Array, rank: int, inverse
 @inner
 def fill_tables(table: Array, l2s: Array, sign: float, result: Array, room: Array) -> None:
     band, out, P = view(table), view(result), aligned(pointer_to(room))
-    rank = out.rows // 3
+    rank = int(at(band, FACTS, RANK)[0])
     inverses = offset(P, rank * LANES)
     for first in range(0, len(l2s), LANES):
         _solve(band, l2s, first, sign, P, inverses)
         cols, inverse = len(l2s) - first, splat_wide(0.0, P)
         for j in range(rank):
+            store_part(at(out, j, first), 0, load_wide(P, j * LANES), 0, cols)
+        for j in range(rank * (out.rows > rank)):
             store_part(at(out, 2 * rank + j, first), 0, inverse * at(band, BESIDE, j)[0], 0, cols)
             inverse = load_wide(inverses, j * LANES)
             store_part(at(out, rank + j, first), 0, inverse * sign, 0, cols)
-            store_part(at(out, j, first), 0, load_wide(P, j * LANES), 0, cols)
 
 
 _tables = Entry(fill_tables)
 
 
-def tables(band: Array, rank: int, l2s: Array, sign: float) -> Array:
-    """A row for each penalty: sign·(T + l2)⁻¹·side, then sign/D and L from T + l2 = LDLᵀ."""
-    out = np.empty((3 * rank, len(l2s)))
+def tables(band: Array, rank: int, l2s: Array, sign: float, factors: bool) -> Array:
+    """A row for each penalty: sign·(T + l2)⁻¹·side; with `factors`, then sign/D and L of LDLᵀ."""
+    out = np.empty((3 * rank if factors else rank, len(l2s)))
     _tables(band, l2s, sign, out, np.empty(2 * rank * LANES + LINE_BYTES))
     return out.T

@@ -65,6 +65,11 @@ def at(A: View, i: int, j: int) -> Pointer:
 
 
 @inner
+def four_rows(A: View, i: int) -> tuple[Pointer, ...]:
+    return at(A, i, 0), at(A, i + 1, 0), at(A, i + 2, 0), at(A, i + 3, 0)
+
+
+@inner
 def part(A: View, i: int, j: int, rows: int, cols: int) -> View:
     """At most rows × cols entries, from (i, j) on."""
     row_stride, col_stride = A.row_stride + i * A.row_growth, A.col_stride + j * A.col_growth

@@ -114,7 +114,7 @@ class DualSystem:
         level = b + np.einsum("j,jt->t", self.shift, W)
         rate = 4 * self.condition * self.eps
         steps, error = 0, np.inf
-        while steps < MOST_STEPS and not error < 1e-13:
+        while steps < MOST_STEPS and not error < (1e-13 if self.eps == EPS else 1e-7):
             misfit = (self.data.Y - level - times(X, W, self.shift[None]))[rows]
             step, rise, change = self._solve(misfit - self.noise[:, None] * A[rows])
             W += step
@@ -187,20 +187,20 @@ def solve_dual(
         if np.count_nonzero(scaled == 0) in range(data.N + 1 - intercept, data.D):
             return solve_orthogonal(some, scaled, units, intercept)
         K = known if scaled.any() else None
-        many = some.T > EXACT_TARGETS
         rough = data.eps > EPS and K is None and float32_pays(some.T, data.D, data.N)
         for dtype in [np.float32, np.float64] if rough else [np.float64]:
             dual = DualSystem(some, scaled, units, intercept, dtype, K)
-            if not needs_refining(dual.condition, dual.eps):
+            plain = some.T > EXACT_TARGETS or dtype is np.float32
+            if not needs_refining(dual.condition, dual.eps, None, data.eps):
                 return dual.solution()
-            if dual.condition > min(PLAIN_CONDITION if many else WORST_CONDITION, 1e-3 / dual.eps):
+            if dual.condition > min(PLAIN_CONDITION if plain else WORST_CONDITION, 1e-3 / dual.eps):
                 continue
             solution = dual.solution()
-            if many:
+            if plain:
                 steps, error = dual.refine_together(solution)
             else:
                 steps, error = dual.refine_each(solution, measure())
-            if error < 1e-10:
+            if error < (1e-10 if dual.eps == EPS else 1e-6):
                 report = Report("cholesky+refinement", dual.condition, iterations=steps)
                 return solution._replace(report=report)
         return solve_orthogonal(some, scaled, units, intercept)

@@ -48,8 +48,8 @@ def _to_tridiagonal(space: Space) -> _Reduced | None:
         spread = float(table[2] @ table[2])
         return _Reduced((table, 0.0, False), form.resolved_span(), spread, form.lowest_useful())
     m = space.moments if space.intercept else space.moments.about_origin()
-    yy, least_squares = m.yy.item(), form.tables(np.zeros(1)).solutions[0]
-    if not (1e-140 < yy < 1e140 and yy + least_squares @ table[2] > yy / FOR_SEARCH):
+    yy, least_squares = m.yy.item(), form.in_coordinates(np.zeros(1), 1.0)[0]
+    if not (1e-140 < yy < 1e140 and yy - least_squares @ table[2] > yy / FOR_SEARCH):
         return None  # the residual is lost in rounding
     return _Reduced((table, yy, True), form.span(), yy, 0.0)
 

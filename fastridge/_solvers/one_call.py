@@ -14,7 +14,7 @@ from .._engine.programs import packed_depth
 from .._engine.views import Array, empty_triangle, round_up
 from ..kernels.assembly import assemble
 from ..kernels.base import Kernel
-from .refine import TRUSTED_CONDITION
+from .refine import TRUSTED_CONDITION, TRUSTED_CONDITION_ROUGH
 
 # A problem that turns out ill-conditioned starts again, so these bound what can be wasted.
 MOST_FLOPS = 4e7
@@ -23,6 +23,7 @@ MOST_FEATURES = 200  # of moments, which are then factored on one thread
 MOST_ROWS = 400  # in sample space
 FEW_ROWS = 128  # with these, passes over a vector of D values would rival the products
 WORST_KERNEL_CONDITION = 1e12  # beyond this the general route decides whether K is singular
+TRUSTED = {8: TRUSTED_CONDITION, 4: TRUSTED_CONDITION_ROUGH}  # by the size of X's values
 
 Rows = tuple[Array, float]  # a row for each target, of w and then b; and the condition
 
@@ -54,7 +55,7 @@ def primal(
         small.ridge, flops, X, Y, weights, factors, l2, intercept, standardize, out, room, workers
     )
     condition = room.item(0)
-    return (out, condition) if condition <= TRUSTED_CONDITION else None
+    return (out, condition) if condition <= TRUSTED[X.itemsize] else None
 
 
 def of_moments(
@@ -81,7 +82,7 @@ def dual(X: Array, Y: Array, weights: Array | None, l2: float, intercept: bool) 
     )
     threads.run(small.dual_ridge, flops, X, Y, weights, l2, intercept, out, room, workers)
     condition = room.item(0)
-    return (out, condition) if condition <= TRUSTED_CONDITION else None
+    return (out, condition) if condition <= TRUSTED[X.itemsize] else None
 
 
 def with_kernel(

@@ -9,7 +9,7 @@ from .._engine.views import Array, diagonal_index, empty_triangle, fill_triangle
 from . import one_call
 from .factor import Factor
 from .orthogonal import solve_orthogonal
-from .refine import TRUSTED_CONDITION, NormalEquations, float32_pays, needs_refining, refine
+from .refine import NormalEquations, float32_pays, needs_refining, refine, trusted_condition
 from .solution import EPS, Report, Solution, by_penalty, report_of
 
 WORST_CONDITION, WORST_CONDITION_FLOAT32 = 1e13, 1e6  # beyond these, refinement may not converge
@@ -99,7 +99,7 @@ def solve_primal(
     if moments is None:
         rough = _worth_float32(data, l2, standardize)
         moments = moments_of(data, np.float32 if rough else np.float64)
-    if solution := _in_one_call(moments, l2, intercept, standardize, TRUSTED_CONDITION):
+    if solution := _in_one_call(moments, l2, intercept, standardize, trusted_condition(data.eps)):
         return solution
     m, units = _prepared(moments, l2, intercept, standardize)
     norms = np.sqrt(m.xx.diagonal())
@@ -112,7 +112,9 @@ def solve_primal(
         factor = factor_moments(m, scaled, overwrite)
         if factor.condition <= (WORST_CONDITION if m.eps == EPS else WORST_CONDITION_FLOAT32):
             solution = solve_factored(m, factor, chosen, rank)
-            if m.eps <= wanted and not needs_refining(factor.condition, m.eps, data.features):
+            if m.eps <= wanted and not needs_refining(
+                factor.condition, m.eps, data.features, wanted
+            ):
                 return solution
             total = m.total if intercept else np.inf
             equations = NormalEquations(

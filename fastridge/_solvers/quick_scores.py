@@ -8,6 +8,7 @@ from .._data.dataset import Dataset
 from .._data.folds import Fold, is_partition, mean_held_out, training_weights
 from .._data.products import times
 from .._engine import holdout
+from .._engine.product import ZERO
 from .._engine.progress import track
 from .._engine.survey import survey
 from .._engine.views import Array, filled
@@ -65,7 +66,7 @@ class QuickLeaveOneOut:
         )
         self.form: Tridiagonal = _require(space.tridiagonal(least_l2))
         self.spectra = [self.form]
-        weights, V = data.row_weights, self.form.directions()
+        weights, V = data.row_weights, self.form.directions(self.form.in_samples)
         self.total = float(N if data.weights is None else weights.sum())
         if self.form.in_samples:  # least squares leaves nothing, so nothing cancels
             self.problem = holdout.Problem(
@@ -80,16 +81,16 @@ class QuickLeaveOneOut:
     def errors(self, l2s: Array, pooled: bool) -> Any:
         N, T = self.data.Y.shape
         _require(len(l2s) * T * self.form.rank <= TABLE_VALUES)
-        sums, divisors = holdout.error_sums(self.problem, self.form.tables(l2s), pooled)
+        sums, divisors = holdout.error_sums(self.problem, self.form.leave_one_out(l2s), pooled)
         _require(survey(divisors)[0] > (0 if self.form.in_samples else DELICATE))
         return holdout.across_rows(sums, self.total, N, 1 / T if pooled else 1.0)
 
     def held_out(self, l2: Array) -> Array:
         if len(l2) == 1:
-            return self.data.Y - holdout.errors_at(self.problem, self.form.tables(l2))
+            return self.data.Y - holdout.errors_at(self.problem, self.form.leave_one_out(l2))
         predictions = self.data.Y.copy()
         for value in set(l2.tolist()):
-            errors = holdout.errors_at(self.problem, self.form.tables(np.array([value])))
+            errors = holdout.errors_at(self.problem, self.form.leave_one_out(np.array([value])))
             predictions -= errors * (l2 == value)
         return predictions
 
@@ -124,8 +125,14 @@ class QuickFolds(Folds):
         _require(len(l2s) * T * len(self.spectra[0].means) <= TABLE_VALUES)
         squares = np.empty((len(self.folds), len(l2s), 1 if pooled else T))
         for f, form in enumerate(self.spectra):
-            tables = holdout.Tables(form.solutions(l2s, -1.0)[:-1].T)
-            squares[f] = holdout.error_sums(self.problems[f], tables, pooled)[0][..., 0]
+            problem = self.problems[f]
+            if len(l2s) * T > 2 * (form.rank + len(problem.U)) and form.rank > NARROW:
+                # The test rows are fewer to rotate than the solutions.
+                U = times(problem.U, form.directions(), problem.u_shift)
+                problem, W = problem._replace(U=U, u_shift=ZERO), form.in_coordinates(l2s, -1.0)
+            else:
+                W = form.solutions(l2s, -1.0)[:-1].T
+            squares[f] = holdout.error_sums(problem, holdout.Tables(W), pooled)[0][..., 0]
         return self._record(l2s, squares, pooled)
 
     def held_out(self, l2: Array) -> Any:

@@ -23,8 +23,9 @@ from .solution import EPS
 # Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
 TRUSTED_CONDITION = 2e4
 TRUSTED_CONDITION_FLOAT32 = 100.0  # the promise is 1e-4
-# Only an approximate kernel's predictions matter, and they lose half as many digits.
-TRUSTED_CONDITION_APPROXIMATE = TRUSTED_CONDITION**2
+# Enough for float32 data, and for an approximate kernel, where only the predictions matter and they
+# lose half as many digits.
+TRUSTED_CONDITION_ROUGH = TRUSTED_CONDITION**2
 MOST_STEPS = 12
 CANCELLING_STEPS = 3
 WORST_LEAK = 1e-13  # into W at each step; beyond this the intercept gets a pass of its own first
@@ -32,10 +33,18 @@ EXACT_TARGETS = 8  # with more, a gradient at matrix-product speed is worth its 
 PLAIN_CONDITION = 1e8  # unless the condition is beyond this
 
 
-def needs_refining(condition: float, eps: float, features: FeatureMap | None = None) -> bool:
+def trusted_condition(owed: float) -> float:
+    """For products in float64, of data whose own precision is `owed`."""
+    return TRUSTED_CONDITION if owed <= EPS else TRUSTED_CONDITION_ROUGH
+
+
+def needs_refining(
+    condition: float, eps: float, features: FeatureMap | None = None, owed: float = EPS
+) -> bool:
+    """`eps` is the precision of the products."""
     if features is not None and features.is_approximate:
-        return condition > TRUSTED_CONDITION_APPROXIMATE
-    return condition > (TRUSTED_CONDITION if eps <= EPS else TRUSTED_CONDITION_FLOAT32)
+        return condition > TRUSTED_CONDITION_ROUGH
+    return condition > (trusted_condition(owed) if eps <= EPS else TRUSTED_CONDITION_FLOAT32)
 
 
 def float32_pays(T: int, long: int, short: int) -> bool:
@@ -43,7 +52,7 @@ def float32_pays(T: int, long: int, short: int) -> bool:
 
     Rows that are far from square are usually too well conditioned to need it.
     """
-    return T == 1 or long > 4 * short or short >= 40 * T
+    return long > 4 * short or short >= 500 + 40 * T
 
 
 def residual(X: Array, y: Array, w: Array, b: Array, weights: Array | None) -> tuple[Array, Array]:

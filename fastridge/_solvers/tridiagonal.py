@@ -56,16 +56,20 @@ class Tridiagonal(Spread):
         columns = self._by_column(l2s).ravel()
         return engine.solutions(self.band, self.reflections, self.means, columns, sign)
 
-    def directions(self) -> Array:
-        """(width, rank): for features V, and for samples U, as a spectrum has them."""
-        return engine.directions(
-            self.band, self.reflections, self.means, self.rank, self.in_samples
-        )
+    def directions(self, of_training: bool = False) -> Array:
+        """(width, rank): what turns x − x_mean into the form's coordinates.
 
-    def tables(self, l2s: Array) -> Tables:
-        """For leave-one-out errors in those directions."""
+        With `of_training`, in sample space, the training rows' own U as a spectrum has it.
+        """
+        return engine.directions(self.band, self.reflections, self.means, self.rank, of_training)
+
+    def in_coordinates(self, l2s: Array, sign: float) -> Array:
+        """(K·T, rank): sign·w in those coordinates."""
+        return engine.tables(self.band, self.rank, self._by_column(l2s), sign, False)
+
+    def leave_one_out(self, l2s: Array) -> Tables:
         sign, r = 1.0 if self.in_samples else -1.0, self.rank
-        table = engine.tables(self.band, r, self._by_column(l2s), sign)
+        table = engine.tables(self.band, r, self._by_column(l2s), sign, True)
         factors = table[:: len(table) // len(l2s)]
         return Tables(table[:, :r], factors[:, r : 2 * r], factors[:, 2 * r :])
 
