@@ -8,7 +8,8 @@ from ._lasso import lasso_path
 from ._lasso_cv import lasso_cv
 from ._posterior import l1_from_prior, l2_from_prior, posterior
 from ._results import Fit
-from ._ridge import ridge_cv, ridge_path
+from ._ridge_cv import ridge_cv
+from ._ridge_path import ridge_path
 from ._selection import Path, Selection
 from ._solve import solve
 from ._solvers.solution import Report

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ._data.arrays import FLOAT32, FLOAT64, is_native
-from ._engine import small, triangular
+from ._engine import small_factor, triangular
 from ._engine.cholesky import NOT_FINITE, cholesky
 from ._engine.views import Array
 from ._errors import NotPositiveDefiniteError
@@ -46,8 +46,13 @@ def cholesky_in_place(A: Array) -> Array:
             return A
     else:
         _check_square(A, "A", True)
-        if 0 < len(A) <= small.ORDER and type(A) is np.ndarray and A.flags.forc and A.flags.aligned:
-            _known_small[kind] = small.cholesky.compiled(A)
+        if (
+            0 < len(A) <= small_factor.ORDER
+            and type(A) is np.ndarray
+            and A.flags.forc
+            and A.flags.aligned
+        ):
+            _known_small[kind] = small_factor.cholesky.compiled(A)
             return cholesky_in_place(A)
         work = np.asarray(A) if is_native(A) else np.array(A, order="C")
         failed = cholesky(work, check=True) if len(A) else 0

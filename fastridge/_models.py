@@ -1,6 +1,7 @@
 """Ridge for checked input: from a kernel and a route to the solver that suits them."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from ._solvers.primal import solve_primal
 from ._solvers.refine import TRUSTED_CONDITION
 from ._solvers.solution import Report, Solution, by_penalty
 from ._solvers.spaces import Space
+from ._solvers.spectrum import SampleSpectrum, Spread
+from ._solvers.tridiagonal import form_of
 from .kernels import Linear
 from .kernels.bases import read_kernel
 
@@ -74,7 +77,7 @@ def _try_one_form(space: Space, l2: Array) -> Fit | None:
     values = set(l2[0].tolist())
     if len(values) <= 1 + min(data.X.shape) / 150 or not min(values):
         return None
-    if not (form := space.tridiagonal(min(values), TRUSTED_CONDITION)):
+    if not (form := form_of(space, min(values), TRUSTED_CONDITION)):
         return None
     W, b, _ = along_path(space, form, l2)
     report = Report(form.method, form.condition(min(values)))
@@ -148,3 +151,10 @@ def _solve_exact_kernel(space: Space, l2: Array) -> Solution:
     dual_coef = np.zeros((space.data.N, space.data.T))
     dual_coef[rows] = solution.coef
     return solution._replace(dual_coef=dual_coef)
+
+
+def check_resolved(space: Space, spectra: Sequence[Spread], l2: float) -> None:
+    for spectrum in spectra:
+        if isinstance(spectrum, SampleSpectrum) and spectrum.span()[0] + l2 < 4 * spectrum.floor:
+            fit_ridge(space, np.array([[l2]]))  # if this fails too, it can name the row
+            raise not_positive_definite(l2, 100 * spectrum.floor, len(space.rows) - 1)

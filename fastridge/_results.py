@@ -64,7 +64,8 @@ class Fit:
         linear = self.expansion is None or self.expansion.basis is None
         if linear and is_plain(X) and X.size <= MADE_VALUES // 4 and X.dtype is FLOAT64:
             return self._predict_block(X, 0)  # over before a progress bar is due
-        tail, size = np.shape(self.intercept), None if linear else max(1024, MADE_VALUES // D)
+        tail = np.shape(self.intercept)
+        size = None if linear else max(1024, MADE_VALUES // D)
         with progress.shown(True):
             return map_rows(self._predict_block, X, tail, size)
 
@@ -79,10 +80,11 @@ class Fit:
         if X.shape[1:] != (D,) or not 0 < products < 2 * SINGLE_THREADED:
             return None
         if model is not None:
-            if model.basis is None or not in_range(X):
+            # Whitening each row would cost more than `apply` does.
+            if model.basis is None or model.basis.is_approximate or not in_range(X):
                 return None
             X, W = model.basis(X if X.flags.forc else X.copy()), model.weights
-        if isinstance(self.intercept, float):
+        if isinstance(self.intercept, float) and W.dtype is FLOAT64:
             values = np.empty(len(X))
             if few_predictions(X, W, self.intercept, values):
                 return values
@@ -90,7 +92,7 @@ class Fit:
             values = X @ W + self.intercept
         if not in_range(values):
             return None
-        return values.ravel() if isinstance(self.intercept, float) else values
+        return values if np.ndim(self.intercept) else values.ravel()
 
     def _predict_block(self, X: Any, first_row: int) -> Array:
         model = self.expansion
@@ -105,7 +107,7 @@ class Fit:
             if not survey(values)[1] < np.inf:
                 check_values(X, "X", self.feature_names, first_row)
                 raise ValueError("The predictions for X overflow")
-        return values[:, 0] if isinstance(self.intercept, float) else values
+        return values if getattr(self.intercept, "ndim", 0) else values[:, 0]
 
 
 def make_fit(

@@ -13,6 +13,7 @@ from ._data.arguments import WHOLE, check_sign, per_feature, whole_number
 from ._data.arrays import is_sparse, read_floats
 from ._data.dataset import Dataset
 from ._data.frames import Names
+from ._engine.survey import survey
 from ._engine.views import Array, filled
 from ._results import Expansion, Fit
 from ._solvers.solution import Report
@@ -127,6 +128,11 @@ def read_grid(grid: Any, name: str) -> int | Array:
     if values.ndim != 1 or not len(values):
         raise ValueError(f"{name} must be a count, or a list of penalties, not {grid!r}")
     return values.copy()
+
+
+def least_of(grid: Array | int | None) -> float | None:
+    """None for a grid that is yet to be made."""
+    return survey(grid)[0] if isinstance(grid, np.ndarray) else None
 
 
 def read_factors(penalty_factor: Any, data: Dataset) -> Array:

@@ -10,7 +10,7 @@ from ._engine import small_search
 from ._engine.centring import NO_WEIGHTS
 from ._engine.gram import gram_flops
 from ._engine.moments import SHIFT
-from ._engine.small import CONDITION
+from ._engine.small_dual import CONDITION
 from ._engine.views import Array
 from ._results import Expansion, Fit
 from ._selection import Path, Selection, is_clear_minimum
@@ -18,7 +18,7 @@ from ._solvers import one_call
 from ._solvers.leave_one_out import DELICATE
 from ._solvers.path import FOR_PATH, from_samples, path_reports
 from ._solvers.quick_scores import has_moderate_values
-from ._solvers.solution import report_of
+from ._solvers.solution import Report, report_of
 from ._solvers.spectrum import FOR_SEARCH
 from ._solvers.tridiagonal import Tridiagonal
 from .kernels import Kernel, Polynomial
@@ -41,23 +41,20 @@ def try_small(
 
     Bad values make the engine decline, and so reach that route's messages.
     """
-    X, Y, weights = data.X, data.Y, data.weights
-    if not type(X) is type(Y) is np.ndarray:
+    X, Y = data.X, data.Y
+    if not type(X) is type(Y) is np.ndarray or (standardize and kernel is not None):
         return None
     if kernel is not None:
-        return (
-            None
-            if standardize
-            else _with_kernel(data, kernel, l2 * factors.item(), intercept, route)
-        )
+        finite = isinstance(kernel, Polynomial) and route != "dual"
+        fit = _with_monomials if finite else _with_sections
+        return fit(data, kernel, l2 * factors.item(), intercept, route)
     N, D = X.shape
-    if route == "primal" or (route == "auto" and D <= N):
-        route, solved = (
-            "primal",
-            one_call.primal(X, Y, weights, factors, l2, intercept, standardize),
-        )
+    if route == "auto":
+        route = "primal" if D <= N else "dual"
+    if route == "primal":
+        solved = one_call.primal(X, Y, data.weights, factors, l2, intercept, standardize)
     elif len(factors) == 1 and not standardize:
-        route, solved = "dual", one_call.dual(X, Y, weights, l2 * factors.item(), intercept)
+        solved = one_call.dual(X, Y, data.weights, l2 * factors.item(), intercept)
     else:
         return None
     if not solved:
@@ -69,35 +66,40 @@ def try_small(
     return Fit(rows[:, :D].T, rows[:, D], route, report, data.names)
 
 
-def _with_kernel(data: Dataset, kernel: Any, l2: float, intercept: bool, route: str) -> Fit | None:
-    X, Y, weights = data.X, data.Y, data.weights
-    (N, D), dual_coef = X.shape, None
-    if isinstance(kernel, Polynomial) and route != "dual":
-        width = kernel.basis_size(D)
-        if (
-            (route == "auto" and width > N)
-            or width > 1e4
-            or gram_flops(width, N) > one_call.MOST_FLOPS
-        ):
-            return None
-        solved = one_call.primal(kernel.basis(X), Y, weights, EVEN, l2, intercept, False)
-        if not solved:
-            return None
-        (rows, condition), route = solved, "primal"
-        functions: Any = Monomials(kernel, width)
-    elif isinstance(kernel, Kernel) and (route == "dual" or kernel.is_stationary):
-        factored = one_call.with_kernel(kernel, X, Y, weights, l2, intercept)
-        if not factored:
-            return None
-        rows, condition, route = factored[0][:-3], factored[0].item(-1, CONDITION), "dual"
-        functions, width = Sections(kernel, X.copy()), N
-        dual_coef = rows[0, :N] if data.one_target else rows[:, :N].T
-    else:
-        return None
-    report = report_of("cholesky", condition, None if l2 or route == "dual" else width)
+def _kernel_fit(data: Dataset, functions: Any, rows: Array, route: str, report: Report) -> Fit:
+    width = functions.width
+    W = rows[:, :width].T
     b = rows.item(width) if data.one_target else rows[:, width]
-    expansion = Expansion(Basis(functions, None), rows[:, :width].T, D)
+    dual_coef = None if route == "primal" else W[:, 0] if data.one_target else W
+    expansion = Expansion(Basis(functions, None), W, data.X.shape[1])
     return Fit(None, b, route, report, data.names, dual_coef, expansion)
+
+
+def _with_monomials(
+    data: Dataset, kernel: Any, l2: float, intercept: bool, route: str
+) -> Fit | None:
+    N, D = data.X.shape
+    width = kernel.basis_size(D)
+    if width > (N if route == "auto" else 1000) or gram_flops(width, N) > one_call.MOST_FLOPS:
+        return None
+    solved = one_call.primal(kernel.basis(data.X), data.Y, data.weights, EVEN, l2, intercept, False)
+    if not solved:
+        return None
+    report = report_of("cholesky", solved[1], None if l2 else width)
+    return _kernel_fit(data, Monomials(kernel, width), solved[0], "primal", report)
+
+
+def _with_sections(
+    data: Dataset, kernel: Any, l2: float, intercept: bool, route: str
+) -> Fit | None:
+    if not (isinstance(kernel, Kernel) and (route == "dual" or kernel.is_stationary)):
+        return None
+    factored = one_call.with_kernel(kernel, data.X, data.Y, data.weights, l2, intercept)
+    if not factored:
+        return None
+    table = factored[0]
+    report = report_of("cholesky", table.item(-1, CONDITION))
+    return _kernel_fit(data, Sections(kernel, data.X.copy()), table[:-3], "dual", report)
 
 
 def _is_small_search(data: Dataset, grid: Any) -> bool:
@@ -130,9 +132,7 @@ def try_small_search(data: Dataset, grid: Any) -> Selection | None:
         return None
     best, curves, misses = solved
     errors, l2 = curves[0], grid.item(best)
-    if not (
-        is_clear_minimum(errors, best)
-        and (fit := try_small(data, None, l2, EVEN, True, False, "auto"))
-    ):
+    fit = is_clear_minimum(errors, best) and try_small(data, None, l2, EVEN, True, False, "auto")
+    if not fit:
         return None
     return Selection(l2, None, fit, grid, errors, curves[1], data.Y[:, 0] - misses)

@@ -160,7 +160,8 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
         yy = np.zeros(T)
         return MomentRecord(0, 0.0, np.zeros((2, D + T)), xx, xy, yy, 0.0)
     along = Y if T <= FEW_TARGETS or D + T <= FEW_COLUMNS else Y[:, :0]
-    table, rough = np.empty((TABLE_ROWS, D + along.shape[1] + 1)), dtype is np.float32
+    table = np.empty((TABLE_ROWS, D + along.shape[1] + 1))
+    rough = dtype is np.float32
     for attempt in range(SHIFTS):
         G = _centred_products(X, along, weights, table, not attempt, dtype)
         status = int(table.item(HIGH, -1))

@@ -11,8 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from .emit import I32, I64, Code, Kind, intrinsic, primitive, returns
 from .jit import Entry
-from .simd import I32, I64, Code, Kind, intrinsic, offset, pointer_to, primitive, returns, stack
+from .simd import offset, pointer_to, stack
 from .team import (
     STATE_SIZE,
     STOP,
@@ -42,7 +43,8 @@ def _package(typer: Any, function: Kind, args: Kind) -> Any:
     signature = typer.resolve_function_type(function, (TEAM_TYPE, *args), {})
 
     def generate(context: Any, builder: Code, _: Any, values: list[Code]) -> Code:
-        copy, convention = cgutils.alloca_once_value(builder, values[1]), context.call_conv
+        copy = cgutils.alloca_once_value(builder, values[1])
+        convention = context.call_conv
         kind = convention.get_function_type(types.none, [TEAM_TYPE, types.int64])
         door = ir.Function(builder.module, kind, builder.module.get_unique_name("door"))
         door.linkage = "internal"

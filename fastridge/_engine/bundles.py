@@ -7,24 +7,9 @@ from typing import Any, NamedTuple
 
 from numba import types
 
+from .emit import I64, Code, Kind, VectorType, intrinsic, primitive, returns
 from .jit import inner
-from .simd import (
-    I64,
-    Code,
-    Kind,
-    Pointer,
-    Vector,
-    VectorType,
-    intrinsic,
-    magnitude,
-    muladd,
-    offset,
-    out_of_line,
-    primitive,
-    returns,
-    total,
-    where_less,
-)
+from .simd import Pointer, Vector, magnitude, muladd, offset, out_of_line, total, where_less
 from .vectors import axpy, dot
 
 

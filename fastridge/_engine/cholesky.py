@@ -80,7 +80,8 @@ def _factor_group(
 ) -> int:
     """The same for the panel that holds the pivots. Returns the order of a bad one, or 0."""
     keep_compact()
-    width, lane = lanes(columns), (address(corner) - address(columns)) // value_bytes(columns)
+    width = lanes(columns)
+    lane = (address(corner) - address(columns)) // value_bytes(columns)
     for c in range(count):
         left = _eliminate(columns, sums, corner, c)
         store(sums, 0, left)
@@ -101,7 +102,9 @@ def substitute(L: Panels, B: Panels, factoring: bool) -> int:
     """
     keep_compact()
     width = lanes(B.data)
-    tile, inverses, span = stack(B.data, TILE_SIZE), stack(B.data, TILE_ROWS), TILE_VECTORS * width
+    tile = stack(B.data, TILE_SIZE)
+    inverses = stack(B.data, TILE_ROWS)
+    span = TILE_VECTORS * width
     for j in range(0, B.depth, TILE_ROWS):
         count, first = min(TILE_ROWS, B.depth - j), j & -width if factoring else 0
         corner = offset(row_of(L, j), j * width)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from llvmlite import ir
 
-from .simd import Code, bytes_of, like_first, llvm, primitive
+from .emit import Code, bytes_of, like_first, llvm, primitive
 
 # log 2 in two parts; the first is short, so that its product with an exponent is exact.
 LOG2_HIGH, LOG2_LOW = 0.693359375, -2.121944400546905827679e-4

@@ -101,7 +101,9 @@ def best_l2(
 ) -> float:
     """The global maximum: the best of a wide grid, then of finer ones, and last of a parabola."""
     scales = Scales(prior, noise, degrees)
-    step, top, count = FIRST_STEP, high, int((math.log(high) - math.log(low)) / FIRST_STEP) + 2
+    step = FIRST_STEP
+    top = high
+    count = int((math.log(high) - math.log(low)) / FIRST_STEP) + 2
     best, margin = high, TIE
     l2s, values = stack(low, LANES), stack(low, LANES)
     out = dense(stack(low, TWO_ROWS), 2, LANES)

@@ -113,7 +113,8 @@ def _accumulate(
     step = most if by_lines else even_step(stop - first, _step(n))
     for k in range(first, stop, step):
         depth = min(step, stop - k)
-        scale, shifts = _roots(weights, k, depth, roots), part(shift, 0, k, n, depth)
+        scale = _roots(weights, k, depth, roots)
+        shifts = part(shift, 0, k, n, depth)
         if by_lines:
             for _ in tasks(team, 1):
                 lines, below = part(A, 0, k, n, depth), part(extra, 0, k, n, depth)

@@ -16,35 +16,32 @@ from typing import NamedTuple
 import numpy as np
 
 from . import threads
-from .cpu import BLOCK_STEP, TILE_ROWS, TILE_SIZE, TILE_VECTORS
+from .cpu import TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from .jit import Entry, inner
+from .leverage import SPAN, chained_squares, invert, plain_squares, scale_columns
 from .pack import Panels, adjust, pack, panels, row_of, scratch_size, zero_rows
-from .product import ZERO, fetch_from, upcoming
+from .product import ZERO, Upcoming, fetch_from, upcoming
 from .simd import (
     Pointer,
     aligned,
-    keep_compact,
     lanes,
     load,
     load_part,
     muladd,
     offset,
-    out_of_line,
     pointer_to,
     splat,
     stack,
     store,
     store_part,
     total,
-    where_less,
 )
 from .team import PERMILLE, SEAT, Team, tasks
 from .threads import Job
-from .tile import nothing_ahead, tile_products
+from .tile import tile_products
 from .vectors import axpy, fill
-from .views import Array, View, at, ceil_div, dense, part, view
+from .views import Array, View, at, ceil_div, constant, part, view
 
-SPAN = BLOCK_STEP // 2  # rows in one float64 tile
 NONE = np.empty((0, 0))
 
 
@@ -64,63 +61,6 @@ class Tables(NamedTuple):
     solutions: Array  # (K·T, r)
     F: Array = NONE  # (K, r)
     L: Array = NONE  # (K, r)
-
-
-@inner
-def _scale_columns(P: Panels, by: Pointer, out: Panels, square: bool) -> None:
-    keep_compact()
-    width = lanes(P.data)
-    for start in range(0, TILE_VECTORS * P.step, P.step):
-        source, target = offset(P.data, start), offset(out.data, start)
-        for j in range(P.depth):
-            value = load(source, j * width)
-            store(target, j * width, value * value if square else value * by[j])
-
-
-@inner
-def _chained_squares(P: Panels, F: View, L: View, out: Pointer) -> None:
-    """Σⱼ z[j]²·F[k, j], as a row of SPAN for each penalty."""
-    out_of_line()
-    width = lanes(out)
-    z, sums = stack(out, SPAN), stack(out, SPAN)  # these stay in registers
-    for k in range(F.rows):
-        factors, links = at(F, k, 0), at(L, k, 0)
-        for v in range(TILE_VECTORS):
-            store(z, v * width, splat(0.0, z))
-            store(sums, v * width, splat(0.0, z))
-        for j in range(P.depth):
-            factor, link = factors[j * F.col_stride], -links[j * L.col_stride]
-            for v in range(TILE_VECTORS):
-                value = muladd(load(z, v * width), link, load(P.data, v * P.step + j * width))
-                store(z, v * width, value)
-                store(sums, v * width, muladd(value * factor, value, load(sums, v * width)))
-        for v in range(TILE_VECTORS):
-            store(out, k * SPAN + v * width, load(sums, v * width))
-
-
-@inner
-def _squares(P: Panels, F: Panels, room: Panels, out: Pointer) -> None:
-    """The same where z is U."""
-    keep_compact()
-    _scale_columns(P, out, room, True)
-    for k in range(0, F.rows, TILE_ROWS):
-        target = offset(out, k * SPAN)
-        tile_products(row_of(F, k), room.data, room.step, F.depth, SPAN, target, nothing_ahead(out))
-
-
-@inner
-def _invert(K: int, d: Pointer, weights: Pointer, count: int, out: Pointer, least: Pointer) -> None:
-    """Turn those sums into inverse divisors, and note each row's least divisor."""
-    keep_compact()
-    for c in range(0, SPAN, lanes(out)):
-        base, lowest = load_part(d, c, count - c, out), splat(np.inf, out)
-        weight = load_part(weights, c, count - c, out)
-        for k in range(K):
-            divisor = muladd(load(out, k * SPAN + c), weight, base)
-            lowest = where_less(divisor, lowest, divisor, lowest)
-            inverse = where_less(splat(0.0, out), divisor, splat(1.0, out) / divisor, 0.0)
-            store(out, k * SPAN + c, inverse)
-        store_part(least, c, lowest, 0, count - c)
 
 
 @inner
@@ -147,6 +87,78 @@ def _load_rows(A: View, shift: View, one: View, P: Panels) -> None:
     zero_rows(P, A.rows, SPAN)
 
 
+class _Rows(NamedTuple):
+    """A worker's SPAN rows, from row `first`, and its room for them."""
+
+    first: int
+    size: int
+    weights: Pointer
+    U: Panels
+    scaled: Panels
+    R: Panels
+    inverses: Pointer  # of the divisors: a row for each penalty
+    pools: Pointer  # squared errors summed over the targets, likewise
+
+
+@inner
+def _rows_in(
+    room: Pointer, first: int, count: int, weights: Pointer, r: int, K: int, T: int
+) -> _Rows:
+    size = scratch_size(SPAN, r)
+    U, scaled = panels(room, SPAN, r), panels(offset(room, size), SPAN, r)
+    R = panels(offset(room, 2 * size), SPAN, T)
+    inverses = aligned(offset(R.data, scratch_size(SPAN, T)))
+    return _Rows(
+        first, count, weights, U, scaled, R, inverses, offset(inverses, (K + TILE_ROWS) * SPAN)
+    )
+
+
+@inner
+def _square_errors(rows: _Rows, line: Pointer, k: int, t: int, divided: bool, E: View) -> None:
+    """Turn a row of the tile into squared errors, and pool them. Any E gets the errors."""
+    width, pool = lanes(line), offset(rows.pools, k * SPAN)
+    for v in range(TILE_VECTORS):
+        c = v * width
+        error = load(line, c) + load(rows.R.data, v * rows.R.step + t * width)
+        if divided:
+            error *= load(rows.inverses, k * SPAN + c)
+        if E.rows:
+            store_part(at(E, t, rows.first), c, error, 0, rows.size - c)
+        store(line, c, error * error)
+        store(pool, c, muladd(error, error, load(pool, c)))
+
+
+@inner
+def _score(
+    rows: _Rows,
+    inside: Panels,
+    outside: View,
+    by_target: bool,
+    divided: bool,
+    pooled: bool,
+    following: Upcoming,
+    E: View,
+    out: Pointer,
+) -> None:
+    """The rows of `inside` fill the tile, and each row of `outside` scales a copy of U."""
+    tile, fetched, T = stack(out, TILE_SIZE), 0, rows.R.depth
+    P = rows.scaled if outside.rows else rows.U
+    for q in range(max(outside.rows, 1)):
+        if outside.rows:
+            scale_columns(rows.U, at(outside, q, 0), P, False)
+        k, t = (0, q) if by_target else (q, 0)
+        for first in range(0, inside.rows, TILE_ROWS):
+            ahead = fetch_from(following, fetched)
+            fetched += TILE_ROWS * (fetched + TILE_ROWS < following.runs)
+            tile_products(row_of(inside, first), P.data, P.step, P.depth, SPAN, tile, ahead)
+            for p in range(min(TILE_ROWS, inside.rows - first)):
+                line = offset(tile, p * SPAN)
+                _square_errors(rows, line, k, t, divided, E)
+                if not pooled:
+                    _add_moments(line, rows.weights, rows.size, offset(out, 2 * (k * T + t)))
+                k, t = (k + 1, t) if by_target else (k, t + 1) if t + 1 < T else (k + 1, 0)
+
+
 @Job
 def held_out_errors(
     team: Team,
@@ -168,62 +180,35 @@ def held_out_errors(
     errors: Array,
     room: Array,
 ) -> None:
-    """The rows of `packed` fill the tile, and each row of `scaling` scales a copy of U."""
-    U, R, F, E = view(coordinates), view(residuals), view(factors), view(errors)
+    U, R, F = view(coordinates), view(residuals), view(factors)
     N, r, T, parts = U.rows, U.cols, R.cols, len(sums)
-    inside, outside = panels(pointer_to(room), len(packed), r), view(scaling)
-    packed_F = panels(offset(pointer_to(room), scratch_size(len(packed), r)), K, r)
+    size = scratch_size(len(packed), r)
+    inside = panels(pointer_to(room), len(packed), r)
+    packed_F = panels(offset(pointer_to(room), size), K, r)
     for task in tasks(team, 1 + (len(d) > 0 and not len(links))):
         pack(F if task else view(packed), packed_F if task else inside)
-    shared = scratch_size(len(packed), r) + scratch_size(K, r)
-    own = offset(pointer_to(room), shared + team.own[SEAT] * _own_size(r, K, T))
-    P, S = panels(own, SPAN, r), panels(offset(own, scratch_size(SPAN, r)), SPAN, r)
-    Y = panels(offset(own, 2 * scratch_size(SPAN, r)), SPAN, T)
-    inverses = aligned(offset(Y.data, scratch_size(SPAN, T)))
-    pools, tile = offset(inverses, (K + TILE_ROWS) * SPAN), stack(own, TILE_SIZE)
-    one, width, groups = dense(stack(own, 1), 1, 1), lanes(own), ceil_div(N, SPAN)
-    one.data[0] = 1.0
+    own = offset(pointer_to(room), size + scratch_size(K, r) + team.own[SEAT] * _own_size(r, K, T))
+    one, groups = constant(1.0, stack(own, 1)), ceil_div(N, SPAN)
     for task in tasks(team, parts):
         team.job[PERMILLE] = 1000 * task // parts
         out = at(view(sums), task, 0)
         for i in range(task * groups // parts * SPAN, (task + 1) * groups // parts * SPAN, SPAN):
-            count, row_weights = min(SPAN, N - i), offset(pointer_to(weights), i)
-            following, fetched = upcoming(part(U, i + SPAN, 0, SPAN, r)), 0
-            _load_rows(part(U, i, 0, SPAN, r), view(u_shift), one, P)
-            _load_rows(part(R, i, 0, SPAN, T), view(r_shift), one, Y)
+            rows = _rows_in(own, i, min(SPAN, N - i), offset(pointer_to(weights), i), r, K, T)
+            _load_rows(part(U, i, 0, SPAN, r), view(u_shift), one, rows.U)
+            _load_rows(part(R, i, 0, SPAN, T), view(r_shift), one, rows.R)
+            if len(links):
+                chained_squares(rows.U, F, view(links), rows.inverses)
+            elif len(d):
+                plain_squares(rows.U, packed_F, rows.scaled, rows.inverses)
             if len(d):
-                if len(links):
-                    _chained_squares(P, F, view(links), inverses)
-                else:
-                    _squares(P, packed_F, S, inverses)
                 bases, lowest = offset(pointer_to(d), i), offset(pointer_to(least), i)
-                _invert(K, bases, row_weights, count, inverses, lowest)
-            fill(0.0, pools, K * SPAN)
-            for q in range(max(outside.rows, 1)):
-                if outside.rows:
-                    _scale_columns(P, at(outside, q, 0), S, False)
-                rows = S if outside.rows else P
-                k, t = (0, q) if by_target else (q, 0)
-                for first in range(0, inside.rows, TILE_ROWS):
-                    ahead = fetch_from(following, fetched)
-                    fetched += TILE_ROWS * (fetched + TILE_ROWS < following.runs)
-                    tile_products(row_of(inside, first), rows.data, P.step, r, SPAN, tile, ahead)
-                    for p in range(min(TILE_ROWS, inside.rows - first)):
-                        line, pool = offset(tile, p * SPAN), offset(pools, k * SPAN)
-                        for v in range(TILE_VECTORS):
-                            c = v * width
-                            error = load(line, c) + load(Y.data, v * Y.step + t * width)
-                            if len(d):
-                                error *= load(inverses, k * SPAN + c)
-                            if E.rows:
-                                store_part(at(E, t, i), c, error, 0, count - c)
-                            store(line, c, error * error)
-                            store(pool, c, muladd(error, error, load(pool, c)))
-                        if not pooled:
-                            _add_moments(line, row_weights, count, offset(out, 2 * (k * T + t)))
-                        k, t = (k + 1, t) if by_target else (k, t + 1) if t + 1 < T else (k + 1, 0)
+                invert(K, bases, rows.weights, rows.size, rows.inverses, lowest)
+            fill(0.0, rows.pools, K * SPAN)
+            following, E = upcoming(part(U, i + SPAN, 0, SPAN, r)), view(errors)
+            _score(rows, inside, view(scaling), by_target, len(d) > 0, pooled, following, E, out)
             for k in range(K * pooled):
-                _add_moments(offset(pools, k * SPAN), row_weights, count, offset(out, 2 * k))
+                pool = offset(rows.pools, k * SPAN)
+                _add_moments(pool, rows.weights, rows.size, offset(out, 2 * k))
     for task in range(1, 0 if team.own[SEAT] else parts):
         axpy(1.0, at(view(sums), task, 0), pointer_to(sums), sums.shape[1])
 
@@ -245,7 +230,8 @@ def _run(problem: Problem, F: Array | Tables, pooled: bool, errors: Array) -> tu
     workers = threads.count(flops)
     parts = threads.task_count(flops)
     parts = parts if flops < 4e9 else min(max(int(flops / 4e9), parts), 1024)
-    sums, least = np.zeros((parts, 2 * K * (1 if pooled else T))), np.empty(len(problem.d))
+    sums = np.zeros((parts, 2 * K * (1 if pooled else T)))
+    least = np.empty(len(problem.d))
     room = np.empty(room_size(len(lists[0]), r, K, T, workers))
     threads.run(held_out_errors, flops, U, R, *rest, *lists, pooled, sums, least, errors, room)
     return sums[0].reshape(K, -1, 2), least

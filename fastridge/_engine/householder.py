@@ -29,7 +29,7 @@ from .simd import (
     store,
     total,
 )
-from .team import Team, familiar_part, tasks
+from .team import PERMILLE, Team, familiar_part, tasks
 from .vectors import axpy, dot, fill
 from .views import View, at, round_up
 
@@ -131,6 +131,7 @@ def tridiagonalise(team: Team, parts: int, A: View, diagonal: Pointer, beside: P
     shared = min(A.rows, SHARED_FROM) if parts > 1 else A.rows
     for i in range(A.rows - 1, shared - 1, -1):
         for _ in tasks(team, 1):
+            team.job[PERMILLE] = 1000 - 1000 * i * i * i // (A.rows * A.rows * A.rows)
             _reflect(A, i, parts, diagonal, beside)
         for _task in tasks(team, parts):
             _sweep(A, i, familiar_part(team, marks, parts, i), parts)

@@ -14,7 +14,7 @@ from .simd import Pointer, keep_compact, offset, pointer_to, stack, value_bytes
 from .team import Team, tasks
 from .threads import Job
 from .vectors import axpy
-from .views import Array, View, at, dense, part, transposed, view
+from .views import Array, View, at, constant, dense, part, transposed, view
 
 # Sums of squares below these may have lost terms to underflow.
 TINY, TINY_FLOAT32 = 1e-280, 1e-25
@@ -23,13 +23,6 @@ FINE, SHIFT_TOO_FAR, NOT_FINITE, UNDERFLOW = 0, 1, 2, 4
 # Rows of a table with a column for each of X, then of Y, then for the constant 1. Under the
 # constant, HIGH has the status.
 HIGH, LOW, SHIFT, TABLE_ROWS = range(4)
-
-
-@inner
-def row_of_weights(weights: Array, one: Pointer) -> View:
-    """Contiguous weights, where none stand for ones. `one` is room for a value."""
-    one[0] = 1.0
-    return dense(pointer_to(weights), 1, len(weights)) if len(weights) else dense(one, 1, 1)
 
 
 @inner
@@ -79,7 +72,8 @@ def shifted_products(
         for j in range(G.rows):  # as the products will round it
             room[0] = shift[j]
             shift[j] = room[0]
-    row = row_of_weights(weights, stack(weights, 1))
+    one = constant(1.0, stack(weights, 1))
+    row = dense(pointer_to(weights), 1, len(weights)) if len(weights) else one
     S = Factors(transposed(X), transposed(Y), dense(shift, G.rows, 1), row)
     shared_gram(team, workers, S, G, room)
 

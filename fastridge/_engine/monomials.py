@@ -23,12 +23,15 @@ def _polynomial_features(
         first, count = task * CHUNK, min(CHUNK, X.rows - task * CHUNK)
         fill(factors[0], at(out, first, 0), count)
         for j in range(X.cols):
-            x, target, factor = at(X, first, j), at(out, first, 1 + j), factors[1 + j]
+            x = at(X, first, j)
+            target = at(out, first, 1 + j)
+            factor = factors[1 + j]
             for i in range(count):
                 target[i] = x[i * X.row_stride] * factor
         for m in range(1 + X.cols, out.cols):
             parent, x = at(out, first, recipe[m, 0]), at(out, first, 1 + recipe[m, 1])
-            target, factor = at(out, first, m), factors[m] / factors[1 + recipe[m, 1]]
+            target = at(out, first, m)
+            factor = factors[m] / factors[1 + recipe[m, 1]]
             for i in range(0, count, lanes(target)):
                 value = load_part(x, i, count - i, target) * factor
                 store_part(target, i, value * load_part(parent, i, count - i, target), 0, count - i)

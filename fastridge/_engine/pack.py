@@ -103,7 +103,8 @@ def pack(A: View, P: Panels) -> None:
         for first in range(0, A.cols, STREAMS):
             corner, steps = at(A, 0, first), min(STREAMS, A.cols - first)
             for i in range(0, A.rows, width):
-                source, stride = offset(corner, i), A.col_stride + first * A.col_growth
+                source = offset(corner, i)
+                stride = A.col_stride + first * A.col_growth
                 target = offset(row_of(P, i), first * width)
                 for k in range(steps):
                     store(target, k * width, load_part(source, 0, A.rows - i, target))
@@ -111,7 +112,9 @@ def pack(A: View, P: Panels) -> None:
                     source = offset(source, stride)
     elif has_dense_rows(A):
         for i in range(0, A.rows, width):
-            source, target, stride = at(A, i, 0), row_of(P, i), A.row_stride + i * A.row_growth
+            source = at(A, i, 0)
+            target = row_of(P, i)
+            stride = A.row_stride + i * A.row_growth
             for k in range(0, A.cols, width):
                 corner, square = offset(source, k), offset(target, k * width)
                 for r in range(width, 2 * width * (A.rows >= BLOCK)):  # the next panel's rows

@@ -45,7 +45,9 @@ STORE, APPLY, STORE_LOWER, STORE_BOTH, APPLY_BOTH = 0, 1, 2, 3, 4
 def _store_mirrored(tile: Pointer, out: View, i: int, j: int) -> None:
     """Store the transpose of the tile that belongs at (i, j)."""
     keep_compact()
-    width, square, rows = lanes(tile), stack(tile, SQUARE), min(TILE_ROWS, out.rows - i)
+    width = lanes(tile)
+    square = stack(tile, SQUARE)
+    rows = min(TILE_ROWS, out.rows - i)
     for c in range(0, min(TILE_VECTORS * width, i + rows - j), width):
         transpose_square(offset(tile, c), TILE_VECTORS * width, 0, TILE_ROWS, width, square)
         target = at(out, j + c, i)
@@ -73,10 +75,12 @@ def _apply_tile(tile: Pointer, a: View, i: int, j: int, sums: Pointer, mirrored:
     out_of_line()
     width, span = lanes(sums), TILE_VECTORS * lanes(tile)
     for t in range(a.rows):
-        row_sums, own = offset(sums, t * TILE_ROWS * width), at(a, t, i if mirrored.rows else 0)
+        row_sums = offset(sums, t * TILE_ROWS * width)
+        own = at(a, t, i if mirrored.rows else 0)
         for c in range(0, span, width):
             count = min(a.cols, i + TILE_ROWS if mirrored.rows else a.cols) - j - c
-            factors, down = load_part(at(a, t, j), c, count, sums), splat(0.0, sums)
+            factors = load_part(at(a, t, j), c, count, sums)
+            down = splat(0.0, sums)
             for r in range(TILE_ROWS):
                 values = load_part(tile, r * span + c, width, sums)
                 store(row_sums, r * width, muladd(values, factors, load(row_sums, r * width)))
@@ -155,7 +159,8 @@ def shared_matrix(
 ) -> None:
     keep_compact()
     code, scale = view(program.code), view(program.scale)
-    depth, height = packed_depth(X.cols, program.last), task_rows(X.rows, workers, BLOCK)
+    depth = packed_depth(X.cols, program.last)
+    height = task_rows(X.rows, workers, BLOCK)
     shift, strips = recast(aligned(room), code.data), ceil_div(X.rows, height)
     B = panels(offset(room, depth + LINE_BYTES), Z.rows, depth)
     for _ in tasks(team, 1):

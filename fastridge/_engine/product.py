@@ -91,7 +91,8 @@ def store_tile(tile: Pointer, out: View, i: int, j: int, how: Finish) -> None:
             for c in range(ceil_div(width, step)):
                 _finish(tile, target, c * step, 0, width, how)
         else:
-            first, stop = max(r + how.low - j, 0), min(min(out.cols, r + how.high + 1) - j, width)
+            first = max(r + how.low - j, 0)
+            stop = min(min(out.cols, r + how.high + 1) - j, width)
             for c in range(ceil_div(width, step)):
                 if c * step < stop:
                     _finish(tile, target, c * step, first, stop, how)
@@ -102,7 +103,8 @@ def store_tile(tile: Pointer, out: View, i: int, j: int, how: Finish) -> None:
 @inner
 def tiles_ahead(out: View, i: int, j: int, width: int) -> Ahead:
     """These columns of the rows that a tile at (i, j) is stored to."""
-    size, stride = value_bytes(out.data), out.row_stride + (i + TILE_ROWS // 2) * out.row_growth
+    size = value_bytes(out.data)
+    stride = out.row_stride + (i + TILE_ROWS // 2) * out.row_growth
     return Ahead(address(at(out, i, j)), stride * size, width * size)
 
 

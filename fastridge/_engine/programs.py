@@ -94,10 +94,8 @@ def _mend_distances(
     exact = stack(a, TILE_SIZE)
     tile_distances(a, b, depth, scale, exact)
     for r in range(TILE_ROWS):
-        least, row = (
-            (load(b, norms) + a[norms + r]) * (1 / CANCELLATION),
-            r * TILE_VECTORS * lanes(a),
-        )
+        least = (load(b, norms) + a[norms + r]) * (1 / CANCELLATION)
+        row = r * TILE_VECTORS * lanes(a)
         value = load(tile, row)
         store(tile, row, where_less(least, value, value, load(exact, row)))
 
@@ -162,7 +160,9 @@ def evaluate(code: View, scale: View, a: Pointer, b: Pointer, step: int, tiles: 
     """Run the program for one tile. The result is at the bottom of the stack."""
     width, top = lanes(a), offset(tiles, -TILE_SIZE)
     for line in range(code.rows):
-        operation, p, q = int(code.data[3 * line]), code.data[3 * line + 1], code.data[3 * line + 2]
+        operation = int(code.data[3 * line])
+        p = code.data[3 * line + 1]
+        q = code.data[3 * line + 2]
         top = offset(top, _rise(operation))
         if operation > DOT:
             _transform(operation, p, q, top)
@@ -193,17 +193,23 @@ def few_rows(
     left: Array, right: Array, codes: Array, scales: Array, result: Array, room: Array
 ) -> None:
     """k(X, Z) from dense rows as they lie: for so few rows of X, packing Z would cost more."""
-    X, Z, out, tiles = view(left), view(right), view(result), aligned(pointer_to(room))
+    X = view(left)
+    Z = view(right)
+    out = view(result)
+    tiles = aligned(pointer_to(room))
     for i in range(X.rows):
         for j in range(0, Z.rows, VALUES):
             top = offset(tiles, -TILE_SIZE)
             for line in range(len(codes)):
-                operation, p, q = int(codes[line, 0]), codes[line, 1], codes[line, 2]
+                operation = int(codes[line, 0])
+                p = codes[line, 1]
+                q = codes[line, 2]
                 top = offset(top, _rise(operation))
                 if operation > DOT:
                     _transform(operation, p, q, top)
                 else:
-                    some, scale = part(Z, j, int(p), VALUES, int(q)), at(view(scales), 0, int(p))
+                    some = part(Z, j, int(p), VALUES, int(q))
+                    scale = at(view(scales), 0, int(p))
                     _against_one(operation, at(X, i, int(p)), some, scale, top)
             scaled(1.0, tiles, at(out, i, j), min(VALUES, Z.rows - j))
 

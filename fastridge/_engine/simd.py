@@ -4,149 +4,42 @@ Left to itself LLVM uses half of an Intel core's width and calls a scalar `exp`,
 spells its vectors out. A `Vector` supports + − * /, with a number allowed on the right.
 """
 
-import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, type_callable
 
-from .cpu import LINE_BYTES, MACHINE, VECTOR_BYTES, WIDE
+from .cpu import LINE_BYTES, WIDE
+from .emit import (
+    I32,
+    I64,
+    Code,
+    Kind,
+    VectorType,
+    bytes_of,
+    call,
+    convert,
+    emit_prefetch,
+    intrinsic,
+    like_first,
+    llvm,
+    masked,
+    native,
+    primitive,
+    read,
+    returns,
+    shuffle,
+    suffix,
+    vector_of,
+    write,
+)
 
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
-Code: TypeAlias = Any  # an llvmlite builder, value or type
-Kind: TypeAlias = Any  # a Numba type
-
-intrinsic: Any = extending.intrinsic  # its annotations miss that callers drop an argument
-
-I32, I64 = ir.IntType(32), ir.IntType(64)
-
-
-class VectorType(types.Type):
-    def __init__(self, dtype: Kind, count: int) -> None:
-        self.dtype, self.count = dtype, count
-        super().__init__(f"Vector({dtype}x{count})")
-
-
-@register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: VectorType) -> None:
-        element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, kind.count))
-
-
-def native(like: Kind, vectors: int = 1) -> VectorType:
-    """The register-sized vector of a pointer's or an array's dtype."""
-    return VectorType(like.dtype, vectors * VECTOR_BYTES * 8 // like.dtype.bitwidth)
-
-
-def primitive(result: Callable[..., Kind]) -> Callable[[Callable[..., Code]], Any]:
-    """Turn `emit(builder, *values)` into an intrinsic; `result` maps argument types to its type."""
-
-    def decorate(emit: Callable[..., Code]) -> Any:
-        def typer(_: Any, *kinds: Kind) -> Any:
-            def generate(context: Any, builder: Code, _: Any, values: list[Code]) -> Code:
-                value = emit(builder, *values)
-                return context.get_dummy_value() if value is None else value
-
-            return result(*kinds)(*kinds), generate
-
-        typer.__name__, typer.__doc__ = emit.__name__, emit.__doc__
-        typer.__signature__ = inspect.signature(emit)  # type: ignore[attr-defined]
-        return intrinsic(typer)
-
-    return decorate
-
-
-def returns(kind: Kind) -> Callable[..., Kind]:
-    return lambda *_: kind
-
-
-def like_first(first: Kind, *_: Kind) -> Kind:
-    return first
-
-
-# Emitters: the pieces that primitives are written with.
-
-
-def bytes_of(element: Code) -> int:
-    return 4 if isinstance(element, ir.FloatType) else 8
-
-
-def vector_of(pointer: Code, vectors: int = 1) -> Code:
-    element = pointer.type.pointee
-    return ir.VectorType(element, vectors * VECTOR_BYTES // bytes_of(element))
-
-
-def call(builder: Code, name: str, result: Code, *args: Code) -> Code:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
-
-def _suffix(kind: Code) -> str:
-    if isinstance(kind, ir.VectorType):
-        return f"v{kind.count}{_suffix(kind.element)}"
-    return f"f{8 * bytes_of(kind)}"
-
-
-def llvm(builder: Code, name: str, *args: Code) -> Code:
-    """Call one of LLVM's own functions of floating-point values."""
-    return call(builder, f"llvm.{name}.{_suffix(args[0].type)}", args[0].type, *args)
-
-
-def shuffle(builder: Code, a: Code, b: Code, order: list[int]) -> Code:
-    return builder.shuffle_vector(a, b, ir.VectorType(I32, len(order))(order))
-
-
-def convert(builder: Code, value: Code, kind: Code) -> Code:
-    """`value` as the vector type `kind`: a number fills every lane."""
-    if value.type != kind and not isinstance(value.type, ir.VectorType):
-        single = builder.insert_element(ir.VectorType(value.type, kind.count)(None), value, I32(0))
-        value = shuffle(builder, single, single, [0] * kind.count)
-    if value.type == kind:
-        return value
-    return (builder.fptrunc if bytes_of(kind.element) == 4 else builder.fpext)(value, kind)
-
-
-def read(builder: Code, pointer: Code, kind: Code) -> Code:
-    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=4)
-
-
-def write(builder: Code, pointer: Code, value: Code) -> None:
-    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=4)
-
-
-def emit_prefetch(builder: Code, pointer: Code) -> None:
-    address = builder.bitcast(pointer, cgutils.voidptr_t)
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
-
-
-def _masked(builder: Code, count: int, start: Code, stop: Code, full: Any, part: Any) -> None:
-    """Emit `part(mask)` for lanes start to stop, or `full()` where that is cheaper."""
-
-    def emit_part() -> None:
-        kind = ir.VectorType(I32, count)
-        lane = kind(list(range(count)))
-        mask = builder.icmp_signed("<", lane, convert(builder, builder.trunc(stop, I32), kind))
-        if start is not None:
-            first = convert(builder, builder.trunc(start, I32), kind)
-            mask = builder.and_(mask, builder.icmp_signed(">=", lane, first))
-        part(mask)
-
-    if MACHINE.cheap_masks:
-        return emit_part()
-    from_first = builder.icmp_signed("<=", start or I64(0), I64(0))
-    whole = builder.and_(from_first, builder.icmp_signed(">=", stop, I64(count)))
-    with builder.if_else(whole, likely=True) as (then, otherwise):
-        with then:
-            full()
-        with otherwise:
-            emit_part()
-    return None
 
 
 # Pointers.
@@ -254,7 +147,8 @@ def store(builder: Code, pointer: Code, index: Code, value: Code) -> None:
 def _read_part(builder: Code, pointer: Code, stop: Code, like: Code) -> Code:
     kind = ir.VectorType(pointer.type.pointee, vector_of(like).count)
     address = builder.bitcast(pointer, kind.as_pointer())
-    name, slot = f"llvm.masked.load.{_suffix(kind)}.p0", cgutils.alloca_once(builder, kind)
+    name = f"llvm.masked.load.{suffix(kind)}.p0"
+    slot = cgutils.alloca_once(builder, kind)
 
     def part(mask: Code) -> None:
         builder.store(call(builder, name, kind, address, I32(4), mask, kind(None)), slot)
@@ -262,7 +156,7 @@ def _read_part(builder: Code, pointer: Code, stop: Code, like: Code) -> Code:
     def full() -> None:
         builder.store(read(builder, address, kind), slot)
 
-    _masked(builder, kind.count, None, stop, full, part)
+    masked(builder, kind.count, None, stop, full, part)
     return convert(builder, builder.load(slot), vector_of(like))
 
 
@@ -279,12 +173,12 @@ def store_part(
     """Write lanes `start` to `stop` alone, in the pointer's dtype."""
     kind = ir.VectorType(pointer.type.pointee, value.type.count)
     address = builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
-    name, value = f"llvm.masked.store.{_suffix(kind)}.p0", convert(builder, value, kind)
+    name, value = f"llvm.masked.store.{suffix(kind)}.p0", convert(builder, value, kind)
 
     def part(mask: Code) -> None:
         call(builder, name, ir.VoidType(), value, address, I32(4), mask)
 
-    _masked(builder, kind.count, start, stop, lambda: write(builder, address, value), part)
+    masked(builder, kind.count, start, stop, lambda: write(builder, address, value), part)
 
 
 @primitive(returns(types.void))

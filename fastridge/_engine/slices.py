@@ -11,21 +11,9 @@ from numba import types
 
 from .compressed import stored_arrays
 from .cpu import VECTOR_BYTES
+from .emit import I32, I64, Code, native, primitive, returns, vector_of
 from .jit import Entry, inner
-from .simd import (
-    I32,
-    I64,
-    Code,
-    Pointer,
-    Vector,
-    keep_compact,
-    native,
-    offset,
-    pointer_to,
-    primitive,
-    returns,
-    vector_of,
-)
+from .simd import Pointer, Vector, keep_compact, offset, pointer_to
 from .views import Array
 
 LANES = VECTOR_BYTES // 8

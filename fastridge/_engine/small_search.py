@@ -10,17 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import gram, holdout, householder, moments, product, tridiagonal
-from .centring import find_typical
-from .cpu import BLOCK, LANES, LINE_BYTES
-from .gram import mirror_lower
-from .holdout import summarise
-from .jit import Entry, inner
-from .moments import FINE, HIGH, LOW, SHIFT, TABLE_ROWS
-from .pack import scratch_size
-from .simd import pointer_to, stack
-from .team import STATE_SIZE, TEAM_SIZE, Team, solo
-from .tridiagonal import (
+from . import gram, holdout, householder, moments, product, shifted, tridiagonal
+from .band import (
     CENTRED_SAMPLES,
     FACT_COUNT,
     FACTS,
@@ -31,16 +22,25 @@ from .tridiagonal import (
     RANK,
     ROUGH,
     SIDES,
-    fill_tables,
     serves,
 )
+from .centring import find_typical
+from .cpu import BLOCK, LANES, LINE_BYTES
+from .gram import mirror_lower
+from .holdout import summarise
+from .jit import Entry, inner
+from .moments import FINE, HIGH, LOW, SHIFT, TABLE_ROWS
+from .pack import scratch_size
+from .shifted import fill_tables
+from .simd import pointer_to, stack
+from .team import STATE_SIZE, TEAM_SIZE, Team, solo
 from .vectors import fill
 from .views import Array, view
 
 find_moments = moments.moments.body
 find_gram = gram.gram_matrix.body
 find_form = tridiagonal.tridiagonal_form.body
-find_columns = tridiagonal.coefficients.body
+find_columns = shifted.coefficients.body
 find_errors = holdout.held_out_errors.body
 multiply = product.matrix_product.body
 
@@ -61,7 +61,8 @@ def _work_shapes(N: int, D: int) -> tuple[Any, ...]:
     room = max(
         gram.gram_size(n + 2, max(N, D), 1), gram.gram_size(n, D, 1), 2 * n * LANES + LINE_BYTES
     )
-    band, reflections = (SIDES + 1, n + FACT_COUNT), householder.room_size(n + 1, 1)
+    band = (SIDES + 1, n + FACT_COUNT)
+    reflections = householder.room_size(n + 1, 1)
     return (n + 2, n + 2), (TABLE_ROWS, D + 2), band, reflections, (1, room)
 
 
@@ -95,7 +96,8 @@ def _reduce(team: Team, X: Array, Y: Array, l2s: Array, limit: float, work: Work
 
 @Entry
 def _path(X: Array, Y: Array, l2s: Array, limit: float, out: Array, *arrays: Array) -> bool:
-    team, work = solo(stack(len(X), STATE_SIZE), stack(len(X), TEAM_SIZE)), Work(*arrays)
+    team = solo(stack(len(X), STATE_SIZE), stack(len(X), TEAM_SIZE))
+    work = Work(*arrays)
     if not _reduce(team, X, Y, l2s, limit, work):
         return False
     find_columns(team, work.band, work.reflections, work.table[HIGH], l2s, 1.0, out, work.room)
@@ -105,7 +107,7 @@ def _path(X: Array, Y: Array, l2s: Array, limit: float, out: Array, *arrays: Arr
 def path(
     X: Array, Y: Array, l2s: Array, limit: float
 ) -> tuple[Array, tuple[float, float], Array] | None:
-    """The columns of `tridiagonal.solutions`, the span of the eigenvalues, and the table."""
+    """The columns of `shifted.solutions`, the span of the eigenvalues, and the table."""
     out = np.empty((min(X.shape) + 1, len(l2s)))
     _, table, band, *_ = work = list(map(np.empty, _work_shapes(*X.shape)))
     if not _path(X, Y, l2s, limit, out, *work):
@@ -135,7 +137,8 @@ def _leave_one_out(
     X: Array, Y: Array, l2s: Array, limit: float, delicate: float, *arrays: Array
 ) -> int:
     """Returns the place of the least error, or −1."""
-    team, work = solo(stack(len(X), STATE_SIZE), stack(len(X), TEAM_SIZE)), Work(*arrays[7:])
+    team = solo(stack(len(X), STATE_SIZE), stack(len(X), TEAM_SIZE))
+    work = Work(*arrays[7:])
     curves, rows, V, U, tables, sums, room = arrays[:7]
     if not _reduce(team, X, Y, l2s, limit, work):
         return -1

@@ -15,8 +15,9 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.extending import lower_builtin, models, register_model
 
 from .cpu import PAUSE
+from .emit import I32, Code, call, primitive, returns
 from .jit import inner
-from .simd import I32, Code, Pointer, call, keep_compact, offset, primitive, returns
+from .simd import Pointer, keep_compact, offset
 
 # Words of a job's shared state, a cache line apart, and of a worker's own.
 DRAWN, DONE, STOP, SEATS, PERMILLE, STATE_SIZE = 0, 8, 16, 24, 25, 32
@@ -102,7 +103,9 @@ def wait_for(word: Pointer, least: int) -> None:
 def _next_task(team: Team, count: int) -> int:
     """This worker's next task of the `count` in a phase, or −1 once the whole phase is done."""
     keep_compact()
-    own, drawn, done = team.own, offset(team.tickets, DRAWN), offset(team.tickets, DONE)
+    own = team.own
+    drawn = offset(team.tickets, DRAWN)
+    done = offset(team.tickets, DONE)
     while True:
         if own[BUSY]:
             add(done, 1)

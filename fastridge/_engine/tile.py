@@ -9,26 +9,22 @@ from numba.core import cgutils
 
 from . import threads
 from .cpu import BLOCK_STEP, TILE_ROWS, TILE_SIZE, TILE_VECTORS, VECTOR_BYTES
-from .jit import inner
-from .pack import panels, scratch
-from .simd import (
+from .emit import (
     I32,
     I64,
     Code,
-    Pointer,
-    address,
     convert,
     emit_prefetch,
-    keep_compact,
     llvm,
-    pointer_to,
     primitive,
     read,
     returns,
-    stack,
     vector_of,
     write,
 )
+from .jit import inner
+from .pack import panels, scratch
+from .simd import Pointer, address, keep_compact, pointer_to, stack
 from .team import Team, tasks
 from .threads import Job
 from .views import Array

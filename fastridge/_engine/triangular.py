@@ -161,14 +161,17 @@ def _triangular_solve(
     team: Team, factor: Array, sides: Array, backward: bool, upper: bool, shared: Array, own: Array
 ) -> None:
     L, B = lower_view(factor), view(sides)
-    n, step, height = L.rows, block_columns(L.rows), task_rows(B.rows, len(own), BLOCK)
+    n = L.rows
+    step = block_columns(L.rows)
+    height = task_rows(B.rows, len(own), BLOCK)
     for done in range(0, n, step):
         team.job[PERMILLE] = 1000 * done // n
         size, rest = min(step, n - done), max(n - done - step, 0)
         if backward:  # with the block's columns reversed, Lᵀ is lower triangular too
             corner = flipped(transposed(flipped(part(L, rest, rest, size, size))))
             column = flipped(transposed(part(L, rest, 0, size, rest)))
-            now, later = flipped(part(B, 0, rest, B.rows, size)), part(B, 0, 0, B.rows, rest)
+            now = flipped(part(B, 0, rest, B.rows, size))
+            later = part(B, 0, 0, B.rows, rest)
         else:
             corner, column = part(L, done, done, size, size), part(L, done + size, done, rest, size)
             now, later = part(B, 0, done, B.rows, size), part(B, 0, done + size, B.rows, rest)

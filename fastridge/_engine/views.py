@@ -45,6 +45,13 @@ def dense(data: Pointer, rows: int, cols: int) -> View:
 
 
 @inner
+def constant(value: float, room: Pointer) -> View:
+    """One number, which broadcasts."""
+    room[0] = value
+    return dense(room, 1, 1)
+
+
+@inner
 def order(rows: int, cols: int) -> int:
     """The order of a square matrix, or of the triangle that a single longer row holds."""
     return int(math.sqrt(2 * cols)) if rows == 1 else rows

@@ -12,7 +12,7 @@ from .._data.dataset import Dataset
 from .._data.lapack import blas_threads
 from .._data.products import times, typical_row
 from .._engine.evidence import Fitness
-from .._engine.small import FACTS, ROOT
+from .._engine.small_dual import FACTS, ROOT
 from .._engine.views import Array
 from ..kernels import Kernel, Polynomial
 from ..kernels.bases import Basis, Sections
@@ -85,7 +85,8 @@ def _in_one_call(space: Space, l2: float) -> Conditioned | None:
         return None
     (table, L), N = factored, len(data.X)
     worst, inverse_norm, _, misfit, log_det = table[-1, :FACTS].tolist()
-    border, root = table[2 : 2 + intercept, :N].T, table[3 : 3 + intercept, ROOT : ROOT + intercept]
+    border = table[2 : 2 + intercept, :N].T
+    root = table[3 : 3 + intercept, ROOT : ROOT + intercept]
     system = Bordered(Factor(L, 0, inverse_norm, worst), worst, border, root)
     A = table[0, :N, None]
     solution = Solution(A, table[0, N : N + 1], report_of("cholesky", worst), A)

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._engine.band import DIAGONAL, SIDES
 from .._engine.evidence import LEARNT, Scales, best_l2
-from .._engine.tridiagonal import DIAGONAL, SIDES
 from .._engine.views import Array
 from .spaces import Space
 from .spectrum import FOR_SEARCH, FeatureSpectrum
+from .tridiagonal import form_of
 
 
 class _Reduced(NamedTuple):
@@ -40,7 +41,7 @@ def _to_spectrum(space: Space) -> _Reduced:
 
 
 def _to_tridiagonal(space: Space) -> _Reduced | None:
-    form = space.tridiagonal(None)
+    form = form_of(space, None)
     if form is None:
         return None
     table = form.band[DIAGONAL : SIDES + 1, : form.rank]

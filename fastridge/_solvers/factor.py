@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._engine import small, triangular
+from .._engine import small_factor, triangular
 from .._engine.cholesky import cholesky
 from .._engine.condition import Estimator
 from .._engine.views import Array, diagonal_index
@@ -20,8 +20,8 @@ class Factor:
     @classmethod
     def of(cls, A: Array) -> "Factor":
         """Factor a square matrix or a triangle in place. Check `failed` before using it."""
-        if 1 < len(A) <= small.ORDER and A.dtype == np.float64:
-            failed, norm, inverse_norm = small.factor_with_norms(A)
+        if 1 < len(A) <= small_factor.ORDER and A.dtype == np.float64:
+            failed, norm, inverse_norm = small_factor.factor_with_norms(A)
         else:
             estimator = Estimator(A)
             norm, failed = estimator.norm, cholesky(A)

@@ -44,7 +44,8 @@ class FarRows:
             weights[space.rows[row]] = 0
             others = space.reweighted(weights, True)
             others.units = space.units  # leave-one-out scales once
-            spectrum, test = others.in_features(), data.take(slice(row, row + 1)).loaded()
+            spectrum = others.in_features()
+            test = data.take(slice(row, row + 1)).loaded()
             self.models.append(
                 (spectrum, problem_of(spectrum, spectrum.coordinates(test.X), test, unit))
             )

@@ -6,11 +6,12 @@ import numpy as np
 
 from .._data.arrays import in_range
 from .._data.moments import MomentRecord
-from .._engine import pairwise, small, threads
+from .._engine import pairwise, small_dual, small_primal, threads
 from .._engine.centring import NO_WEIGHTS
 from .._engine.cpu import MAX_LANES
 from .._engine.gram import gram_flops
 from .._engine.programs import packed_depth
+from .._engine.small_factor import solve_size
 from .._engine.views import Array, empty_triangle, round_up
 from ..kernels.assembly import assemble
 from ..kernels.base import Kernel
@@ -50,9 +51,20 @@ def primal(
     if flops > MOST_FLOPS:
         return None
     workers, weights = threads.count(flops), NO_WEIGHTS if weights is None else weights
-    out, room = np.empty((T, D + 1)), np.empty(small.ridge_size(N, D, T, workers))
+    out, room = np.empty((T, D + 1)), np.empty(small_primal.ridge_size(N, D, T, workers))
     threads.run(
-        small.ridge, flops, X, Y, weights, factors, l2, intercept, standardize, out, room, workers
+        small_primal.ridge,
+        flops,
+        X,
+        Y,
+        weights,
+        factors,
+        l2,
+        intercept,
+        standardize,
+        out,
+        room,
+        workers,
     )
     condition = room.item(0)
     return (out, condition) if condition <= TRUSTED[X.itemsize] else None
@@ -64,9 +76,9 @@ def of_moments(
     D, T = m.xy.shape
     if D > MOST_FEATURES or T > MOST_TARGETS:
         return None
-    out, room = np.empty((T, D + 1)), np.empty(small.ridge_size(1, D, T, 1))
+    out, room = np.empty((T, D + 1)), np.empty(small_primal.ridge_size(1, D, T, 1))
     model = factors, 1.0, intercept, standardize
-    condition = small.ridge_of_moments(m.xx, m.xy, m.means, m.total, *model, out, room)
+    condition = small_primal.ridge_of_moments(m.xx, m.xy, m.means, m.total, *model, out, room)
     return (out, condition) if condition <= limit else None
 
 
@@ -76,11 +88,9 @@ def dual(X: Array, Y: Array, weights: Array | None, l2: float, intercept: bool) 
     if N < 2 or not l2 or _flops(N, D * (N > FEW_ROWS), T) > MOST_FLOPS:
         return None
     workers, weights = threads.count(flops), NO_WEIGHTS if weights is None else weights
-    out, room = (
-        np.empty((T, round_up(D + 1, MAX_LANES))),
-        np.empty(small.dual_size(N, D, T, workers)),
-    )
-    threads.run(small.dual_ridge, flops, X, Y, weights, l2, intercept, out, room, workers)
+    out = np.empty((T, round_up(D + 1, MAX_LANES)))
+    room = np.empty(small_dual.dual_size(N, D, T, workers))
+    threads.run(small_dual.dual_ridge, flops, X, Y, weights, l2, intercept, out, room, workers)
     condition = room.item(0)
     return (out, condition) if condition <= TRUSTED[X.itemsize] else None
 
@@ -97,10 +107,10 @@ def with_kernel(
     flops = pairwise.kernel_flops(program, N, N) / 2
     workers, weights = threads.count(flops), NO_WEIGHTS if weights is None else weights
     depth = packed_depth(columns.shape[1], program.last)
-    size = max(pairwise.room_size(N, N, depth, len(program.code), workers), small.solve_size(N))
-    table, L = np.empty((T + 3, N + small.FACTS)), empty_triangle(N)
+    size = max(pairwise.room_size(N, N, depth, len(program.code), workers), solve_size(N))
+    table, L = np.empty((T + 3, N + small_dual.FACTS)), empty_triangle(N)
     model = Y, weights, l2, intercept
     threads.run(
-        small.kernel_ridge, flops, columns, *program, *model, L, table, np.empty(size), workers
+        small_dual.kernel_ridge, flops, columns, *program, *model, L, table, np.empty(size), workers
     )
-    return (table, L) if table.item(-1, small.CONDITION) <= WORST_KERNEL_CONDITION else None
+    return (table, L) if table.item(-1, small_dual.CONDITION) <= WORST_KERNEL_CONDITION else None

@@ -32,7 +32,8 @@ def along_path(
         A = W if form.in_samples else None
     elif isinstance(form, FeatureSpectrum):
         shrunk = form.kept(l2s).T[:, :, None] * form.c[:, None]
-        W, A = times(form.V, shrunk.reshape(len(shrunk), -1)).reshape(-1, K, T), None
+        W = times(form.V, shrunk.reshape(len(shrunk), -1)).reshape(-1, K, T)
+        A = None
         b = form.y_mean - np.einsum("j,jkt->kt", form.x_mean, W)
     else:
         W, A = form.dual_coef(l2s), np.zeros((data.N, K, T))

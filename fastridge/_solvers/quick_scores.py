@@ -16,7 +16,7 @@ from .leave_one_out import DELICATE
 from .many_targets import MANY
 from .scoring import KEPT_BYTES, Folds
 from .spaces import Space
-from .tridiagonal import Tridiagonal
+from .tridiagonal import Tridiagonal, form_of, form_of_moments, form_of_rows, has_even_samples
 
 RANGE = 1e40  # of y and of the weights, either way: errors are summed to their fourth powers
 TABLE_VALUES = 1 << 24
@@ -49,7 +49,7 @@ def _rows_of(space: Space) -> Dataset:
     order = data.N if space.route == "dual" else space.mapped.D
     _require(order >= data.T or order < MANY)  # more targets share eigenvectors better
     if space.route == "dual":
-        _require(space.has_even_samples)
+        _require(has_even_samples(space))
         return data
     _require(data.is_in_memory and space.holds_all)
     _require(space.is_linear or 8 * data.N * space.mapped.D <= KEPT_BYTES)
@@ -60,11 +60,9 @@ class QuickLeaveOneOut:
     def __init__(self, space: Space, least_l2: float | None) -> None:
         self.data = data = _rows_of(space)
         N, D = data.X.shape
-        _require(N > 2)
-        _require(
-            space.route == "dual" or ((N <= TALL * D or D <= NARROW) and 8 * N * D <= KEPT_BYTES)
-        )
-        self.form: Tridiagonal = _require(space.tridiagonal(least_l2))
+        affordable = (N <= TALL * D or D <= NARROW) and 8 * N * D <= KEPT_BYTES
+        _require(N > 2 and (space.route == "dual" or affordable))
+        self.form: Tridiagonal = _require(form_of(space, least_l2))
         self.spectra = [self.form]
         weights, V = data.row_weights, self.form.directions(self.form.in_samples)
         self.total = float(N if data.weights is None else weights.sum())
@@ -102,23 +100,19 @@ class QuickFolds(Folds):
         super().__init__(space, folds)
         if space.route == "primal":
             _require(is_partition(folds, data.N))
-            X, forms = (
-                data.X,
-                (space.tridiagonal_of(m, least_l2) for m in space.fold_moments(folds)),
-            )
+            X = data.X
+            forms = (form_of_moments(space, m, least_l2) for m in space.fold_moments(folds))
         else:
             _require(len(folds) <= MOST_FOLDS)
             X = space.square
-            forms = (space.tridiagonal_on(X, training_weights(data, f), least_l2) for f in folds)
+            forms = (form_of_rows(space, X, training_weights(data, f), least_l2) for f in folds)
         self.spectra: list[Tridiagonal] = list(map(_require, track(forms, len(folds), "folds")))
-        weights, width = data.row_weights, X.shape[1]
-        self.problems = [
-            holdout.Problem(
-                X[test], data.Y[test], holdout.NONE, NO_DIVISOR, weights[test],
-                form.means[None, :width], form.means[None, width:],
-            )
-            for (test, _), form in zip(folds, self.spectra, strict=True)
-        ]  # fmt: skip
+        self.problems = []
+        weights = data.row_weights
+        for (test, _), form in zip(folds, self.spectra, strict=True):
+            shifts = form.means[None, : X.shape[1]], form.means[None, X.shape[1] :]
+            rows = X[test], data.Y[test], holdout.NONE, NO_DIVISOR, weights[test]
+            self.problems.append(holdout.Problem(*rows, *shifts))
 
     def errors(self, l2s: Array, pooled: bool) -> Any:
         T = self.space.data.T
@@ -129,7 +123,8 @@ class QuickFolds(Folds):
             if len(l2s) * T > 2 * (form.rank + len(problem.U)) and form.rank > NARROW:
                 # The test rows are fewer to rotate than the solutions.
                 U = times(problem.U, form.directions(), problem.u_shift)
-                problem, W = problem._replace(U=U, u_shift=ZERO), form.in_coordinates(l2s, -1.0)
+                problem = problem._replace(U=U, u_shift=ZERO)
+                W = form.in_coordinates(l2s, -1.0)
             else:
                 W = form.solutions(l2s, -1.0)[:-1].T
             squares[f] = holdout.error_sums(problem, holdout.Tables(W), pooled)[0][..., 0]

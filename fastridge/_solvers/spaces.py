@@ -20,7 +20,6 @@ from ..kernels import Linear, Nystrom
 from ..kernels.bases import Basis, Sections, finite_basis, sample_basis
 from .dual import sample_gram
 from .spectrum import FOR_SEARCH, FeatureSpectrum, SampleSpectrum, feature_spectrum, sample_spectrum
-from .tridiagonal import LARGEST, UNEVEN, Tridiagonal, of_features, of_samples
 
 
 @dataclass
@@ -32,9 +31,10 @@ class Space:
     intercept: bool
     standardize: bool
     forced_dual: bool = False
-    known: MomentRecord | None = field(default=None, init=False)  # the moments, once they are made
+    # Once they are made: the moments, each fold's training moments, and a linear model's XXᵀ.
+    known: MomentRecord | None = field(default=None, init=False)
     known_folds: list[MomentRecord] | None = field(default=None, init=False)
-    known_gram: Array | None = field(default=None, init=False)  # and a linear model's XXᵀ
+    known_gram: Array | None = field(default=None, init=False)
 
     @property
     def is_linear(self) -> bool:
@@ -178,46 +178,6 @@ class Space:
     def has_samples(self) -> bool:
         """Whether sample space is the first choice. Free features are left to feature space."""
         return self.route == "dual" and self.holds_all
-
-    def tridiagonal(self, least_l2: float | None, limit: float = FOR_SEARCH) -> Tridiagonal | None:
-        """As `spectrum`, or None. With no `least_l2`, the grid is yet to be made from it."""
-        if self.route == "primal":
-            return self.tridiagonal_of(self.moments, least_l2, limit) if self.holds_all else None
-        if not self.has_even_samples:
-            return None
-        return self.tridiagonal_on(self.square, self.data.weights, least_l2, limit)
-
-    def tridiagonal_of(
-        self, m: MomentRecord, least_l2: float | None, limit: float = FOR_SEARCH
-    ) -> Tridiagonal | None:
-        """In feature space, for the rows that have these moments."""
-        prior = NO_WEIGHTS if self.penalty_factor is None else 1 / self.penalty_factor
-        if self.standardize and self.is_linear:
-            prior = 1 / (self.factors * m.variances())
-        form = of_features(m if self.intercept else m.about_origin(), prior, least_l2 is None)
-        if form and form.count < len(m.xx):
-            m.check_no_underflow(0.0 if least_l2 is None else least_l2 * self.feature_factors)
-        return form if form and form.serves(least_l2 or 0.0, limit) else None
-
-    @property
-    def has_even_samples(self) -> bool:
-        """Whether sample space is the choice, and a tridiagonal form can weigh its rows."""
-        data = self.data
-        if not self.has_samples or data.is_distributed or data.N > LARGEST:
-            return False
-        return data.weights is None or data.weights.max() < UNEVEN * data.weights.min()
-
-    def tridiagonal_on(
-        self, K: Array, weights: Array | None, least_l2: float | None, limit: float = FOR_SEARCH
-    ) -> Tridiagonal | None:
-        """In sample space, for the rows that have weight."""
-        weights, Y = NO_WEIGHTS if weights is None else weights, self.data.loaded().Y
-        form = of_samples(K, Y, weights, self.intercept, least_l2 is None)
-        if not form or form.serves(least_l2 or 0.0, limit if self.is_linear else FOR_SEARCH):
-            return form
-        # Where a kernel's eigenvalues run on into its rounding, a spectrum knows no more than this.
-        fading = form.least > 0 or form.resolved < form.lowest_useful()
-        return form if least_l2 is None and fading and not self.is_linear else None
 
     def spectrum(
         self, least_l2: float = 0.0, limit: float = FOR_SEARCH

@@ -8,11 +8,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._data.moments import MomentRecord
-from .._engine import tridiagonal as engine
+from .._engine import shifted
+from .._engine.band import (
+    CENTRED_SAMPLES,
+    FACT_COUNT,
+    FACTS,
+    FEATURES,
+    PRECISE,
+    ROUGH,
+    SAMPLES,
+    SIDES,
+    serves,
+)
+from .._engine.centring import NO_WEIGHTS
 from .._engine.holdout import Tables
-from .._engine.tridiagonal import PRECISE, ROUGH
+from .._engine.tridiagonal import reduce
 from .._engine.views import Array
-from .spectrum import ABOVE_FLOOR, Spread
+from .spaces import Space
+from .spectrum import ABOVE_FLOOR, FOR_SEARCH, Spread
 
 UNEVEN = 1e6  # the rows' weights may differ by this much, in sample space
 LARGEST = 4000  # beyond this order each pass comes from memory, and LAPACK's blocks are as fast
@@ -45,31 +58,31 @@ class Tridiagonal(Spread):
         return ABOVE_FLOOR * self.floor * self.in_samples
 
     def serves(self, least_l2: float, limit: float) -> bool:
-        return engine.serves(self.least + least_l2, self.greatest, self.floor, limit)
+        return serves(self.least + least_l2, self.greatest, self.floor, limit)
 
     def _by_column(self, l2s: Array) -> Array:
-        T = len(self.band) - engine.SIDES
+        T = len(self.band) - SIDES
         return l2s if T == 1 else l2s.ravel() if l2s.ndim == 2 else l2s.repeat(T)
 
     def solutions(self, l2s: Array, sign: float = 1.0) -> Array:
         """(width + 1, K·T): sign·w above the intercept, for penalties (K,) or (K, T)."""
         columns = self._by_column(l2s).ravel()
-        return engine.solutions(self.band, self.reflections, self.means, columns, sign)
+        return shifted.solutions(self.band, self.reflections, self.means, columns, sign)
 
     def directions(self, of_training: bool = False) -> Array:
         """(width, rank): what turns x − x_mean into the form's coordinates.
 
         With `of_training`, in sample space, the training rows' own U as a spectrum has it.
         """
-        return engine.directions(self.band, self.reflections, self.means, self.rank, of_training)
+        return shifted.directions(self.band, self.reflections, self.means, self.rank, of_training)
 
     def in_coordinates(self, l2s: Array, sign: float) -> Array:
         """(K·T, rank): sign·w in those coordinates."""
-        return engine.tables(self.band, self.rank, self._by_column(l2s), sign, False)
+        return shifted.tables(self.band, self.rank, self._by_column(l2s), sign, False)
 
     def leave_one_out(self, l2s: Array) -> Tables:
         sign, r = 1.0 if self.in_samples else -1.0, self.rank
-        table = engine.tables(self.band, r, self._by_column(l2s), sign, True)
+        table = shifted.tables(self.band, r, self._by_column(l2s), sign, True)
         factors = table[:: len(table) // len(l2s)]
         return Tables(table[:, :r], factors[:, r : 2 * r], factors[:, 2 * r :])
 
@@ -79,23 +92,63 @@ def _reduce(
 ) -> Tridiagonal | None:
     if len(M) > LARGEST:
         return None
-    band, reflections = engine.reduce(M, B, weights, kind, PRECISE if precise else ROUGH, means)
-    count, _, rank, *span = band[engine.FACTS, : engine.FACT_COUNT].tolist()
+    band, reflections = reduce(M, B, weights, kind, PRECISE if precise else ROUGH, means)
+    count, _, rank, *span = band[FACTS, :FACT_COUNT].tolist()
     if not rank:
         return None
-    return Tridiagonal(
-        band, reflections, means, kind != engine.FEATURES, int(count), int(rank), *span
-    )
-
-
-def of_features(m: MomentRecord, prior: Array, precise: bool) -> Tridiagonal | None:
-    """For penalties l2/prior, where no prior stands for ones."""
-    return _reduce(m.xx, m.xy, prior, engine.FEATURES, precise, m.means[0])
+    return Tridiagonal(band, reflections, means, kind != FEATURES, int(count), int(rank), *span)
 
 
 def of_samples(
     K: Array, Y: Array, weights: Array, intercept: bool, precise: bool
 ) -> Tridiagonal | None:
     """No weights stand for ones."""
-    kind = engine.CENTRED_SAMPLES if intercept else engine.SAMPLES
+    kind = CENTRED_SAMPLES if intercept else SAMPLES
     return _reduce(K, Y, weights, kind, precise, np.zeros(len(K) + Y.shape[1]))
+
+
+def form_of_moments(
+    space: Space, m: MomentRecord, least_l2: float | None, limit: float = FOR_SEARCH
+) -> Tridiagonal | None:
+    """In feature space, for the rows that have these moments."""
+    prior = NO_WEIGHTS if space.penalty_factor is None else 1 / space.penalty_factor
+    if space.standardize and space.is_linear:
+        prior = 1 / (space.factors * m.variances())
+    seen = m if space.intercept else m.about_origin()
+    form = _reduce(seen.xx, seen.xy, prior, FEATURES, least_l2 is None, seen.means[0])
+    if form and form.count < len(m.xx):
+        m.check_no_underflow((least_l2 or 0.0) * space.feature_factors)
+    return form if form and form.serves(least_l2 or 0.0, limit) else None
+
+
+def has_even_samples(space: Space) -> bool:
+    """Whether sample space is the choice, and a tridiagonal form can weigh its rows."""
+    data = space.data
+    if not space.has_samples or data.is_distributed or data.N > LARGEST:
+        return False
+    return data.weights is None or data.weights.max() < UNEVEN * data.weights.min()
+
+
+def form_of_rows(
+    space: Space, K: Array, weights: Array | None, least_l2: float | None, limit: float = FOR_SEARCH
+) -> Tridiagonal | None:
+    """In sample space, for the rows that have weight."""
+    weights = NO_WEIGHTS if weights is None else weights
+    form = of_samples(K, space.data.loaded().Y, weights, space.intercept, least_l2 is None)
+    if not form or form.serves(least_l2 or 0.0, limit if space.is_linear else FOR_SEARCH):
+        return form
+    # Where a kernel's eigenvalues run on into its rounding, a spectrum knows no more than this.
+    fading = form.least > 0 or form.resolved < form.lowest_useful()
+    return form if least_l2 is None and fading and not space.is_linear else None
+
+
+def form_of(space: Space, least_l2: float | None, limit: float = FOR_SEARCH) -> Tridiagonal | None:
+    """A form whose condition is within `limit` for every l2 ≥ `least_l2`, or None.
+
+    With no `least_l2`, the grid is yet to be made from the form.
+    """
+    if space.route == "primal":
+        return form_of_moments(space, space.moments, least_l2, limit) if space.holds_all else None
+    if not has_even_samples(space):
+        return None
+    return form_of_rows(space, space.square, space.data.weights, least_l2, limit)

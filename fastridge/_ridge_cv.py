@@ -1,6 +1,6 @@
-"""`ridge_path` and `ridge_cv`: every penalty from one reduction of the problem."""
+"""`ridge_cv`: every penalty scored from one reduction of each training set."""
 
-from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -14,89 +14,15 @@ from ._data.frames import check_same_index
 from ._engine import progress as bars
 from ._engine.survey import survey
 from ._engine.views import Array
-from ._models import fit_ridge, make_space, not_positive_definite
-from ._results import Expansion
-from ._selection import RULES, Path, Selection, choose, read_grid
-from ._small import try_small_path, try_small_search
+from ._models import check_resolved, fit_ridge, make_space
+from ._selection import RULES, Selection, choose, least_of, read_grid
+from ._small import try_small_search
 from ._solvers.k_fold import KFold
 from ._solvers.leave_one_out import LeaveOneOut
-from ._solvers.path import FOR_PATH, along_path, path_reports
-from ._solvers.primal import WORST_CONDITION
 from ._solvers.quick_scores import Declined, QuickFolds, QuickLeaveOneOut
 from ._solvers.scoring import Folds, Scorer
 from ._solvers.search import counted_grid, refine_grid, whole_range
 from ._solvers.spaces import Space
-from ._solvers.spectrum import FeatureSpectrum, SampleSpectrum, Spread
-
-
-def _check_resolved(space: Space, spectra: Sequence[Spread], l2: float) -> None:
-    for spectrum in spectra:
-        if isinstance(spectrum, SampleSpectrum) and spectrum.span()[0] + l2 < 4 * spectrum.floor:
-            fit_ridge(space, np.array([[l2]]))  # if this fails too, it can name the row
-            raise not_positive_definite(l2, 100 * spectrum.floor, len(space.rows) - 1)
-
-
-def _least(grid: Array | int | None) -> float | None:
-    """None for a grid that is yet to be made."""
-    return survey(grid)[0] if isinstance(grid, np.ndarray) else None
-
-
-def ridge_path(
-    X: Any,
-    y: Any,
-    l2s: Any = 100,
-    *,
-    kernel: Any = None,
-    weights: Any = None,
-    intercept: bool = True,
-    standardize: bool = False,
-    penalty_factor: Any = None,
-    route: str = "auto",
-    progress: bool = True,
-) -> Path:
-    """Ridge at many penalties, for the cost of a few fits.
-
-    Args:
-        l2s: the penalties, kept in their order; or how many to space, falling, over the range in
-            which they change the fit.
-        penalty_factor: a multiplier on each feature's penalty; 0 leaves it free.
-
-    The other arguments are those of `solve`.
-    """
-    data = read_dataset(X, y, weights)
-    grid = read_grid(l2s, "l2s")
-    plain = kernel is penalty_factor is None and intercept is True and standardize is False
-    if plain and route == "auto" and (path := try_small_path(data, grid)) is not None:
-        return path
-    space = make_space(data, kernel, penalty_factor, intercept, standardize, route)
-    with bars.shown(progress):
-        least = _least(grid)
-        form = (least != 0 and space.tridiagonal(least, FOR_PATH)) or space.spectrum(
-            least or 0.0, FOR_PATH
-        )
-        grid = counted_grid([form], grid) if isinstance(grid, int) else grid
-        _check_resolved(space, [form], least or grid.min())
-        W, b, A = along_path(space, form, grid)
-        exact = {k: fit_ridge(space, grid[k].reshape(1, 1)) for k in _beyond(form, grid)}
-    for k, fit in exact.items():
-        W[:, k] = (fit.coef if fit.expansion is None else fit.expansion.weights).reshape(len(W), -1)
-        b[k] = fit.intercept
-    given = {k: fit.report for k, fit in exact.items()}
-    reports = partial(path_reports, form.method, form.span(), grid.copy(), given)
-    stored = W.swapaxes(0, 1).reshape(len(grid), -1)
-    path = Path(grid, b[:, 0] if data.one_target else b, space.route, reports, stored, data.names)
-    if kernel is not None:
-        path.expansion = Expansion(space.basis, W[:, 0].copy(), data.D)
-        targets = 0 if data.one_target else slice(None)
-        path.dual_coefs = None if A is None else A.swapaxes(0, 1)[..., targets]
-    return path
-
-
-def _beyond(form: Spread, l2s: Array) -> list[int]:
-    """The penalties that are worth a solve of their own, which can refine and find the rank."""
-    if not isinstance(form, FeatureSpectrum):
-        return []
-    return np.flatnonzero((l2s == 0) | (form.condition(l2s) > WORST_CONDITION)).tolist()
 
 
 def ridge_cv(
@@ -147,10 +73,7 @@ def ridge_cv(
     with bars.shown(progress):
         # Popped, so that only the best kernel's factorisation and the current one are in memory.
         outcomes = (search(spaces.pop(0), k) for k in bars.track(kernels, len(kernels), "kernels"))
-        if len(kernels) == 1:
-            best = search(spaces.pop(), kernels[0])
-        else:
-            best = min(outcomes, key=attrgetter("least_error"))
+        best = min(outcomes, key=attrgetter("least_error")) if kernels[1:] else next(outcomes)
         fit = fit_ridge(best.space, best.penalty[None])
     held_out = best.held_out
     if folds is None and data.weights is not None and np.isnan(held_out[:, 0]).any():
@@ -192,23 +115,16 @@ def _search(
     space: Space,
     kernel: Any,
 ) -> _Outcome:
-    least = _least(grid)
-    scorer: Scorer
-    try:
-        scorer = (
-            QuickLeaveOneOut(space, least) if folds is None else QuickFolds(space, folds, least)
-        )
-        return _score(scorer, grid, pooled, rule, space, kernel)
-    except Declined:
-        pass
-    scorer = (
-        LeaveOneOut(space, least or 0.0) if folds is None else KFold(space, folds, least or 0.0)
-    )
-    return _score(scorer, grid, pooled, rule, space, kernel)
+    least = least_of(grid)
+    score = partial(_score, grid, pooled, rule, space, kernel)
+    with suppress(Declined):
+        return score(QuickFolds(space, folds, least) if folds else QuickLeaveOneOut(space, least))
+    least = least or 0.0
+    return score(KFold(space, folds, least) if folds else LeaveOneOut(space, least))
 
 
 def _score(
-    scorer: Scorer, grid: Array | int | None, pooled: bool, rule: str, space: Space, kernel: Any
+    grid: Array | int | None, pooled: bool, rule: str, space: Space, kernel: Any, scorer: Scorer
 ) -> _Outcome:
     splits: tuple[int, ...] = ()
     if grid is None:
@@ -216,7 +132,7 @@ def _score(
         splits = (4, 4, 4) if pooled or space.data.T <= 8 else (4,)
     elif isinstance(grid, int):
         grid = counted_grid(scorer.spectra, grid)
-    _check_resolved(space, scorer.spectra, survey(grid)[0])
+    check_resolved(space, scorer.spectra, survey(grid)[0])
     score = partial(scorer.errors, pooled=pooled)
     pick = partial(choose, rule=rule)
     grid, errors, std_errors = refine_grid(grid, score, pick, splits)
@@ -224,5 +140,5 @@ def _score(
     held_out = scorer.held_out(penalty.repeat(space.data.T // len(penalty)))
     by_fold = None
     if isinstance(scorer, Folds):
-        by_fold = scorer.by_fold()[..., 0] if pooled or space.data.one_target else scorer.by_fold()
+        by_fold = scorer.by_fold()[..., 0 if pooled or space.data.one_target else slice(None)]
     return _Outcome(space, kernel, penalty, grid, errors, std_errors, held_out, by_fold)

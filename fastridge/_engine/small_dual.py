@@ -1,0 +1,163 @@
+"""Small ridge problems in sample space, whole: a trip through Python costs more than a stage."""
+
+import math
+from functools import lru_cache
+
+from .centring import find_typical
+from .condition import fill_probe
+from .cpu import MAX_LANES
+from .gram import Factors, gram_size, shared_gram
+from .jit import inner
+from .matvec import multiply
+from .pairwise import STORE_LOWER, shared_matrix
+from .programs import Program
+from .simd import Pointer, aligned, offset, pointer_to, stack
+from .small_factor import factor_alone, inverse_norm, solve_size
+from .team import SEAT, Team, tasks
+from .threads import Job
+from .triangular import solve_many
+from .vectors import axpy, dot, fill, scaled
+from .views import (
+    Array,
+    View,
+    at,
+    ceil_div,
+    constant,
+    dense,
+    has_dense_rows,
+    lower_view,
+    part,
+    round_up,
+    transposed,
+    view,
+)
+
+TOO_LARGE = 1e290  # for a sum of squares
+CHUNK, TARGETS = 512, 8  # in a task
+# What a bordered solve leaves in the last row of its table.
+CONDITION, INVERSE_NORM, ROOT, MISFIT, LOG_DET, FACTS = range(6)
+
+
+@inner
+def _solve_bordered(
+    K: View, Y: View, weights: Array, l2: float, intercept: bool, out: View, room: Pointer
+) -> None:
+    """(K + l2/weights)·a + b = y with Σa = 0. Row t of `out` gets target t's a, and then b.
+
+    A spare row follows, then L⁻¹·1 at unit length, then the facts. The room starts with K's scales.
+    """
+    N, T, scales, room = K.rows, Y.cols, room, offset(room, K.rows)
+    probe, ones, facts = at(out, T, 0), at(out, T + 1, 0), at(out, T + 2, 0)
+    for i in range(N):
+        weight = weights[i] if len(weights) else 1.0
+        at(K, i, i)[0] += l2 / weight if 0 < weight < TOO_LARGE**0.5 else math.nan
+    norm = factor_alone(K, scales, room)
+    for t in range(T):
+        a = at(out, t, 0)
+        find_typical(part(Y, 0, t, N, 1), weights, offset(a, N))
+        a[N] *= intercept
+        for i in range(N):
+            a[i] = at(Y, i, t)[0] - a[N]
+    fill_probe(probe, scales, N)
+    fill(1.0, ones, N)
+    solve_many(K, part(out, 0, 0, T + 1 + intercept, N), True, False, room)
+    facts[ROOT] = 1 / math.sqrt(dot(ones, ones, N))
+    scaled(facts[ROOT], ones, ones, N)
+    for t in range(T):
+        a = at(out, t, 0)
+        along = dot(a, ones, N) * intercept
+        axpy(-along, ones, a, N)
+        a[N] += along * facts[ROOT]
+        facts[MISFIT] = dot(a, a, N)
+        norm = norm if facts[MISFIT] < TOO_LARGE else math.inf
+    solve_many(K, part(out, 0, 0, T + 1, N), False, True, room)
+    facts[INVERSE_NORM] = inverse_norm(K, probe, scales)
+    facts[CONDITION] = norm * facts[INVERSE_NORM]
+
+
+@lru_cache(maxsize=64)
+def dual_size(N: int, D: int, T: int, workers: int) -> int:
+    return D + (N + T + 4) * (N + 2 * MAX_LANES) + max(gram_size(N, D, workers), solve_size(N))
+
+
+@Job
+def dual_ridge(
+    team: Team,
+    data: Array,
+    targets: Array,
+    weights: Array,
+    l2: float,
+    intercept: bool,
+    out: Array,
+    room: Array,
+    workers: int,
+) -> None:
+    """As `ridge`, in sample space, for an even penalty and positive weights.
+
+    X has dense rows or columns, and the rows of `out` have room for whole vectors.
+    """
+    X = view(data)
+    Y = view(targets)
+    W = view(out)
+    one = constant(1.0, stack(room, 1))
+    (N, D), verdict = data.shape, pointer_to(room)
+    shift = offset(verdict, 1)
+    duals = dense(offset(verdict, D + 1), Y.cols + 3, N + FACTS)
+    stride = round_up(N, MAX_LANES) + MAX_LANES // 2  # whole vectors, and an odd count of them
+    K = View(aligned(at(duals, duals.rows, 0)), N, N, stride, 1, 0, 0)
+    rest, chunks = at(K, N, 0), ceil_div(D, CHUNK)
+    for task in tasks(team, chunks):
+        some = part(X, 0, task * CHUNK, N, CHUNK)
+        level = offset(shift, task * CHUNK)
+        if intercept:
+            find_typical(some, weights, level)
+        else:
+            fill(0.0, level, some.cols)
+    shared_gram(team, workers, Factors(X, part(one, 0, 0, 0, 1), dense(shift, 1, D), one), K, rest)
+    for _ in tasks(team, 1):
+        _solve_bordered(K, Y, weights, l2, intercept, duals, rest)
+        condition, least, most = at(duals, Y.cols + 2, CONDITION)[0], math.inf, 0.0
+        for i in range(N):  # w = Xᵀa cancels when the rows differ in size
+            least, most = min(least, rest[i]), max(most, rest[i])
+        verdict[0] = max(condition, math.sqrt(condition) * most / least)
+    groups = ceil_div(Y.cols, TARGETS)
+    for task in tasks(team, chunks * groups):
+        j, first = task // groups * CHUNK, task % groups * TARGETS
+        some = transposed(part(X, 0, j, N, CHUNK))
+        for t in range(first, min(first + TARGETS, Y.cols)):
+            a, w = part(duals, t, 0, 1, N), dense(at(W, t, j), 1, some.rows)
+            multiply(some, dense(offset(shift, j), some.rows, 1), a, w, has_dense_rows(some))
+    for t in range(0 if team.own[SEAT] else Y.cols):
+        at(W, t, D)[0] = at(duals, t, N)[0] - dot(shift, at(W, t, 0), D)
+
+
+@Job
+def kernel_ridge(
+    team: Team,
+    data: Array,
+    code: Array,
+    scale: Array,
+    last: int,
+    targets: Array,
+    weights: Array,
+    l2: float,
+    intercept: bool,
+    triangle: Array,
+    out: Array,
+    room: Array,
+    workers: int,
+) -> None:
+    """`_solve_bordered` for a kernel's program, which leaves its factor in `triangle`."""
+    X = view(data)
+    K = lower_view(triangle)
+    table = view(out)
+    rest = pointer_to(room)
+    none = part(table, 0, 0, 0, 0)
+    shared_matrix(team, workers, X, X, Program(code, scale, last), STORE_LOWER, none, none, K, rest)
+    if team.own[SEAT]:
+        return
+    _solve_bordered(K, view(targets), weights, l2, intercept, table, rest)
+    facts = at(table, table.rows - 1, 0)
+    facts[LOG_DET] = -2 * math.log(facts[ROOT]) if intercept else 0.0
+    for i in range(K.rows):
+        facts[LOG_DET] += 2 * math.log(at(K, i, i)[0])

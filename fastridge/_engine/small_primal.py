@@ -1,0 +1,131 @@
+"""Small ridge problems in feature space, whole: a trip through Python costs more than a stage."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from .condition import fill_probe
+from .gram import gram_size
+from .jit import Entry, inner
+from .moments import FINE, HIGH, TABLE_ROWS, TINY, centre_products, shifted_products
+from .simd import Pointer, offset, pointer_to
+from .small_factor import factor_alone, inverse_norm, solve_size
+from .team import SEAT, Team
+from .threads import Job
+from .triangular import solve_many
+from .vectors import axpy, dot, scaled
+from .views import (
+    Array,
+    View,
+    at,
+    copy,
+    dense,
+    part,
+    transposed,
+    view,
+)
+
+
+class Model(NamedTuple):
+    """Linear ridge, with penalties l2·factors. A single factor is every feature's."""
+
+    factors: Array
+    l2: float
+    intercept: bool
+    standardize: bool
+
+
+@inner
+def _solve_moments(
+    G: View, means: Pointer, weight: float, model: Model, out: View, room: Pointer
+) -> float:
+    """G has the lower triangle of xx, then xyᵀ, then a spare row. Returns the condition."""
+    D, T = G.cols, out.rows
+    for j in range(D + T):
+        row = at(G, j, 0)
+        unit = row[j] / weight if j < D and model.standardize and row[j] > 0 else 1.0
+        if not model.intercept:
+            axpy(weight * means[j], means, row, min(j + 1, D))
+        if j < D:
+            penalty = model.l2 * model.factors[j if len(model.factors) > 1 else 0] * unit
+            row[j] = row[j] + penalty if row[j] else 1.0
+    A, scales, room = part(G, 0, 0, D, D), room, offset(room, D)
+    norm = factor_alone(A, scales, room)
+    if norm == math.inf:
+        return math.inf
+    W = part(G, D, 0, T + 1, D)
+    probe = at(W, T, 0)
+    fill_probe(probe, scales, D)
+    solve_many(A, W, True, True, room)
+    for t in range(T):
+        w, result = at(W, t, 0), at(out, t, 0)
+        scaled(1.0, w, result, D)
+        result[D] = means[D + t] - dot(means, w, D) if model.intercept else 0.0
+    return norm * inverse_norm(A, probe, scales)
+
+
+@lru_cache(maxsize=64)
+def ridge_size(N: int, D: int, T: int, workers: int) -> int:
+    n = D + T + 1
+    return n * (n + TABLE_ROWS) + max(gram_size(n, N, workers), solve_size(D))
+
+
+@Job
+def ridge(
+    team: Team,
+    data: Array,
+    targets: Array,
+    weights: Array,
+    factors: Array,
+    l2: float,
+    intercept: bool,
+    standardize: bool,
+    out: Array,
+    room: Array,
+    workers: int,
+) -> None:
+    """Primal ridge. Row t of `out` gets target t's w, and then b.
+
+    The room starts with the condition, which is infinite if anything was unusual.
+    """
+    X, Y = view(data), view(targets)
+    n = X.cols + Y.cols + 1
+    table = dense(pointer_to(room), TABLE_ROWS, n)
+    G = dense(at(table, TABLE_ROWS, 0), n, n)
+    rest, means = offset(G.data, n * n), at(table, HIGH, 0)
+    shifted_products(team, workers, X, Y, weights, True, G, table, rest)
+    if team.own[SEAT]:
+        return
+    centre_products(G, table, TINY)
+    condition, model = math.inf, Model(factors, l2, intercept, standardize)
+    if means[n - 1] == FINE:
+        weight, products = at(G, n - 1, n - 1)[0], part(G, 0, 0, n, X.cols)
+        condition = _solve_moments(products, means, weight, model, view(out), rest)
+    pointer_to(room)[0] = condition
+
+
+@Entry
+def ridge_of_moments(
+    xx: Array,
+    xy: Array,
+    means: Array,
+    weight: float,
+    factors: Array,
+    l2: float,
+    intercept: bool,
+    standardize: bool,
+    out: Array,
+    room: Array,
+) -> float:
+    """The same from moments, in the room for one row. Returns the condition."""
+    D, T = xy.shape
+    G = dense(pointer_to(room), D + T + 1, D)
+    for j in range(D):
+        if not xx[j, j] >= TINY:
+            return math.inf
+    copy(view(xx), G)
+    copy(transposed(view(xy)), part(G, D, 0, T, D))
+    level = offset(G.data, G.rows * D)
+    copy(part(view(means), 0, 0, 1, D + T), dense(level, 1, D + T))
+    model = Model(factors, l2, intercept, standardize)
+    return _solve_moments(G, level, weight, model, view(out), offset(level, D + T))
