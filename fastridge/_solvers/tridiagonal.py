@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._data.memory import fits
 from .._data.moments import MomentRecord
 from .._engine import shifted
 from .._engine.band import (
@@ -28,7 +29,7 @@ from .spaces import Space
 from .spectrum import ABOVE_FLOOR, FOR_SEARCH, Spread
 
 UNEVEN = 1e6  # the rows' weights may differ by this much, in sample space
-LARGEST = 4000  # beyond this order each pass comes from memory, and LAPACK's blocks are as fast
+BYTES = 32.0  # for each entry of the matrix, with its reflections and directions
 
 
 @dataclass(slots=True)
@@ -90,7 +91,7 @@ class Tridiagonal(Spread):
 def _reduce(
     M: Array, B: Array, weights: Array, kind: int, precise: bool, means: Array
 ) -> Tridiagonal | None:
-    if len(M) > LARGEST:
+    if not fits(BYTES * M.size):
         return None
     band, reflections = reduce(M, B, weights, kind, PRECISE if precise else ROUGH, means)
     count, _, rank, *span = band[FACTS, :FACT_COUNT].tolist()
@@ -124,7 +125,7 @@ def form_of_moments(
 def has_even_samples(space: Space) -> bool:
     """Whether sample space is the choice, and a tridiagonal form can weigh its rows."""
     data = space.data
-    if not space.has_samples or data.is_distributed or data.N > LARGEST:
+    if not space.has_samples or data.is_distributed or not fits(BYTES * data.N**2):
         return False
     return data.weights is None or data.weights.max() < UNEVEN * data.weights.min()
 
