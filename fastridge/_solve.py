@@ -5,7 +5,7 @@ from typing import Any
 from ._check import check_fit
 from ._data.arguments import NUMBER, flag, one_of, penalty
 from ._data.arrays import LARGEST
-from ._data.dataset import read_dataset
+from ._data.dataset import at_a_glance, read_dataset
 from ._engine import progress as bars
 from ._lasso import fit_lasso, read_options
 from ._models import fit_ridge, make_space
@@ -49,7 +49,6 @@ def solve(
         check: solve again with `fastridge.reference`, and raise CheckError if the two differ.
         progress: show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
     """
-    data = read_dataset(X, y, weights)
     # The commonest arguments go straight to the engine: the checks would outlast a small fit.
     plain = l1 is None and positive is check is False and route == "auto"
     plain = (
@@ -58,8 +57,11 @@ def solve(
         and isinstance(l2, NUMBER)
         and 0 <= l2 < LARGEST
     )
+    glance = at_a_glance(X, y, weights) if plain else None
+    data = glance or read_dataset(X, y, weights)
     if plain and (fit := try_small(data, kernel, float(l2), EVEN, intercept, standardize, route)):
         return fit
+    data = read_dataset(X, y, weights) if glance else data
     if kernel is not None and (l1 is not None or positive):
         raise ValueError("l1 and positive cannot go with a kernel")
     shape = data.D, data.T, data.names

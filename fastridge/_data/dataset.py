@@ -14,6 +14,7 @@ from .._errors import KERNEL_OVERFLOW
 from . import distributed
 from .arguments import WHOLE, check_sign
 from .arrays import (
+    FLOAT32,
     FLOAT64,
     LARGEST,
     as_columns,
@@ -181,18 +182,22 @@ def _checked_weights(weights: Any, first_row: int = 0) -> tuple[Array, int]:
     return weights, positive
 
 
+def at_a_glance(X: Any, y: Any, weights: Any) -> Dataset | None:
+    """Plain arrays as they are, or None. The weights are unchecked, and any may be float32."""
+    if not (is_plain(X) and is_plain(y) and X.ndim == 2 >= y.ndim > 0 and len(X) == len(y)):
+        return None
+    if weights is not None and not (is_plain(weights) and weights.shape == (len(y),)):
+        return None
+    return Dataset(X, y[:, None] if y.ndim == 1 else y, weights, None, y.ndim == 1)
+
+
 def read_dataset(
     X: Any, y: Any, weights: Any = None, *, columns: Names | None = None, may_be_empty: bool = False
 ) -> Dataset:
     """Check the training data of a public call."""
-    plain = is_plain(X) and is_plain(y) and X.ndim == 2 >= y.ndim > 0 and len(X) == len(y)
-    if plain and (weights is None or (type(weights) is np.ndarray and weights.shape == (len(y),))):
-        Y = (
-            y if y.dtype is FLOAT64 else widened(y)
-        )  # nothing else to do, which shows in a small fit
-        data = Dataset(X, Y[:, None] if y.ndim == 1 else Y, weights, None, y.ndim == 1)
-    else:
-        data = _converted(X, y, weights, columns, may_be_empty)
+    data = at_a_glance(X, y, weights) or _converted(X, y, weights, columns, may_be_empty)
+    if data.Y.dtype is FLOAT32 and data.is_in_memory:
+        data.Y = widened(data.Y)
     if weights is not None:
         if type(data.X) is np.ndarray or not data.is_distributed:
             data.weights, data.positive = _checked_weights(data.weights)

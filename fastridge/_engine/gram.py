@@ -17,6 +17,7 @@ from .simd import (
     load,
     load_part,
     offset,
+    out_of_line,
     pointer_to,
     prefetch,
     recast,
@@ -47,7 +48,7 @@ def _step(rows: int) -> int:
 @inner
 def _fill_line(source: View, shift: View, scale: View, line: Pointer) -> None:
     """line = (source − shift)·scale, for one row of each."""
-    keep_compact()
+    out_of_line()
     strided = source.col_stride not in (0, 1)
     for k in range(source.cols * strided):
         line[k] = source.data[k * source.col_stride]

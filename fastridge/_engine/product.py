@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import threads
-from .cpu import BLOCK, BLOCK_STEP, DEPTH, TILE_ROWS, TILE_SIZE, TILE_VECTORS, VECTOR_BYTES
+from .cpu import (
+    BLOCK,
+    BLOCK_STEP,
+    DEPTH,
+    MAX_LANES,
+    TILE_ROWS,
+    TILE_SIZE,
+    TILE_VECTORS,
+    VECTOR_BYTES,
+)
 from .jit import inner
 from .pack import Panels, adjust, pack, panels, row_of, rows_of, scratch
 from .simd import (
@@ -24,7 +33,18 @@ from .simd import (
 from .team import PERMILLE, SEAT, Team, tasks
 from .threads import Job
 from .tile import Ahead, tile_products
-from .views import UNBOUNDED, Array, View, at, ceil_div, has_dense_rows, part, transposed, view
+from .views import (
+    UNBOUNDED,
+    Array,
+    View,
+    at,
+    ceil_div,
+    has_dense_rows,
+    part,
+    round_up,
+    transposed,
+    view,
+)
 
 ZERO, ONE = np.zeros((1, 1)), np.ones((1, 1))  # no shift, and no scale
 
@@ -165,9 +185,10 @@ def matrix_product(
     shared: Array,
     private: Array,
     ones: Array,
+    share: int,
 ) -> None:
     A, B, out = view(left), view(right), view(result)
-    height, step = task_rows(A.rows, len(private), BLOCK), even_step(A.cols, DEPTH)
+    step = even_step(A.cols, DEPTH)
     for k in range(0, A.cols, step):
         team.job[PERMILLE] = 1000 * k // A.cols
         Q = panels(view(shared).data, B.rows, min(step, A.cols - k))
@@ -175,13 +196,14 @@ def matrix_product(
             j = task * BLOCK
             pack(part(B, j, k, BLOCK, step), rows_of(Q, j, BLOCK))
             adjust(rows_of(Q, j, BLOCK), view(right_shift), view(scales), j, k)
-        for task in tasks(team, ceil_div(A.rows, height)):
-            i = task * height
-            block = part(A, i, k, height, step)
-            P = panels(at(view(private), team.own[SEAT], 0), block.rows, block.cols)
-            pack(block, P)
-            adjust(P, view(left_shift), view(ones), i, k)
-            product(P, Q, part(out, i, 0, height, out.cols), 1.0, k > 0, UNBOUNDED, NOTHING)
+        for task in tasks(team, ceil_div(A.rows, share)):
+            for i in range(task * share, min((task + 1) * share, A.rows), BLOCK):
+                block = part(A, i, k, min(BLOCK, (task + 1) * share - i), step)
+                P = panels(at(view(private), team.own[SEAT], 0), block.rows, block.cols)
+                pack(block, P)
+                adjust(P, view(left_shift), view(ones), i, k)
+                strip = part(out, i, 0, block.rows, out.cols)
+                product(P, Q, strip, 1.0, k > 0, UNBOUNDED, NOTHING)
 
 
 def matmul(
@@ -202,7 +224,10 @@ def matmul(
     (M, depth), N = A.shape, B.shape[1]
     out = np.empty((M, N), dtype) if out is None else out
     flops = 2.0 * M * depth * max(N, 32)
-    step = min(depth, DEPTH)
-    buffers = scratch(N, step, dtype), scratch(min(M, BLOCK), step, dtype, threads.count(flops))
-    threads.run(matrix_product, flops, A, B.T, a_shift, b_shift.T, scale, out, *buffers, ONE)
+    step, workers = min(depth, DEPTH), threads.count(flops)
+    buffers = scratch(N, step, dtype), scratch(min(M, BLOCK), step, dtype, workers)
+    # In a brief product each thread keeps to one stretch of rows, as it will in the next job.
+    brief = threads.task_count(flops) == workers
+    share = round_up(ceil_div(M, workers), MAX_LANES) if brief else task_rows(M, workers, BLOCK)
+    threads.run(matrix_product, flops, A, B.T, a_shift, b_shift.T, scale, out, *buffers, ONE, share)
     return out

@@ -151,7 +151,7 @@ def _leave_one_out(
     fill(0.0, pointer_to(sums), sums.size)
     find_columns(team, work.band, work.reflections, means[0], l2s[:0], 1.0, V, work.room)
     if not wide:
-        multiply(team, X, V[:D].T, means[:, :D], zero, one, U, work.room, room, one)
+        multiply(team, X, V[:D].T, means[:, :D], zero, one, U, work.room, room, one, N)
     fill_tables(work.band, l2s, sign, tables, work.room[0])
     # In sample space least squares leaves nothing, so the residuals are the zeros of d.
     U, R, level = (V[:N], rows[1:2].T, zero) if wide else (U, Y, means[:, D : D + 1])

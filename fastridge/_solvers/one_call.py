@@ -19,6 +19,8 @@ from .refine import TRUSTED_CONDITION, TRUSTED_CONDITION_ROUGH
 
 # A problem that turns out ill-conditioned starts again, so these bound what can be wasted.
 MOST_FLOPS = 4e7
+NARROW = 5  # columns, whose one pass costs little beside what an ill-conditioned problem needs
+LONG_COLUMN = 1 << 15
 MOST_TARGETS = 128
 MOST_FEATURES = 200  # of moments, which are then factored on one thread
 MOST_ROWS = 400  # in sample space
@@ -32,8 +34,14 @@ Rows = tuple[Array, float]  # a row for each target, of w and then b; and the co
 @lru_cache(maxsize=64)
 def _flops(size: int, depth: int, T: int) -> float:
     """Of a system, or infinity if it is not small."""
-    total = gram_flops(size, depth + size // 2 + 4 * T)
+    total = gram_flops(size, depth + size // 2 + 4 * T) * (size > NARROW)
     return gram_flops(size, depth) if total <= MOST_FLOPS and T <= MOST_TARGETS else np.inf
+
+
+def _in_float64(Y: Array, weights: Array | None) -> tuple[Array, Array]:
+    if weights is None:
+        return Y if Y.itemsize == 8 else Y.astype(np.float64), NO_WEIGHTS
+    return Y.astype(np.float64, copy=False), weights.astype(np.float64, copy=False)
 
 
 def primal(
@@ -48,8 +56,10 @@ def primal(
     """The penalties are l2·factors, and a single factor is every feature's."""
     (N, D), T = X.shape, Y.shape[1]
     flops = _flops(D + T, N, T)
-    if flops > MOST_FLOPS:
+    if flops == np.inf:
         return None
+    if N < LONG_COLUMN:  # converting is then cheaper than compiling for another dtype
+        Y, weights = _in_float64(Y, weights)
     workers, weights = threads.count(flops), NO_WEIGHTS if weights is None else weights
     out, room = np.empty((T, D + 1)), np.empty(small_primal.ridge_size(N, D, T, workers))
     threads.run(
@@ -85,9 +95,10 @@ def of_moments(
 def dual(X: Array, Y: Array, weights: Array | None, l2: float, intercept: bool) -> Rows | None:
     (N, D), T = X.shape, Y.shape[1]
     flops = gram_flops(N, D) + 16.0 * N * D * T
-    if N < 2 or not l2 or _flops(N, D * (N > FEW_ROWS), T) > MOST_FLOPS:
+    if N < 2 or not l2 or _flops(N, D * (N > FEW_ROWS), T) == np.inf:
         return None
-    workers, weights = threads.count(flops), NO_WEIGHTS if weights is None else weights
+    workers = threads.count(flops)
+    Y, weights = _in_float64(Y, weights)
     out = np.empty((T, round_up(D + 1, MAX_LANES)))
     room = np.empty(small_dual.dual_size(N, D, T, workers))
     threads.run(small_dual.dual_ridge, flops, X, Y, weights, l2, intercept, out, room, workers)
@@ -105,7 +116,8 @@ def with_kernel(
     assembly = assemble(kernel, D)
     program, columns = assembly.program, assembly.columns(X)
     flops = pairwise.kernel_flops(program, N, N) / 2
-    workers, weights = threads.count(flops), NO_WEIGHTS if weights is None else weights
+    workers = threads.count(flops)
+    Y, weights = _in_float64(Y, weights)
     depth = packed_depth(columns.shape[1], program.last)
     size = max(pairwise.room_size(N, N, depth, len(program.code), workers), solve_size(N))
     table, L = np.empty((T + 3, N + small_dual.FACTS)), empty_triangle(N)
