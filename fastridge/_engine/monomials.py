@@ -5,36 +5,44 @@ from typing import Any
 import numpy as np
 
 from . import threads
+from .jit import inner
 from .simd import lanes, load_part, store_part
 from .team import Team, tasks
 from .threads import Job
 from .vectors import fill
-from .views import Array, at, ceil_div, view
+from .views import Array, View, at, part, view
 
 CHUNK = 512
 
 
+@inner
+def _fill_rows(X: View, recipe: Any, factors: Array, out: View) -> None:
+    count = X.rows
+    fill(factors[0], out.data, count)
+    for j in range(X.cols):
+        x, target, factor = at(X, 0, j), at(out, 0, 1 + j), factors[1 + j]
+        for i in range(count):
+            target[i] = x[i * X.row_stride] * factor
+    for m in range(1 + X.cols, out.cols):
+        parent, x = at(out, 0, recipe[m, 0]), at(out, 0, 1 + recipe[m, 1])
+        target, factor = at(out, 0, m), factors[m] / factors[1 + recipe[m, 1]]
+        for i in range(0, count, lanes(target)):
+            value = load_part(x, i, count - i, target) * factor
+            store_part(target, i, value * load_part(parent, i, count - i, target), 0, count - i)
+
+
 @Job
 def _polynomial_features(
-    team: Team, data: Array, recipe: Any, factors: Array, result: Array
+    team: Team, data: Array, recipe: Any, factors: Array, result: Array, parts: int
 ) -> None:
     X, out = view(data), view(result)
-    for task in tasks(team, ceil_div(X.rows, CHUNK)):
-        first, count = task * CHUNK, min(CHUNK, X.rows - task * CHUNK)
-        fill(factors[0], at(out, first, 0), count)
-        for j in range(X.cols):
-            x = at(X, first, j)
-            target = at(out, first, 1 + j)
-            factor = factors[1 + j]
-            for i in range(count):
-                target[i] = x[i * X.row_stride] * factor
-        for m in range(1 + X.cols, out.cols):
-            parent, x = at(out, first, recipe[m, 0]), at(out, first, 1 + recipe[m, 1])
-            target = at(out, first, m)
-            factor = factors[m] / factors[1 + recipe[m, 1]]
-            for i in range(0, count, lanes(target)):
-                value = load_part(x, i, count - i, target) * factor
-                store_part(target, i, value * load_part(parent, i, count - i, target), 0, count - i)
+    for task in tasks(team, parts):  # one stretch for each thread, which it will take moments of
+        stop = (task + 1) * X.rows // parts
+        for i in range(task * X.rows // parts, stop, CHUNK):
+            rows = min(CHUNK, stop - i)
+            _fill_rows(
+                part(X, i, 0, rows, X.cols), recipe, factors, part(out, i, 0, rows, out.cols)
+            )
 
 
 def monomials(X: Array, recipe: Any, factors: Array) -> Array:
@@ -44,5 +52,5 @@ def monomials(X: Array, recipe: Any, factors: Array) -> Array:
     """
     out = np.empty((len(X), len(factors)), X.dtype, order="F")
     flops = threads.BYTE * out.nbytes
-    threads.run(_polynomial_features, flops, X, recipe, factors, out)
+    threads.run(_polynomial_features, flops, X, recipe, factors, out, threads.count(flops))
     return out

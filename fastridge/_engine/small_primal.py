@@ -121,8 +121,9 @@ def ridge_of_moments(
     D, T = xy.shape
     G = dense(pointer_to(room), D + T + 1, D)
     for j in range(D):
-        if not xx[j, j] >= TINY:
-            return math.inf
+        for t in range(0 if xx[j, j] >= TINY else T):
+            if xx[j, j] or means[1, j] or xy[j, t]:  # no constant: its squares have underflowed
+                return math.inf
     copy(view(xx), G)
     copy(transposed(view(xy)), part(G, D, 0, T, D))
     level = offset(G.data, G.rows * D)

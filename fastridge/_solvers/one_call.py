@@ -44,6 +44,11 @@ def _in_float64(Y: Array, weights: Array | None) -> tuple[Array, Array]:
     return Y.astype(np.float64, copy=False), weights.astype(np.float64, copy=False)
 
 
+def _has_full_rank(rows: Array) -> bool:
+    """Of a solved problem: only a constant column, whose coefficient is 0, can lower it."""
+    return np.count_nonzero(rows[0, :-1]) == rows.shape[1] - 1
+
+
 def primal(
     X: Array,
     Y: Array,
@@ -77,7 +82,11 @@ def primal(
         workers,
     )
     condition = room.item(0)
-    return (out, condition) if condition <= TRUSTED[X.itemsize] else None
+    return (
+        (out, condition)
+        if condition <= TRUSTED[X.itemsize] and (l2 or _has_full_rank(out))
+        else None
+    )
 
 
 def of_moments(
@@ -89,7 +98,11 @@ def of_moments(
     out, room = np.empty((T, D + 1)), np.empty(small_primal.ridge_size(1, D, T, 1))
     model = factors, 1.0, intercept, standardize
     condition = small_primal.ridge_of_moments(m.xx, m.xy, m.means, m.total, *model, out, room)
-    return (out, condition) if condition <= limit else None
+    return (
+        (out, condition)
+        if condition <= limit and (factors.item(0) or _has_full_rank(out))
+        else None
+    )
 
 
 def dual(X: Array, Y: Array, weights: Array | None, l2: float, intercept: bool) -> Rows | None:
