@@ -223,3 +223,20 @@ def test_a_weight_that_has_faded_to_a_subnormal_is_harmless(public_call, problem
     faded, faint = (np.where(np.arange(20) == 4, value, weights) for value in (1e-320, 1e-30))
     expected = public_call(X, y, weights=faint).predict(X)
     assert_close(public_call(X, y, weights=faded).predict(X), expected)
+
+
+def test_a_small_fit_reports_the_rank_that_a_constant_column_leaves(rng):
+    X, y = rng.standard_normal((30, 4)), rng.standard_normal(30)
+    X[:, 2] = 0.1
+    assert fr.solve(X, y, l2=0.0).report.rank == fr.Moments().update(X, y).solve().report.rank == 3
+
+
+@pytest.mark.parametrize("D", [1, 4, 9])
+def test_long_float32_columns_give_the_float64_answer(D, rng):
+    X, y, weights = (rng.random(shape, np.float32) for shape in [(40_001, D), 40_001, 40_001])
+    exact = reference.solve(X.astype(float), y.astype(float), l2=1.0, weights=weights.astype(float))
+    fit = fr.solve(X, y, l2=1.0, weights=weights)
+    np.testing.assert_allclose(fit.coef, exact.coef, atol=1e-12)
+    weights[-1] = -1
+    with pytest.raises(ValueError, match="weights must be"):
+        fr.solve(X, y, l2=1.0, weights=weights)

@@ -43,6 +43,7 @@ from .views import (
 )
 
 NOT_FINITE = -2
+SHARED_FROM = 360  # below this order, moving blocks between distant cores can cost what they save
 
 
 @inner
@@ -198,6 +199,6 @@ def cholesky(A: Array, check: bool = False) -> int:
     With `check`, a matrix that is not finite is left as it is, and gives NOT_FINITE.
     """
     n = order(*A.shape)
-    flops = n**3 / 3
+    flops = n**3 / 3 * (n >= SHARED_FROM)
     buffer = np.empty((1, factor_size(n)), A.dtype)
     return threads.run(_cholesky_factor, flops, A, buffer, threads.count(flops), check)

@@ -148,7 +148,7 @@ def _parts(n: int, depth: int, workers: int) -> int:
         return 1
     long = n <= 128 and (n + 32) * (n + 32) * depth > workers * UNEVEN
     parts = 4 * workers if long else workers
-    return 1 if parts * n * n > SEPARATE_SUMS or depth < parts * max(DEPTH, 2 * n) else parts
+    return 1 if parts * n * n > SEPARATE_SUMS or depth < parts * max(64, 2 * n) else parts
 
 
 @inner

@@ -62,6 +62,12 @@ def test_predict(benchmark, problem, kernel):
     assert np.var(benchmark(fr.solve(X, y, l2=1.0, kernel=kernel).predict, X) - y) < y.var()
 
 
+@cases("", (100, 10), (2000, 400), (100, 5000))
+def test_ridge_path(benchmark, problem):
+    path = benchmark(fr.ridge_path, *problem, np.geomspace(1e3, 1, 30))
+    assert path.reports[0].method == "tridiagonal"
+
+
 @pytest.mark.parametrize("cv", [None, 5])
 @cases("", (100, 10), (50_000, 100), (300, 5000))
 def test_ridge_cv(benchmark, problem, cv):

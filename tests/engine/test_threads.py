@@ -8,6 +8,7 @@ import pytest
 
 import fastridge as fr
 from fastridge._engine import threads
+from fastridge._engine.gram import gram
 
 
 def fits(seed):
@@ -96,3 +97,15 @@ def test_dense_input_is_never_copied(shape, order, dtype, rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 3
+
+
+def test_more_callers_than_slots_each_get_their_own_answer(rng):
+    matrices = rng.standard_normal((2 * threads.SLOTS, 40, 2000))
+    expected = [gram(A) for A in matrices]
+
+    def repeat(k):
+        return all(np.array_equal(gram(matrices[k]), expected[k]) for _ in range(200))
+
+    with ThreadPoolExecutor(len(matrices)) as pool:
+        assert all(pool.map(repeat, range(len(matrices))))
+    assert len(threads._pool.free) == threads.SLOTS
