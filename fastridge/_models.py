@@ -36,7 +36,7 @@ def make_space(
 ) -> Space:
     """Check the arguments that all ridge calls share, and choose the route."""
     if kernel is not None:
-        kernel = read_kernel(kernel)
+        kernel = read_kernel(kernel, data.names)
         if penalty_factor is not None:
             raise ValueError("penalty_factor is one per feature, so it cannot go with a kernel")
     intercept = flag(intercept, "intercept")

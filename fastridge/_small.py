@@ -94,6 +94,8 @@ def _with_sections(
 ) -> Fit | None:
     if not (isinstance(kernel, Kernel) and (route == "dual" or kernel.is_stationary)):
         return None
+    if data.names:
+        kernel.check_names(data.names)
     factored = one_call.with_kernel(kernel, data.X, data.Y, data.weights, l2, intercept)
     if not factored:
         return None

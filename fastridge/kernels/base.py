@@ -19,6 +19,7 @@ from .._data.arrays import (
     native,
     read,
 )
+from .._data.frames import Names
 from .._data.memory import require_memory
 from .._engine import pairwise, programs
 from .._engine.views import Array
@@ -45,7 +46,7 @@ class Kernel(Similarity):
 
     def __call__(self, X: Any, Z: Any = None, *, out: Array | None = None) -> Array:
         """The Gram matrix k(X, Z) of shape (N, M), in X's dtype. Z defaults to X."""
-        X, Z = read_pair(X, Z)
+        X, Z = read_pair(X, Z, self)
         shape = X.shape[0], Z.shape[0]
         if out is None:
             size = float(X.dtype.itemsize) * shape[0] * shape[1]
@@ -93,6 +94,12 @@ class Kernel(Similarity):
         """Whether it depends on x − z alone."""
         return all(part.is_stationary for part in vars(self).values() if isinstance(part, Kernel))
 
+    def check_names(self, names: Names) -> None:
+        """Refuse parameters that are labelled with these columns, but in another order."""
+        for part in vars(self).values():
+            if isinstance(part, Kernel):
+                part.check_names(names)
+
     def _fill(self, X: Any, Z: Any, out: Array) -> Array:
         if not (stays_sparse(X) or stays_sparse(Z)):
             return pairwise.matrix(*assemble(self, X.shape[1]).operands(X, Z), out)
@@ -115,11 +122,13 @@ class Kernel(Similarity):
         return pairwise.apply(*assemble(self, X.shape[1]).operands(X, Z), A)
 
 
-def read_pair(X: Any, Z: Any) -> tuple[Any, Any]:
+def read_pair(X: Any, Z: Any, kernel: Kernel) -> tuple[Any, Any]:
     """The arguments of a kernel call, checked. One dimension is one feature."""
     if Z is None and is_plain(X) and X.ndim == 2 and in_range(X):
         return X, X
     (X, names), same = read(X, "X"), Z is None or Z is X
+    if names:
+        kernel.check_names(names)
     pair = {"X": X} if same else {"X": X, "Z": read(Z, "Z", names)[0]}
     for name, rows in pair.items():
         if is_dask(rows):
@@ -245,4 +254,4 @@ class Leaf(Kernel):
             return tuple(next(values) for _ in old) if isinstance(old, tuple) else next(values)
 
         fields = {field: drawn(getattr(self, field)) for field, _ in self.LEARNT}
-        return type(self)(**vars(self) | fields)
+        return replace(self, **fields)  # type: ignore[type-var]

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._data.arrays import is_sparse
 from .._data.dataset import Dataset
+from .._data.frames import Names
 from .._data.products import times
 from .._data.scaling import Scaling, scaling_of
 from .._engine.views import Array
@@ -17,8 +18,10 @@ from .polynomial import Polynomial
 from .similarity import Similarity, row_blocks
 
 
-def read_kernel(kernel: Any) -> Similarity | Nystrom:
-    if isinstance(kernel, Kernel | Nystrom):
+def read_kernel(kernel: Any, names: Names | None) -> Similarity | Nystrom:
+    if isinstance(kernel, (Kernel, Nystrom)):
+        if names:
+            (kernel.kernel if isinstance(kernel, Nystrom) else kernel).check_names(names)
         return kernel
     if isinstance(kernel, str) and kernel == "precomputed":
         return Precomputed()

@@ -49,7 +49,7 @@ class Nystrom:
 
     def __call__(self, X: Any, Z: Any = None, *, out: Array | None = None) -> Array:
         """The approximate Gram matrix. Centres are drawn from Z, which defaults to X."""
-        X, Z = read_pair(X, Z)
+        X, Z = read_pair(X, Z, self.kernel)
         if out is not None:
             check_out(out, X, Z)
         basis = Whitened.of(self.kernel, self.choose(Z))

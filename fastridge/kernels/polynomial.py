@@ -70,7 +70,7 @@ class Polynomial(Leaf):
 
     def features(self, X: Any) -> Array:
         """The basis Φ with ΦΦᵀ = K: scaled monomials, by rising degree, in X's dtype."""
-        X, _ = read_pair(X, None)
+        X, _ = read_pair(X, None, self)
         return self.basis(X, X.dtype)
 
     def basis_size(self, D: int) -> int:

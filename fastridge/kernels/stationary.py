@@ -8,6 +8,7 @@ import numpy as np
 
 from .._data.arguments import NUMBER, check_sign, number, one_of
 from .._data.arrays import is_sparse, read_floats
+from .._data.frames import Names
 from .._data.products import typical_row
 from .._engine import programs
 from .._engine.product import matmul
@@ -27,6 +28,8 @@ class _Stationary(Leaf):
         if isinstance(self.length_scale, NUMBER):
             self._set(length_scale=number(self.length_scale, "length_scale", zero=False))
             return
+        if hasattr(type(self.length_scale), "reindex"):
+            self._set(labels=tuple(self.length_scale.index))
         values = read_floats(self.length_scale, "length_scale")
         check_sign(values, "length_scale", zero=False)
         if values.ndim > 1 or not values.size:
@@ -34,6 +37,14 @@ class _Stationary(Leaf):
                 f"length_scale must be one number or one per feature, not {values.shape}"
             )
         self._set(length_scale=tuple(values.tolist()) if values.ndim else float(values))
+
+    def check_names(self, names: Names) -> None:
+        labels = vars(self).get("labels", names)
+        if labels != names and set(labels) == set(names):
+            raise ValueError(
+                "length_scale is labelled in another order than X's columns; "
+                "use length_scale[X.columns]"
+            )
 
     def _inverse_lengths(self, D: int) -> Any:
         if isinstance(self.length_scale, tuple) and len(self.length_scale) != D:

@@ -1,6 +1,7 @@
 """Frames and series give the answer of their values, and their names are kept and checked."""
 
 import datetime
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -174,3 +175,18 @@ def test_groups_may_be_a_series_of_text(series, columns, y):
 def test_a_float32_frame_stays_float32(make, columns, y):
     frame = make({name: values.astype(np.float32) for name, values in columns.items()})
     assert fr.solve(frame, y).predict(frame).dtype == np.float32
+
+
+def test_length_scales_labelled_in_another_order_are_refused(rng):
+    X, y = pd.DataFrame(rng.standard_normal((20, 3)), columns=list("abc")), rng.random(20)
+    scales = pd.Series([1.0, 2.0, 3.0], list("cab"))
+    kernel = 2 * fr.RBF(scales)
+    for call in (
+        kernel,
+        partial(fr.solve, y=y, l2=1.0, kernel=kernel),
+        partial(fr.posterior, y=y, kernel=fr.Nystrom(kernel)),
+    ):
+        with pytest.raises(ValueError, match="another order"):
+            call(X)
+    assert fr.RBF(scales[X.columns]) == fr.RBF([2.0, 3.0, 1.0])
+    assert fr.posterior(X, y, kernel=fr.RBF(scales[X.columns]), learn_kernel=True).noise_std > 0
