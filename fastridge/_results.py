@@ -18,6 +18,8 @@ from ._engine.views import Array
 from ._solvers.solution import Report, Solution
 from .kernels.bases import Basis
 
+BRIEF = 1 << 25  # values of X that need neither blocks nor a progress bar
+
 
 @dataclass(slots=True)
 class Expansion:
@@ -62,8 +64,8 @@ class Fit:
         D = self.n_features
         X = read_rows(X, D, self.feature_names)
         linear = self.expansion is None or self.expansion.basis is None
-        if linear and is_plain(X) and X.size <= MADE_VALUES // 4 and X.dtype is FLOAT64:
-            return self._predict_block(X, 0)  # over before a progress bar is due
+        if linear and is_plain(X) and X.dtype is FLOAT64 and X.size < BRIEF:
+            return self._predict_block(X, 0)
         tail = np.shape(self.intercept)
         size = None if linear else max(1024, MADE_VALUES // D)
         with progress.shown(True):

@@ -43,7 +43,8 @@ from .views import (
 )
 
 NOT_FINITE = -2
-SHARED_FROM = 360  # below this order, moving blocks between distant cores can cost what they save
+# Below this order, moving blocks between distant cores can cost more than sharing them saves.
+SHARED_FROM = 200 + 20 * TILE_ROWS
 
 
 @inner

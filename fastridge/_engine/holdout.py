@@ -16,13 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from . import threads
-from .cpu import TILE_ROWS, TILE_SIZE, TILE_VECTORS
+from .cpu import MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from .jit import Entry, inner
 from .leverage import SPAN, chained_squares, invert, plain_squares, scale_columns
 from .pack import Panels, adjust, pack, panels, row_of, scratch_size, zero_rows
 from .product import ZERO, Upcoming, fetch_from, upcoming
 from .simd import (
     Pointer,
+    Vector,
     aligned,
     lanes,
     load,
@@ -64,20 +65,20 @@ class Tables(NamedTuple):
 
 
 @inner
-def _add_moments(squares: Pointer, weights: Pointer, count: int, sums: Pointer) -> None:
-    """Add the weighted sums of a row of squared errors, and of their squares."""
+def _moments(squares: Pointer, weights: Pointer, count: int) -> tuple[Vector, Vector]:
+    """Lane by lane, the weighted sums of a row of squared errors, and of their squares."""
     first = second = splat(0.0, squares)
     for c in range(0, SPAN, lanes(squares)):
         weighted = load(squares, c) * load_part(weights, c, count - c, squares)
         first += weighted
         second = muladd(weighted, load(squares, c), second)
-    sums[0] += total(first)
-    sums[1] += total(second)
+    return first, second
 
 
 @inner
 def _own_size(r: int, K: int, T: int) -> int:
-    return 2 * scratch_size(SPAN, r) + scratch_size(SPAN, T) + 2 * (K + 2 * TILE_ROWS) * SPAN
+    rows = 2 * scratch_size(SPAN, r) + scratch_size(SPAN, T)
+    return rows + 2 * (K + 2 * TILE_ROWS) * SPAN + 2 * K * MAX_LANES
 
 
 @inner
@@ -155,7 +156,9 @@ def _score(
                 line = offset(tile, p * SPAN)
                 _square_errors(rows, line, k, t, divided, E)
                 if not pooled:
-                    _add_moments(line, rows.weights, rows.size, offset(out, 2 * (k * T + t)))
+                    squares, fourths = _moments(line, rows.weights, rows.size)
+                    out[2 * (k * T + t)] += total(squares)
+                    out[2 * (k * T + t) + 1] += total(fourths)
                 k, t = (k + 1, t) if by_target else (k, t + 1) if t + 1 < T else (k + 1, 0)
 
 
@@ -189,9 +192,12 @@ def held_out_errors(
         pack(F if task else view(packed), packed_F if task else inside)
     own = offset(pointer_to(room), size + scratch_size(K, r) + team.own[SEAT] * _own_size(r, K, T))
     one, groups = constant(1.0, stack(own, 1)), ceil_div(N, SPAN)
+    width = lanes(own)
+    totals = aligned(offset(own, _own_size(r, K, T) - 2 * K * MAX_LANES))  # pooled, lane by lane
     for task in tasks(team, parts):
         team.job[PERMILLE] = 1000 * task // parts
         out = at(view(sums), task, 0)
+        fill(0.0, totals, 2 * K * width)
         for i in range(task * groups // parts * SPAN, (task + 1) * groups // parts * SPAN, SPAN):
             rows = _rows_in(own, i, min(SPAN, N - i), offset(pointer_to(weights), i), r, K, T)
             _load_rows(part(U, i, 0, SPAN, r), view(u_shift), one, rows.U)
@@ -207,8 +213,11 @@ def held_out_errors(
             following, E = upcoming(part(U, i + SPAN, 0, SPAN, r)), view(errors)
             _score(rows, inside, view(scaling), by_target, len(d) > 0, pooled, following, E, out)
             for k in range(K * pooled):
-                pool = offset(rows.pools, k * SPAN)
-                _add_moments(pool, rows.weights, rows.size, offset(out, 2 * k))
+                pair = _moments(offset(rows.pools, k * SPAN), rows.weights, rows.size)
+                for m in range(2):
+                    store(totals, (2 * k + m) * width, load(totals, (2 * k + m) * width) + pair[m])
+        for m in range(2 * K * pooled):
+            out[m] = total(load(totals, m * width))
     for task in range(1, 0 if team.own[SEAT] else parts):
         axpy(1.0, at(view(sums), task, 0), pointer_to(sums), sums.shape[1])
 

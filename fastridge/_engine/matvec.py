@@ -16,7 +16,6 @@ from .product import ZERO
 from .simd import (
     Pointer,
     Vector,
-    keep_compact,
     lanes,
     load,
     load_part,
@@ -50,6 +49,7 @@ from .views import (
 
 STREAMS = 8  # columns read side by side; more would defeat the hardware prefetcher
 AHEAD = 2048  # values to prefetch: masked loads do not train the hardware prefetcher
+CACHED = 1 << 19  # values that are likely to be in cache, where prefetching only costs
 CHUNK = 2048  # results in a task: they stay in L1
 
 
@@ -81,8 +81,18 @@ def exact_total(high: Vector, low: Vector, room: Pointer) -> tuple[float, float]
 
 
 @inner
+def _dots(A: View, v: Pointer, level: float, out: Pointer) -> None:
+    """out = A·v + level, for dense rows that are in cache."""
+    for i in range(0, A.rows - 3, 4):
+        for r, value in enumerate(dot4(four_rows(A, i), v, A.cols)):
+            out[i + r] = value + level
+    for i in range(A.rows & -4, A.rows):
+        out[i] = dot(at(A, i, 0), v, A.cols) + level
+
+
+@inner
 def _by_rows(A: View, shift: View, v: View, out: View) -> None:
-    keep_compact()
+    out_of_line()
     room, zero = stack(v.data, MAX_LANES), splat(0.0, v.data)
     for i in range(A.rows):
         row, high, low = offset(A.data, i * A.row_stride), zero, zero
@@ -144,6 +154,8 @@ def _matrix_times_vector(
 ) -> None:
     A, v = view(matrix), view(vector)
     parts = len(sums) // v.rows
+    by_rows = A.cols > 1 and has_dense_rows(A)
+    plain = v.rows == 1 and shifts.size == 1 and shifts[0, 0] == 0
     for task in tasks(team, parts * ceil_div(A.rows, height)):
         i, p = task // parts * height, task % parts
         j, stop = p * A.cols // parts, (p + 1) * A.cols // parts
@@ -151,7 +163,10 @@ def _matrix_times_vector(
         out = View(out.data, out.rows, out.cols, out.row_stride * (v.rows - 1), 1, 0, 0)
         block, piece = part(A, i, j, height, stop - j), part(v, 0, j, v.rows, stop - j)
         shift = part(view(shifts), i, j, 1, 1)
-        multiply(block, shift, piece, out, A.cols > 1 and has_dense_rows(A))
+        if by_rows and plain and A.rows * A.cols <= CACHED:
+            _dots(block, piece.data, 0.0, out.data)
+        else:
+            multiply(block, shift, piece, out, by_rows)
 
 
 def exact_sum(a: Array, b: Array) -> Array:
@@ -202,11 +217,7 @@ def few_predictions(data: Array, coef: Array, intercept: float, out: Array) -> b
     X, w, values = view(data), view(coef), pointer_to(out)
     if not (has_dense_rows(X) and has_dense_rows(transposed(w))):
         return False
-    for i in range(0, X.rows - 3, 4):
-        for r, value in enumerate(dot4(four_rows(X, i), w.data, X.cols)):
-            values[i + r] = value + intercept
-    for i in range(X.rows & -4, X.rows):
-        values[i] = dot(at(X, i, 0), w.data, X.cols) + intercept
+    _dots(X, w.data, intercept, values)
     return dot(values, values, X.rows) < math.inf
 
 

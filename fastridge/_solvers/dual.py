@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from .._data.arrays import dense, in_range
+from .._data.arrays import dense, in_range, is_sparse
 from .._data.dataset import Dataset
 from .._data.memory import require_memory
 from .._data.products import exact_times, gram_of, times, typical_row
-from .._data.scaling import column_norms, column_units
+from .._data.scaling import column_norms, column_statistics, column_units
 from .._engine.matvec import exact_sum, two_sum
 from .._engine.moments import TINY, TINY_FLOAT32
 from .._engine.views import Array
@@ -60,12 +60,18 @@ class DualSystem:
         self.intercept = intercept
         self.eps = float(np.finfo(dtype).eps)
         self.shift = typical_row(X, data.weights) if intercept else np.zeros(data.D)
+        # A typical row leaves K one large eigenvalue, which float32 products could not afford.
+        centred = intercept and dtype is np.float32 and not is_sparse(X)
+        if centred:
+            self.shift = column_statistics(data)[1][0].astype(dtype).astype(np.float64)
         # With no penalty at all, the shortest interpolant is the limit of an even one.
         relative = l2 if l2.any() else units
         self.free = np.flatnonzero(relative == 0)
         least = np.min(relative, where=relative > 0, initial=np.inf)
         self.prior = np.divide(least, relative, out=np.zeros(data.D), where=relative > 0)
         K = sample_gram(data, self.shift, self.prior, dtype) if known is None else known.copy()
+        if centred:  # this changes nothing where Σa = 0, and keeps K from being singular
+            K += K.trace() / K.size
         self.rows: slice | Array = slice(None)
         self.noise = np.full(data.N, least if l2.any() else 0.0)
         if data.weights is not None:

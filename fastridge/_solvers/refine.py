@@ -52,7 +52,7 @@ def float32_pays(T: int, long: int, short: int) -> bool:
 
     Rows that are far from square are usually too well conditioned to need it.
     """
-    return long > 4 * short or short >= 500 + 40 * T
+    return long > 3 * short or short >= 500 + 40 * T
 
 
 def residual(X: Array, y: Array, w: Array, b: Array, weights: Array | None) -> tuple[Array, Array]:
