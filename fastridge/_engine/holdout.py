@@ -25,6 +25,7 @@ from .simd import (
     Pointer,
     Vector,
     aligned,
+    in_line,
     lanes,
     load,
     load_part,
@@ -117,6 +118,7 @@ def _rows_in(
 @inner
 def _square_errors(rows: _Rows, line: Pointer, k: int, t: int, divided: bool, E: View) -> None:
     """Turn a row of the tile into squared errors, and pool them. Any E gets the errors."""
+    in_line()
     width, pool = lanes(line), offset(rows.pools, k * SPAN)
     for v in range(TILE_VECTORS):
         c = v * width

@@ -117,6 +117,12 @@ def out_of_line(builder: Code) -> None:
 
 
 @primitive(returns(types.void))
+def in_line(builder: Code) -> None:
+    """Put the calling function into its callers, where passing its arguments would cost more."""
+    builder.function.attributes.add("alwaysinline")
+
+
+@primitive(returns(types.void))
 def keep_compact(builder: Code) -> None:
     """Keep the calling function out of line and its loops as written.
 

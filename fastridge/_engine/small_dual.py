@@ -5,19 +5,22 @@ from functools import lru_cache
 
 from .centring import find_typical
 from .condition import fill_probe
-from .cpu import MAX_LANES
+from .cpu import BLOCK_STEP, MAX_LANES
 from .gram import Factors, gram_size, shared_gram
 from .jit import inner
 from .matvec import multiply
+from .pack import adjust, pack, panels, scratch_size
 from .pairwise import STORE_LOWER, shared_matrix
+from .product import NOTHING, product
 from .programs import Program
-from .simd import Pointer, aligned, offset, pointer_to, stack
+from .simd import Pointer, aligned, keep_compact, offset, pointer_to, stack
 from .small_factor import factor_alone, inverse_norm, solve_size
 from .team import SEAT, Team, tasks
 from .threads import Job
 from .triangular import solve_many
 from .vectors import axpy, dot, fill, scaled
 from .views import (
+    UNBOUNDED,
     Array,
     View,
     at,
@@ -33,7 +36,8 @@ from .views import (
 )
 
 TOO_LARGE = 1e290  # for a sum of squares
-CHUNK, TARGETS = 512, 8  # in a task
+CHUNK = 10 * BLOCK_STEP  # columns of X in a task
+FEW_TARGETS = 2  # which go without a tile
 # What a bordered solve leaves in the last row of its table.
 CONDITION, INVERSE_NORM, ROOT, MISFIT, LOG_DET, FACTS = range(6)
 
@@ -75,9 +79,34 @@ def _solve_bordered(
     facts[CONDITION] = norm * facts[INVERSE_NORM]
 
 
+@inner
+def _spread_size(N: int, T: int) -> int:
+    return scratch_size(T, N) + scratch_size(BLOCK_STEP, N)
+
+
+@inner
+def _spread(columns: View, shift: View, duals: View, out: View, room: Pointer) -> None:
+    """out = duals·(columns − shift)ᵀ"""
+    keep_compact()
+    if duals.rows <= FEW_TARGETS:
+        for t in range(duals.rows):
+            a, w = part(duals, t, 0, 1, duals.cols), dense(at(out, t, 0), 1, out.cols)
+            multiply(columns, shift, a, w, has_dense_rows(columns))
+        return
+    A, one = panels(room, duals.rows, duals.cols), constant(1.0, stack(room, 1))
+    pack(duals, A)
+    for j in range(0, columns.rows, BLOCK_STEP):
+        some = part(columns, j, 0, BLOCK_STEP, duals.cols)
+        B = panels(offset(room, scratch_size(duals.rows, duals.cols)), some.rows, some.cols)
+        pack(some, B)
+        adjust(B, shift, one, j, 0)
+        product(A, B, part(out, 0, j, out.rows, some.rows), 1.0, False, UNBOUNDED, NOTHING)
+
+
 @lru_cache(maxsize=64)
 def dual_size(N: int, D: int, T: int, workers: int) -> int:
-    return D + (N + T + 4) * (N + 2 * MAX_LANES) + max(gram_size(N, D, workers), solve_size(N))
+    room = max(gram_size(N, D, workers), solve_size(N), workers * _spread_size(N, T))
+    return D + (N + T + 4) * (N + 2 * MAX_LANES) + room
 
 
 @Job
@@ -120,13 +149,14 @@ def dual_ridge(
         for i in range(N):  # w = Xᵀa cancels when the rows differ in size
             least, most = min(least, rest[i]), max(most, rest[i])
         verdict[0] = max(condition, math.sqrt(condition) * most / least)
-    groups = ceil_div(Y.cols, TARGETS)
-    for task in tasks(team, chunks * groups):
-        j, first = task // groups * CHUNK, task % groups * TARGETS
-        some = transposed(part(X, 0, j, N, CHUNK))
-        for t in range(first, min(first + TARGETS, Y.cols)):
-            a, w = part(duals, t, 0, 1, N), dense(at(W, t, j), 1, some.rows)
-            multiply(some, dense(offset(shift, j), some.rows, 1), a, w, has_dense_rows(some))
+    step = min(CHUNK, round_up(ceil_div(D, workers), BLOCK_STEP))
+    own = offset(rest, team.own[SEAT] * _spread_size(N, Y.cols))
+    for task in tasks(team, ceil_div(D, step)):
+        j = task * step
+        columns, levels = transposed(part(X, 0, j, N, step)), dense(offset(shift, j), step, 1)
+        _spread(
+            columns, levels, part(duals, 0, 0, Y.cols, N), part(W, 0, j, Y.cols, columns.rows), own
+        )
     for t in range(0 if team.own[SEAT] else Y.cols):
         at(W, t, D)[0] = at(duals, t, N)[0] - dot(shift, at(W, t, 0), D)
 

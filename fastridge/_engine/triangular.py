@@ -88,6 +88,37 @@ def solve_rows(L: View, B: View, forward: bool, backward: bool) -> None:
 
 
 @inner
+def _forward_in_lanes(L: View, P: Pointer) -> None:
+    """Rows go in pairs, so that each value that is loaded serves twice."""
+    if L.rows & 1:
+        store(P, 0, load_wide(P, 0) * (1.0 / L.data[0]))
+    for i in range(L.rows & 1, L.rows, 2):
+        a, b = at(L, i, 0), at(L, i + 1, 0)
+        of_a = of_b = splat_wide(0.0, P)
+        for j in range(i):
+            x = load_wide(P, j * LANES)
+            of_a, of_b = muladd(x, a[j], of_a), muladd(x, b[j], of_b)
+        x = (load_wide(P, i * LANES) - of_a) * (1.0 / a[i])
+        store(P, i * LANES, x)
+        left = load_wide(P, (i + 1) * LANES) - muladd(x, b[i], of_b)
+        store(P, (i + 1) * LANES, left * (1.0 / b[i + 1]))
+
+
+@inner
+def _backward_in_lanes(L: View, P: Pointer) -> None:
+    for i in range(L.rows - 2, -1, -2):
+        a, b = at(L, i, 0), at(L, i + 1, 0)
+        y = load_wide(P, (i + 1) * LANES) * (1.0 / b[i + 1])
+        x = muladd(y, -b[i], load_wide(P, i * LANES)) * (1.0 / a[i])
+        store(P, (i + 1) * LANES, y)
+        store(P, i * LANES, x)
+        for j in range(i):
+            store(P, j * LANES, muladd(x, -a[j], muladd(y, -b[j], load_wide(P, j * LANES))))
+    if L.rows & 1:
+        store(P, 0, load_wide(P, 0) * (1.0 / L.data[0]))
+
+
+@inner
 def solve_many(L: View, B: View, forward: bool, backward: bool, room: Pointer) -> None:
     """The same on one thread, a lane for each right-hand side. `room` has LANES values a row."""
     keep_compact()
@@ -99,17 +130,10 @@ def solve_many(L: View, B: View, forward: bool, backward: bool, room: Pointer) -
         some = part(B, first, 0, LANES, L.rows)
         fill(0.0, P, LANES * L.rows)
         copy(transposed(some), View(P, L.rows, some.rows, LANES, 1, 0, 0))
-        for i in range(L.rows * forward):
-            row, known = at(L, i, 0), splat_wide(0.0, P)
-            for j in range(i):
-                known = muladd(load_wide(P, j * LANES), row[j], known)
-            store(P, i * LANES, (load_wide(P, i * LANES) - known) * (1.0 / row[i]))
-        for i in range(L.rows * backward - 1, -1, -1):
-            row = at(L, i, 0)
-            x = load_wide(P, i * LANES) * (1.0 / row[i])
-            store(P, i * LANES, x)
-            for j in range(i):
-                store(P, j * LANES, muladd(x, -row[j], load_wide(P, j * LANES)))
+        if forward:
+            _forward_in_lanes(L, P)
+        if backward:
+            _backward_in_lanes(L, P)
         copy(View(P, some.rows, L.rows, 1, LANES, 0, 0), some)
 
 
