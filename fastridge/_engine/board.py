@@ -4,6 +4,8 @@ Waking a thread and handing it the GIL takes as long as a 10-megaflop job. So a 
 finished keeps watching the board for a moment, and starts the next job through a function pointer.
 """
 
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,14 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .emit import I32, I64, Code, Kind, intrinsic, primitive, returns
-from .jit import Entry
-from .simd import offset, pointer_to, stack
+from .emit import I64, Code, primitive, returns
+from .jit import Entry, inner, spliced
+from .simd import Pointer, offset, pointer_to, stack
 from .team import (
     STATE_SIZE,
     STOP,
     TEAM_SIZE,
-    TEAM_TYPE,
+    Team,
     add,
     exchange,
     give_way,
@@ -34,50 +36,68 @@ SLOT_SIZE = STATE_SIZE + 8
 NO_SLOT = np.empty(0, np.int64)  # for a job that nobody else takes part in
 PATIENCE = 1000  # looks at an empty board before a worker sleeps: some 0.4 ms
 
-body: Any = None  # each job has its own copy of `lead`, in which this is the job's function
+DOOR = ir.FunctionType(ir.VoidType(), [I64])
+HELPING = -1  # in place of a count of helpers
+
+# The compiled function of a job. It is made from text because Numba splices in no call with *args.
+LEAD = """
+def lead(helpers, slot, {names}):
+    job = pointer_to(slot) if len(slot) else stack(slot, SLOT_SIZE)
+    body(_arrive(job, helpers, _package(), stack(job, TEAM_SIZE)), {names})
+    return _leave(job, helpers)
+"""
 
 
-@intrinsic
-def _package(typer: Any, function: Kind, args: Kind) -> Any:
-    """The addresses of `(team, address) -> function(team, *args)`, and of a copy of `args`."""
-    signature = typer.resolve_function_type(function, (TEAM_TYPE, *args), {})
+def leader(body: Callable[..., None]) -> Callable[..., int]:
+    """`lead(helpers, slot, *args)` does `body(team, *args)`, and returns what that left in STOP."""
+    names = ", ".join(list(inspect.signature(body).parameters)[1:])
+    used = {"body": spliced(body), "stack": stack, "pointer_to": pointer_to, "TEAM_SIZE": TEAM_SIZE}
+    scope: dict[str, Any] = globals() | used
+    exec(compile(LEAD.format(names=names), __file__, "exec"), scope)
+    scope["lead"].__name__ = body.__name__
+    return scope["lead"]
 
-    def generate(context: Any, builder: Code, _: Any, values: list[Code]) -> Code:
-        copy = cgutils.alloca_once_value(builder, values[1])
-        convention = context.call_conv
-        kind = convention.get_function_type(types.none, [TEAM_TYPE, types.int64])
-        door = ir.Function(builder.module, kind, builder.module.get_unique_name("door"))
-        door.linkage = "internal"
-        inside = ir.IRBuilder(door.append_basic_block())
-        team, address = convention.decode_arguments(inside, [TEAM_TYPE, types.int64], door)
-        unpacked = cgutils.unpack_tuple(inside, inside.load(inside.inttoptr(address, copy.type)))
-        context.get_function(function, signature)(inside, [team, *unpacked])
-        convention.return_native_none(inside)
-        return cgutils.pack_array(builder, [builder.ptrtoint(p, I64) for p in (door, copy)])
 
-    return types.UniTuple(types.int64, 2)(function, args), generate
+@primitive(returns(types.UniTuple(types.int64, 2)))
+def _package(builder: Code) -> Code:
+    """A function that calls the calling one again, HELPING; and a copy of its arguments."""
+    lead = builder.function
+    lead.attributes.add("noinline")
+    # Numba's functions start with room for a result and for an error.
+    results, args = lead.args[:2], lead.args[3:]
+    copy = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, args))
+    door = ir.Function(builder.module, DOOR, builder.module.get_unique_name("door"))
+    door.linkage = "internal"
+    inside = ir.IRBuilder(door.append_basic_block())
+    rooms = [inside.alloca(result.type.pointee) for result in results]
+    copied = cgutils.unpack_tuple(inside, inside.load(inside.inttoptr(door.args[0], copy.type)))
+    inside.call(lead, [*rooms, I64(HELPING), *copied])
+    inside.ret_void()
+    return cgutils.pack_array(builder, [builder.ptrtoint(p, I64) for p in (door, copy)])
 
 
 @primitive(returns(types.void))
-def _enter(builder: Code, door: Code, team: Code, address: Code) -> None:
-    """Call what `_package` made. Numba's functions start with room for a result and an error."""
-    results = [cgutils.alloca_once(builder, I64) for _ in range(2)]
-    args = [*results, *cgutils.unpack_tuple(builder, team), address]
-    kind = ir.FunctionType(I32, [arg.type for arg in args])
-    builder.call(builder.inttoptr(door, kind.as_pointer()), args)
+def _enter(builder: Code, door: Code, args: Code) -> None:
+    builder.call(builder.inttoptr(door, DOOR.as_pointer()), [args])
 
 
-def lead(slot: Array, helpers: int, *args: Any) -> int:
-    """Do a job, with up to `helpers` others. None of them is still in it when this returns."""
-    job = pointer_to(slot) if len(slot) else stack(slot, SLOT_SIZE)
-    for word in range(STATE_SIZE):
+@inner
+def _arrive(job: Pointer, helpers: int, package: tuple[int, int], room: Pointer) -> Team:
+    """The caller starts the job afresh, takes the first seat, and then lets the others in."""
+    for word in range(STATE_SIZE * (helpers != HELPING)):
         job[word] = 0
-    team = join(job, stack(job, TEAM_SIZE))
-    job[FUNCTION], job[ARGUMENTS] = _package(body, args)
-    exchange(offset(job, VACANCIES), helpers)
-    body(team, *args)
-    exchange(offset(job, VACANCIES), 0)
-    if helpers:
+    team = join(job, room)
+    if helpers > 0:
+        job[FUNCTION], job[ARGUMENTS] = package
+        exchange(offset(job, VACANCIES), helpers)
+    return team
+
+
+@inner
+def _leave(job: Pointer, helpers: int) -> int:
+    """No helper is still in the job when its caller returns."""
+    if helpers > 0:
+        exchange(offset(job, VACANCIES), 0)
         wait_for(offset(job, VISITORS), 0)
     return job[STOP]
 
@@ -85,7 +105,7 @@ def lead(slot: Array, helpers: int, *args: Any) -> int:
 @Entry
 def serve(slots: Array) -> None:
     """Help with the jobs that are posted, until none has been for a while."""
-    room, idle = stack(slots, TEAM_SIZE), 0
+    idle = 0
     while idle < PATIENCE:
         idle += 1
         for s in range(len(slots)):
@@ -93,7 +113,7 @@ def serve(slots: Array) -> None:
             if observe(offset(job, VACANCIES)) > 0:
                 add(offset(job, VISITORS), -1)  # first, so that the job cannot end unnoticed
                 if add(offset(job, VACANCIES), -1) > 0:
-                    _enter(job[FUNCTION], join(job, room), job[ARGUMENTS])
+                    _enter(job[FUNCTION], job[ARGUMENTS])
                 add(offset(job, VISITORS), 1)
                 idle = 0
         give_way()

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import threads
 from .cpu import BLOCK, DEPTH, TALL, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from .jit import inner
+from .jit import inner, spliced
 from .pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
 from .product import NOTHING, product, task_rows
 from .simd import (
@@ -126,7 +126,7 @@ def substitute(L: Panels, B: Panels, factoring: bool) -> int:
     return 0
 
 
-@inner
+@spliced
 def factor_block(A: View, L: Panels) -> int:
     """Factor a diagonal block, and leave a packed copy in L."""
     pack(A, L)

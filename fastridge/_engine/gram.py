@@ -6,7 +6,7 @@ import numpy as np
 
 from . import threads
 from .cpu import BLOCK, BLOCK_STEP, DEPTH, LINE_BYTES, MAX_LANES
-from .jit import inner
+from .jit import inner, spliced
 from .pack import SQUARE, adjust, pack, pack_entries, panels, rows_of, scratch_size, zero_rows
 from .product import ONE, ZERO, even_step, product, task_rows, upcoming
 from .simd import (
@@ -158,10 +158,9 @@ def gram_size(n: int, depth: int, workers: int) -> int:
     return own if parts == 1 else workers * own + 2 * parts * n * n + LINE_BYTES
 
 
-@inner
+@spliced
 def shared_gram(team: Team, workers: int, S: Factors, out: View, room: Pointer) -> None:
     """The lower triangle of SSᵀ. Products are taken in the dtype of `room`."""
-    keep_compact()
     n, depth = out.rows, S.A.cols
     parts, own = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n)))
     if parts == 1:

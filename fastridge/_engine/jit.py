@@ -1,5 +1,6 @@
 """Compile options, and the disk cache of compiled code."""
 
+import gc
 import hashlib
 import inspect
 import types
@@ -32,6 +33,15 @@ def inner(function: Function) -> Function:
     return register_jitable(**OPTIONS)(function)
 
 
+def spliced(function: Function) -> Function:
+    """As `inner`, but pasted into each caller, so it cannot be called with `*args`.
+
+    Numba optimises a function together with all that it calls. So each thin layer above a large
+    routine would otherwise cost as much to compile as that routine.
+    """
+    return numba.njit(inline="always", **OPTIONS)(function)
+
+
 class Entry:
     """A compiled function that Python calls. It releases the GIL.
 
@@ -39,9 +49,8 @@ class Entry:
     writability. Every other argument must always have the same type.
     """
 
-    def __init__(self, function: Callable[..., Any], **bound: Any) -> None:
-        """`bound` replaces some of the function's globals."""
-        self.function, self.bound, self.name = function, bound, function.__name__
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
         self.is_variadic = bool(function.__code__.co_flags & inspect.CO_VARARGS)
         self.versions: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self.dispatcher: Any = None
@@ -58,7 +67,7 @@ class Entry:
         if key not in self.versions:
             with global_compiler_lock:
                 if key not in self.versions:
-                    self.versions[key] = self._add(self._compile(args))
+                    self.versions[key] = self._add(_briskly(self._compile, args))
         return self.versions[key]
 
     def _add(self, version: Any) -> Callable[..., Any]:
@@ -76,12 +85,29 @@ class Entry:
         # Numba watches only the defining file, and processes that save different signatures of one
         # function can mix up its files. A name that covers everything avoids both.
         key = f"{_source_digest()} {kinds} {IDENTITY} {config.BOUNDSCHECK}"
-        copy = types.FunctionType(code, self.function.__globals__ | self.bound)
-        copy.__qualname__ = f"{self.name}_{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+        copy = types.FunctionType(code, self.function.__globals__)
+        digest = hashlib.sha256(key.encode()).hexdigest()[:16]
+        copy.__qualname__ = f"{self.function.__name__}_{digest}"
         try:
             return numba.njit([tuple(kinds)], nogil=True, cache=True, **OPTIONS)(copy)
         except (RuntimeError, OSError):  # nowhere to write
             return numba.njit([tuple(kinds)], nogil=True, **OPTIONS)(copy)
+
+
+def _briskly(work: Callable[..., Any], *args: Any) -> Any:
+    """Compiling makes millions of objects and deep calls. This spares a fifth of its time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return work(*args)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+# CPython maps and unmaps memory each time that calls cross the end of a chunk of its stack. A large
+# frame gets a large chunk, and leaves the rest of it to the calls below.
+_briskly.__code__ = _briskly.__code__.replace(co_stacksize=70_000)
 
 
 def _widest_type(value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from . import threads
 from .centring import FAR, find_typical
 from .gram import Factors, gram_flops, gram_size, mirror_lower, shared_gram
-from .jit import Entry, inner
+from .jit import Entry, inner, spliced
 from .matvec import two_sum
 from .simd import Pointer, keep_compact, offset, pointer_to, stack, value_bytes
 from .team import Team, tasks
@@ -51,7 +51,7 @@ def centre_products(G: View, table: View, tiny: float) -> None:
     high[n] = status
 
 
-@inner
+@spliced
 def shifted_products(
     team: Team,
     workers: int,

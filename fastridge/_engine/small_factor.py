@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from .cholesky import NOT_FINITE, factor, factor_block, factor_size, is_finite
 from .condition import add_row_sums, fill_probe, renew_probe, unit_scales
-from .jit import Entry, inner
+from .jit import Entry, inner, spliced
 from .pack import panels, scratch_size
 from .simd import Pointer, stack
 from .team import STATE_SIZE, STOP, TEAM_SIZE, solo
@@ -38,7 +38,7 @@ def _scaled_norm(A: View, scales: Pointer, sums: Pointer) -> float:
     return norm
 
 
-@inner
+@spliced
 def factor_alone(A: View, scales: Pointer, room: Pointer) -> float:
     """Factor A in place. Returns its scaled 1-norm, or infinity if it is not positive definite."""
     job, norm = stack(A.rows, STATE_SIZE), _scaled_norm(A, scales, room)
@@ -46,7 +46,7 @@ def factor_alone(A: View, scales: Pointer, room: Pointer) -> float:
     return math.inf if job[STOP] else norm
 
 
-@inner
+@spliced
 def inverse_norm(L: View, probe: Pointer, scales: Pointer) -> float:
     """From a probe that has been solved once."""
     renew_probe(probe, scales, L.rows)

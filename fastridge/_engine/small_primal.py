@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .condition import fill_probe
 from .gram import gram_size
-from .jit import Entry, inner
+from .jit import Entry, spliced
 from .moments import FINE, HIGH, TABLE_ROWS, TINY, centre_products, shifted_products
 from .simd import Pointer, offset, pointer_to
 from .small_factor import factor_alone, inverse_norm, solve_size
@@ -35,7 +35,7 @@ class Model(NamedTuple):
     standardize: bool
 
 
-@inner
+@spliced
 def _solve_moments(
     G: View, means: Pointer, weight: float, model: Model, out: View, room: Pointer
 ) -> float:

@@ -121,8 +121,8 @@ def _next_task(team: Team, count: int) -> int:
             return -1
 
 
-TEAM_TYPE = types.NamedUniTuple(types.CPointer(types.int64), len(Team._fields), Team)
-_PHASE = types.Tuple([TEAM_TYPE, types.int64])
+_TEAM = types.NamedUniTuple(types.CPointer(types.int64), len(Team._fields), Team)
+_PHASE = types.Tuple([_TEAM, types.int64])
 
 
 class _TasksType(types.SimpleIteratorType):

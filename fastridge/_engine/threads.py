@@ -110,14 +110,13 @@ class Job(Entry):
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.body = inner(function)  # for compiled callers, who bring a team
-        super().__init__(board.lead, body=self.body)
-        self.name = function.__name__
+        super().__init__(board.leader(function))
 
 
 def run(job: Job, flops: float, *args: Any) -> int:
     """Run a job on `count(flops)` threads. Returns what it left in STOP."""
     if flops < 2 * WORTH_A_THREAD:
-        return job(board.NO_SLOT, 0, *args)
+        return job(0, board.NO_SLOT, *args)
     helpers, free = count(flops) - 1, _pool.free
     try:
         slot = free.pop()
@@ -125,20 +124,20 @@ def run(job: Job, flops: float, *args: Any) -> int:
         slot, free = np.zeros(board.SLOT_SIZE, np.int64), []
     try:
         _pool.rouse(helpers)
-        return job(slot, helpers, *args) if flops < LONG else _watch(job, slot, helpers, args)
+        return job(helpers, slot, *args) if flops < LONG else _watch(job, slot, helpers, args)
     finally:
         free.append(slot)
 
 
 def _watch(job: Job, slot: Array, helpers: int, args: tuple[Any, ...]) -> int:
-    call, finished = job.compiled(slot, helpers, *args), threading.Event()
+    call, finished = job.compiled(helpers, slot, *args), threading.Event()
 
     def lead() -> None:
-        call(slot, helpers, *args)
+        call(helpers, slot, *args)
         finished.set()
 
     leader = threading.Thread(target=lead, name="fastridge", daemon=True)
-    with Bar(job.name.strip("_").replace("_", " ")) as bar:
+    with Bar(job.function.__name__.strip("_").replace("_", " ")) as bar:
         try:
             leader.start()
             while not finished.wait(0.1):

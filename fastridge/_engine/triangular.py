@@ -5,7 +5,7 @@ import numpy as np
 from . import threads
 from .cholesky import block_columns, substitute
 from .cpu import BLOCK, LANES
-from .jit import Entry, inner
+from .jit import Entry, inner, spliced
 from .pack import pack, panels, rows_of, scratch, scratch_size, unpack
 from .product import NOTHING, product, task_rows
 from .simd import (
@@ -118,10 +118,9 @@ def _backward_in_lanes(L: View, P: Pointer) -> None:
         store(P, 0, load_wide(P, 0) * (1.0 / L.data[0]))
 
 
-@inner
+@spliced
 def solve_many(L: View, B: View, forward: bool, backward: bool, room: Pointer) -> None:
     """The same on one thread, a lane for each right-hand side. `room` has LANES values a row."""
-    keep_compact()
     if B.rows <= FEW:
         solve_rows(L, B, forward, backward)
         return
