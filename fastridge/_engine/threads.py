@@ -139,8 +139,11 @@ def _watch(job: Job, slot: Array, helpers: int, args: tuple[Any, ...]) -> int:
     leader = threading.Thread(target=lead, name="fastridge", daemon=True)
     with Bar(job.function.__name__.strip("_").replace("_", " ")) as bar:
         try:
+            _pool.rouse(helpers)
             leader.start()
-            while not finished.wait(0.1):
+            while not finished.wait(0.01):
+                if slot[board.VACANCIES] > 0:  # workers may have dozed off before it was posted
+                    _pool.rouse(helpers)
                 bar.show(slot[PERMILLE] / 1000)
         finally:  # if interrupted, skip what is left, and wait until no task is writing
             while leader.ident and not finished.wait(0.001):

@@ -1,4 +1,5 @@
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ import psutil
 import pytest
 
 import fastridge as fr
-from fastridge._engine import threads
+from fastridge._engine import board, team, threads
 from fastridge._engine.gram import gram
 
 
@@ -109,3 +110,20 @@ def test_more_callers_than_slots_each_get_their_own_answer(rng):
     with ThreadPoolExecutor(len(matrices)) as pool:
         assert all(pool.map(repeat, range(len(matrices))))
     assert len(threads._pool.free) == threads.SLOTS
+
+
+def test_a_long_job_wakes_workers_that_missed_its_start(monkeypatch, rng):
+    if threads.count() == 1:
+        pytest.skip("needs two cores")
+    A, rouse, seats = rng.standard_normal((3000, 4000)), threads._pool.rouse, []
+    gram(A[:100])
+
+    def only_once_posted(helpers):
+        if posted := [slot for slot in threads._pool.slots if slot[board.VACANCIES] > 0]:
+            seats.extend(posted)
+            rouse(helpers)
+
+    monkeypatch.setattr(threads._pool, "rouse", only_once_posted)
+    time.sleep(0.1)  # for the workers to doze off
+    gram(A)
+    assert max(slot[team.SEATS] for slot in seats or threads._pool.slots) > 1
