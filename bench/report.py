@@ -24,6 +24,8 @@ METHOD = """\
   done in float32 can pass 100%. Memory is the peak resident size above the data and imports.
 - On a virtual machine, a call that touches much fresh memory can take three times as long in one
   run as in another, and so can its peers.
+- Two virtual cores are at times far apart, which can undo what a second thread gains on work of
+  under a few milliseconds. A random shape whose ratio is near 1 can then fall either side of it.
 - The random shapes get one round, a 0.1 s pause and a 0.2 s floor on cut-offs. "By hand" counts
   as a peer there; celer and skglm are left out, and so is intelex under a thread or CPU limit.
 """
