@@ -438,7 +438,9 @@ def _folds(rng, notes, problem):
         return {}, np.flatnonzero(problem.weights)[:, None]
     if kind == "groups":
         return {"groups": sum(k * np.isin(rows, test) for k, test in enumerate(folds))}, folds
-    return {"cv": count if kind == count else [(np.delete(rows, t), t) for t in folds]}, folds
+    if kind == count:
+        return {"cv": count, "shuffle": False}, folds
+    return {"cv": [(np.delete(rows, t), t) for t in folds]}, folds
 
 
 def _choice_faults(result, rule):

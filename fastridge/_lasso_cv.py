@@ -15,6 +15,7 @@ from ._data.dataset import Dataset, read_dataset
 from ._data.folds import (
     Fold,
     across_folds,
+    held_out_rows,
     is_partition,
     mean_held_out,
     moments_by_fold,
@@ -50,6 +51,8 @@ def lasso_cv(
     *,
     cv: Any = 5,
     groups: Any = None,
+    shuffle: bool = True,
+    seed: int = 0,
     l2_ratio: float = 0,
     positive: bool = False,
     tol: float = 1e-8,
@@ -64,9 +67,10 @@ def lasso_cv(
 
     Args:
         l1s: as in `lasso_path`. A grid made from a count is extended while its last value is best.
-        cv: a count of contiguous folds, a scikit-learn splitter, (train, test) pairs of row
+        cv: a count of folds, a scikit-learn splitter, (train, test) pairs of row
             numbers, or None to leave out each row or group in turn.
         groups: a label for each row; a group stays in one fold.
+        shuffle, seed: deal the rows to a count of folds at random, or else keep them in order.
         rule: "min", or "1se" for the largest penalty within a standard error of the minimum.
 
     The other arguments are those of `lasso_path`.
@@ -75,7 +79,7 @@ def lasso_cv(
     data = read_dataset(X, y, weights)
     given = read_grid(l1s, "l1s")
     options = read_options(intercept, standardize, positive, tol)
-    folds = read_folds(cv, groups, data)
+    folds = read_folds(cv, groups, data, shuffle, seed)
     factors = read_factors(penalty_factor, data)
     l2_ratio = number(l2_ratio, "l2_ratio")
     one_of(rule, "rule", RULES)
@@ -163,7 +167,7 @@ class _Splits:
         self.traces[f].append(found)
         if self.tested and (squares := _squares_from_moments(found, self.tested[f])) is not None:
             return squares
-        return self.data.take(fold.test).fold(partial(_squares_from_rows, found), add)
+        return held_out_rows(self.data, fold).fold(partial(_squares_from_rows, found), add)
 
     def predictions(self, k: int) -> Iterator[Any]:
         """Each fold's (rows, T) predictions at the k-th penalty."""
@@ -175,7 +179,7 @@ class _Splits:
                     break
                 at -= len(found.l1s)
             W, b = found.solution(at, data.D, data.T)
-            yield map_rows(partial(_predict, W, b), data.X[fold.test], (data.T,))
+            yield map_rows(partial(_predict, W, b), held_out_rows(data, fold).X, (data.T,))
 
 
 def _predict(W: Array, b: Array, X: Any, _: int = 0) -> Array:

@@ -32,6 +32,8 @@ def ridge_cv(
     *,
     cv: Any = None,
     groups: Any = None,
+    shuffle: bool = True,
+    seed: int = 0,
     kernel: Any = None,
     per_target: bool = False,
     rule: str = "min",
@@ -46,9 +48,10 @@ def ridge_cv(
 
     Args:
         l2s: as in `ridge_path`. None searches the whole range, and refines around its minima.
-        cv: None for exact leave-one-out, a count of contiguous folds, a scikit-learn splitter,
+        cv: None for exact leave-one-out, a count of folds, a scikit-learn splitter,
             or (train, test) pairs of row numbers.
         groups: a label for each row; a group stays in one fold. With `cv=None`, each is a fold.
+        shuffle, seed: deal the rows to a count of folds at random, or else keep them in order.
         kernel: a kernel, or a list of kernels to choose from.
         per_target: choose a penalty for each target.
         rule: "min", or "1se" for the largest penalty within a standard error of the minimum.
@@ -63,7 +66,7 @@ def ridge_cv(
     plain = plain and intercept is True and (rule, route) == ("min", "auto")
     if plain and (selection := try_small_search(data, grid)):
         return selection
-    folds = None if cv is None and groups is None else read_folds(cv, groups, data)
+    folds = None if cv is None and groups is None else read_folds(cv, groups, data, shuffle, seed)
     kernels = list(kernel) if isinstance(kernel, (list, tuple)) else [kernel]
     if not kernels:
         raise ValueError("kernel is an empty list")

@@ -1,19 +1,23 @@
 """From `cv` and `groups` to the rows that each fold trains and tests on."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._engine.views import Array, filled
 from . import distributed
-from .arguments import whole_number
+from .arguments import flag, whole_number
 from .dataset import Dataset
+from .dealt import DealtRows, deal, interleaved
 from .frames import is_frame, labels_of
 from .memory import require_memory
 from .moments import MomentRecord, moments_of, sums_of_the_others
 
-Rows = Any  # a slice, or an array of row numbers
+Rows = Any  # a slice, an array of row numbers, or for Dask data `DealtRows`
 
 
 class Fold(NamedTuple):
@@ -31,10 +35,18 @@ def is_partition(folds: list[Fold], N: int) -> bool:
     """
     if any(fold.train is not None for fold in folds):
         return False
-    if all(isinstance(fold.test, slice) for fold in folds):
+    if all(isinstance(fold.test, slice | DealtRows) for fold in folds):
         return len(folds) > 1
-    tested = np.concatenate([np.arange(N)[fold.test] for fold in folds])
+    tested = np.concatenate([fold.test for fold in folds])
     return len(tested) == N and bool(np.bincount(tested).max() == 1)
+
+
+def held_out_rows(data: Dataset, fold: Fold) -> Dataset:
+    rows = fold.test
+    if not isinstance(rows, DealtRows):
+        return data.take(rows)
+    weights = None if data.weights is None else rows.of(data.weights)
+    return replace(data, X=rows.of(data.X), Y=rows.of(data.Y), weights=weights)
 
 
 def moments_by_fold(
@@ -43,14 +55,24 @@ def moments_by_fold(
     """The moments of all the rows, of each fold's test rows, and of its training rows."""
     size = 4 * 8.0 * len(folds) * data.D * (data.D + data.T)
     require_memory(size, "Cross-validation with so many folds", "Use fewer folds.")
-    tested = [moments_of(data.take(fold.test)) for fold in folds]
+    if isinstance(folds[0].test, DealtRows):  # each chunk has rows of every fold, and is read once
+        tested = data.fold(partial(_dealt_moments, folds), lambda a, b: list(map(add, a, b)))
+    else:
+        tested = [moments_of(data.take(fold.test)) for fold in folds]
     trained = sums_of_the_others(tested)
     return trained[0] + tested[0], tested, trained
 
 
+def _dealt_moments(folds: list[Fold], block: Dataset) -> list[MomentRecord]:
+    masks = (fold.test.mask(block.first_row, block.first_row + block.N) for fold in folds)
+    return [moments_of(block.take(np.flatnonzero(mask))) for mask in masks]
+
+
 def training_weights(data: Dataset, fold: Fold) -> Any:
     """A fold trains on all the rows, reweighted, so that X is never copied."""
-    if data.is_distributed and isinstance(fold.test, slice):
+    if isinstance(fold.test, DealtRows):
+        counts = 1.0 - fold.test.lazy_mask(data.X)
+    elif data.is_distributed and isinstance(fold.test, slice):
         counts = distributed.all_but(fold.test, data.X)
     elif fold.train is None and isinstance(fold.test, slice):
         counts = filled(data.N, 1.0)
@@ -64,8 +86,12 @@ def count_of(data: Dataset, rows: Rows) -> int:
     return len(range(data.N)[rows] if isinstance(rows, slice) else rows)
 
 
+def _weights_at(data: Dataset, rows: Rows) -> Any:
+    return rows.of(data.weights) if isinstance(rows, DealtRows) else data.weights[rows]
+
+
 def weight_of(data: Dataset, rows: Rows) -> float:
-    return count_of(data, rows) if data.weights is None else float(data.weights[rows].sum())
+    return count_of(data, rows) if data.weights is None else float(_weights_at(data, rows).sum())
 
 
 def across_folds(errors: Array, weights: Array) -> tuple[Array, Array]:
@@ -80,9 +106,15 @@ def across_folds(errors: Array, weights: Array) -> tuple[Array, Array]:
 
 def mean_held_out(data: Dataset, folds: list[Fold], predictions: list[Any]) -> Any:
     """Each row's mean over the folds' (rows, T) predictions, or NaN. Lazy where the rows are."""
+    if isinstance(folds[0].test, DealtRows):
+        return interleaved([fold.test for fold in folds], predictions, data.X)
     if all(isinstance(fold.test, slice) for fold in folds) and sum(map(len, predictions)) == data.N:
         return np.concatenate(predictions)
     sums = np.zeros((data.N, data.T))
+    if sum(map(len, predictions)) == data.N and is_partition(folds, data.N):
+        for fold, values in zip(folds, predictions, strict=True):
+            sums[fold.test] = values
+        return sums
     counts = np.zeros((data.N, 1))
     for fold, values in zip(folds, predictions, strict=True):
         np.add.at(sums, fold.test, np.asarray(values))
@@ -90,12 +122,13 @@ def mean_held_out(data: Dataset, folds: list[Fold], predictions: list[Any]) -> A
     return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
 
 
-def read_folds(cv: Any, groups: Any, data: Dataset) -> list[Fold]:
+def read_folds(cv: Any, groups: Any, data: Dataset, shuffle: Any, seed: Any) -> list[Fold]:
     """`cv` is a count, a splitter or index pairs, or None to leave out each group or row.
 
     Folds whose test rows have no weight are dropped.
     """
     N = data.N
+    shuffle, seed = flag(shuffle, "shuffle"), whole_number(seed, "seed", 0)
     codes = None if groups is None else _group_codes(groups, data.N)
     if cv is None or isinstance(cv, int | np.integer | float | str):
         units = N if codes is None else int(codes.max()) + 1
@@ -103,7 +136,11 @@ def read_folds(cv: Any, groups: Any, data: Dataset) -> list[Fold]:
         if not 2 <= count <= units:
             what = "rows" if codes is None else "groups"
             raise ValueError(f"cv needs at least {max(count, 2)} {what}, but has {units}")
-        folds = _contiguous(N, count) if codes is None else _balanced(codes, count)
+        rng = np.random.default_rng(seed) if shuffle and count < units else None
+        if codes is not None:
+            folds = _balanced(codes if rng is None else rng.permutation(units)[codes], count)
+        else:
+            folds = _contiguous(N, count) if rng is None else _shuffled(data, count, rng)
     else:
         if hasattr(cv, "split"):
             labels = () if groups is None else (_labels(groups),)
@@ -123,7 +160,7 @@ def _check_training_weights(data: Dataset, folds: list[Fold]) -> None:
     positive = data.count
     for fold in folds:
         if fold.train is None:
-            trains = int((data.weights[fold.test] > 0).sum()) < positive
+            trains = int((_weights_at(data, fold.test) > 0).sum()) < positive
         else:
             trains = weight_of(data, fold.train) > 0
         if not trains:
@@ -150,6 +187,13 @@ def _contiguous(N: int, count: int) -> list[Fold]:
     """As scikit-learn's KFold: the first folds take the spare rows."""
     edges = [k * (N // count) + min(k, N % count) for k in range(count + 1)]
     return [Fold(slice(*edges[k : k + 2])) for k in range(count)]
+
+
+def _shuffled(data: Dataset, count: int, rng: np.random.Generator) -> list[Fold]:
+    dealt = deal(data.N, count, rng)
+    if data.is_distributed:
+        return [Fold(rows) for rows in dealt]
+    return [Fold(np.flatnonzero(rows.mask(0, data.N))) for rows in dealt]
 
 
 def _balanced(codes: Any, count: int) -> list[Fold]:

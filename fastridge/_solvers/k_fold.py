@@ -12,6 +12,7 @@ from .._data.dataset import Dataset
 from .._data.folds import (
     Fold,
     count_of,
+    held_out_rows,
     is_partition,
     mean_held_out,
     training_weights,
@@ -128,7 +129,7 @@ class KFold(Folds):
                 if samples := training.in_samples(cross[training.rows], self.least_l2):
                     U = samples.coordinates(cross[fold.test])
             spectrum = samples or training.in_features(self.least_l2)
-            test = space.data.take(fold.test)
+            test = held_out_rows(space.data, fold)
             test.features = training.mapped.features if space.route == "primal" else None
             unit = unit_of(spectrum, self.weights.sum())
             size = tested * (len(spectrum.s) + test.T)
