@@ -35,8 +35,8 @@ class Posterior:
     """
 
     fit: Fit
-    belief: Belief
-    scale: float  # the standard deviation that is 1 to the belief
+    _belief: Belief
+    _scale: float  # the standard deviation that is 1 to the belief
     prior_std: Any
     noise_std: float
     kernel: Any
@@ -67,17 +67,17 @@ class Posterior:
     @cached_property
     def coef_std(self) -> Array | None:
         """(D,), or None with a kernel."""
-        if self.coef is None or isinstance(self.belief, KernelBelief):
+        if self.coef is None or isinstance(self._belief, KernelBelief):
             return None
-        return self.scale * np.sqrt(self.belief.coef_variances())
+        return self._scale * np.sqrt(self._belief.coef_variances())
 
     def covariance(self) -> Array | None:
         """The coefficients' (D, D) covariance, or None with a kernel."""
-        if self.coef is None or isinstance(self.belief, KernelBelief):
+        if self.coef is None or isinstance(self._belief, KernelBelief):
             return None
         size = 5 * 8.0 * len(self.coef) ** 2
         require_memory(size, "The covariance", "Use coef_std, its diagonal's root.")
-        return mirror(gram(self.scale * self.belief.coef_root()))
+        return mirror(gram(self._scale * self._belief.coef_root()))
 
     def predict(self, X: Any) -> Any:
         """The predictive mean (M,)."""
@@ -88,21 +88,21 @@ class Posterior:
         X = read_rows(X, self.fit.n_features, self.feature_names)
         noise = self._noise(include_noise)
 
-        if is_plain(X) and len(X) * self.belief.width**2 < BRIEF:
+        if is_plain(X) and len(X) * self._belief.width**2 < BRIEF:
             return self._deviations(noise, X, 0).astype(X.dtype, copy=False)
-        size = max(64, MADE_VALUES // max(self.belief.width, X.shape[1]))
+        size = max(64, MADE_VALUES // max(self._belief.width, X.shape[1]))
         with progress.shown(True):
             return map_rows(partial(self._deviations, noise), X, (), size)
 
     def _deviations(self, noise: float, block: Any, first_row: int) -> Array:
         check_values(block, "X", self.fit.feature_names, first_row)
-        plus, minus = self.belief.parts(block)
+        plus, minus = self._belief.parts(block)
         if minus is None:
             minus, values = plus[:, :0], np.zeros(len(plus))
         else:
             kernel, inputs = self._prior_at(block)
-            values = kernel.diagonal(inputs)
-        if not deviations(plus, minus, values, self.scale, noise):
+            values = kernel._diagonal(inputs)
+        if not deviations(plus, minus, values, self._scale, noise):
             raise ValueError("The variances for X overflow")
         return values
 
@@ -110,7 +110,7 @@ class Posterior:
         """The joint covariance (M, M)."""
         X = self._joint_rows(X)
         noise = self._noise(include_noise)
-        C = self._covariance(X, *self.belief.parts(X)) if X.shape[0] else np.empty((0, 0))
+        C = self._covariance(X, *self._belief.parts(X)) if X.shape[0] else np.empty((0, 0))
         np.fill_diagonal(C, np.maximum(C.diagonal(), 0) + noise)
         return C.astype(X.dtype, copy=False)
 
@@ -122,8 +122,8 @@ class Posterior:
         rng = np.random.default_rng(rng)
         if not X.shape[0]:
             return np.empty((size, 0), X.dtype)
-        plus, minus = self.belief.parts(X)
-        root = self.scale * plus
+        plus, minus = self._belief.parts(X)
+        root = self._scale * plus
         if minus is not None:
             L, order = pivoted_cholesky(self._covariance(X, plus, minus))
             root = L[np.argsort(order)]
@@ -141,7 +141,7 @@ class Posterior:
             raise ValueError(
                 "A joint distribution cannot be distributed. Use predict_std, or compute X."
             )
-        size = 3 * 8.0 * X.shape[0] * self.belief.width
+        size = 3 * 8.0 * X.shape[0] * self._belief.width
         require_memory(size, "A joint distribution", "Use predict_std.")
         X = native(X)
         check_values(X, "X", self.feature_names)
@@ -149,7 +149,7 @@ class Posterior:
 
     def _prior_at(self, X: Any) -> tuple[Any, Any]:
         """The exact kernel, and X as it sees it."""
-        basis: Any = self.belief.basis
+        basis: Any = self._belief.basis
         return basis.functions.kernel, basis.inputs(X)
 
     def _covariance(self, X: Any, plus: Array, minus: Array | None) -> Array:
@@ -158,7 +158,7 @@ class Posterior:
         C = gram(plus) if plus.size else np.zeros((M, M))
         if minus is not None:
             kernel, inputs = self._prior_at(X)
-            kernel.diagonal(inputs[:1])  # which a precomputed kernel refuses
-            C += kernel.matrix(inputs, inputs)
+            kernel._diagonal(inputs[:1])  # which a precomputed kernel refuses
+            C += kernel._matrix(inputs, inputs)
             C -= gram(minus)
-        return mirror(C) * self.scale**2
+        return mirror(C) * self._scale**2

@@ -46,8 +46,8 @@ def distance(ours: Array, theirs: Array, level: Any = 0.0, terms: Array | None =
 
 def _prediction_distance(fit: Fit, expected: Any, rows: Any, y: Array, intercept: bool) -> float:
     theirs, coef = expected.predict(rows), fit.coef
-    if fit.expansion is not None and fit.expansion.basis is None:
-        coef = fit.expansion.weights.reshape(-1, *y.shape[1:])
+    if fit._expansion is not None and fit._expansion.basis is None:
+        coef = fit._expansion.weights.reshape(-1, *y.shape[1:])
     terms = abs(theirs) + (0 if coef is None else abs(rows) @ abs(coef))
     return distance(fit.predict(rows), theirs, intercept * y.mean(axis=0) + y.std(axis=0), terms)
 

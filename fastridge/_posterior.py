@@ -97,7 +97,7 @@ def posterior(
 
     with bars.shown(progress):
         result = _infer(space, None if mean is None else mean / np.sqrt(space.units), scales, names)
-    result.prior_std = result.scale if spread is None else spread
+    result.prior_std = result._scale if spread is None else spread
     result.kernel = result.kernel if names else kernel
     if check:
         mean_or_zero = 0 if mean is None else mean

@@ -49,13 +49,13 @@ class Fit:
     report: Report
     feature_names: Names | None = None
     dual_coef: Any = None
-    expansion: Expansion | None = None
+    _expansion: Expansion | None = None
 
     __repr__ = _summary.of_fit
 
     @property
     def n_features(self) -> int:
-        return len(self.coef) if self.expansion is None else self.expansion.n_features
+        return len(self.coef) if self._expansion is None else self._expansion.n_features
 
     def predict(self, X: Any) -> Any:
         """Predictions (M,) or (M, T), in X's dtype. One dimension is one row, unless D is 1."""
@@ -63,7 +63,7 @@ class Fit:
             return values
         D = self.n_features
         X = read_rows(X, D, self.feature_names)
-        linear = self.expansion is None or self.expansion.basis is None
+        linear = self._expansion is None or self._expansion.basis is None
         if linear and is_plain(X) and X.dtype is FLOAT64 and X.size < BRIEF:
             return self._predict_block(X, 0)
         tail = np.shape(self.intercept)
@@ -75,7 +75,7 @@ class Fit:
         """A few plain rows, without the checks that would outlast them. None for anything else."""
         if type(X) is not np.ndarray or X.dtype is not FLOAT64 or not X.flags.aligned:
             return None
-        model, W = self.expansion, self.coef
+        model, W = self._expansion, self.coef
         D = len(W) if model is None else model.n_features
         X = X[None] if X.ndim == 1 and D > 1 else X
         products = len(X) * (W if model is None else model.weights).size if X.ndim else 0
@@ -97,7 +97,7 @@ class Fit:
         return values if np.ndim(self.intercept) else values.ravel()
 
     def _predict_block(self, X: Any, first_row: int) -> Array:
-        model = self.expansion
+        model = self._expansion
         with np.errstate(all="ignore"):
             if model is None or model.basis is None:
                 W = self.coef.reshape(len(self.coef), -1) if model is None else model.weights

@@ -56,14 +56,16 @@ def ridge_path(
         W, b, A = along_path(space, form, grid)
         exact = {k: fit_ridge(space, grid[k].reshape(1, 1)) for k in _beyond(form, grid)}
     for k, fit in exact.items():
-        W[:, k] = (fit.coef if fit.expansion is None else fit.expansion.weights).reshape(len(W), -1)
+        W[:, k] = (fit.coef if fit._expansion is None else fit._expansion.weights).reshape(
+            len(W), -1
+        )
         b[k] = fit.intercept
     given = {k: fit.report for k, fit in exact.items()}
     reports = partial(path_reports, form.method, form.span(), grid.copy(), given)
     stored = W.swapaxes(0, 1).reshape(len(grid), -1)
     path = Path(grid, b[:, 0] if data.one_target else b, space.route, reports, stored, data.names)
     if kernel is not None:
-        path.expansion = Expansion(space.basis, W[:, 0].copy(), data.D)
+        path._expansion = Expansion(space.basis, W[:, 0].copy(), data.D)
         targets = 0 if data.one_target else slice(None)
         path.dual_coefs = None if A is None else A.swapaxes(0, 1)[..., targets]
     return path

@@ -50,17 +50,17 @@ class Path:
     intercepts: Array
     route: str
     reports: _Later = _Later()
-    stored: Any = None  # (K, width·T), each row a flattened (width, T): CSR for a large lasso
+    _stored: Any = None  # (K, width·T), each row a flattened (width, T): CSR for a large lasso
     feature_names: Names | None = None
     dual_coefs: Array | None = None
-    expansion: Expansion | None = None  # any one fit's, for its basis
+    _expansion: Expansion | None = None  # any one fit's, for its basis
 
     __repr__ = _summary.of_path
 
     @cached_property
     def coefs(self) -> Array | None:
         """(K, D), or None with a kernel. A lasso path is sparse until this is asked for."""
-        return None if self.expansion else self._dense(slice(None))
+        return None if self._expansion else self._dense(slice(None))
 
     @property
     def gaps(self) -> Array | None:
@@ -68,7 +68,7 @@ class Path:
         return None if self.reports[0].gap is None else np.array([r.gap for r in self.reports])
 
     def _dense(self, rows: slice) -> Array:
-        values = self.stored if rows == slice(None) else self.stored[rows]
+        values = self._stored if rows == slice(None) else self._stored[rows]
         values = values.toarray() if is_sparse(values) else values
         return values.reshape(len(values), -1, *self.intercepts.shape[1:])
 
@@ -83,9 +83,9 @@ class Path:
         coef = self._dense(slice(k, k + 1))[0].copy()
         b = self.intercepts[k].copy()
         fit = Fit(coef, b if b.ndim else float(b), self.route, self.reports[k], self.feature_names)
-        if self.expansion:
+        if self._expansion:
             fit.coef = None
-            fit.expansion = replace(self.expansion, weights=coef.reshape(len(coef), -1))
+            fit._expansion = replace(self._expansion, weights=coef.reshape(len(coef), -1))
             fit.dual_coef = None if self.dual_coefs is None else self.dual_coefs[k].copy()
         return fit
 

@@ -82,7 +82,9 @@ def _with_monomials(
     width = kernel.basis_size(D)
     if width > (N if route == "auto" else 1000) or gram_flops(width, N) > one_call.MOST_FLOPS:
         return None
-    solved = one_call.primal(kernel.basis(data.X), data.Y, data.weights, EVEN, l2, intercept, False)
+    solved = one_call.primal(
+        kernel._basis(data.X), data.Y, data.weights, EVEN, l2, intercept, False
+    )
     if not solved:
         return None
     report = report_of("cholesky", solved[1], None if l2 else width)

@@ -40,13 +40,17 @@ DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 MISREAD = (AttributeError, LookupError, TypeError, ValueError)
 
 # Everything that a file can hold, by tag. Files outlive releases: a class may move or be renamed,
-# but a tag or a field never changes its meaning, and a new field needs a default.
+# but a tag or a field never changes its meaning, and a new field needs a default. In a file, a
+# private field has no underscore.
 RECORDS: dict[str, tuple[Any, str]] = {
-    "fit": (Fit, "coef intercept route report feature_names dual_coef expansion"),
-    "path": (Path, "penalties intercepts route reports stored feature_names dual_coefs expansion"),
+    "fit": (Fit, "coef intercept route report feature_names dual_coef _expansion"),
+    "path": (
+        Path,
+        "penalties intercepts route reports _stored feature_names dual_coefs _expansion",
+    ),
     "selection": (Selection, "penalty kernel fit penalties errors std_errors held_out fold_errors"),
-    "posterior": (Posterior, "fit belief scale prior_std noise_std kernel log_evidence"),
-    "moments": (Moments, "record feature_names one_target"),
+    "posterior": (Posterior, "fit _belief _scale prior_std noise_std kernel log_evidence"),
+    "moments": (Moments, "_record feature_names one_target"),
     "moment_record": (MomentRecord, "count total means xx xy yy eps"),
     "report": (Report, "method condition rank gap iterations check_error"),
     "expansion": (Expansion, "basis weights n_features"),
@@ -159,7 +163,8 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
         parts = {part: getattr(rows, part) for part in ("data", "indices", "indptr", "shape")}
         return _record("csr", parts, arrays)
     if tag := TAGS.get(type(value)):
-        return _record(tag, {f: getattr(value, f) for f in RECORDS[tag][1].split()}, arrays)
+        fields = {field: getattr(value, name) for field, name in _attributes(tag).items()}
+        return _record(tag, fields, arrays)
     if isinstance(value, tuple):
         return [_encode(item, arrays) for item in value]
     if isinstance(value, Function) or callable(value):
@@ -168,6 +173,11 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
             "code. Build it from fastridge's kernels, or pickle the result"
         )
     raise TypeError(f"{value!r} cannot be saved; column names must be text, numbers or tuples")
+
+
+def _attributes(tag: str) -> dict[str, str]:
+    """The attribute that holds each field of a record."""
+    return {name.lstrip("_"): name for name in RECORDS[tag][1].split()}
 
 
 def _record(tag: str, fields: dict[str, Any], arrays: dict[int, tuple[str, Any]]) -> Any:
@@ -202,10 +212,10 @@ def _csr(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
 def _build(tag: str, fields: dict[str, Any]) -> Any:
     if tag not in RECORDS:
         raise ValueError(f"it has a record of unknown type {tag!r}")
-    kind, names = RECORDS[tag]
-    if unknown := fields.keys() - names.split():
+    names = _attributes(tag)
+    if unknown := fields.keys() - names:
         raise ValueError(f"its {tag} has unknown fields {sorted(unknown)}")
-    return kind(**fields)
+    return RECORDS[tag][0](**{names[field]: value for field, value in fields.items()})
 
 
 def _check_shapes(records: list[Any]) -> None:
@@ -228,9 +238,9 @@ def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int
         yield "D", (sizes["W"],)
     match record:
         case Path():
-            K, values = _shape(record.stored)
+            K, values = _shape(record._stored)
             yield "KKW0", (K, len(record.reports), *divmod(values, sizes["T"] or 1))
-            yield "W" if record.expansion else "D", (sizes["W"],)
+            yield "W" if record._expansion else "D", (sizes["W"],)
         case MomentRecord():
             yield "2D", tuple(np.subtract(_shape(record.means), (0, sizes["T"])))
         case Expansion(Basis(Monomials(kernel, width)), _, D):

@@ -25,7 +25,7 @@ class Moments:
     It holds (D + T)·D numbers however many rows it has seen. `a + b` has the rows of both.
     """
 
-    record: MomentRecord | None = None
+    _record: MomentRecord | None = None
     feature_names: Names | None = None
     one_target: bool = True
 
@@ -34,7 +34,7 @@ class Moments:
     @property
     def count(self) -> int:
         """The number of rows of positive weight."""
-        return 0 if self.record is None else self.record.count
+        return 0 if self._record is None else self._record.count
 
     def update(self, X: Any, y: Any, weights: Any = None, *, progress: bool = True) -> "Moments":
         """Add rows, and return self. If they are refused, nothing changes."""
@@ -48,9 +48,9 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
-        if self.record is None or other.record is None:  # records never change, so can be shared
-            return Moments(**vars(other if self.record is None else self))
-        mine, theirs = self.record, other.record
+        if self._record is None or other._record is None:  # records never change, so can be shared
+            return Moments(**vars(other if self._record is None else self))
+        mine, theirs = self._record, other._record
         if mine.xy.shape != theirs.xy.shape:
             raise ValueError(
                 "The new rows have {} features and {} targets, ".format(*theirs.xy.shape)
@@ -79,17 +79,17 @@ class Moments:
         There are no rows to refine against, so a ridge problem that is too ill-conditioned for 6
         right digits raises LinAlgError.
         """
-        if self.record is None or not self.count:
+        if self._record is None or not self.count:
             raise ValueError("There are no rows of positive weight yet; add some with update")
-        D, T = self.record.xy.shape
+        D, T = self._record.xy.shape
         names = self.feature_names
         l2 = penalty(l2, "l2", D, T, names)
         options = flag(intercept, "intercept"), flag(standardize, "standardize")
         lasso = l1 is not None and penalty(l1, "l1", D, T, names).any()
         data = Dataset(None, None, None, names, self.one_target)
         if not (flag(positive, "positive") or lasso):
-            return make_fit(data, ridge_from_moments(self.record, l2, *options), "primal")
-        problem = Problem(self.record, read_options(*options, positive, tol))
+            return make_fit(data, ridge_from_moments(self._record, l2, *options), "primal")
+        problem = Problem(self._record, read_options(*options, positive, tol))
         try:
             solution = problem.solve(penalty(l1, "l1", D, T, names), l2)
         except ConvergenceError as error:

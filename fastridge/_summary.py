@@ -59,11 +59,11 @@ def of_posterior(posterior: Any) -> str:
 
 
 def of_moments(moments: Any) -> str:
-    if moments.record is None:
+    if moments._record is None:
         return "Moments: no rows yet"
-    D, T = moments.record.xy.shape
+    D, T = moments._record.xy.shape
     return (
-        f"Moments: {_count(moments.count, 'row')} of total weight {moments.record.total:,.10g}, "
+        f"Moments: {_count(moments.count, 'row')} of total weight {moments._record.total:,.10g}, "
         f"{_count(D, 'feature')}, {_count(T, 'target')}"
     )
 
@@ -73,7 +73,7 @@ def _model(fit: Any) -> str:
     if np.ndim(fit.intercept):
         parts.append(_count(len(fit.intercept), "target"))
     line = ", ".join([*parts, f"{fit.route} route"])
-    return line if fit.expansion is None else f"{line}\n  {_kernel(fit.expansion.basis)}"
+    return line if fit._expansion is None else f"{line}\n  {_kernel(fit._expansion.basis)}"
 
 
 def _kernel(basis: Any) -> str:

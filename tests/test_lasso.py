@@ -169,7 +169,7 @@ def test_a_sparse_path_never_holds_a_dense_block(rng):
     y = X[:, :50] @ rng.standard_normal(50) + 1
     path = fr.lasso_path(X, y)
     assert "coefs" not in vars(path)
-    assert path.stored.nnz < 100 * 500
+    assert path._stored.nnz < 100 * 500
     assert gap(X, y, path[-1], path.penalties[-1]) <= 1e-8
 
 

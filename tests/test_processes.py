@@ -139,11 +139,11 @@ def test_ctrl_c_stops_a_fit_and_the_next_one_works(tmp_path):
     code = """
         import traceback
         X = np.random.default_rng(0).standard_normal((60_000, 400))
-        fr.RBF(20.0).apply(X[:9], X[:9], X[:9, :1])
+        fr.RBF(20.0)._apply(X[:9], X[:9], X[:9, :1])
         watch = threads._watch
         threads._watch = lambda *args: (print("started", flush=True), watch(*args))
         try:
-            fr.RBF(20.0).apply(X, X[::-1].copy(), X[:, :1])
+            fr.RBF(20.0)._apply(X, X[::-1].copy(), X[:, :1])
         except KeyboardInterrupt as stop:
             frames = [frame for frame, _ in traceback.walk_tb(stop.__traceback__)]
             slot = next(frame.f_locals["slot"] for frame in frames if "slot" in frame.f_locals)

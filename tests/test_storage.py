@@ -102,7 +102,7 @@ def test_every_tag_has_a_version_1_file_a_line_in_the_manual_and_all_its_fields(
     for tag, (kind, fields) in RECORDS.items():
         assert f'"type": "{tag}"' in headers
         (line,) = (line for line in manual.splitlines() if line.startswith(f"| `{tag}` "))
-        assert all(f"`{field}`" in line for field in fields.split()), tag
+        assert all(f"`{field.lstrip('_')}`" in line for field in fields.split()), tag
         if dataclasses.is_dataclass(kind):
             needed = {f.name for f in dataclasses.fields(kind)} - {"basis"}  # a constant in one
             assert needed <= set(fields.split()), tag
@@ -188,7 +188,7 @@ def test_an_array_of_the_wrong_shape_or_type_is_refused(name, tmp_path):
                 assert "damaged" in str(error)
             else:  # a sound model of other features, since nothing else counts them
                 fit = result[0] if isinstance(result, fr.Path) else getattr(result, "fit", result)
-                assert fit.expansion is None and fit.n_features != 3
+                assert fit._expansion is None and fit.n_features != 3
                 assert fit.predict(np.ones(fit.n_features)).size == np.size(fit.intercept)
 
 

@@ -68,7 +68,7 @@ def _has_low_rank(space: Space, l2: float) -> bool:
     if not isinstance(kernel, Polynomial) or kernel.basis_size(space.data.D) >= len(space.rows):
         return False
     seen = space.sections[1]
-    return 0 < l2 * FOR_SEARCH < float(kernel.diagonal(seen.X) @ seen.row_weights)
+    return 0 < l2 * FOR_SEARCH < float(kernel._diagonal(seen.X) @ seen.row_weights)
 
 
 def fitness_of(system: Bordered, y: Array) -> Fitness:

@@ -36,7 +36,7 @@ def _triangle(kernel: Similarity, X: Any, anchors: Any, dtype: type) -> Array:
         f"The exact kernel matrix of {N:,} rows",
         "Use kernel=Nystrom(kernel, centers=1000), whose memory does not grow with the rows.",
     )
-    return kernel.lower(X, anchors, empty_triangle(N, dtype))
+    return kernel._lower(X, anchors, empty_triangle(N, dtype))
 
 
 def factor_kernel(
@@ -62,7 +62,7 @@ def _worth_float32(kernel: Kernel, X: Any, noise: Array, T: int) -> bool:
     N, D = X.shape
     if N < 1000 or is_sparse(X) or T > FEW or not noise.min() > 0:
         return False
-    diagonal = kernel.diagonal(X)
+    diagonal = kernel._diagonal(X)
     rate = 1e-7 * math.sqrt(N) * float((diagonal / noise).max())
     if not (diagonal.max() < 1e30 and 1e-30 < noise.min() <= noise.max() < 1e30):
         return False
@@ -110,7 +110,7 @@ def _solve_mixed(
             current = _dots(R, Z)
             P = Z + _ratio(current, previous) * P
             previous = current
-            product = kernel.apply(X, X, P) + noise[:, None] * P
+            product = kernel._apply(X, X, P) + noise[:, None] * P
             length = _ratio(current, _dots(P, product))
             A, R = A + length * P, R - length * product
             # What rounding leaves in each row of K·a, and so what a float64 factor would leave.

@@ -65,7 +65,7 @@ class _Evidence:
         variance = prior_variance(scales, l2, fitness)
         slope = np.zeros(len(point))
         for rows, G in _sensitivity(system, system.solve(self.y)[0] / variance**0.5):
-            slope[:-1] += kernel.gradient(self.X[rows], self.X[: rows.stop], G)
+            slope[:-1] += kernel._gradient(self.X[rows], self.X[: rows.stop], G)
             slope[-1] += (G[:, rows].diagonal() * row_noise(l2, self.weights[rows])).sum()
         if scales.prior == LEARNT and scales.noise > 0:  # then the prior's variance moves with l2
             slope[-1] += (scales.degrees - fitness.misfit / variance) / 2
@@ -133,7 +133,7 @@ class _Search:
     def _size(self, values: Array) -> float:
         """The kernel's variance, in units of a typical row's noise."""
         kernel = self.evidence.kernel.with_parameters(iter(values.tolist()))
-        return float(np.mean(kernel.diagonal(self.evidence.X) * self.evidence.weights)) or 1.0
+        return float(np.mean(kernel._diagonal(self.evidence.X) * self.evidence.weights)) or 1.0
 
     def _points(self, values: Array) -> list[Array]:
         evidence = self.evidence
@@ -212,7 +212,7 @@ def learn_kernel(space: Space, scales: Scales, names: tuple[str, ...]) -> tuple[
     require_memory(13.0 * seen.N**2, what, "Learn it from a sample.")
     y = seen.Y - np.average(seen.Y, axis=0, weights=seen.weights) * space.intercept
     X = np.asarray(dense(seen.X), np.float64)
-    space.kernel.matrix(X[:1], X[:1])  # which refuses the wrong number of length scales
+    space.kernel._matrix(X[:1], X[:1])  # which refuses the wrong number of length scales
     evidence = _Evidence(space.kernel, X, y, seen.row_weights, space.intercept, scales)
     search = _Search(evidence, names)
     given = search.given_starts()

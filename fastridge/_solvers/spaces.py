@@ -60,7 +60,7 @@ class Space:
         if same_features and self.route == "primal":
             space._with_features = replace(self.mapped, weights=weights)
         elif isinstance(self.kernel, Nystrom):
-            centers = self.kernel.choose(self.data.X, self.data.weights)
+            centers = self.kernel._choose(self.data.X, self.data.weights)
             space.kernel = replace(self.kernel, centers=centers)
         return space
 
@@ -160,7 +160,7 @@ class Space:
             K = self.square.copy()
             return K if len(self.rows) == data.N else K[:, self.rows]
         K = self.sections[0](data.X)
-        self.kernel.check_block(K if len(self.rows) == data.N else K[self.rows])
+        self.kernel._check_block(K if len(self.rows) == data.N else K[self.rows])
         return K.copy() if np.may_share_memory(K, data.X) or not K.flags.owndata else K
 
     def in_samples(

@@ -12,7 +12,7 @@ from .._engine.views import Array
 
 
 class Formula(Protocol):
-    def emit(self, assembly: "Assembly") -> None: ...
+    def _emit(self, assembly: "Assembly") -> None: ...
 
 
 class Assembly:
@@ -23,7 +23,7 @@ class Assembly:
         self.code: list[tuple[float, float, float]] = []
         self.scales: list[Array] = []
         self.changes: list[Callable[[Any], Any] | None] = []
-        kernel.emit(self)
+        kernel._emit(self)
         scale = np.concatenate(self.scales)[None]
         self.program = Program(np.array(self.code, float), scale, scale.size - len(self.scales[-1]))
 

@@ -71,7 +71,7 @@ class Kernel(Similarity):
     __rmul__ = __mul__
 
     @abstractmethod
-    def emit(self, assembly: Assembly) -> None:
+    def _emit(self, assembly: Assembly) -> None:
         """Append the instructions that leave this kernel's tile on top of the stack."""
 
     @abstractmethod
@@ -83,10 +83,10 @@ class Kernel(Similarity):
         """The same kernel with new values, drawn in the order of `parameters`."""
 
     @abstractmethod
-    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
         """Σ G ∘ ∂k(X, Z)/∂log θ for each value θ in `parameters`."""
 
-    def matrix(self, X: Any, Z: Any) -> Array:
+    def _matrix(self, X: Any, Z: Any) -> Array:
         return self._fill(X, Z, np.empty((X.shape[0], Z.shape[0])))
 
     @property
@@ -110,15 +110,15 @@ class Kernel(Similarity):
             out[rows] = sparse.evaluate(assembly.code, inputs, rows)
         return out
 
-    def lower(self, X: Any, Z: Any, out: Array) -> Array:
+    def _lower(self, X: Any, Z: Any, out: Array) -> Array:
         if stays_sparse(X):
-            return super().lower(X, Z, out)
+            return super()._lower(X, Z, out)
         assembly = assemble(self, X.shape[1])
         return pairwise.lower(assembly.program, assembly.columns(X), out)
 
-    def apply(self, X: Any, Z: Any, A: Array) -> Array:
+    def _apply(self, X: Any, Z: Any, A: Array) -> Array:
         if A.shape[1] > pairwise.MOST_TARGETS or stays_sparse(X) or stays_sparse(Z):
-            return super().apply(X, Z, A)
+            return super()._apply(X, Z, A)
         return pairwise.apply(*assemble(self, X.shape[1]).operands(X, Z), A)
 
 
@@ -168,16 +168,16 @@ class _Pair(Kernel):
 class Sum(_Pair):
     """`left + right`"""
 
-    def emit(self, assembly: Assembly) -> None:
-        self.left.emit(assembly)
-        self.right.emit(assembly)
+    def _emit(self, assembly: Assembly) -> None:
+        self.left._emit(assembly)
+        self.right._emit(assembly)
         assembly.then(programs.ADD)
 
-    def diagonal(self, X: Any) -> Array:
-        return self.left.diagonal(X) + self.right.diagonal(X)
+    def _diagonal(self, X: Any) -> Array:
+        return self.left._diagonal(X) + self.right._diagonal(X)
 
-    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        return self.left.gradient(X, Z, G) + self.right.gradient(X, Z, G)
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        return self.left._gradient(X, Z, G) + self.right._gradient(X, Z, G)
 
     def __repr__(self) -> str:
         return f"{self.left} + {self.right}"
@@ -190,17 +190,17 @@ def _factor_text(kernel: Kernel) -> str:
 class Product(_Pair):
     """`left * right`"""
 
-    def emit(self, assembly: Assembly) -> None:
-        self.left.emit(assembly)
-        self.right.emit(assembly)
+    def _emit(self, assembly: Assembly) -> None:
+        self.left._emit(assembly)
+        self.right._emit(assembly)
         assembly.then(programs.MULTIPLY)
 
-    def diagonal(self, X: Any) -> Array:
-        return self.left.diagonal(X) * self.right.diagonal(X)
+    def _diagonal(self, X: Any) -> Array:
+        return self.left._diagonal(X) * self.right._diagonal(X)
 
-    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        left = self.left.gradient(X, Z, G * self.right.matrix(X, Z))
-        return left + self.right.gradient(X, Z, G * self.left.matrix(X, Z))
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        left = self.left._gradient(X, Z, G * self.right._matrix(X, Z))
+        return left + self.right._gradient(X, Z, G * self.left._matrix(X, Z))
 
     def __repr__(self) -> str:
         return f"{_factor_text(self.left)} * {_factor_text(self.right)}"
@@ -216,12 +216,12 @@ class Scaled(Kernel):
     def __post_init__(self) -> None:
         number(self.factor, "A kernel's factor", zero=False)
 
-    def emit(self, assembly: Assembly) -> None:
-        self.kernel.emit(assembly)
+    def _emit(self, assembly: Assembly) -> None:
+        self.kernel._emit(assembly)
         assembly.then(programs.AFFINE, self.factor)
 
-    def diagonal(self, X: Any) -> Array:
-        return self.factor * self.kernel.diagonal(X)
+    def _diagonal(self, X: Any) -> Array:
+        return self.factor * self.kernel._diagonal(X)
 
     def parameters(self) -> list[Parameter]:
         return [Parameter("factor", "amplitude", (self.factor,)), *self.kernel.parameters()]
@@ -229,9 +229,9 @@ class Scaled(Kernel):
     def with_parameters(self, values: Iterator[float]) -> Kernel:
         return replace(self, factor=next(values), kernel=self.kernel.with_parameters(values))
 
-    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        own = float(np.einsum("ij,ij", G, self.kernel.matrix(X, Z)))
-        return [self.factor * value for value in (own, *self.kernel.gradient(X, Z, G))]
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        own = float(np.einsum("ij,ij", G, self.kernel._matrix(X, Z)))
+        return [self.factor * value for value in (own, *self.kernel._gradient(X, Z, G))]
 
     def __repr__(self) -> str:
         return f"{self.factor!r} * {_factor_text(self.kernel)}"

@@ -39,7 +39,7 @@ class Monomials:
     width: int
 
     def __call__(self, X: Any) -> Array:
-        return self.kernel.basis(X)
+        return self.kernel._basis(X)
 
     def apply(self, X: Any, W: Array) -> Array:
         blocks = row_blocks(X.shape[0], self.width)
@@ -58,10 +58,10 @@ class Sections:
         return self.anchors.shape[0]
 
     def __call__(self, X: Any) -> Array:
-        return self.kernel.matrix(X, self.anchors)
+        return self.kernel._matrix(X, self.anchors)
 
     def apply(self, X: Any, W: Array) -> Array:
-        return self.kernel.apply(X, self.anchors, W)
+        return self.kernel._apply(X, self.anchors, W)
 
 
 @dataclass(slots=True)
@@ -107,7 +107,7 @@ def finite_basis(
     scaling = _scaling(kernel, data, intercept, standardize)
     if isinstance(kernel, Polynomial):
         return replace(data, features=Basis(Monomials(kernel, kernel.basis_size(data.D)), scaling))
-    centers = kernel.choose(data.X, data.weights, data.names)
+    centers = kernel._choose(data.X, data.weights, data.names)
     functions = Whitened.of(kernel.kernel, centers if scaling is None else scaling(centers))
     return replace(data, features=Basis(functions, scaling))
 
@@ -124,5 +124,5 @@ def sample_basis(
     X = X.tocsr() if is_sparse(X) else X
     all_count = data.weights is None or data.weights.all()
     rows = slice(None) if all_count else np.flatnonzero(data.weights)
-    basis = Basis(Sections(kernel, kernel.anchors(X, rows)), scaling)
+    basis = Basis(Sections(kernel, kernel._anchors(X, rows)), scaling)
     return basis, replace(data, X=X).take(rows), rows

@@ -26,7 +26,7 @@ def _check_symmetric(K: Array, name: str) -> None:
 class Function(Similarity):
     function: Callable[[Any, Any], Any]
 
-    def matrix(self, X: Any, Z: Any) -> Array:
+    def _matrix(self, X: Any, Z: Any) -> Array:
         # Copies in float64: the function may write to its arguments.
         K = read_floats(self.function(X.astype(np.float64), Z.astype(np.float64)), "kernel(X, Z)")
         shape = X.shape[0], Z.shape[0]
@@ -35,7 +35,7 @@ class Function(Similarity):
         check_values(K, "kernel(X, Z)")
         return K
 
-    def check_block(self, square: Array) -> None:
+    def _check_block(self, square: Array) -> None:
         _check_symmetric(square, "kernel(X, X)")
 
 
@@ -43,7 +43,7 @@ class Function(Similarity):
 class Precomputed(Similarity):
     """Each row of X holds its kernel values against the training rows, whose numbers are Z."""
 
-    def anchors(self, X: Any, rows: Any) -> Any:
+    def _anchors(self, X: Any, rows: Any) -> Any:
         if X.shape[0] != X.shape[1]:
             raise ValueError(
                 f'With kernel="precomputed", X must be square, but has shape {X.shape}'
@@ -51,11 +51,11 @@ class Precomputed(Similarity):
         _check_symmetric(dense(X), "The precomputed kernel X")
         return np.arange(X.shape[0])[rows]
 
-    def matrix(self, X: Any, Z: Any) -> Array:
+    def _matrix(self, X: Any, Z: Any) -> Array:
         K = X[:, : len(Z)] if Z[-1] == len(Z) - 1 else X[:, Z]
         return np.asarray(dense(K), np.float64)
 
-    def diagonal(self, X: Any) -> Array:
+    def _diagonal(self, X: Any) -> Array:
         raise ValueError(
             'kernel="precomputed" does not hold k(x, x) for new rows, which their variance needs; '
             "pass the kernel as a function"

@@ -52,14 +52,14 @@ class Nystrom:
         X, Z = read_pair(X, Z, self.kernel)
         if out is not None:
             check_out(out, X, Z)
-        basis = Whitened.of(self.kernel, self.choose(Z))
+        basis = Whitened.of(self.kernel, self._choose(Z))
         K = matmul(basis(X), basis(Z).T).astype(X.dtype, copy=False)
         if out is None:
             return K
         out[...] = K
         return out
 
-    def choose(self, X: Any, weights: Any = None, names: Any = None) -> Array:
+    def _choose(self, X: Any, weights: Any = None, names: Any = None) -> Array:
         """The centres for these training rows."""
         if not isinstance(self.centers, int):
             if len(self.centers[0]) != X.shape[1]:
@@ -92,7 +92,7 @@ class Whitened:
     def of(cls, kernel: Kernel, centers: Array) -> "Whitened":
         what = f"A Nyström model of {len(centers):,} centres"
         require_memory(4 * 8.0 * len(centers) ** 2, what, "Use fewer centers.")
-        K = kernel.matrix(centers, centers)
+        K = kernel._matrix(centers, centers)
         sizes = np.sqrt(np.where(K.diagonal() > 0, K.diagonal(), 1.0))
         if not np.isfinite(sizes).all():
             raise ValueError(KERNEL_OVERFLOW)
@@ -106,9 +106,9 @@ class Whitened:
         return len(self.centers)
 
     def __call__(self, X: Any) -> Array:
-        return triangular.solve(self.L, self.kernel.matrix(X, self.centers), backward=False)
+        return triangular.solve(self.L, self.kernel._matrix(X, self.centers), backward=False)
 
     def apply(self, X: Any, W: Array) -> Array:
         """φ(X)·W, at the cost of the kernel values alone."""
         A = triangular.solve(self.L, np.array(W.T, order="C"), forward=False).T
-        return self.kernel.apply(X, self.centers, A)
+        return self.kernel._apply(X, self.centers, A)

@@ -24,15 +24,15 @@ class Linear(Leaf):
 
     is_stationary = False
 
-    def emit(self, assembly: Assembly) -> None:
+    def _emit(self, assembly: Assembly) -> None:
         assembly.push(programs.DOT)
 
-    def diagonal(self, X: Any) -> Array:
+    def _diagonal(self, X: Any) -> Array:
         if is_sparse(X):
             return X.astype(np.float64).power(2).sum(axis=1)
         return np.einsum("ij,ij->i", X, X, dtype=np.float64)
 
-    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
         return []
 
 
@@ -54,29 +54,29 @@ class Polynomial(Leaf):
             coef0=number(self.coef0, "coef0"),  # a negative one would not give a kernel
         )
 
-    def emit(self, assembly: Assembly) -> None:
+    def _emit(self, assembly: Assembly) -> None:
         assembly.push(programs.DOT)
         assembly.then(programs.AFFINE, self.gamma, self.coef0)
         assembly.then(programs.POWER, self.degree)
 
-    def diagonal(self, X: Any) -> Array:
+    def _diagonal(self, X: Any) -> Array:
         with np.errstate(over="ignore"):
-            return (self.gamma * Linear().diagonal(X) + self.coef0) ** self.degree
+            return (self.gamma * Linear()._diagonal(X) + self.coef0) ** self.degree
 
-    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        products = self.gamma * Linear().matrix(X, Z)
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        products = self.gamma * Linear()._matrix(X, Z)
         H = self.degree * G * (products + self.coef0) ** (self.degree - 1)
         return [float(np.einsum("ij,ij", H, products)), self.coef0 * float(H.sum())]
 
     def features(self, X: Any) -> Array:
         """The basis Φ with ΦΦᵀ = K: scaled monomials, by rising degree, in X's dtype."""
         X, _ = read_pair(X, None, self)
-        return self.basis(X, X.dtype)
+        return self._basis(X, X.dtype)
 
     def basis_size(self, D: int) -> int:
         return math.comb(D + self.degree - (self.coef0 == 0), self.degree)
 
-    def basis(self, X: Any, dtype: Any = np.float64) -> Array:
+    def _basis(self, X: Any, dtype: Any = np.float64) -> Array:
         N, D = X.shape
         size = math.comb(D + self.degree, self.degree)
         require_memory(min(8 * (N + 40) * size, 1e300), "The polynomial basis", 'Use route="dual".')

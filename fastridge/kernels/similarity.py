@@ -23,32 +23,32 @@ class Similarity:
     """Anything that gives blocks of K. The arguments are checked already."""
 
     @abstractmethod
-    def matrix(self, X: Any, Z: Any) -> Array:
+    def _matrix(self, X: Any, Z: Any) -> Array:
         """k(X, Z) in float64."""
 
-    def anchors(self, X: Any, rows: Any) -> Any:
+    def _anchors(self, X: Any, rows: Any) -> Any:
         """What stands for these training rows as Z. A copy, since a fit keeps it."""
         return X[rows].copy()
 
-    def diagonal(self, X: Any) -> Array:
+    def _diagonal(self, X: Any) -> Array:
         blocks = row_blocks(X.shape[0], 1, 64)
-        return np.concatenate([self.matrix(X[rows], X[rows]).diagonal() for rows in blocks])
+        return np.concatenate([self._matrix(X[rows], X[rows]).diagonal() for rows in blocks])
 
-    def lower(self, X: Any, Z: Any, out: Array) -> Array:
+    def _lower(self, X: Any, Z: Any, out: Array) -> Array:
         """The lower triangle of k(X, Z), where Z is X's anchors, into a triangle."""
         for rows in row_blocks(X.shape[0], X.shape[0]):
-            block = self.matrix(X[rows], Z[: rows.stop])
-            self.check_block(block[:, rows])
+            block = self._matrix(X[rows], Z[: rows.stop])
+            self._check_block(block[:, rows])
             fill_triangle(out, block, rows.start)
         return out
 
-    def check_block(self, square: Array) -> None:
+    def _check_block(self, square: Array) -> None:
         """Look over a block on the diagonal of K. Only a caller's kernel can be at fault."""
         return
 
-    def apply(self, X: Any, Z: Any, A: Array) -> Array:
+    def _apply(self, X: Any, Z: Any, A: Array) -> Array:
         """k(X, Z)·A, in bounded memory."""
         out = np.empty((X.shape[0], A.shape[1]))
         for rows in row_blocks(X.shape[0], Z.shape[0]):
-            matmul(self.matrix(X[rows], Z), A, out=out[rows])
+            matmul(self._matrix(X[rows], Z), A, out=out[rows])
         return out

@@ -53,11 +53,11 @@ class _Stationary(Leaf):
             )
         return 1 / np.asarray(self.length_scale)
 
-    def emit(self, assembly: Assembly) -> None:
+    def _emit(self, assembly: Assembly) -> None:
         assembly.push(programs.SQUARED_DISTANCE, self._inverse_lengths(assembly.D))
         self._shape(assembly)
 
-    def diagonal(self, X: Any) -> Array:
+    def _diagonal(self, X: Any) -> Array:
         return filled(X.shape[0], 1.0)
 
     @abstractmethod
@@ -69,9 +69,9 @@ class _Stationary(Leaf):
         """−2·dk/d(r²)"""
 
     def _squared_distances(self, X: Array, Z: Array) -> Array:
-        return _SquaredDistance(self.length_scale).matrix(X, Z)
+        return _SquaredDistance(self.length_scale)._matrix(X, Z)
 
-    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
         H = self._slope(X, Z)
         H *= G
         if not isinstance(self.length_scale, tuple):
@@ -102,7 +102,7 @@ class RBF(_Stationary):
         assembly.then(programs.GAUSSIAN)
 
     def _slope(self, X: Array, Z: Array) -> Array:
-        return self.matrix(X, Z)
+        return self._matrix(X, Z)
 
 
 @dataclass(frozen=True)
@@ -121,10 +121,10 @@ class Matern(_Stationary):
     def _slope(self, X: Array, Z: Array) -> Array:
         if self.nu == 0.5:
             r = np.sqrt(self._squared_distances(X, Z))
-            return np.divide(self.matrix(X, Z), r, out=np.zeros_like(r), where=r > 0)
+            return np.divide(self._matrix(X, Z), r, out=np.zeros_like(r), where=r > 0)
         # The slope is the next rougher kernel of the family, at the same √(2ν)·r.
         ratio = self.nu / (self.nu - 1)
-        return (ratio * Matern(np.divide(self.length_scale, ratio**0.5), self.nu - 1)).matrix(X, Z)
+        return (ratio * Matern(np.divide(self.length_scale, ratio**0.5), self.nu - 1))._matrix(X, Z)
 
 
 @dataclass(frozen=True)
@@ -143,12 +143,12 @@ class RationalQuadratic(_Stationary):
         assembly.then(programs.RATIONAL, self.alpha)
 
     def _slope(self, X: Array, Z: Array) -> Array:
-        return self.matrix(X, Z) / (1 + self._squared_distances(X, Z) / (2 * self.alpha))
+        return self._matrix(X, Z) / (1 + self._squared_distances(X, Z) / (2 * self.alpha))
 
-    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
         u = self._squared_distances(X, Z) / (2 * self.alpha)
-        change = np.einsum("ij,ij,ij", G, self.matrix(X, Z), u / (1 + u) - np.log1p(u))
-        return [*super().gradient(X, Z, G), self.alpha * float(change)]
+        change = np.einsum("ij,ij,ij", G, self._matrix(X, Z), u / (1 + u) - np.log1p(u))
+        return [*super()._gradient(X, Z, G), self.alpha * float(change)]
 
 
 @dataclass(frozen=True)
@@ -176,14 +176,14 @@ class Periodic(Leaf):
         angle = phase * (2 * np.pi / self.period)
         return np.concatenate([np.sin(angle), np.cos(angle)], axis=1)
 
-    def emit(self, assembly: Assembly) -> None:
+    def _emit(self, assembly: Assembly) -> None:
         assembly.push(programs.SQUARED_DISTANCE, 1 / self.length_scale, self._circle, 2)
         assembly.then(programs.GAUSSIAN)
 
-    def diagonal(self, X: Any) -> Array:
+    def _diagonal(self, X: Any) -> Array:
         return filled(X.shape[0], 1.0)
 
-    def gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
         U = self._circle(X)
         V = self._circle(Z)
         centre = typical_row(Z)
@@ -191,8 +191,8 @@ class Periodic(Leaf):
         sin, cos = np.hsplit(U, 2)
         x = X - centre
         z = Z - centre
-        sums = matmul(G * self.matrix(X, Z), np.hstack([V, np.hstack([z, z]) * V]))
+        sums = matmul(G * self._matrix(X, Z), np.hstack([V, np.hstack([z, z]) * V]))
         of_sin, of_cos, of_z_sin, of_z_cos = np.hsplit(sums, 4)
         turn = (sin * (x * of_cos - of_z_cos) - cos * (x * of_sin - of_z_sin)).sum()
         period = float(turn) * 2 * np.pi / (self.period * self.length_scale**2)
-        return [*RBF(self.length_scale).gradient(U, V, G), period]
+        return [*RBF(self.length_scale)._gradient(U, V, G), period]

@@ -40,10 +40,10 @@ def test_triangle_and_products_agree_with_the_matrix(T, sizes, rng):
         X, A, kernel = rng.standard_normal((n, 8)), rng.standard_normal((n, T)), KERNELS[0]
         K = kernel(X)
         np.testing.assert_array_equal(
-            kernel.lower(X, X, empty_triangle(n))[0], K[np.tril_indices(n)]
+            kernel._lower(X, X, empty_triangle(n))[0], K[np.tril_indices(n)]
         )
-        np.testing.assert_allclose(kernel.apply(X, X, A), K @ A, atol=1e-12)
-        np.testing.assert_allclose(kernel.apply(X[::-3].copy(), X, A), K[::-3] @ A, atol=1e-12)
+        np.testing.assert_allclose(kernel._apply(X, X, A), K @ A, atol=1e-12)
+        np.testing.assert_allclose(kernel._apply(X[::-3].copy(), X, A), K[::-3] @ A, atol=1e-12)
 
 
 @pytest.mark.parametrize("kernel", [fr.RBF(1e-50), fr.RationalQuadratic(1e-20, 0.01)], ids=str)

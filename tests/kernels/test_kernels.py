@@ -42,7 +42,7 @@ def test_the_matrix_is_the_formula(rng, assert_close, number, D):
     kernel, X, Z = kernels(D)[number], *(rng.normal(size=(n, D)) / D**0.5 for n in (37, 21))
     expected = reference.gram(kernel, X)
     assert_close(kernel(X), expected, 1e-14)
-    assert_close(kernel.diagonal(X), expected.diagonal(), 1e-14)
+    assert_close(kernel._diagonal(X), expected.diagonal(), 1e-14)
     assert_close(kernel(X, Z), reference.gram(kernel, X, Z), 1e-14)
     assert kernel(X.astype(np.float32), Z).dtype == np.float32
     assert_close(kernel(X.astype(np.float32)), expected, 1e-5)
@@ -70,7 +70,7 @@ def test_gradients_match_finite_differences(rng, number):
         return np.sum(G * kernel.with_parameters(iter(values * np.exp(step)))(X[5:], X))
 
     slopes = [(total(step) - total(-step)) / 2e-6 for step in 1e-6 * np.eye(len(values))]
-    assert_allclose(kernel.gradient(X[5:], X, G), slopes, rtol=1e-6, atol=1e-7)
+    assert_allclose(kernel._gradient(X[5:], X, G), slopes, rtol=1e-6, atol=1e-7)
 
 
 @EACH
