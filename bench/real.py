@@ -1,0 +1,204 @@
+"""Real tables in raw units, through every call with its defaults, judged by the objective."""
+
+import argparse
+import warnings
+from collections import defaultdict
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn import kernel_ridge, linear_model
+from sklearn.model_selection import KFold
+from threadpoolctl import threadpool_limits
+
+import fastridge as fr
+from bench import oracles, results, tables
+from bench.oracles import EPS, Model
+from fastridge import estimators, reference
+
+EXCESS, GAP, SEARCH, HELD_OUT = 1e-9, 2e-8, 0.01, 1e-6  # each as a share of y's variance
+LUCK = 30  # on how far the oracle's own answer moves when X is rounded again
+KERNEL_ROWS = 300
+
+
+def _by_sklearn(estimator, X, y):
+    with warnings.catch_warnings(action="ignore"):
+        estimator.fit(X, y)
+    return Model(estimator.coef_, estimator.intercept_)
+
+
+def _ridge_excess(X, y, fit, l2):
+    scale = np.sqrt(l2) if np.ndim(l2) else 1.0  # scikit-learn has one penalty for all features
+    coef, intercept = _by_sklearn(linear_model.Ridge(1.0 if np.ndim(l2) else l2), X / scale, y)
+    rivals = [oracles.ridge(X, y, l2), Model(coef / scale, intercept)]
+    return oracles.excess(X, y, fit, rivals, l2=l2), EXCESS
+
+
+def _lasso_excess(X, y, fit, l1):
+    rivals = [_by_sklearn(linear_model.Lasso(l1 / 2 / len(y), max_iter=200), X, y)]
+    return oracles.excess(X, y, fit, [*rivals, oracles.ridge(X, y, 0.0)], l1=l1), GAP
+
+
+def solve(X, y):
+    yield "least squares", *_ridge_excess(X, y, fr.solve(X, y), 0.0)
+    yield "l2=1", *_ridge_excess(X, y, fr.solve(X, y, l2=1.0), 1.0)
+    yield "sparse", *_ridge_excess(X, y, fr.solve(sparse.csr_array(X), y, l2=1.0), 1.0)
+    if len(y) <= KERNEL_ROWS:
+        yield "dual", *_ridge_excess(X, y, fr.solve(X, y, l2=1.0, route="dual"), 1.0)
+    variances = (X - X[0]).var(axis=0)
+    variances[variances <= (4 * EPS * X[0]) ** 2] = 1
+    yield "standardize", *_ridge_excess(X, y, fr.solve(X, y, l2=1, standardize=True), variances)
+
+
+def oracle(X, y):
+    for l2 in 0.0, 1.0:
+        yield f"l2={l2:g}", *_ridge_excess(X, y, reference.solve(X, y, l2=l2), l2)
+
+
+def moments(X, y):
+    try:
+        fit = fr.Moments().update(X[::2], y[::2]).update(X[1::2], y[1::2]).solve(l2=1.0)
+    except np.linalg.LinAlgError:  # it has no rows to refine against, and says so
+        return
+    yield "l2=1", *_ridge_excess(X, y, fit, 1.0)
+
+
+def ridge_path(X, y):
+    path = fr.ridge_path(X, y)
+    for k in 30, 60, 80, 99:
+        yield "objective", *_ridge_excess(X, y, path[k], path.penalties[k])
+
+
+def _held_out_error(X, y, selection, predict):
+    """The distance from the oracle's predictions, beside what rounding X again does to those."""
+    rng, expected = np.random.default_rng(0), predict(X)
+    size = np.sqrt(len(y) * y.var()) + linalg.norm(y - expected)
+    # Equal values are rounded alike, so that exact dependencies mostly stay.
+    codes = np.unique(X, return_inverse=True)[1].reshape(X.shape)
+    moved = (X * (1 + EPS * rng.integers(-1, 2, X.size)[codes]) for _ in range(3))
+    error, allowed = linalg.norm(selection.held_out - expected) / size, HELD_OUT
+    if error > allowed:
+        allowed += LUCK * max(linalg.norm(predict(Z) - expected) for Z in moved) / size
+    return error, allowed
+
+
+def ridge_cv(X, y):
+    for name, l2s in ("search", None), ("l2=1", [1.0]):
+        chosen = fr.ridge_cv(X, y, l2s)
+        l2 = chosen.penalty
+        yield f"{name}, fit", *_ridge_excess(X, y, chosen.fit, l2)
+        error = _held_out_error(X, y, chosen, lambda Z, l2=l2: oracles.leave_one_out(Z, y, l2))
+        yield f"{name}, held_out", *error
+
+
+def ridge_folds(X, y):
+    splitter = KFold(5, shuffle=True, random_state=0)
+    chosen, folds = fr.ridge_cv(X, y, cv=splitter), [test for _, test in splitter.split(X)]
+    yield "fit", *_ridge_excess(X, y, chosen.fit, chosen.penalty)
+    error = _held_out_error(X, y, chosen, lambda Z: oracles.held_out(Z, y, chosen.penalty, folds))
+    yield "held_out", *error
+
+
+def posterior(X, y):
+    learnt = fr.posterior(X, y)
+    yield "mean", *_ridge_excess(X, y, learnt, (learnt.noise_std / learnt.prior_std) ** 2)
+    # No training row can be less certain than its own observation.
+    leverage = learnt.predict_std(X, include_noise=False).max() / learnt.noise_std
+    yield "deviations", max(leverage - 1, 0), 0.01
+
+
+def lasso(X, y):
+    for alpha in 1.0, 0.01:
+        l1 = 2 * len(y) * alpha
+        yield f"alpha={alpha:g}", *_lasso_excess(X, y, fr.solve(X, y, l1=l1), l1)
+    path = fr.lasso_path(X, y)
+    yield "path", *_lasso_excess(X, y, path[-1], path.penalties[-1])
+
+
+def lasso_cv(X, y):
+    chosen = fr.lasso_cv(X, y)
+    yield "fit", *_lasso_excess(X, y, chosen.fit, chosen.penalty)
+    deep = fr.lasso_cv(X, y, chosen.penalties[0] * np.logspace(0, -12, 241))
+    yield "search", max(chosen.errors.min() - deep.errors.min(), 0) / y.var(), SEARCH
+
+
+def drop_ins(X, y):
+    model = estimators.RidgeCV().fit(X, y)
+    yield "RidgeCV", *_ridge_excess(X, y, Model(model.coef_, model.intercept_), model.alpha_)
+    model = estimators.LassoCV().fit(X, y)
+    l1 = 2 * len(y) * model.alpha_
+    yield "LassoCV", *_lasso_excess(X, y, Model(model.coef_, model.intercept_), l1)
+
+
+def kernels(X, y):
+    """With l2 = 1, Σ y·residual is the objective at its minimum, and no less than Σ residual²."""
+    X, y = X[:KERNEL_ROWS], y[:KERNEL_ROWS]
+    ours = estimators.KernelRidge(kernel="rbf").fit(X, y).predict(X)
+    # Direct differences, since scikit-learn's expanded square cancels on raw columns.
+    K = np.exp(-np.square(X[:, None] - X).sum(axis=2) / len(X.T))
+    theirs = kernel_ridge.KernelRidge(kernel="precomputed").fit(K, y).predict(K)
+    yield "RBF", linalg.norm(ours - theirs) / linalg.norm(y), EXCESS
+    if len(X.T) <= 10 and abs(X).max() < 1e12:
+        residuals = y - estimators.KernelRidge(kernel="poly").fit(X, y).predict(X)
+        linear = oracles.ridge(X, y, len(X.T) / 3)  # one of the cubics, at the same penalty
+        bound = oracles.objective(X, y, linear, len(X.T) / 3) + linear.intercept**2
+        yield "cubic", max(residuals @ residuals - bound, 0) / (y @ y), HELD_OUT
+
+
+CALLS = [solve, oracle, moments, ridge_path, ridge_cv, ridge_folds, posterior]
+CALLS += [lasso, lasso_cv, drop_ins, kernels]
+
+
+def examine(X, y, calls=CALLS):
+    """(measure, error, allowed) for one design. An exception or a warning is a failure."""
+    for call in calls:
+        try:
+            with warnings.catch_warnings(action="error"):
+                found = list(call(X, y))
+        except Exception as error:
+            found = [(f"raised {type(error).__name__}", np.inf, 1.0)]
+        yield from ((f"{call.__name__}: {what}", *sizes) for what, *sizes in found)
+
+
+def summary(counts):
+    """One sentence, for the report."""
+    searches, missed = counts["measures"]["lasso_cv: search"]
+    judged, failed = np.sum(list(counts["measures"].values()), axis=0) - [searches, missed]
+    return (
+        f"{counts['tables']:,} real tables, in {counts['designs']:,} designs: {failed} of "
+        f"{judged:,} results were refused, or worse than the oracles'. Default `lasso_cv` came "
+        f"within {SEARCH} of y's variance of the best error over 12 decades in "
+        f"{searches - missed:,} of {searches:,} designs."
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--start", type=int, default=0, help="the first table")
+    parser.add_argument("--count", type=int, default=500)
+    named = {call.__name__: call for call in CALLS}
+    parser.add_argument("--only", nargs="+", choices=named, help="some calls; nothing is saved")
+    options = parser.parse_args()
+    calls = [named[name] for name in options.only or named]
+    counts = {"tables": 0, "designs": 0, "measures": defaultdict(lambda: [0, 0])}
+    for table in tables.tables(options.count, options.start):
+        counts["tables"] += 1
+        for kind, X in tables.designs(table).items():
+            counts["designs"] += 1
+            for measure, error, allowed in examine(X, table.y, calls):
+                counts["measures"][measure][0] += 1
+                if not error <= allowed:
+                    counts["measures"][measure][1] += 1
+                    place = f"{table.name} {kind} {X.shape}"
+                    print(f"FAILED {place} {measure}: {error:.1e} > {allowed:.1e}", flush=True)
+    print(f"{'':48}{'count':>7}{'failed':>8}")
+    for measure, (count, failed) in sorted(counts["measures"].items()):
+        print(f"{measure:48}{count:7}{failed:8}")
+    if not options.only:
+        results.merge("real", "counts", counts)
+        print(summary(counts))
+    raise SystemExit(any(failed for _, failed in counts["measures"].values()))
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):  # the oracles' matrices are small
+        main()
