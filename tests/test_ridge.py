@@ -11,6 +11,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 import fastridge as fr
 from bench import exact
 from fastridge import reference
+from fastridge._data.dealt import deal
 from fastridge._solvers import leave_one_out, scoring
 
 L2S = [0.5, 20.0, 0.01]
@@ -49,6 +50,14 @@ def assert_equals_refits(selection, X, y, splits, weights, penalty_factor=1.0, *
         sums[test] += values
         counts[test] += 1
     assert_allclose(selection.held_out, sums / np.where(counts, counts, np.nan), 1e-9, 1e-9)
+
+
+def dealt(N, cv):
+    """The (train, test) pairs that a count of folds gives by default."""
+    if cv is None:
+        return each_row(N)
+    masks = (fold.mask(0, N) for fold in deal(N, cv, np.random.default_rng(0)))
+    return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
 
 
 def each_row(N):
@@ -103,7 +112,7 @@ def test_k_fold_equals_refits(tall_or_wide, model, intercept, standardize, idle)
     X, Y, weights[idle] = X[:, :14], np.column_stack([y, y**2]), 0
     model = model | {"intercept": intercept, "standardize": standardize}
     selection = fr.ridge_cv(X, Y, L2S, cv=3, weights=weights, **model)
-    assert_equals_refits(selection, X, Y, [*KFold(3).split(X)], weights, **model)
+    assert_equals_refits(selection, X, Y, dealt(len(X), 3), weights, **model)
 
 
 @EACH_MODEL
@@ -128,7 +137,7 @@ def test_any_splitter_or_its_pairs_equals_refits(problem, model, splitter):
 def test_a_fold_of_no_weight_holds_nothing_out(problem, model):
     X, y, weights = problem(24, 5)
     weights[:6] = 0
-    selection = fr.ridge_cv(X, y, L2S, cv=4, weights=weights, **model)
+    selection = fr.ridge_cv(X, y, L2S, cv=4, shuffle=False, weights=weights, **model)
     assert_equals_refits(selection, X, y, [*KFold(4).split(X)][1:], weights, **model)
 
 
@@ -149,13 +158,13 @@ def test_penalty_factors_and_sparse_rows_equal_refits(tall_or_wide, rng, route, 
     X[X < -0.3], D = 0, X.shape[1]
     model = {"penalty_factor": rng.uniform(0.2, 5, D) * (np.arange(D) >= free), "route": route}
     selection = fr.ridge_cv(sparse.csc_array(X), y, L2S, cv=cv, weights=weights, **model)
-    assert_equals_refits(selection, X, y, [*KFold(cv or len(X)).split(X)], weights, **model)
+    assert_equals_refits(selection, X, y, dealt(len(X), cv), weights, **model)
 
 
 @pytest.mark.parametrize("cv", [None, 3])
 def test_precomputed_and_nystrom_kernels_equal_refits(problem, assert_close, cv):
     X, y, weights = problem(24, 3)
-    kernel, splits = fr.RBF(2.0), [*KFold(cv or 24).split(X)]
+    kernel, splits = fr.RBF(2.0), dealt(24, cv)
     selection = fr.ridge_cv(kernel(X), y, L2S, cv=cv, kernel="precomputed", weights=weights)
     assert_equals_refits(selection, X, y, splits, weights, kernel=kernel)
     kernel = fr.Nystrom(kernel, X[:6])
@@ -284,7 +293,7 @@ def test_rows_of_fading_weight_are_still_predicted(tall_or_wide, rng, model, cv,
     X, y, _ = tall_or_wide
     X, weights = X[:, :14], rng.permutation(fading ** np.arange(len(y)))
     selection = fr.ridge_cv(X, y, [0.1], cv=cv, weights=weights, **model)
-    for test, expected in refits(X, y, 0.1, KFold(cv or len(y)).split(X), weights, **model):
+    for test, expected in refits(X, y, 0.1, dealt(len(y), cv), weights, **model):
         assert_allclose(selection.held_out[test], expected, atol=1e-8)
     assert selection.std_errors < np.max((y - selection.held_out) ** 2)
 
@@ -299,15 +308,16 @@ def test_a_search_down_to_interpolation_keeps_the_digits_of_ordinary_penalties(r
     selection.penalties, selection.errors, selection.std_errors = (
         values[ordinary] for values in (selection.penalties, selection.errors, selection.std_errors)
     )
-    assert_equals_refits(selection, X, y, [*KFold(cv or 20).split(X)], weights)
+    assert_equals_refits(selection, X, y, dealt(20, cv), weights)
 
 
 def test_a_penalty_that_folds_choose_can_be_fitted_to_all_the_rows():
     x = np.linspace(0, 1, 12)[np.argsort(np.arange(12) % 2, kind="stable")]
     for length in np.geomspace(0.3, 3, 8):
-        selection = fr.ridge_cv(x, np.sin(x), cv=2, kernel=fr.RBF(length), standardize=True)
+        model = {"cv": 2, "shuffle": False, "kernel": fr.RBF(length)}
+        selection = fr.ridge_cv(x, np.sin(x), standardize=True, **model)
         assert_allclose(selection.predict(x), np.sin(x), atol=0.01)
-        selection = fr.ridge_cv(x, np.sin(x), cv=2, kernel=fr.RBF(length), weights=x + 1e-9)
+        selection = fr.ridge_cv(x, np.sin(x), weights=x + 1e-9, **model)
         assert_allclose(selection.predict(x)[1:], np.sin(x)[1:], atol=0.01)
 
 

@@ -37,7 +37,8 @@ def five_fold(X, y, rbf=False):
 
     def ours():
         kernel = fr.RBF(s) if rbf else None
-        return fr.ridge_cv(X, Y, l2s, cv=5, kernel=kernel, per_target=True, intercept=False).penalty
+        model = {"kernel": kernel, "per_target": True, "intercept": False}
+        return fr.ridge_cv(X, Y, l2s, cv=5, shuffle=False, **model).penalty  # the peers' folds
 
     def himalaya(m):
         if not rbf:

@@ -15,7 +15,7 @@ def test_mixed_errors_equal_refits_or_are_not_used(noise, mixed, per_target, rng
     monkeypatch.setattr(
         k_fold, "mixed_squares", lambda *a: answers.append(original(*a)) or answers[-1]
     )
-    chosen = fr.ridge_cv(X, Y, l2s, cv=4, weights=weights, per_target=per_target)
+    chosen = fr.ridge_cv(X, Y, l2s, cv=4, shuffle=False, weights=weights, per_target=per_target)
     assert [answer is not None for answer in answers] == [mixed] * 4
     for k in 0, 15, 29:
         held_out = np.empty_like(Y)
