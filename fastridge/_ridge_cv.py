@@ -9,7 +9,7 @@ import numpy as np
 
 from ._data.arguments import flag, one_of
 from ._data.dataset import read_dataset
-from ._data.folds import Fold, read_folds
+from ._data.folds import Fold, read_folds, read_shuffle
 from ._data.frames import check_same_index
 from ._engine import progress as bars
 from ._engine.survey import survey
@@ -61,6 +61,7 @@ def ridge_cv(
     if groups is not None:
         check_same_index(X=X, y=y, groups=groups)
     data = read_dataset(X, y, weights)
+    shuffle, seed = read_shuffle(shuffle, seed)
     grid = None if l2s is None else read_grid(l2s, "l2s")
     plain = cv is groups is kernel is penalty_factor is None and per_target is standardize is False
     plain = plain and intercept is True and (rule, route) == ("min", "auto")

@@ -8,6 +8,7 @@ import numpy as np
 from .._engine.survey import survey
 from .._engine.views import Array
 from .frames import Names, is_frame, read_frame
+from .gathered import LazyRows
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 LARGEST = 1e150  # beyond this, sums of squares overflow
@@ -70,6 +71,7 @@ def is_native(X: Any) -> bool:
 
 def native(X: Any) -> Any:
     """A float32 or float64 matrix with dense rows or columns, or a canonical CSR or CSC array."""
+    X = X[:] if type(X) is LazyRows else X
     dtype = FLOAT32 if X.dtype.type is np.float32 else FLOAT64
     if isinstance(X, np.ndarray):
         return np.asarray(X) if is_native(X) else np.array(X, dtype)

@@ -30,7 +30,8 @@ def block_rows(X: Any, features: FeatureMap | None) -> int:
         return max(LEAST_ROWS, MADE_VALUES // max(features.width, X.shape[1]))
     if is_sparse(X):
         return X.shape[0]
-    return MOST_ROWS if is_native(X) else max(1, MADE_VALUES // X.shape[1])
+    is_view = isinstance(X, np.ndarray) and is_native(X)
+    return MOST_ROWS if is_view else max(1, MADE_VALUES // X.shape[1])
 
 
 def map_rows(

@@ -13,17 +13,27 @@ PERIOD = 65_521  # rows after which a deal repeats; a prime, so no cycle in the 
 
 @dataclass(frozen=True)
 class DealtRows:
-    """Row i of N belongs if `pattern[i % len(pattern)]`. Dask arrays are indexed lazily."""
+    """Row i of N belongs if `labels[i % len(labels)]` is `label`. Dask is indexed lazily."""
 
-    pattern: Array
+    labels: Array
+    label: int
     N: int
+
+    @property
+    def pattern(self) -> Array:
+        return self.labels == self.label
 
     def __len__(self) -> int:
         return self._count_below(self.N)
 
     def _count_below(self, stop: int) -> int:
-        rounds, rest = divmod(stop, len(self.pattern))
-        return int(rounds * np.count_nonzero(self.pattern) + np.count_nonzero(self.pattern[:rest]))
+        pattern = self.pattern
+        rounds, rest = divmod(stop, len(pattern))
+        return int(rounds * np.count_nonzero(pattern) + np.count_nonzero(pattern[:rest]))
+
+    def numbers(self) -> Array:
+        starts = np.arange(0, self.N, len(self.labels))
+        return np.add.outer(starts, np.flatnonzero(self.pattern)).ravel()[: len(self)]
 
     def mask(self, start: int, stop: int) -> Array:
         return np.resize(np.roll(self.pattern, -start), stop - start)
@@ -51,7 +61,8 @@ class DealtRows:
 def deal(N: int, count: int, rng: np.random.Generator) -> list[DealtRows]:
     """`count` folds, whose sizes differ by at most 1 in each period."""
     labels = rng.permutation(min(N, max(PERIOD, count))) % count
-    return [DealtRows(labels == k, N) for k in range(count)]
+    labels = labels.astype(np.min_scalar_type(count))
+    return [DealtRows(labels, k, N) for k in range(count)]
 
 
 def interleaved(folds: list[DealtRows], parts: list[Any], like: Any) -> Any:

@@ -1,6 +1,6 @@
 """From `cv` and `groups` to the rows that each fold trains and tests on."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from operator import add
@@ -11,11 +11,16 @@ import numpy as np
 from .._engine.views import Array, filled
 from . import distributed
 from .arguments import flag, whole_number
+from .blocks import LEAST_ROWS, MADE_VALUES
 from .dataset import Dataset
 from .dealt import DealtRows, deal, interleaved
 from .frames import is_frame, labels_of
+from .gathered import LazyRows, gather
 from .memory import require_memory
 from .moments import MomentRecord, moments_of, sums_of_the_others
+from .products import times
+
+GATHERED_VALUES = 1 << 18  # at one time, so that they are still in cache when they are used
 
 Rows = Any  # a slice, an array of row numbers, or for Dask data `DealtRows`
 
@@ -37,16 +42,45 @@ def is_partition(folds: list[Fold], N: int) -> bool:
         return False
     if all(isinstance(fold.test, slice | DealtRows) for fold in folds):
         return len(folds) > 1
-    tested = np.concatenate([fold.test for fold in folds])
-    return len(tested) == N and bool(np.bincount(tested).max() == 1)
+    tested = np.zeros(N, bool)
+    for fold in folds:
+        tested[fold.test] = True
+    return sum(len(fold.test) for fold in folds) == N and bool(tested.all())
 
 
 def held_out_rows(data: Dataset, fold: Fold) -> Dataset:
+    """A fold's test rows. Those of a large X are only gathered as their blocks are visited."""
     rows = fold.test
-    if not isinstance(rows, DealtRows):
-        return data.take(rows)
-    weights = None if data.weights is None else rows.of(data.weights)
-    return replace(data, X=rows.of(data.X), Y=rows.of(data.Y), weights=weights)
+    if isinstance(rows, DealtRows):
+        weights = None if data.weights is None else rows.of(data.weights)
+        return replace(data, X=rows.of(data.X), Y=rows.of(data.Y), weights=weights)
+    if _is_gathered(data, rows) and data.X.size > MADE_VALUES:
+        return _with_rows(data, rows, LazyRows(data.X, rows))
+    return _with_rows(data, rows, gather(data.X, rows))
+
+
+def _is_gathered(data: Dataset, rows: Rows) -> bool:
+    return isinstance(data.X, np.ndarray) and not isinstance(rows, slice)
+
+
+def _with_rows(data: Dataset, rows: Rows, X: Any) -> Dataset:
+    """As `data.take(rows)`, given those rows of X."""
+    return replace(replace(data, X=data.Y[:, :0]).take(rows), X=X)
+
+
+def held_out_blocks(data: Dataset, folds: list[Fold]) -> Iterator[tuple[int, Dataset]]:
+    """The test rows in blocks, each with its fold's index.
+
+    The folds take turns, so that dealt rows are read in one sweep down X.
+    """
+    if not _is_gathered(data, folds[0].test):
+        yield from enumerate(data.take(fold.test) for fold in folds)
+        return
+    size = max(GATHERED_VALUES // data.X.shape[1], 4 * min(data.D, LEAST_ROWS))  # to repay a merge
+    for start in range(0, max(len(fold.test) for fold in folds), size):
+        for f, fold in enumerate(folds):
+            if len(rows := fold.test[start : start + size]):
+                yield f, _with_rows(data, rows, gather(data.X, rows))
 
 
 def moments_by_fold(
@@ -58,14 +92,31 @@ def moments_by_fold(
     if isinstance(folds[0].test, DealtRows):  # each chunk has rows of every fold, and is read once
         tested = data.fold(partial(_dealt_moments, folds), lambda a, b: list(map(add, a, b)))
     else:
-        tested = [moments_of(data.take(fold.test)) for fold in folds]
+        tested = []
+        for f, block in held_out_blocks(data, folds):
+            if f < len(tested):
+                tested[f] += moments_of(block)
+            else:
+                tested.append(moments_of(block))
     trained = sums_of_the_others(tested)
     return trained[0] + tested[0], tested, trained
 
 
 def _dealt_moments(folds: list[Fold], block: Dataset) -> list[MomentRecord]:
     masks = (fold.test.mask(block.first_row, block.first_row + block.N) for fold in folds)
-    return [moments_of(block.take(np.flatnonzero(mask))) for mask in masks]
+    return [moments_of(held_out_rows(block, Fold(np.flatnonzero(mask)))) for mask in masks]
+
+
+def squares_from_moments(
+    test: MomentRecord, W: Array, targets: Array, biases: Array
+) -> tuple[Array, Array]:
+    """Σ weights·e² for each column of W, and the size of the terms that cancel in it.
+
+    Each column predicts one of `targets`, and its errors have the mean given in `biases`.
+    """
+    explained = np.einsum("jk,jk->k", W, 2 * test.xy[:, targets] - times(test.xx, W))
+    squares = test.yy[targets] - explained + test.total * biases**2
+    return squares, test.yy[targets] + np.einsum("j,jk,jk->k", test.xx.diagonal(), W, W)
 
 
 def training_weights(data: Dataset, fold: Fold) -> Any:
@@ -122,13 +173,17 @@ def mean_held_out(data: Dataset, folds: list[Fold], predictions: list[Any]) -> A
     return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
 
 
+def read_shuffle(shuffle: Any, seed: Any) -> tuple[bool, int]:
+    return flag(shuffle, "shuffle"), whole_number(seed, "seed", 0)
+
+
 def read_folds(cv: Any, groups: Any, data: Dataset, shuffle: Any, seed: Any) -> list[Fold]:
     """`cv` is a count, a splitter or index pairs, or None to leave out each group or row.
 
     Folds whose test rows have no weight are dropped.
     """
     N = data.N
-    shuffle, seed = flag(shuffle, "shuffle"), whole_number(seed, "seed", 0)
+    shuffle, seed = read_shuffle(shuffle, seed)
     codes = None if groups is None else _group_codes(groups, data.N)
     if cv is None or isinstance(cv, int | np.integer | float | str):
         units = N if codes is None else int(codes.max()) + 1
@@ -191,9 +246,7 @@ def _contiguous(N: int, count: int) -> list[Fold]:
 
 def _shuffled(data: Dataset, count: int, rng: np.random.Generator) -> list[Fold]:
     dealt = deal(data.N, count, rng)
-    if data.is_distributed:
-        return [Fold(rows) for rows in dealt]
-    return [Fold(np.flatnonzero(rows.mask(0, data.N))) for rows in dealt]
+    return [Fold(rows if data.is_distributed else rows.numbers()) for rows in dealt]
 
 
 def _balanced(codes: Any, count: int) -> list[Fold]:

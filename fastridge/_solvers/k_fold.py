@@ -1,6 +1,7 @@
 """K-fold ridge: one spectrum for each fold serves every penalty and target."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from operator import add
 from typing import Any, cast
@@ -129,7 +130,8 @@ class KFold(Folds):
                 if samples := training.in_samples(cross[training.rows], self.least_l2):
                     U = samples.coordinates(cross[fold.test])
             spectrum = samples or training.in_features(self.least_l2)
-            test = held_out_rows(space.data, fold)
+            needed = space.data.X if U is None else space.data.Y[:, :0]  # U stands in for X
+            test = held_out_rows(replace(space.data, X=needed), fold)
             test.features = training.mapped.features if space.route == "primal" else None
             unit = unit_of(spectrum, self.weights.sum())
             size = tested * (len(spectrum.s) + test.T)

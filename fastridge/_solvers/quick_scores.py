@@ -1,11 +1,20 @@
 """Leave-one-out and K-fold from tridiagonal forms. They decline any problem that needs care."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from .._data.blocks import MADE_VALUES
 from .._data.dataset import Dataset
-from .._data.folds import Fold, is_partition, mean_held_out, training_weights
+from .._data.folds import (
+    Fold,
+    held_out_blocks,
+    is_partition,
+    mean_held_out,
+    squares_from_moments,
+    training_weights,
+)
 from .._data.products import times
 from .._engine import holdout
 from .._engine.product import ZERO
@@ -22,6 +31,7 @@ RANGE = 1e40  # of y and of the weights, either way: errors are summed to their 
 TABLE_VALUES = 1 << 24
 TALL, NARROW = 150, 24  # rows to a column from which eigenvectors pay, unless the columns are few
 MOST_FOLDS = 10  # in sample space; with more, one spectrum of all the rows costs less
+CANCELLATION = 1e4  # leaves an error from the moments some 10 digits
 NO_DIVISOR = np.empty(0)
 
 
@@ -107,19 +117,40 @@ class QuickFolds(Folds):
             X = space.square
             forms = (form_of_rows(space, X, training_weights(data, f), least_l2) for f in folds)
         self.spectra: list[Tridiagonal] = list(map(_require, track(forms, len(folds), "folds")))
-        self.problems = []
-        weights = data.row_weights
-        for (test, _), form in zip(folds, self.spectra, strict=True):
-            shifts = form.means[None, : X.shape[1]], form.means[None, X.shape[1] :]
-            rows = X[test], data.Y[test], holdout.NONE, NO_DIVISOR, weights[test]
-            self.problems.append(holdout.Problem(*rows, *shifts))
+        self.rows = data if space.route == "primal" else Dataset(X, data.Y, data.weights)
+        # Scattered rows have to be copied, so only a few are kept from one round to the next.
+        self.kept = list(self._problems()) if X.size + data.Y.size <= MADE_VALUES else None
+        self.is_tall = space.route == "primal" and 2 * len(folds) * data.D < data.N
 
-    def errors(self, l2s: Array, pooled: bool) -> Any:
-        T = self.space.data.T
-        _require(len(l2s) * T * len(self.spectra[0].means) <= TABLE_VALUES)
-        squares = np.empty((len(self.folds), len(l2s), 1 if pooled else T))
-        for f, form in enumerate(self.spectra):
-            problem = self.problems[f]
+    def _problems(self) -> Iterator[tuple[int, holdout.Problem]]:
+        """Blocks of test rows, each with its fold's index."""
+        D = self.rows.D
+        for f, block in held_out_blocks(self.rows, self.folds):
+            means = self.spectra[f].means[None]
+            rows = block.X, block.Y, holdout.NONE, NO_DIVISOR, block.row_weights
+            yield f, holdout.Problem(*rows, means[:, :D], means[:, D:])
+
+    def _squares_from_moments(self, l2s: Array) -> Array | None:
+        """(folds, K, T), with no pass over the rows. None where too many digits would cancel."""
+        D, T = self.rows.D, self.rows.T
+        targets = np.tile(np.arange(T), len(l2s))
+        squares, terms = np.empty((2, len(self.folds), len(targets)))
+        for f, (form, test) in enumerate(zip(self.spectra, self.space.known_tests, strict=True)):
+            W = form.solutions(l2s)[:-1]
+            step = (test.means[0] - form.means) + test.means[1]
+            biases = step[D + targets] - np.einsum("j,jk->k", step[:D], W)
+            squares[f], terms[f] = squares_from_moments(test, W, targets, biases)
+        return (
+            squares.reshape(len(squares), -1, T)
+            if (terms <= CANCELLATION * squares).all()
+            else None
+        )
+
+    def _squares_from_rows(self, l2s: Array, pooled: bool) -> Array:
+        T = self.rows.T
+        squares = np.zeros((len(self.folds), len(l2s), 1 if pooled else T))
+        for f, problem in self.kept or self._problems():
+            form = self.spectra[f]
             if len(l2s) * T > 2 * (form.rank + len(problem.U)) and form.rank > NARROW:
                 # The test rows are fewer to rotate than the solutions.
                 U = times(problem.U, form.directions(), problem.u_shift)
@@ -127,13 +158,20 @@ class QuickFolds(Folds):
                 W = form.in_coordinates(l2s, -1.0)
             else:
                 W = form.solutions(l2s, -1.0)[:-1].T
-            squares[f] = holdout.error_sums(problem, holdout.Tables(W), pooled)[0][..., 0]
-        return self._record(l2s, squares, pooled)
+            squares[f] += holdout.error_sums(problem, holdout.Tables(W), pooled)[0][..., 0]
+        return squares
+
+    def errors(self, l2s: Array, pooled: bool) -> Any:
+        _require(len(l2s) * self.rows.T * len(self.spectra[0].means) <= TABLE_VALUES)
+        squares = self._squares_from_moments(l2s) if self.is_tall and not self.kept else None
+        if squares is None:
+            squares = self._squares_from_rows(l2s, pooled)
+        return self._record(l2s, squares.sum(axis=2, keepdims=True) if pooled else squares, pooled)
 
     def held_out(self, l2: Array) -> Any:
         l2 = l2[None] if len(l2) > 1 else l2
-        predictions = [
-            times(problem.U, form.solutions(l2)[:-1], problem.u_shift) + problem.r_shift
-            for problem, form in zip(self.problems, self.spectra, strict=True)
-        ]
-        return mean_held_out(self.space.data, self.folds, predictions)
+        W = [form.solutions(l2)[:-1] for form in self.spectra]
+        parts: list[list[Array]] = [[] for _ in self.folds]
+        for f, problem in self.kept or self._problems():
+            parts[f].append(times(problem.U, W[f], problem.u_shift) + problem.r_shift)
+        return mean_held_out(self.space.data, self.folds, list(map(np.concatenate, parts)))

@@ -31,9 +31,10 @@ class Space:
     intercept: bool
     standardize: bool
     forced_dual: bool = False
-    # Once they are made: the moments, each fold's training moments, and a linear model's XXᵀ.
+    # Once they are made: the moments, those of each fold's two sides, and a linear model's XXᵀ.
     known: MomentRecord | None = field(default=None, init=False)
     known_folds: list[MomentRecord] | None = field(default=None, init=False)
+    known_tests: list[MomentRecord] = field(default_factory=list, init=False)
     known_gram: Array | None = field(default=None, init=False)
 
     @property
@@ -81,7 +82,7 @@ class Space:
     def fold_moments(self, folds: list[Fold]) -> list[MomentRecord]:
         """Each fold's training moments, from one pass. The folds are a partition."""
         if self.known_folds is None:
-            self.known, _, self.known_folds = moments_by_fold(self.mapped, folds)
+            self.known, self.known_tests, self.known_folds = moments_by_fold(self.mapped, folds)
         return self.known_folds
 
     @property

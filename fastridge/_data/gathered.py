@@ -1,0 +1,37 @@
+"""Scattered rows of a dense matrix, copied a block at a time so that X is never copied whole."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._engine.views import Array
+
+
+def gather(A: Any, rows: Any) -> Any:
+    """A[rows], for a slice or for row numbers that are known to be in range."""
+    if isinstance(rows, slice) or not isinstance(A, np.ndarray) or not A.flags.forc:
+        return A[rows]  # `take` would first copy all of a strided array
+    A = np.asarray(A)
+    if A.flags.c_contiguous:
+        return A.take(rows, axis=0, mode="clip")
+    return A.T.take(rows, axis=1, mode="clip").T  # down each column in turn, as they are stored
+
+
+@dataclass(frozen=True)
+class LazyRows:
+    """Stands for X[rows]. A slice of it is an array."""
+
+    X: Array
+    rows: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.X.shape[1]
+
+    @property
+    def dtype(self) -> Any:
+        return self.X.dtype
+
+    def __getitem__(self, some: slice) -> Array:
+        return gather(self.X, self.rows[some])
