@@ -7,16 +7,17 @@ import json
 import math
 import os
 import pathlib
+import stat
 import uuid
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import ZIP_STORED, BadZipFile, ZipFile
 
 import numpy as np
 
 from ._bayes import Posterior
-from ._data.arrays import is_dask, is_sparse
+from ._data.arrays import is_dask, is_sparse, read
 from ._data.moments import MomentRecord
 from ._data.scaling import Scaling
 from ._engine.views import order
@@ -36,7 +37,7 @@ from .kernels.stationary import RBF, Matern, Periodic, RationalQuadratic
 
 VERSION = 1
 # What zipfile raises on bytes that make no sense, and then NumPy, json and the records.
-DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
+DAMAGE = (BadZipFile, EOFError, OSError, RuntimeError)
 MISREAD = (AttributeError, LookupError, TypeError, ValueError)
 
 # Everything that a file can hold, by tag. Files outlive releases: a class may move or be renamed,
@@ -106,25 +107,42 @@ def save(path: str | os.PathLike[str], result: Result) -> None:
     header = json.dumps({"version": VERSION, "result": _encode(result, arrays)}, allow_nan=False)
     target = pathlib.Path(path).resolve()
     draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex}.tmp")
+    old = target.stat() if target.exists() else None
+    # Until it has the old file's permissions, only its owner can read the draft.
+    create = partial(os.open, mode=0o600 if old else 0o666)
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=create) as file:
             members: Any = {name: np.asarray(array) for name, array in arrays.values()}
             np.savez(file, fastridge=header, **members)
             file.flush()
             os.fsync(file.fileno())
+        if old:
+            _copy_permissions(old, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: os.stat_result, draft: pathlib.Path) -> None:
+    mode, new = stat.S_IMODE(old.st_mode), draft.stat()
+    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+        try:  # only root can give a file away
+            os.chown(draft, -1 if os.geteuid() else old.st_uid, old.st_gid)
+        except OSError:
+            mode &= ~stat.S_IRWXG  # these rights were another group's
+    draft.chmod(mode)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote, in this release or an earlier one. No pickle is involved."""
     with open(path, "rb") as file:
         try:
-            header, arrays = _read(file)
-            records: list[Any] = []
-            known = header["version"] <= VERSION
-            result = _decode(header["result"], arrays, records) if known else None
+            with ZipFile(file) as archive:
+                arrays = cache(partial(_read_member, archive, os.fstat(file.fileno()).st_size))
+                header = json.loads(str(arrays("fastridge")))
+                records: list[Any] = []
+                known = header["version"] <= VERSION
+                result = _decode(header["result"], arrays, records) if known else None
             _check_shapes(records)
         except DAMAGE + MISREAD as error:
             raise ValueError(f"{path} is not a fastridge file, or is damaged: {error}") from error
@@ -138,13 +156,21 @@ def load(path: str | os.PathLike[str]) -> Any:
     return result
 
 
-def _read(file: Any) -> tuple[Any, dict[str, Any]]:
-    archive: Any = np.lib.npyio.NpzFile(file, allow_pickle=False)
-    with archive:
-        # NumPy trusts a member's stated shape, so may stop reading before its checksum.
-        if member := archive.zip.testzip():
-            raise BadZipFile(f"{member} fails its checksum")
-        return json.loads(str(archive["fastridge"])), dict(archive)
+def _read_member(archive: ZipFile, file_size: int, name: str) -> Any:
+    """One array, in no more memory than it takes on disk."""
+    info = archive.getinfo(f"{name}.npy")
+    if info.compress_type != ZIP_STORED:
+        raise ValueError(f"{name} is compressed, which `save` never does")
+    with archive.open(info) as member:
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        # NumPy allocates the stated shape, and a short read would never reach the checksum.
+        size = member.tell() + math.prod(shape) * dtype.itemsize
+        if not size == info.file_size <= file_size:
+            raise ValueError(f"{name} does not have the size of its shape, {shape}")
+        member.seek(0)
+        array = np.lib.format.read_array(member, allow_pickle=False)
+    return array.astype(dtype.newbyteorder("="), copy=False)  # the only order that the engine reads
 
 
 def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
@@ -184,7 +210,7 @@ def _record(tag: str, fields: dict[str, Any], arrays: dict[int, tuple[str, Any]]
     return {"type": tag} | {name: _encode(value, arrays) for name, value in fields.items()}
 
 
-def _decode(node: Any, arrays: Mapping[str, Any], records: list[Any]) -> Any:
+def _decode(node: Any, arrays: Callable[[str], Any], records: list[Any]) -> Any:
     """The value for some JSON. Its records are added to `records`, the outermost last."""
     if isinstance(node, list):
         return tuple(_decode(item, arrays, records) for item in node)
@@ -194,9 +220,8 @@ def _decode(node: Any, arrays: Mapping[str, Any], records: list[Any]) -> Any:
     fields = {name: _decode(node[name], arrays, records) for name in node if name != "type"}
     if tag == "float":
         return float(fields["value"])
-    if tag == "array":  # the engine reads only this machine's byte order
-        array = arrays[fields["name"]]
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    if tag == "array":
+        return arrays(fields["name"])
     records.append(_csr(**fields) if tag == "csr" else _build(tag, fields))
     return records[-1]
 
@@ -204,9 +229,7 @@ def _decode(node: Any, arrays: Mapping[str, Any], records: list[Any]) -> Any:
 def _csr(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
     from scipy.sparse import csr_array
 
-    matrix = csr_array((data, indices, indptr), shape=shape)
-    matrix.check_format()
-    return matrix
+    return read(csr_array((data, indices, indptr), shape=shape), "one of its arrays")[0]
 
 
 def _build(tag: str, fields: dict[str, Any]) -> Any:
@@ -246,7 +269,7 @@ def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int
         case Expansion(Basis(Monomials(kernel, width)), _, D):
             yield "DWW", (D, width, kernel.basis_size(D))
         case Expansion(Basis(Sections(Precomputed(), anchors)), _, D):
-            yield "DW", (D, *np.arange(D)[anchors].shape)
+            yield "DW", (D, *np.broadcast_to(0, D)[anchors].shape)
         case Expansion(_, _, D):
             yield "D", (D,)
         case Sections(kernel, anchors) if not isinstance(kernel, Precomputed):

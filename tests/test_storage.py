@@ -1,11 +1,15 @@
 """Saved and pickled results answer as the originals did."""
 
 import dataclasses
+import io
 import json
+import os
 import pickle
 import re
 import subprocess
 import sys
+import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +47,9 @@ CASES = {
     "path_kernel": lambda: fr.ridge_path(X, y, [1.0, 0.1], kernel=fr.RBF(1.0)),
     "path_lasso": lambda: fr.lasso_path(FRAME, y, [5.0, 0.1]),
     "selection_ridge": lambda: fr.ridge_cv(X, Y, [9.0, 0.1], per_target=True),
-    "selection_kernel": lambda: fr.ridge_cv(X, y, [1.0, 0.1], kernel=fr.RBF(1.0), cv=3),
+    "selection_kernel": lambda: fr.ridge_cv(
+        X, y, [1.0, 0.1], kernel=fr.RBF(1.0), cv=3, shuffle=False
+    ),
     "selection_lasso": lambda: fr.lasso_cv(X, y, [5.0, 0.1], cv=[(range(8), range(8, 12))]),
     "posterior": lambda: fr.posterior(FRAME, y, prior_std=[1.0, np.inf, 2.0], noise_std=0.3),
     "posterior_no_intercept": lambda: fr.posterior(X, y, intercept=False, **SCALES),
@@ -220,3 +226,48 @@ def test_a_foreign_or_newer_archive_is_refused(members, message, tmp_path):
     np.savez(tmp_path / "a.npz", **members)
     with pytest.raises(ValueError, match=message):
         fr.load(tmp_path / "a.npz")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666, 0o400])
+def test_a_replaced_file_keeps_its_mode_and_its_draft_is_private(mode, tmp_path, monkeypatch):
+    path, plain, result = tmp_path / "a.npz", tmp_path / "plain", fr.load(VERSION_1 / "fit.npz")
+    fr.save(path, result)
+    plain.touch()
+    assert path.stat().st_mode == plain.stat().st_mode  # a new file follows the umask
+    path.chmod(mode)
+    drafts = []
+    monkeypatch.setattr(os, "fsync", lambda file: drafts.append(os.fstat(file).st_mode))
+    fr.save(path, result)
+    assert [draft & 0o077 for draft in drafts] == [0]
+    assert path.stat().st_mode & 0o777 == mode
+
+
+def with_member(path, name, shape, values, compression):
+    """A saved fit, in which this member is so many zeros under a header of this shape."""
+    with zipfile.ZipFile(VERSION_1 / "fit.npz") as old, zipfile.ZipFile(path, "w") as new:
+        for member in set(old.namelist()) - {name}:
+            new.writestr(member, old.read(member))
+        content = io.BytesIO()
+        facts = {"descr": "<f8", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(content, facts)
+        new.writestr(name, content.getvalue() + bytes(8 * values), compression)
+    return path
+
+
+def test_a_member_that_the_header_does_not_name_is_not_read(tmp_path):
+    path = with_member(tmp_path / "a", "junk.npy", (1 << 21,), 1 << 21, zipfile.ZIP_DEFLATED)
+    tracemalloc.start()
+    try:
+        assert fr.load(path).n_features == 3
+        assert tracemalloc.get_traced_memory()[1] < 1e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["fastridge.npy", "array_0.npy"])
+def test_a_member_larger_than_its_file_is_refused(name, tmp_path):
+    with pytest.raises(ValueError, match="is compressed"):
+        fr.load(with_member(tmp_path / "a", name, (1 << 16,), 1 << 16, zipfile.ZIP_DEFLATED))
+    with pytest.raises(ValueError, match="size of its shape"):
+        fr.load(with_member(tmp_path / "a", name, (1 << 50,), 3, zipfile.ZIP_STORED))
