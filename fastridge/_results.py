@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import _summary
-from ._data.arrays import FLOAT64, check_values, in_range, is_plain, read_rows
+from ._data.arrays import FLOAT64, check_values, in_range, is_plain, native, read_rows
 from ._data.blocks import MADE_VALUES, map_rows
 from ._data.dataset import Dataset
 from ._data.frames import Names
@@ -61,6 +61,9 @@ class Fit:
         """Predictions (M,) or (M, T), in X's dtype. One dimension is one row, unless D is 1."""
         if (values := self._predict_few(X)) is not None:
             return values
+        return self._predict(X)
+
+    def _predict(self, X: Any, dtype: Any = None) -> Any:
         D = self.n_features
         X = read_rows(X, D, self.feature_names)
         linear = self._expansion is None or self._expansion.basis is None
@@ -69,7 +72,7 @@ class Fit:
         tail = np.shape(self.intercept)
         size = None if linear else max(1024, MADE_VALUES // D)
         with progress.shown(True):
-            return map_rows(self._predict_block, X, tail, size)
+            return map_rows(self._predict_block, X, tail, size, dtype)
 
     def _predict_few(self, X: Any) -> Array | None:
         """A few plain rows, without the checks that would outlast them. None for anything else."""
@@ -101,7 +104,7 @@ class Fit:
         with np.errstate(all="ignore"):
             if model is None or model.basis is None:
                 W = self.coef.reshape(len(self.coef), -1) if model is None else model.weights
-                values = times(X, W)
+                values = times(X, native(np.asarray(W, FLOAT64)))  # `coef` can be assigned to
             else:
                 check_values(X, "X", self.feature_names, first_row)
                 values = model.basis.apply(X, model.weights)

@@ -1,6 +1,8 @@
 """Bad input gets an error that names the argument, the cause and the place."""
 
+import inspect
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -209,3 +211,88 @@ def test_too_large_a_problem_is_refused_before_allocating(fit_kernel, monkeypatc
 def test_errors_keep_their_details_between_processes(error):
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy), vars(copy)) == (type(error), "why", vars(error))
+
+
+def bad_sparse_matrices():
+    for form in "csr", "csc", "bsr", "coo":
+        for index in 20, 10**9, -1:
+            A = sparse.csr_matrix(X).asformat(form)
+            (A.row if form == "coo" else A.indices)[-1] = index
+            yield A
+    for A in sparse.csr_array(X), sparse.csc_array(X), sparse.csr_array(X.shape):
+        A.indptr[1] = 10**6
+        yield A
+    A = sparse.lil_array(X)
+    A.rows[4][-1] = 3
+    yield A
+
+
+def test_sparse_indices_out_of_range_are_refused(public_call):
+    for A in bad_sparse_matrices():
+        with pytest.raises(ValueError, match="X is not a valid sparse matrix"):
+            public_call(A, Y)
+        with pytest.raises(ValueError, match="y is not a valid sparse matrix"):
+            public_call(X, A)
+
+
+def test_sparse_indices_out_of_range_are_refused_in_new_rows():
+    result = fr.posterior(X, Y, kernel=RBF)
+    calls = [fr.solve(X, Y).predict, result.predict, RBF, partial(RBF, X), fr.Nystrom(RBF, 5)]
+    calls += [partial(f, include_noise=True) for f in (result.predict_std, result.predict_cov)]
+    for call in [*calls, fr.Polynomial(2).features]:
+        for A in bad_sparse_matrices():
+            with pytest.raises(ValueError, match="is not a valid sparse matrix"):
+                call(A)
+
+
+def test_a_sparse_matrix_may_be_made_of_views_and_of_mixed_integers():
+    A = sparse.csr_array(X)
+    A.data, A.indices = A.data.repeat(2)[::2], A.indices.astype(np.int64).repeat(2)[::2]
+    fit = fr.solve(A, Y, l2=1.0)
+    np.testing.assert_allclose(fit.predict(A), fr.solve(X, Y, l2=1.0).predict(X))
+
+
+def public_methods(value):
+    names = (name for name in dir(value) if not name.startswith("_"))
+    return {name for name in names if inspect.isroutine(inspect.getattr_static(value, name))}
+
+
+def test_only_methods_that_check_their_arguments_are_public():
+    """The engine reads raw pointers, so a new name here needs tests of bad input."""
+    learning = {"parameters", "with_parameters", "check_names"}  # these never reach the engine
+    expected = dict.fromkeys(fr.kernels.__all__, learning) | {
+        "Polynomial": learning | {"features", "basis_size"},
+        "Nystrom": set(),
+        "Fit": {"predict"},
+        "Path": set(),
+        "Selection": {"predict"},
+        "Posterior": {"predict", "predict_std", "predict_cov", "sample", "covariance"},
+        "Moments": {"update", "solve"},
+    }
+    for name, methods in expected.items():
+        kind = getattr(fr.kernels, name, None) or getattr(fr, name)
+        lazy = {"coefs", "coef_std", "reports"}  # descriptors, which take no arguments
+        assert public_methods(kind) - lazy == methods, name
+
+
+def test_a_kernel_model_refuses_rows_of_another_width_whatever_its_attributes_say():
+    result, wide = fr.posterior(X, Y, kernel=RBF), np.ones((1000, 500))
+    result.fit = fr.solve(wide[:20], Y, l2=1.0)
+    with pytest.raises(ValueError, match="500 columns"):
+        result.predict_std(wide, include_noise=True)
+
+
+@pytest.mark.parametrize("dtype", ["f4", ">f8", "i2"])
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_assigned_coefficients_may_have_any_dtype_and_layout(dtype, targets):
+    coef = np.arange(12).reshape(3, 4)[::-1, slice(0, 4, 2) if targets else 0]
+    fit = fr.Fit(coef.astype(dtype)[::-1], np.zeros(targets)[()], "primal", fr.Report("given"))
+    for rows in X, np.tile(X, (5000, 1)), sparse.csr_array(X):
+        np.testing.assert_allclose(fit.predict(rows), rows @ coef[::-1], atol=1e-12)
+
+
+def test_a_symmetric_kernel_may_have_a_zero_diagonal():
+    K = -np.abs(X[:, None] - X).sum(axis=2)
+    for rows, kernel in (K, "precomputed"), (X, lambda A, B: -np.abs(A[:, None] - B).sum(axis=2)):
+        fit = fr.solve(rows, Y, l2=200, kernel=kernel, intercept=False)
+        np.testing.assert_allclose(fit.dual_coef, np.linalg.solve(K + 200 * np.eye(20), Y))

@@ -8,7 +8,7 @@ import numpy as np
 from .._engine.survey import survey
 from .._engine.views import Array, filled
 from .arrays import read_floats
-from .frames import Names, positions
+from .frames import Names, is_labelled, positions
 
 # Made once: `int | float` would be made anew in every call.
 NUMBER, WHOLE, SCALAR = (float, int), (int, np.integer), (str, int, float, np.generic)
@@ -57,7 +57,7 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
 
 def _by_feature(value: Any, name: str, names: Names | None) -> Array:
     """Values in the order of the features. A mapping or a labelled series is matched by name."""
-    if hasattr(type(value), "reindex") and names is not None:
+    if is_labelled(value) and names is not None:
         value = value.iloc[positions(names, list(value.index), name)]
     elif isinstance(value, Mapping):
         if names is None:

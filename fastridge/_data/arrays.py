@@ -1,5 +1,6 @@
 """From whatever the caller holds to arrays that the engine can read."""
 
+import copy
 import sys
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from .._engine.survey import survey
 from .._engine.views import Array
-from .frames import Names, is_frame, read_frame
+from .frames import Names, is_frame, is_labelled, is_real, read_frame
 from .gathered import LazyRows
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -28,16 +29,26 @@ def dense(value: Any) -> Any:
     return value.toarray() if is_sparse(value) else value
 
 
-def read(value: Any, name: str, columns: Names | None = None) -> tuple[Any, Names | None]:
-    """A real NumPy, sparse or Dask array of any dtype and rank, and its column names if any."""
+def read(
+    value: Any, name: str, columns: Names | None = None, first_row: int = 0
+) -> tuple[Any, Names | None]:
+    """A real NumPy, sparse or Dask array of any dtype and rank, and its column names if any.
+
+    `first_row` places a block within the whole, for messages.
+    """
     names = None
     if type(value) is not np.ndarray:
         if is_frame(value):
             value, names = read_frame(value, name, columns)
-        if np.ma.is_masked(value):
-            where = _place(np.argwhere(np.ma.getmaskarray(value))[0], None)
-            raise ValueError(f"{name} has a masked value{where}")
-        if not (type(value) is np.memmap or is_sparse(value) or is_dask(value)):
+        if hasattr(type(value), "dims") and is_dask(getattr(value, "data", None)):
+            value = value.data  # xarray over Dask, which stays lazy
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            index = np.argwhere(np.ma.getmaskarray(value))[0]
+            index[:1] += first_row
+            raise ValueError(f"{name} has a masked value{_place(index, None)}")
+        if is_sparse(value):
+            value = _checked_sparse(value, name)
+        elif not (type(value) is np.memmap or is_dask(value)):
             try:
                 value = np.asarray(value)
             except ValueError:
@@ -51,13 +62,32 @@ def read(value: Any, name: str, columns: Names | None = None) -> tuple[Any, Name
     return value, names
 
 
-def _from_objects(values: Any, name: str) -> Array:
-    def refused(kind: type) -> bool:
-        odd = (str, bytes, np.complexfloating, np.datetime64, np.timedelta64)
-        return issubclass(kind, odd) or not hasattr(kind, "__float__")
+def read_local(value: Any, name: str) -> Any:
+    """The values of `read`, with a Dask array computed. `np.asarray` would drop its mask."""
+    value, _ = read(value, name)
+    return read(value.compute(), name)[0] if is_dask(value) else value
 
-    if any(map(refused, set(map(type, values.flat)))):
-        index, value = next((i, v) for i, v in np.ndenumerate(values) if refused(type(v)))
+
+def _checked_sparse(X: Any, name: str) -> Any:
+    """SciPy's constructors accept indices out of range, which compiled code would follow."""
+    try:
+        if X.format == "coo":  # this constructor does check, but the indices may have changed since
+            return type(X)((X.data, X.coords), shape=X.shape)
+        X = X if X.format in ("csr", "csc", "bsr") else X.tocsr()
+        checked = copy.copy(X)  # checking also trims the arrays, and gives the indices one dtype
+        checked.check_format()
+        if not checked.nnz and checked.indptr.any():  # which SciPy does not look at
+            raise ValueError("indptr must be a non-decreasing sequence")
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}") from None
+    for part in "data", "indices", "indptr":
+        setattr(checked, part, np.require(getattr(checked, part), requirements=["C", "A"]))
+    return checked
+
+
+def _from_objects(values: Any, name: str) -> Array:
+    if not all(map(is_real, set(map(type, values.flat)))):
+        index, value = next((i, v) for i, v in np.ndenumerate(values) if not is_real(type(v)))
         raise TypeError(f"{name} must hold real numbers, but has {value!r}{_place(index, None)}")
     return values.astype(np.float64)
 
@@ -111,7 +141,7 @@ def read_rows(X: Any, D: int, names: Names | None) -> Any:
     """New rows for a model of D features. One dimension is one row, unless D is 1."""
     if type(X) is np.ndarray and X.shape[1:] == (D,) and X.dtype is FLOAT64:
         return X
-    if names is not None and D > 1 and hasattr(type(X), "reindex") and X.ndim == 1:
+    if names is not None and D > 1 and is_labelled(X) and X.ndim == 1:
         X = X.to_frame().T  # one row of a pandas frame: its labels are the columns
     X, _ = read(X, "X", names)
     if X.ndim < 2:
@@ -124,7 +154,7 @@ def read_rows(X: Any, D: int, names: Names | None) -> Any:
 def read_floats(value: Any, name: str) -> Array:
     """A small argument, as a contiguous float64 array of the rank that it has."""
     if type(value) is not np.ndarray or value.dtype is not FLOAT64:
-        value = dense(read(value, name)[0])
+        value = dense(read_local(value, name))
     return np.asarray(value, np.float64, order="C")
 
 

@@ -25,6 +25,7 @@ from .arrays import (
     is_plain,
     native,
     read,
+    read_local,
 )
 from .blocks import MOST_ROWS, FeatureMap, block_rows
 from .frames import Names, check_same_index
@@ -151,7 +152,7 @@ class Dataset:
         def visit(first_row: int, X: Any, Y: Any, weights: Any) -> Result:
             if weights is not None:
                 weights = _checked_weights(weights, first_row)[0]
-            X, Y = read(X, "X")[0], read(Y, "y")[0]
+            X, Y = read(X, "X", None, first_row)[0], read(Y, "y", None, first_row)[0]
             block = replace(template, X=X, Y=Y, weights=weights, first_row=first_row)
             return block.fold(function, merge)
 
@@ -174,7 +175,8 @@ def _checked_weights(weights: Any, first_row: int = 0) -> tuple[Array, int]:
     if is_plain(weights):
         weights = weights if weights.dtype is FLOAT64 else widened(weights)
     else:
-        weights = np.require(read(weights, "weights")[0], np.float64, ["C", "A", "E"])
+        weights, _ = read(weights, "weights", None, first_row)
+        weights = np.require(weights, np.float64, ["C", "A", "E"])
     least, largest, positive = survey(weights)
     if not (least >= 0 and largest < LARGEST):
         check_values(weights, "weights", None, first_row)
@@ -209,9 +211,12 @@ def read_dataset(
 def _converted(X: Any, y: Any, weights: Any, columns: Names | None, may_be_empty: bool) -> Dataset:
     check_same_index(X=X, y=y, weights=weights)
     X, names = read(X, "X", columns)
-    y, _ = read(y, "y")
-    if weights is not None:
-        weights, _ = read(weights, "weights")
+
+    def beside_X(values: Any, name: str) -> Any:
+        return read(values, name)[0] if is_dask(X) else read_local(values, name)
+
+    y = beside_X(y, "y")
+    weights = None if weights is None else beside_X(weights, "weights")
     if is_dask(X):
         X, y, weights = map(distributed.with_known_sizes, (X, y, weights))
     X = as_columns(X, "X", may_be_empty)

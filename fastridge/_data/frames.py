@@ -14,7 +14,24 @@ SMALL = 1 << 14  # values that cost little to convert in vain
 
 def is_frame(value: Any) -> bool:
     """Whether a value may be a frame or a series, without importing anything to find out."""
-    return hasattr(type(value), "to_numpy") or hasattr(type(value), "schema")
+    kind = type(value)
+    return hasattr(kind, "to_numpy") or hasattr(kind, "schema") or is_dask_frame(value)
+
+
+def is_labelled(value: Any) -> bool:
+    """Whether it has pandas' labelled rows. xarray and Dask each share only one of these names."""
+    return hasattr(type(value), "reindex") and hasattr(type(value), "iloc")
+
+
+def is_dask_frame(value: Any) -> bool:
+    module = sys.modules.get("dask.dataframe")
+    return module is not None and isinstance(value, module.DataFrame | module.Series)
+
+
+def is_real(kind: type) -> bool:
+    """Whether objects of this type are real numbers, as Decimal and Fraction are."""
+    odd = (str, bytes, np.complexfloating, np.datetime64, np.timedelta64)
+    return hasattr(kind, "__float__") and not issubclass(kind, odd)
 
 
 def read_frame(value: Any, name: str, columns: Names | None = None) -> tuple[Any, Names | None]:
@@ -24,7 +41,8 @@ def read_frame(value: Any, name: str, columns: Names | None = None) -> tuple[Any
     """
     kind: type = type(value)
     reader = _direct_reader(kind)
-    values, names = (reader and reader(value)) or _read_any(value, name)
+    read_rest = _read_dask if is_dask_frame(value) else _read_any
+    values, names = (reader and reader(value)) or read_rest(value, name)
     if names is None or columns is None or names == columns:
         return values, names
     return values[:, positions(columns, names, name)], columns
@@ -78,6 +96,18 @@ def _read_polars(value: Any) -> tuple[Any, Names | None] | None:
     return value.to_numpy(), tuple(value.columns) if table else None
 
 
+def _read_dask(value: Any, name: str) -> tuple[Any, Names | None]:
+    """A lazy Dask array, with a block for each partition."""
+    from dask.dataframe.utils import make_meta
+
+    empty, names = read_frame(make_meta(value), name)
+    return value.map_partitions(_read_partition, name, names, meta=empty), names
+
+
+def _read_partition(part: Any, name: str, columns: Names | None) -> Any:
+    return read_frame(part, name, columns)[0]
+
+
 def _read_any(value: Any, name: str) -> tuple[Any, Names | None]:
     import narwhals as nw
 
@@ -88,34 +118,44 @@ def _read_any(value: Any, name: str) -> tuple[Any, Names | None]:
     except nw.exceptions.DuplicateError as error:
         raise ValueError(f"{name} has repeated column names. {error}") from None
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"{name} is a lazy frame; collect it first, or pass a Dask array")
+        raise TypeError(f"{name} is a lazy frame; collect it first, or use Dask")
     if isinstance(frame, nw.Series):
-        _check_type(frame.dtype, name, "it")
-        return frame.cast(nw.Float64).to_numpy(), None
+        return _numbers(frame, name, "it"), None
     if not isinstance(frame, nw.DataFrame):
         return value, None
     if not frame.columns:
         raise ValueError(f"{name} has no columns")
-    for column, dtype in frame.schema.items():
-        _check_type(dtype, name, f"column {column!r}")
-    return frame.select(nw.all().cast(nw.Float64)).to_numpy(), tuple(frame.columns)
+    columns = [_numbers(part, name, f"column {part.name!r}") for part in frame.iter_columns()]
+    return np.array(columns).T, tuple(frame.columns)
 
 
-def _check_type(dtype: Any, name: str, part: str) -> None:
+def _numbers(series: Any, name: str, part: str) -> Any:
+    """The values of a narwhals series, in float64."""
     import narwhals as nw
 
+    dtype = series.dtype
+    # With no values, as in Dask's sample of a frame, narwhals takes objects for text.
+    if dtype == nw.Object or (not len(series) and getattr(series.to_native(), "dtype", 0) == "O"):
+        present = ~series.is_null().to_numpy()
+        objects = series.to_numpy()[present]
+        if all(map(is_real, set(map(type, objects)))):
+            values = np.full(len(series), np.nan)
+            values[present] = objects
+            return values
     if not (dtype.is_numeric() or dtype == nw.Boolean):
         labels = dtype in (nw.Categorical, nw.Enum, nw.String)
         raise TypeError(
             f"{name} must hold real numbers, but {part} is {type(dtype).__name__}"
             + ("; encode it first, such as with one column for each category" if labels else "")
         )
+    return series.cast(nw.Float64).to_numpy()
 
 
 def labels_of(series: Any) -> Any:
     """The values of a series, whatever their type."""
     import narwhals as nw
 
+    series = series.compute() if is_dask_frame(series) else series
     return np.asarray(nw.from_native(series, allow_series=True, pass_through=True).to_numpy())
 
 
@@ -135,7 +175,7 @@ def positions(wanted: Sequence[Any], given: Sequence[Any], name: str) -> list[in
 
 def check_same_index(**inputs: Any) -> None:
     """Rows of pandas objects are paired by position, which is right only if the labels agree."""
-    labelled = [(k, v.index) for k, v in inputs.items() if hasattr(type(v), "reindex")]
+    labelled = [(k, v.index) for k, v in inputs.items() if is_labelled(v)]
     for name, index in labelled[1:]:
         if not index.equals(labelled[0][1]):
             raise ValueError(

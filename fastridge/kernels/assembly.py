@@ -50,6 +50,8 @@ class Assembly:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def operands(self, X: Any, Z: Any) -> tuple[Program, Array, Array]:
+        if X.shape[1] != Z.shape[1]:  # the engine would read and write past their ends
+            raise ValueError(f"X has {X.shape[1]} columns, but Z has {Z.shape[1]}")
         columns = self.columns(X)
         return self.program, columns, columns if Z is X else self.columns(Z)
 

@@ -17,8 +17,9 @@ def _check_symmetric(K: Array, name: str) -> None:
     K, probe = native(K), np.cos(np.arange(len(K)) ** 2.0)
     left = matvec(K, probe)
     right = matvec(K.T, probe)
+    size = max(np.abs(K.diagonal()).max() * np.sqrt(len(K)), np.abs(left).max())
     # Loose enough for a matrix that was computed in float32.
-    if np.abs(left - right).max() > 1e-5 * np.abs(K.diagonal()).max() * np.sqrt(len(K)):
+    if np.abs(left - right).max() > 1e-5 * size:
         raise ValueError(f"{name} is not symmetric")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._data.arguments import NUMBER, check_sign, number, one_of
 from .._data.arrays import is_sparse, read_floats
-from .._data.frames import Names
+from .._data.frames import Names, is_labelled
 from .._data.products import typical_row
 from .._engine import programs
 from .._engine.product import matmul
@@ -28,7 +28,7 @@ class _Stationary(Leaf):
         if isinstance(self.length_scale, NUMBER):
             self._set(length_scale=number(self.length_scale, "length_scale", zero=False))
             return
-        if hasattr(type(self.length_scale), "reindex"):
+        if is_labelled(self.length_scale):
             self._set(labels=tuple(self.length_scale.index))
         values = read_floats(self.length_scale, "length_scale")
         check_sign(values, "length_scale", zero=False)

@@ -1,9 +1,11 @@
 """Dask arrays, on a real cluster of two worker processes."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastridge as fr
@@ -166,3 +168,62 @@ def test_a_bad_value_is_located_across_blocks(local):
 def test_what_cannot_be_distributed_is_refused_with_its_alternative(local, call, alternative):
     with pytest.raises(ValueError, match=f"cannot be distributed.*{alternative}"):
         call(*spread(*local)[:2])
+
+
+@pytest.fixture
+def frames(local):
+    """A table of mixed types, and the same in Dask, with an empty partition."""
+    X, y, weights = local
+    table = pd.DataFrame({"a": X[:, 0], "n": X[:, 1].round(), "b": X[:, 2] > 1, "y": y})
+    table = table.assign(w=weights).astype({"n": "Int64"})
+    lazy = pytest.importorskip("dask.dataframe").from_pandas(table, 5)
+    kept = lazy.map_partitions(lambda part: part.loc[part.index // 600 != 1])
+    return kept, table[table.index // 600 != 1]
+
+
+def test_a_frame_is_read_lazily_and_by_name(frames):
+    names = ["a", "n", "b"]
+    ours, expected = (fr.solve(f[names], f["y"], l2=1.0, weights=f["w"]) for f in frames)
+    assert ours.feature_names == tuple(names)
+    assert_same(ours.coef, expected.coef)
+    lazy = ours.predict(frames[0][names[::-1]])
+    assert isinstance(lazy, da.Array)
+    assert_same(lazy, expected.predict(frames[1][names]))
+    with pytest.raises(ValueError, match=r"missing \['b'\], unexpected \['w'\]"):
+        ours.predict(frames[0][["a", "n", "w"]])
+    with pytest.raises(ValueError, match="cannot be distributed"):
+        fr.solve(frames[0][names], frames[0]["y"], l2=1.0, route="dual")
+
+
+def test_a_series_serves_as_x_y_and_groups(frames):
+    lazy, table = frames
+    assert_same(*(fr.solve(f["a"], g["y"]).coef for f, g in (frames, frames[::-1])))
+    ours, expected = (fr.ridge_cv(f[["a"]], f["y"], [1.0], groups=f["w"]) for f in (lazy, table))
+    assert_same(ours.errors, expected.errors)
+
+
+def test_a_frames_bad_column_is_named(frames):
+    lazy = frames[0]
+    with pytest.raises(TypeError, match="column 'n' is String"):
+        fr.solve(lazy.astype({"n": "string"}), lazy["y"])
+    with pytest.raises(ValueError, match=r"NaN in row \d+, column 'n'"):
+        fr.solve(lazy.assign(n=lazy["n"].where(lazy["a"] < 2)), lazy["y"])
+
+
+def test_xarray_over_dask_stays_lazy(local):
+    labelled, (X, y, _) = pytest.importorskip("xarray").DataArray, spread(*local)
+    lazy = fr.solve(labelled(X), labelled(y)).predict(labelled(X))
+    assert isinstance(lazy, da.Array)
+    assert_same(lazy, fr.solve(*local[:2]).predict(local[0]))
+
+
+@pytest.mark.parametrize("place, name", list(enumerate(["X", "y", "weights"])))
+@pytest.mark.parametrize("rest_is_lazy", [False, True])
+def test_a_masked_value_is_located(local, place, name, rest_is_lazy):
+    masked = np.ma.array(local[place])
+    masked[2500] = np.ma.masked
+    arrays = list(spread(*local) if rest_is_lazy else local)
+    arrays[place] = da.from_array(masked, 400 if place else (400, 4))
+    for call in fr.solve, fr.posterior, partial(fr.lasso_cv, l1s=[5.0], cv=2):
+        with pytest.raises(ValueError, match=f"{name} has a masked value in row 2500"):
+            call(*arrays[:2], weights=arrays[2])

@@ -1,6 +1,7 @@
 """Frames and series give the answer of their values, and their names are kept and checked."""
 
 import datetime
+from decimal import Decimal
 from functools import partial
 
 import numpy as np
@@ -19,6 +20,7 @@ CONTAINERS = {
     "pandas nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
     "pandas arrow": lambda columns: pd.DataFrame(columns).convert_dtypes(dtype_backend="pyarrow"),
     "pandas objects": lambda columns: pd.DataFrame(columns).astype(object),
+    "pandas decimals": lambda columns: pd.DataFrame(columns, dtype=float).map(Decimal),
     "polars": pl.DataFrame,
     "polars floats": lambda columns: pl.DataFrame(columns).cast(pl.Float64),
     "arrow": pa.table,
@@ -190,3 +192,33 @@ def test_length_scales_labelled_in_another_order_are_refused(rng):
             call(X)
     assert fr.RBF(scales[X.columns]) == fr.RBF([2.0, 3.0, 1.0])
     assert fr.posterior(X, y, kernel=fr.RBF(scales[X.columns]), learn_kernel=True).noise_std > 0
+
+
+@pytest.mark.parametrize("missing", [None, pd.NA, Decimal("NaN")])
+def test_a_missing_decimal_is_located(missing):
+    frame = pd.DataFrame({"price": [Decimal("1.5"), missing, 4]})
+    with pytest.raises(ValueError, match="NaN in row 1, column 'price'"):
+        fr.solve(frame, [1, 2, 3])
+
+
+def test_text_among_decimals_is_not_parsed():
+    with pytest.raises(TypeError, match="column 'price' is Object"):
+        fr.solve(pd.DataFrame({"price": [Decimal("1.5"), "2", 4]}), [1, 2, 3])
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_every_call_reads_xarray_as_an_array(call, columns, y):
+    labelled = pytest.importorskip("xarray").DataArray
+    arrays = X, _, _ = as_array(columns), y, np.arange(30) % 3
+    assert_allclose(call(*map(labelled, arrays)).predict(labelled(X)), call(*arrays).predict(X))
+
+
+def test_xarray_and_an_index_serve_for_the_other_arguments(columns, y):
+    labelled = pytest.importorskip("xarray").DataArray
+    frame, X, sizes = pd.DataFrame(columns), as_array(columns), [1.0, 2.0, 3.0]
+    fit = fr.solve(frame, pd.Index(y), l2=labelled(sizes))
+    assert_allclose(fit.predict(labelled(X[0])), fr.solve(X, y, l2=sizes).predict(X[0]))
+    assert fr.RBF(labelled(sizes)) == fr.RBF(sizes)
+    groups = np.arange(30) % 4
+    ours, expected = (fr.ridge_cv(X, y, 3, groups=g) for g in (labelled(groups), groups))
+    assert_allclose(ours.errors, expected.errors)
