@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,21 @@ from ._data.products import times
 from ._engine.views import Array
 from ._errors import INVALID_KERNEL, ConvergenceError, NotPositiveDefiniteError
 from ._results import Fit, make_fit
-from ._routes import FEWEST_STEPS, MOST_STEPS, can_factor, choose_route, iteration_allowance
+from ._routes import (
+    FEWEST_STEPS,
+    MOST_STEPS,
+    can_factor,
+    choose_route,
+    features_fit,
+    iteration_allowance,
+)
 from ._selection import read_factors
 from ._small import try_small
 from ._solvers.bordered import row_noise
 from ._solvers.dual import solve_dual
 from ._solvers.iterative import solve_iterative
 from ._solvers.kernel_ridge import Singular, solve_kernel
+from ._solvers.one_call import WORST_KERNEL_CONDITION
 from ._solvers.path import along_path
 from ._solvers.primal import solve_primal
 from ._solvers.refine import TRUSTED_CONDITION
@@ -42,7 +51,7 @@ def make_space(
     intercept = flag(intercept, "intercept")
     standardize = flag(standardize, "standardize")
     factors = None if penalty_factor is None else read_factors(penalty_factor, data)
-    chosen = choose_route(route, data, kernel)
+    chosen = choose_route(route, data, kernel, standardize)
     return Space(data, kernel, chosen, factors, intercept, standardize, route == "dual")
 
 
@@ -65,8 +74,21 @@ def fit_ridge(space: Space, l2: Array, declined: bool = False) -> Fit:
     elif space.route == "primal":
         solution = solve_primal(space.mapped, l2, space.intercept, False, space.known)
     else:
-        solution = _solve_exact_kernel(space, l2)
+        return _fit_kernel_matrix(space, l2)
     return wrap(space, solution, l2, space.basis)
+
+
+def _fit_kernel_matrix(space: Space, l2: Array) -> Fit:
+    """A polynomial whose K + l2·I is singular to rounding, or nearly, turns to its features."""
+    has_features = not space.forced_dual and l2.all() and features_fit(space.kernel, space.data)
+    try:
+        solution = _solve_exact_kernel(space, l2)
+        if not has_features or (solution.report.condition or 0) <= WORST_KERNEL_CONDITION:
+            return wrap(space, solution, l2, space.basis)
+    except NotPositiveDefiniteError:
+        if not has_features:
+            raise
+    return fit_ridge(replace(space, route="primal"), l2)
 
 
 def _try_one_form(space: Space, l2: Array) -> Fit | None:
@@ -129,7 +151,7 @@ def not_positive_definite(l2: float, enough: float, pivot: int) -> NotPositiveDe
         cure = f"l2={round_up(enough):g} or more will work"
         cause = f"Rows that repeat, or nearly, make it singular: {cure}"
     else:
-        cause = INVALID_KERNEL
+        cause = f"{INVALID_KERNEL}; if that is from rounding its values, use a larger l2"
     message = f"K + l2·I is not positive definite at row {pivot}. {cause}."
     return NotPositiveDefiniteError(message, pivot)
 

@@ -82,7 +82,7 @@ def posterior(
     _check_squares(prior_std=spread, noise_std=noise_std)
     noise = LEARNT if noise_std is None else noise_std**2
     finite = kernel is None or isinstance(kernel, (Polynomial, Linear))
-    if noise == 0 and finite and route in ("auto", "primal"):
+    if noise == 0 and finite and route == "auto":
         route = "dual"  # interpolation is a statement about the rows
     # A prior that differs by feature is a penalty factor on a prior variance of 1.
     even = spread is None or (isinstance(spread, float) and spread < np.inf)
@@ -195,8 +195,8 @@ def _too_little_noise(error: Singular, space: Space, scales: Scales, l2: float) 
         return not_positive_definite(l2, 0.0, int(space.rows[error.pivot]))
     variance = scales.prior if scales.prior > 0 else float(space.data.Y.var()) or 1.0
     enough = round_up((error.enough * heaviest * variance) ** 0.5)
-    return NotPositiveDefiniteError(
-        "The rows' covariance is singular, as it is when rows repeat or outnumber the features: "
-        f"noise_std={enough:g} or more will work.",
-        int(space.rows[error.pivot]),
-    )
+    cause = "The rows' covariance is singular, as it is when rows repeat or outnumber the features"
+    if space.route == "primal":  # whose precision matrix would be infinite
+        cause = 'Only route="dual" can interpolate, and the primal route needs some noise'
+    message = f"{cause}: noise_std={enough:g} or more will work."
+    return NotPositiveDefiniteError(message, int(space.rows[error.pivot]))

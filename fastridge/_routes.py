@@ -1,11 +1,13 @@
-"""Primal or dual: the choice by cost."""
+"""Primal or dual: the choice by cost, unless the cheaper one would lose digits."""
 
+import math
 from typing import Any
 
 from ._data.arguments import one_of
 from ._data.dataset import Dataset
 from ._data.memory import fits
 from ._data.products import gram_cost
+from ._data.scaling import column_norms
 from ._engine.compressed import ENTRY_FLOPS
 from ._engine.normal_equations import SLICED_FLOPS
 from ._solvers.primal import mixes_precision
@@ -18,6 +20,8 @@ DIRECT_START = 2e8  # SciPy's conversions, on the way to a sparse Gram matrix
 FEWEST_STEPS, MOST_STEPS = 30, 20_000
 MIXED_SHARE = 0.7  # of the time, for products in float32 and their refinement
 PER_VALUE = 40  # reading a value of X, or making one of Φ or K
+AFFORDABLE = 1e11  # to spend on a polynomial's features, where its kernel matrix would lose digits
+WIDEST_RANGE = 1e8  # of a polynomial kernel's values over its lowest term, on the dual route
 
 
 def system_cost(size: float, depth: float) -> float:
@@ -41,7 +45,19 @@ def iteration_allowance(data: Dataset) -> int:
     return int(min((DIRECT_START + direct) / step, MOST_STEPS))
 
 
-def choose_route(route: str, data: Dataset, kernel: Any = None) -> str:
+def features_fit(kernel: Any, data: Dataset) -> bool:
+    """Whether this is a polynomial whose primal system fits in memory, with its workspace."""
+    return isinstance(kernel, Polynomial) and fits(64.0 * min(kernel.basis_size(data.D), 1e50) ** 2)
+
+
+def _swamps_low_terms(kernel: Polynomial, data: Dataset) -> bool:
+    """Whether K would round away the terms of low degree, as it does on columns in raw units."""
+    terms = kernel.gamma * column_norms(data, False) ** 2 / data.row_weights.sum()
+    lowest = kernel.coef0 or terms[terms > 0].min(initial=math.inf)
+    return terms.sum() + kernel.coef0 > lowest * WIDEST_RANGE ** (1 / kernel.degree)
+
+
+def choose_route(route: str, data: Dataset, kernel: Any = None, standardize: bool = False) -> str:
     one_of(route, "route", ROUTES)
     linear = kernel is None or isinstance(kernel, Linear)
     if isinstance(kernel, Nystrom):
@@ -62,4 +78,9 @@ def choose_route(route: str, data: Dataset, kernel: Any = None) -> str:
     if linear:
         return "primal" if MIXED_SHARE * system_cost(D, N) <= system_cost(N, D) else "dual"
     primal = system_cost(min(kernel.basis_size(D), 1e50), N)
-    return "primal" if primal <= system_cost(N, D) + PER_VALUE * N * N else "dual"
+    dual = system_cost(N, D) + PER_VALUE * N * N
+    if primal <= dual:
+        return "primal"
+    affordable = primal <= 10 * dual + AFFORDABLE and features_fit(kernel, data)
+    raw = affordable and not standardize and _swamps_low_terms(kernel, data)
+    return "primal" if raw else "dual"

@@ -321,3 +321,20 @@ def test_many_features_learn_the_same_scales_on_both_routes(
     model = given | {"weights": weights, "standardize": standardize}
     primal, dual = (fr.posterior(X + 1, y, route=route, **model) for route in ("primal", "dual"))
     assert_same(primal, dual, X[:9], 1e-6)
+
+
+@pytest.mark.parametrize("kernel", [None, fr.Linear(), fr.Polynomial(2)], ids=repr)
+def test_no_noise_does_not_override_the_route(problem, kernel):
+    X, y, _ = problem(8, 12)
+    assert fr.posterior(X, y, noise_std=0, kernel=kernel, route="dual").route == "dual"
+    with pytest.raises(fr.NotPositiveDefiniteError, match='Only route="dual" can interpolate'):
+        fr.posterior(X, y, noise_std=0, kernel=kernel, route="primal")
+
+
+@pytest.mark.parametrize("kernel", [None, fr.Polynomial(2), fr.RBF(3.0)], ids=repr)
+@pytest.mark.parametrize("N", [10, 100])
+def test_a_check_changes_neither_the_route_nor_the_answer(problem, kernel, N):
+    X, y, _ = problem(N, 12)
+    plain, checked = (fr.posterior(X, y, kernel=kernel, check=check) for check in (False, True))
+    assert (checked.route, checked.report.method) == (plain.route, plain.report.method)
+    assert (checked.predict(X) == plain.predict(X)).all()

@@ -13,6 +13,7 @@ from .._engine.triangular import FEW
 from .._engine.views import Array, diagonal_index, empty_triangle
 from .._errors import KERNEL_OVERFLOW, NotPositiveDefiniteError
 from ..kernels.base import Kernel
+from ..kernels.given import Precomputed
 from ..kernels.similarity import Similarity
 from .bordered import Bordered
 from .solution import EPS, Report, Solution
@@ -40,17 +41,28 @@ def _triangle(kernel: Similarity, X: Any, anchors: Any, dtype: type) -> Array:
 
 
 def factor_kernel(
-    kernel: Similarity, X: Any, anchors: Any, noise: Array, intercept: bool
+    kernel: Similarity, X: Any, anchors: Any, noise: Array, intercept: bool, lift: bool = False
 ) -> Bordered:
-    """Factor K + diag(noise) in float64, or raise Singular."""
+    """Factor K + diag(noise) in float64, or raise Singular.
+
+    `lift` adds a constant to K, which changes neither fit nor evidence if there is an intercept.
+    """
     K = _triangle(kernel, X, anchors, np.float64)
     N = X.shape[0]
     largest = float(K[diagonal_index(K)].max())
     if not largest < np.inf:
         raise ValueError(KERNEL_OVERFLOW)
+    if lift:
+        with np.errstate(all="ignore"):  # a square's other triangle is not initialised
+            K += largest
     system = Bordered.of(K, noise, np.ones((N, int(intercept))))
     # Rounding can leave a tiny positive pivot where the exact one is 0.
     if not system.factor.inverse_norm * EPS * math.sqrt(N) < 0.5:
+        # A centred matrix has an eigenvalue of 0 along the ones, or less once it is rounded.
+        # Variances would need the constant too, but a precomputed kernel gives none.
+        if intercept and not lift and isinstance(kernel, Precomputed):
+            del K, system
+            return factor_kernel(kernel, X, anchors, noise, intercept, lift=True)
         failed = system.factor.failed
         pivot = failed - 1 if failed else np.argmin(K[diagonal_index(K)])
         raise Singular(int(pivot), 100 * N * EPS * (largest if largest > 0 else 1.0))

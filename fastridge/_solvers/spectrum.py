@@ -22,6 +22,8 @@ from .solution import EPS
 
 FOR_SEARCH = 1e8  # the condition up to which errors and evidences keep some 8 digits
 ABOVE_FLOOR = 1e4
+ABOVE_NEGATIVE = 4  # errors and evidences have a pole where l2 cancels a negative eigenvalue
+COARSEST = 1e-2  # the rounding of a valid kernel's entries, over its mean diagonal
 LIGHTEST = 1e-28  # a row this light has no say, and its coordinates are rounding error over √weight
 
 
@@ -187,7 +189,7 @@ class SampleSpectrum(Spectrum):
         return (float(s.min()), float(s.max())) if len(s) else (size, size)
 
     def lowest_useful(self) -> float:
-        return ABOVE_FLOOR * self.floor
+        return max(ABOVE_FLOOR * self.floor, -ABOVE_NEGATIVE * float(self.s.min()))
 
     def coordinates(self, K: Array) -> Array:
         """For new rows, from their kernel values against the training rows."""
@@ -225,11 +227,13 @@ def sample_spectrum(K: Array, Y: Array, weights: Array, intercept: bool) -> Samp
     K *= roots
     K *= roots[:, None]
     s, U = eigh(K)
-    if s[min(int(intercept), N - 1)] < -1e-6 * size and intercept < N:
+    # Rounding each entry by δ moves the eigenvalues by about δ·√N.
+    if s[min(int(intercept), N - 1)] < -COARSEST * size / np.sqrt(N) and intercept < N:
         raise ValueError(INVALID_KERNEL)
     floor = 4 * EPS * max(s[-1], size / np.sqrt(N))
     # What is only rounding must not pass for a signal that a tiny penalty could fit.
-    s = np.where(s > floor, s, EPS * floor)[intercept:]
+    # Those that are clearly negative stay, so that each penalty gives the model that `solve` does.
+    s = np.where((s > floor) | (s < -100 * floor), s, EPS * floor)[intercept:]
     U = U[:, intercept:]
     if not len(s):
         s, U = np.ones(1), np.zeros((N, 1))

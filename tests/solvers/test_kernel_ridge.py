@@ -1,5 +1,8 @@
 """Kernel ridge, through every call that fits it."""
 
+from functools import partial
+
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -154,3 +157,78 @@ def test_a_fit_holds_one_triangle_and_predicts_in_less(problem, peak_bytes):
     fit = fr.solve(X, y, l2=0.1, kernel=RBF)
     assert peak_bytes(lambda: fr.solve(X, y, l2=0.1, kernel=RBF)) < 0.75 * 8 * 2000**2
     assert peak_bytes(lambda: fit.predict(X)) < 0.1 * 8 * 2000**2
+
+
+def rounded_kinship(rng, N, markers):
+    """VanRaden's centred matrix, as a text file would hold it, and a trait."""
+    Z = rng.binomial(2, 0.3, (N, markers)).astype(float)
+    Z -= Z.mean(axis=0)
+    K, values = Z @ Z.T / (0.42 * markers), Z @ rng.standard_normal(markers)
+    return K, K.round(4), values / values.std()
+
+
+@pytest.mark.parametrize("cv", [None, 4])
+def test_a_rounded_kinship_matrix_is_searched_as_it_is_solved(rng, cv):
+    exact, K, y = rounded_kinship(rng, 120, 40)
+    y += 0.5 * rng.standard_normal(120)
+    assert np.linalg.eigvalsh(K)[0] < -1e-4
+    model = {"kernel": "precomputed"}
+    ours, expected = (fr.ridge_cv(A, y, cv=cv, **model) for A in (K, exact))
+    assert ours.errors.min() == pytest.approx(expected.errors.min(), rel=1e-3)
+    ours, expected = (fr.posterior(A, y, **model) for A in (K, exact))
+    assert ours.noise_std == pytest.approx(expected.noise_std, rel=1e-3)
+    path = fr.ridge_path(K, y, **model)
+    for k in 0, 50, 99:
+        fit = fr.solve(K, y, l2=path.penalties[k], **model)
+        np.testing.assert_allclose(path[k].predict(K), fit.predict(K), atol=1e-7)
+    refit = fr.solve(K[1:, 1:], y[1:], l2=0.01, **model).predict(K[0, 1:])
+    assert fr.ridge_cv(K, y, [0.01], **model).held_out[0] == pytest.approx(refit[0], rel=1e-7)
+    for call in partial(fr.solve, l2=1e-6), partial(fr.ridge_path, l2s=[1e-6]):
+        with pytest.raises(fr.NotPositiveDefiniteError, match="rounding its values"):
+            call(K, y, **model)
+
+
+@pytest.mark.parametrize("markers", [20, 500])
+def test_a_rounded_kinship_matrix_serves_a_trait_with_no_noise(rng, markers):
+    _, K, y = rounded_kinship(rng, 60, markers)
+    K -= 1e-5  # so that the eigenvalue along the ones is negative
+    for result in fr.ridge_cv(K, y, kernel="precomputed"), fr.posterior(K, y, kernel="precomputed"):
+        assert np.mean((result.predict(K) - y) ** 2) < (1e-3 if markers == 20 else 1)
+    if markers == 500:
+        ours, expected = (
+            fr.posterior(A, y, kernel="precomputed", prior_std=1, noise_std=1e-4)
+            for A in (K, K + 1)
+        )
+        np.testing.assert_allclose(ours.fit.dual_coef, expected.fit.dual_coef, atol=1e-9)
+        assert ours.log_evidence == pytest.approx(expected.log_evidence, rel=1e-9)
+
+
+def houses(rng, N):
+    """Areas, years, rooms, lots and taxes in their own units, and prices."""
+    X = rng.uniform([500, 1900, 1, 1e3, 1e3], [4000, 2020, 7, 5e4, 2e4], (N, 5)).round()
+    return X, 100 * X[:, 0] + 2e4 * X[:, 2] + 1e4 * rng.standard_normal(N)
+
+
+@pytest.mark.parametrize("N", [25, 60])
+def test_a_polynomial_on_raw_columns_is_ridge_on_its_features(rng, N):
+    (X, y), kernel = houses(rng, N), fr.Polynomial(3, 0.2)
+    with mpmath.workdps(80):
+        A = mpmath.matrix(X.tolist())
+        K = (mpmath.mpf(0.2) * A * A.T).apply(lambda value: (value + 1) ** 3)
+        residuals = np.array(mpmath.lu_solve(K + mpmath.eye(N), y.tolist()), float).ravel()
+    model = {"kernel": kernel, "intercept": False}
+    results = [fr.solve(X, y, l2=1.0, **model), fr.ridge_path(X, y, [1.0], **model)[0]]
+    results += [fr.ridge_cv(X, y, [1.0], cv=cv, **model) for cv in (None, 3)]
+    results += [fr.posterior(X, y, prior_std=1, noise_std=1, **model)]
+    for result in results:
+        np.testing.assert_allclose(result.predict(X), y - residuals, rtol=1e-7)
+    with pytest.raises(fr.NotPositiveDefiniteError):
+        fr.solve(np.tile(X, (2, 1)), np.tile(y, 2), l2=1.0, route="dual", **model)
+
+
+def test_a_polynomial_with_repeated_rows_takes_any_positive_penalty(rng):
+    X, y = rng.standard_normal((10, 5)), rng.standard_normal(10)
+    model = {"kernel": fr.Polynomial(3), "l2": 1e-15}
+    assert fr.solve(X, y, **model).route == "dual"
+    fit = fr.solve(np.tile(X, (2, 1)), np.r_[y - 1, y + 1], **model)
+    np.testing.assert_allclose(fit.predict(X), y, atol=1e-8)
