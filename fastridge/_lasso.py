@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ._check_lasso import Lasso, check_path
 from ._data.arguments import flag, number
 from ._data.dataset import Dataset, read_dataset
 from ._engine import progress as bars
@@ -55,6 +56,7 @@ def lasso_path(
     intercept: bool = True,
     standardize: bool = False,
     penalty_factor: Any = None,
+    check: bool = False,
     progress: bool = True,
 ) -> Path:
     """The lasso or the elastic net at many penalties, each solved to a duality gap of `tol`.
@@ -64,8 +66,12 @@ def lasso_path(
             first penalised feature enters to 1e-3 of that (1e-2 when D > N).
         l2_ratio: each fit has l2 = l2_ratio·l1.
         penalty_factor: a multiplier on both of each feature's penalties; 0 leaves it free.
+        check: compare every fit with `fastridge.reference`, and raise CheckError if one differs.
 
     The other arguments are those of `solve`.
+
+    Raises:
+        ConvergenceError: if a gap is above `tol`. `fit` is the Path, whose `gaps` say where.
     """
     data = read_dataset(X, y, weights)
     grid = read_grid(l1s, "l1s")
@@ -78,7 +84,14 @@ def lasso_path(
             grid = counted_grid(data, problem, factors, grid)
         else:
             problem = Problem.of(data, options, len(grid))
-        return _as_path(data, trace(data, problem, factors, l2_ratio, grid))
+        found = trace(data, problem, factors, l2_ratio, grid)
+    path = as_path(data, found)
+    gaps = found.gaps()
+    k = gaps.argmax()
+    certify(gaps[k], options.tol, path, f" at l1={grid[k]:g}")
+    if check:
+        check_path(path, Lasso(data, options, factors, l2_ratio))
+    return path
 
 
 def counted_grid(data: Dataset, problem: Problem, factors: Array, count: int) -> Array:
@@ -88,23 +101,32 @@ def counted_grid(data: Dataset, problem: Problem, factors: Array, count: int) ->
     return top * end ** (np.arange(count) / max(count - 1, 1))
 
 
-def trace(data: Dataset, problem: Problem, factors: Array, l2_ratio: float, l1s: Array) -> Trace:
-    """The certified solutions of a problem, which was made from `data`."""
+def trace(
+    data: Dataset,
+    problem: Problem,
+    factors: Array,
+    l2_ratio: float,
+    l1s: Array,
+    before: Trace | None = None,
+) -> Trace:
+    """The solutions of a problem, which was made from `data`. A gap may exceed the tolerance.
+
+    They start from the last ones of `before`, whose penalties are larger.
+    """
+    starts = before.ends() if before else {}
     order = (-l1s).argsort(kind="stable")
     found = Trace(l1s, order, [])
     with bars.Bar("penalties") as bar:
         for t in range(data.T):
             done = 0
-            for piece in _pieces(data, problem, t, factors, l2_ratio, l1s[order]):
+            for piece in _pieces(data, problem, t, factors, l2_ratio, l1s[order], starts.get(t)):
                 found.parts.append(Part(t, slice(done, done + len(piece.rows)), piece))
                 done += len(piece.rows)
                 bar.show((t + done / len(l1s)) / data.T)
-    if (k := found.first_failure(problem.options.tol)) is not None:
-        certify(_as_path(data, found)[k], problem.options.tol, f" at l1={l1s[k]:g}")
     return found
 
 
-def _as_path(data: Dataset, found: Trace) -> Path:
+def as_path(data: Dataset, found: Trace) -> Path:
     intercepts = found.intercepts(data.T)
     intercepts = intercepts[:, 0] if data.one_target else intercepts
     stored = found.coefs(data.D, data.T)
@@ -112,7 +134,13 @@ def _as_path(data: Dataset, found: Trace) -> Path:
 
 
 def _pieces(
-    data: Dataset, problem: Problem, target: int, factors: Array, l2_ratio: float, l1s: Array
+    data: Dataset,
+    problem: Problem,
+    target: int,
+    factors: Array,
+    l2_ratio: float,
+    l1s: Array,
+    start: Piece | None,
 ) -> Iterator[Piece]:
     """One target's solutions at falling penalties. With no penalty, it is least squares."""
     options = problem.options
@@ -121,7 +149,8 @@ def _pieces(
         penalised = int(np.count_nonzero(l1s)) if np.count_nonzero(factors) else 0
     if penalised:
         steps = np.array([l1s, l2_ratio * l1s])[:, :penalised]
-        yield from problem.pieces(problem.task(target, factors, factors, steps))
+        task = problem.task(target, factors, factors, steps)
+        yield from problem.pieces(task._replace(start=start) if start else task)
     if penalised < len(l1s):
         fit = fit_lasso(data.with_targets([target]), options, NO_PENALTY, NO_PENALTY)
         # Every column is free, so the gap is 0/0.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ._check_lasso import Lasso, check_selection
 from ._data.arguments import number, one_of
 from ._data.arrays import is_sparse, native
 from ._data.blocks import MADE_VALUES, map_rows
@@ -31,9 +32,11 @@ from ._engine import progress as bars
 from ._engine import threads
 from ._engine.views import Array
 from ._errors import ConvergenceError
-from ._lasso import counted_grid, fit_lasso, read_options, trace
+from ._lasso import as_path, counted_grid, fit_lasso, read_options, trace
+from ._results import Fit
 from ._selection import RULES, Selection, choose, read_factors, read_grid
-from ._solvers.lasso import Options, Problem, prefers_moments
+from ._solvers.headroom import Headroom
+from ._solvers.lasso import Options, Problem, certify, prefers_moments
 from ._solvers.side_by_side import side_by_side
 from ._solvers.subproblem import EVERY
 from ._solvers.trace import Trace
@@ -41,7 +44,7 @@ from ._solvers.trace import Trace
 LOWEST = 1e-12  # of its start, is as far as a grid is extended
 CANCELLATION = 1e7  # leaves an error from the moments some 8 digits
 SPARSE_PATH = 2000  # the least flops, for each entry of X, that a path takes
-FLAT = 1e-6  # a relative gain in error that is not worth a further extension
+SETTLED = 1e-4  # of the least error, is a mean squared change in the fit that does not matter
 
 
 def lasso_cv(
@@ -61,19 +64,25 @@ def lasso_cv(
     intercept: bool = True,
     standardize: bool = False,
     penalty_factor: Any = None,
+    check: bool = False,
     progress: bool = True,
 ) -> Selection:
     """Choose `l1` by cross-validation. A fold's penalties are scaled by its share of the weight.
 
     Args:
-        l1s: as in `lasso_path`. A grid made from a count is extended while its last value is best.
+        l1s: as in `lasso_path`. A grid made from a count goes on down, until smaller penalties
+            can no longer change the fit.
         cv: a count of folds, a scikit-learn splitter, (train, test) pairs of row
             numbers, or None to leave out each row or group in turn.
         groups: a label for each row; a group stays in one fold.
         shuffle, seed: deal the rows to a count of folds at random, or else keep them in order.
         rule: "min", or "1se" for the largest penalty within a standard error of the minimum.
+        check: compare the fit, and each fold's at the chosen penalty, with `fastridge.reference`.
 
     The other arguments are those of `lasso_path`.
+
+    Raises:
+        ConvergenceError: if a fit at the chosen penalty is uncertified. `fit` is the Selection.
     """
     check_same_index(X=X, y=y, groups=groups)
     data = read_dataset(X, y, weights)
@@ -86,18 +95,26 @@ def lasso_cv(
     with bars.shown(progress):
         splits = _Splits(data, folds, options, factors, l2_ratio)
         if isinstance(given, int):
-            grid = splits.score_until_past_best(counted_grid(data, splits.whole, factors, given))
+            grid = splits.score_until_settled(counted_grid(data, splits.whole, factors, given))
         else:
             grid = given
             splits.score(grid)
         errors, std_errors = across_folds(splits.errors, splits.weights)
         best = int(choose(grid, errors, std_errors, rule))
         l1 = grid[best] * factors[:, None]
-        fit = fit_lasso(data, options, l1, l2_ratio * l1, splits.whole)
+        try:
+            fit = fit_lasso(data, options, l1, l2_ratio * l1, splits.whole)
+        except ConvergenceError as error:
+            fit = error.fit
         held_out = mean_held_out(data, folds, list(splits.predictions(best)))
     held_out = held_out[:, 0] if data.one_target else held_out
     penalty = float(grid[best])
-    return Selection(penalty, None, fit, grid, errors, std_errors, held_out, splits.errors.T)
+    chosen = Selection(penalty, None, fit, grid, errors, std_errors, held_out, splits.errors.T)
+    gap = np.maximum(fit.report.gap or 0.0, splits.gaps[best])
+    certify(gap, options.tol, chosen, f" at the chosen l1={penalty:g}")
+    if check:
+        check_selection(chosen, folds, splits.fits(best), Lasso(data, options, factors, l2_ratio))
+    return chosen
 
 
 class _Splits:
@@ -114,6 +131,7 @@ class _Splits:
         self.l2_ratio = l2_ratio
         self.weights = np.array([weight_of(data, fold.test) for fold in folds])
         self.errors = np.empty((len(folds), 0))
+        self.gaps = np.empty(0)  # the worst fold's
         self.traces: list[list[Trace]] = [[] for _ in folds]
         self.tested: list[MomentRecord] = []
         size = 4 * len(folds) * (8.0 * data.D * (data.D + data.T) + 1000)
@@ -124,6 +142,7 @@ class _Splits:
             self.whole = Problem.of(data, options, 2)
 
     def score(self, l1s: Array) -> None:
+        """Add penalties, which must be smaller than any scored before."""
         count = len(self.folds)
         X = self.data.X
         workers = 1
@@ -133,51 +152,67 @@ class _Splits:
         solved = side_by_side(partial(self._squares, l1s=l1s), count, workers)
         squares = list(bars.track(solved, count, "folds"))
         self.errors = np.hstack([self.errors, squares / (self.data.T * self.weights[:, None])])
+        gaps = np.max([traces[-1].gaps() for traces in self.traces], axis=0)
+        self.gaps = np.concatenate([self.gaps, gaps])
 
-    def score_until_past_best(self, grid: Array) -> Array:
-        """Score a grid, and a further decade at a time while that helps. Returns all of it."""
+    def score_until_settled(self, grid: Array) -> Array:
+        """Score a grid, and a further decade at a time while the fit can change. Returns it all."""
         self.score(grid)
-        ratio = grid[1] / grid[0] if len(grid) > 1 else 1.0
-        while ratio < 1 and grid[-1] > LOWEST * grid[0]:
-            errors = across_folds(self.errors, self.weights)[0]
-            count = min(int(np.ceil(-1 / np.log10(ratio) - 1e-9)), len(grid) - 1)
-            if errors.argmin() < len(grid) - 1 or errors[-1] >= (1 - FLAT) * errors[-1 - count]:
+        if len(grid) == 1:
+            return grid
+        data, whole, tol = self.data, self.whole, self.whole.options.tol
+        ratio = grid[1] / grid[0]
+        decade = ratio ** np.arange(1, np.ceil(-1 / np.log10(ratio) - 1e-9) + 1)
+        headroom, found = Headroom(whole), None
+        while grid[-1] > LOWEST * grid[0]:
+            found = trace(data, whole, self.factors, self.l2_ratio, grid[-1:], found)
+            room = np.mean([headroom.of(t, piece) for t, piece in found.ends().items()])
+            if room <= SETTLED * whole.total * across_folds(self.errors, self.weights)[0].min():
                 break
-            further = grid[-1] * ratio ** np.arange(1, count + 1)
-            try:
-                self.score(further)
-            except ConvergenceError:  # nobody asked for these
+            further = grid[-1] * decade
+            self.score(further)
+            # Nobody asked for these penalties, so they must not be the reason for a refusal.
+            is_certain = np.logical_and.accumulate(self.gaps[len(grid) :] <= tol)
+            grid = np.concatenate([grid, further[is_certain]])
+            if not is_certain[-1]:
+                self.errors = self.errors[:, : len(grid)]
                 break
-            grid = np.concatenate([grid, further])
         return grid
 
     def _squares(self, f: int, l1s: Array) -> Array:
         """Fit one fold's path, and return its (K,) weighted squared errors."""
-        data = self.data
-        fold = self.folds[f]
-        options = self.whole.options
-        if self.tested and l1s.all() and self.factors.all():  # nothing will look behind the moments
-            problem = Problem(self.trained[f], options)
+        fold, traces, options = self.folds[f], self.traces[f], self.whole.options
+        data = replace(self.data, weights=training_weights(self.data, fold))
+        if self.tested:
+            problem = Problem(self.trained[f], options, data)
         else:
-            data = replace(data, weights=training_weights(data, fold))
-            known = self.tested and Problem(self.trained[f], options, data)
-            problem = known or Problem.of(data, options, 2)
+            problem = Problem.of(data, options, 2)
         share = problem.total / self.whole.total
-        found = trace(data, problem, self.factors, self.l2_ratio, share * l1s)
-        self.traces[f].append(found)
+        before = traces[-1] if traces else None
+        found = trace(data, problem, self.factors, self.l2_ratio, share * l1s, before)
+        traces.append(found)
         if self.tested and (squares := _squares_from_moments(found, self.tested[f])) is not None:
             return squares
         return held_out_rows(self.data, fold).fold(partial(_squares_from_rows, found), add)
 
-    def predictions(self, k: int) -> Iterator[Any]:
-        """Each fold's (rows, T) predictions at the k-th penalty."""
-        data = self.data
-        for fold, traces in zip(self.folds, self.traces, strict=True):
+    def _places(self, k: int) -> Iterator[tuple[Trace, int]]:
+        """For each fold, the trace that has the k-th penalty, and its place there."""
+        for traces in self.traces:
             at = k
             for found in traces:
                 if at < len(found.l1s):
                     break
                 at -= len(found.l1s)
+            yield found, at
+
+    def fits(self, k: int) -> list[Fit]:
+        """Each fold's fit at the k-th penalty."""
+        return [as_path(self.data, found)[at] for found, at in self._places(k)]
+
+    def predictions(self, k: int) -> Iterator[Any]:
+        """Each fold's (rows, T) predictions at the k-th penalty."""
+        data = self.data
+        for fold, (found, at) in zip(self.folds, self._places(k), strict=True):
             W, b = found.solution(at, data.D, data.T)
             yield map_rows(partial(_predict, W, b), held_out_rows(data, fold).X, (data.T,))
 

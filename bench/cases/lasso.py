@@ -89,7 +89,7 @@ def cv(X, y):
     arrays = {"X": X, "y": y, "alphas": alphas, "folds": folds}
 
     def ours():
-        chosen = fr.lasso_cv(X, y, l1s)
+        chosen = fr.lasso_cv(X, y, l1s, shuffle=False)  # the peers' folds
         return np.r_[chosen.penalty / (2 * N), chosen.fit.coef][None]
 
     def descent(tol):

@@ -30,6 +30,7 @@ class Design(ABC):
     Attributes:
         Y: (T, N), centred if there is an intercept.
         squares: (D,) each column's, after the same centring.
+        constant: the columns whose squares are 0. What rounding leaves of them is set to 0.
     """
 
     def __init__(self, data: Dataset, intercept: bool, means: Array, squares: Array) -> None:
@@ -46,6 +47,7 @@ class Design(ABC):
         if not intercept:
             self.squares = squares + self.total * means[0] ** 2
             means, y_means = np.zeros_like(means), np.zeros_like(y_means)
+        self.constant = np.flatnonzero(self.squares == 0)
         self.means = means
         self.x_mean, self.y_mean = means[0], y_means[0]
         self.Y = np.ascontiguousarray((data.Y - y_means[0] - y_means[1]).T * self.roots)
@@ -73,9 +75,12 @@ class DenseDesign(Design):
         R = R if self.weights is None else R * self.roots
         shift = self.x_mean[:, None]
         if len(R) == 1:
-            return matvec(self.X.T, R[0], shift)[None]
-        out = np.empty((len(R), len(shift)))
-        return matmul(self.X.T, R.T, a_shift=shift, out=out.T).T
+            out = matvec(self.X.T, R[0], shift)[None]
+        else:
+            out = matmul(self.X.T, R.T, a_shift=shift, out=np.empty((len(R), len(shift))).T).T
+        if len(self.constant):
+            out[:, self.constant] = 0
+        return out
 
     def columns(self) -> "DenseColumns":
         return DenseColumns(self)
@@ -99,6 +104,8 @@ class DenseColumns:
             self.room[: len(self.Z)] = self.Z
         self.Z = self.room[: len(features)]
         copy_columns(design.X, design.means, design.roots, features, changed, self.Z)
+        if len(design.constant):
+            self.Z[design.squares[features] == 0] = 0
 
     def products(self, places: Any) -> Array:
         """Rows of the Gram matrix."""
@@ -123,8 +130,13 @@ class SparseDesign(Design):
         X = centred.X.astype(np.float64, copy=False)
         if self.weights is not None:
             X = type(X)((X.data * self.roots[X.indices], X.indices, X.indptr), X.shape)
+        lengths = np.diff(X.indptr)
+        if lengths[self.constant].any():
+            X = type(X)(
+                (X.data * np.repeat(self.squares > 0, lengths), X.indices, X.indptr), X.shape
+            )
         self.X = X if X.has_sorted_indices else X.sorted_indices()
-        self.shares = centred.rest * np.sqrt(self.total)
+        self.shares = centred.rest * np.sqrt(self.total) * (self.squares > 0)
         self.unit = self.roots / np.sqrt(self.total)
 
     def gradients(self, R: Array) -> Array:

@@ -200,4 +200,6 @@ def descend(
         state[SETTLED] = state[ONE_BY_ONE] = state[STALLS] = state[ROUNDS] = 0
         state[STEP] += 1
         memo[LOWEST] = math.inf
+        if not gap <= goal.tol and state[STEP] < len(out):  # the caller may know a better way
+            return PAUSED
     return DONE

@@ -1,4 +1,4 @@
-"""Projecting out a lasso's unpenalised columns, for when they are too collinear to square."""
+"""A lasso's unpenalised columns, for when they are dependent or too collinear to square."""
 
 import numpy as np
 
@@ -8,16 +8,26 @@ from .orthogonal import PivotedQR, compress
 from .subproblem import Piece
 
 
-class Projection:
+class FreeColumns:
+    """The QR of some columns of A, into which N rows were compressed."""
+
+    def __init__(self, A: Array, free: Array, units: Array, N: int) -> None:
+        self.free = np.flatnonzero(free)
+        self.qr = PivotedQR(A[:, self.free], N)
+        self.shortest = self.qr.shortener(units[self.free])
+
+
+class Projection(FreeColumns):
     """One target's problem as `rest`: the other columns, with no weights or intercept."""
 
-    def __init__(self, data: Dataset, free: Array, intercept: bool, units: Array) -> None:
+    def __init__(
+        self, data: Dataset, free: Array, intercept: bool, squares: Array, units: Array
+    ) -> None:
         A, self.y, _, _ = compress(data, intercept)
-        self.free = np.flatnonzero(free)
+        A[:, squares == 0] = 0
+        super().__init__(A, free, units, data.N)
         self.held = np.flatnonzero(~free)
-        self.units = units
         self.A = A[:, self.held]
-        self.qr = PivotedQR(A[:, self.free], data.N)
         self.rest = Dataset(self._outside(self.A), self._outside(self.y))
 
     def _outside(self, B: Array) -> Array:
@@ -28,6 +38,6 @@ class Projection:
     def restored(self, piece: Piece) -> Piece:
         """Solutions of `rest`, with the shortest free coefficients that go with them."""
         W = self.qr.solve(self.y - self.A[:, piece.features] @ piece.coefs.T)
-        rows = np.hstack([self.qr.shortest(W, self.units[self.free]).T, piece.rows])
+        rows = np.hstack([self.shortest(W).T, piece.rows])
         features = np.concatenate([self.free, self.held[piece.features]])
         return Piece(features, rows, f"qr+{piece.method}".rstrip("+"))

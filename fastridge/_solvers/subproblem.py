@@ -32,12 +32,18 @@ class Task(NamedTuple):
     l2: Array  # (D,)
     steps: Array  # (2, K), with l1 falling
     goal: Goal
+    start: "Piece | None" = None  # it ends at a larger penalty, and is the warm start
 
-    def after(self, done: int) -> "Task":
-        return self._replace(steps=self.steps[:, done:])
+    def after(self, piece: "Piece") -> "Task":
+        """What is left once the first steps are solved."""
+        return Task(*self[:3], self.steps[:, len(piece.rows) :], self.goal, piece)
 
-    def at(self, k: int) -> "Task":
-        return self._replace(steps=self.steps[:, k : k + 1])
+    def penalties(self, coefs: Array, features: Any = EVERY) -> Array:
+        """(B,) penalties of the (B, n) coefficients of the first B steps."""
+        l1s, l2s = self.steps[:, : len(coefs)]
+        sizes = np.abs(coefs)
+        ridge = ((sizes * np.sqrt(self.l2[features])) ** 2).sum(axis=1)
+        return l1s * (sizes * self.l1[features]).sum(axis=1) + l2s * ridge
 
     def free(self) -> Array:
         """Which features have no penalty at any step."""
@@ -61,10 +67,13 @@ class Piece(NamedTuple):
     def gaps(self) -> Array:
         return self.rows[:, -2]
 
-    def at(self, b: int) -> "Piece":
-        """One of its steps."""
-        intercepts = None if self.intercepts is None else self.intercepts[b : b + 1]
-        return Piece(self.features, self.rows[b : b + 1], self.method, intercepts)
+    def first(self, count: int) -> "Piece":
+        """Its first steps, before it has intercepts."""
+        return self._replace(rows=self.rows[:count])
+
+    def last(self, D: int) -> Array:
+        """(D,) coefficients of its last step."""
+        return self._replace(rows=self.rows[-1:]).dense(D)[0]
 
     def dense(self, D: int) -> Array:
         """(B, D) coefficients."""

@@ -30,13 +30,14 @@ class Trace(NamedTuple):
         values[self.order] = falling
         return values
 
-    def first_failure(self, tol: float) -> int | None:
-        failed = [
-            self.order[steps][~is_good].min()
-            for _, steps, piece in self.parts
-            if np.count_nonzero(is_good := piece.gaps <= tol) < len(is_good)
-        ]
-        return min(failed, default=None)
+    def gaps(self) -> Array:
+        """(K,), the worst target's."""
+        gaps = np.concatenate([piece.gaps for _, _, piece in self.parts])
+        return self.as_asked(gaps.reshape(-1, len(self.l1s)).max(axis=0))
+
+    def ends(self) -> dict[int, Piece]:
+        """Each target's last piece, which ends at the smallest penalty."""
+        return {t: piece for t, _, piece in self.parts}
 
     def intercepts(self, T: int) -> Array:
         """(K, T)"""

@@ -48,7 +48,9 @@ def entry_level(gradient: Array, task: Task) -> float:
 class WorkingSet:
     """The features that are solved for, which keep their places while they stay."""
 
-    def __init__(self, design: Design, task: Task) -> None:
+    def __init__(self, design: Design, task: Task, is_last_resort: bool) -> None:
+        """Unless it `is_last_resort`, it stops at the first step that it cannot certify."""
+        self.is_last_resort = is_last_resort
         self.design = design
         self.task = task
         self.y = design.Y[task.target]
@@ -68,7 +70,7 @@ class WorkingSet:
         self.wants_all = is_sparse and design.X.nnz <= FEW_ENTRIES and min(N, FEW) >= D
 
     def pieces(self, most: float = math.inf) -> Iterator[Piece]:
-        """Certified solutions, in order. Stops short if it needs more than `most` features."""
+        """Solutions, in order. Stops short if it needs more than `most` features."""
         steps = self.task.steps
         l1s = steps[0].tolist()
         k = failures = 0
@@ -79,20 +81,34 @@ class WorkingSet:
             if gap <= self.task.goal.tol:
                 yield Piece(self.features, np.tile([gap, 0], (len(l1s), 1)), NEWTON)
                 return
+        if self.task.start and (w := self.task.start.last(len(self.held))).any():
+            level = l1s[0]
+            self._resume(w, level)
         while k < len(l1s) and len(self.features) <= most:
             if 0 < l1s[k] < JUMP * level and not (failures or self.wants_all or self._has_all):
                 self._approach(level, l1s[k], steps[1, k])
             self._choose(evict=failures < 3)
             batch = steps[:, k : k + (1 if failures else self._batch_size(l1s, k))]
             rows, method = self._solve(batch, self.task.goal)
+            is_stuck = not (rows[-1, -2] <= self.task.goal.tol or self.is_last_resort)
             good = self._check(rows, batch)
             if good:
                 yield Piece(self.features, rows[:good], method).trimmed()
+            if is_stuck:
+                return
             if good < len(rows):
                 self.sub.table[W, : len(self.features)] = rows[good, :-2]
             level = l1s[k + min(good, len(rows) - 1)]
             k += good
             failures = 0 if good else failures + 1
+
+    def _resume(self, w: Array, l1: float) -> None:
+        """Start from the (D,) solution at a somewhat larger penalty."""
+        support = np.flatnonzero(w)
+        self._hold(support, len(support))
+        rows = np.append(w[self.features], [0, 0])[None]
+        self.sub.table[W, : len(support)] = rows[0, :-2]
+        self._survey(self.design.gradients(self._residuals(rows)), np.array([l1]))
 
     def _approach(self, start: float, l1: float, l2: float) -> None:
         """Come down towards l1 in rough stages, which keeps the support small on the way."""
@@ -144,7 +160,11 @@ class WorkingSet:
         if 4 * count > 3 * D or self.wants_all:
             count = D
         wanted = self.every[SCORES].argpartition(D - count)[D - count :]
-        self.features = self.held[: max(count, len(old))]
+        self._hold(wanted, max(count, len(old)))
+
+    def _hold(self, wanted: Array, places: int) -> None:
+        old = self.features
+        self.features = self.held[:places]
         if len(self.features) > self.sub.capacity:
             self.sub = self.sub.grown(self._capacity(len(self.features)))
         new = exchange(wanted, self.every, self.sub.table, self.held, len(old), self.changed)
@@ -162,7 +182,11 @@ class WorkingSet:
             self.ill_conditioned = True
             if len(rows) > 1:
                 return rows[:-1], ITERATIVE
-        runs = list(self.sub.on_gram(self._gram(), steps, goal, exact))
+        runs = []
+        for run in self.sub.on_gram(self._gram(), steps, goal, exact):
+            runs.append(run)
+            if not (run[-1, -2] <= goal.tol or self.is_last_resort):
+                break
         return runs[0] if len(runs) == 1 else np.concatenate(runs), NEWTON
 
     def _gram_is_cheaper(self) -> bool:
