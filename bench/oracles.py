@@ -15,38 +15,38 @@ class Model(NamedTuple):
     intercept: float
 
 
-def _scaled_svd(X, l2):
-    """Of the centred X above diag(√l2), at unit column norms, cut at the numerical rank."""
+def _scaled_svd(X, l2, cut=None):
+    """Of the centred X above diag(√l2), at unit column norms, cut at `cut` roundings."""
     centred = X - X[0]
     A = np.vstack([centred - centred.mean(axis=0), np.diag(np.sqrt(l2 * np.ones(len(X.T))))])
     norms = linalg.norm(A, axis=0)
     norms[norms == 0] = 1
     U, s, Vt = linalg.svd(A / norms, full_matrices=False, lapack_driver="gesvd")
-    kept = s > EPS * max(A.shape) * s[0]
+    kept = s > EPS * (cut or max(A.shape)) * s[0]
     return U[: len(X), kept], Vt[kept].T / s[kept] / norms[:, None]
 
 
-def ridge(X, y, l2):
-    U, V = _scaled_svd(X, l2)
+def ridge(X, y, l2, cut=None):
+    U, V = _scaled_svd(X, l2, cut)
     coef = V @ (U.T @ (y - y.mean()))
     return Model(coef, float(np.mean(y - X.astype(np.longdouble) @ coef)))
 
 
-def held_out(X, y, l2, folds):
+def held_out(X, y, l2, folds, cut=None):
     """Each row's prediction by refits, where `folds` lists the rows that each leaves out."""
     predictions = np.full(len(y), np.nan)
     for test in folds:
         train, values = np.delete(X, test, axis=0), np.delete(y, test)
-        coef = ridge(train, values, l2).coef
+        coef = ridge(train, values, l2, cut).coef
         predictions[test] = values.mean() + (X[test] - train[0] - (train - train[0]).mean(0)) @ coef
     return predictions
 
 
-def leave_one_out(X, y, l2):
-    U = _scaled_svd(X, l2)[0]
+def leave_one_out(X, y, l2, cut=None):
+    U = _scaled_svd(X, l2, cut)[0]
     room = 1 - 1 / len(y) - (U**2).sum(axis=1)
     residuals, is_lone = y - y.mean() - U @ (U.T @ (y - y.mean())), room < 1e-4
-    refits = held_out(X, y, l2, np.flatnonzero(is_lone)[:, None])
+    refits = held_out(X, y, l2, np.flatnonzero(is_lone)[:, None], cut)
     return np.where(is_lone, refits, y - residuals / np.maximum(room, 1e-4))
 
 

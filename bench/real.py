@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -69,7 +70,10 @@ def ridge_path(X, y):
 
 
 def _held_out_error(X, y, selection, predict):
-    """The distance from the oracle's predictions, beside what rounding X again does to those."""
+    """The distance from the oracle's predictions, beside how well the oracle knows them.
+
+    That shows when X is rounded again, or when it cuts its rank nearer to the rounding.
+    """
     rng, expected = np.random.default_rng(0), predict(X)
     size = np.sqrt(len(y) * y.var()) + linalg.norm(y - expected)
     # Equal values are rounded alike, so that exact dependencies mostly stay.
@@ -78,6 +82,7 @@ def _held_out_error(X, y, selection, predict):
     error, allowed = linalg.norm(selection.held_out - expected) / size, HELD_OUT
     if error > allowed:
         allowed += LUCK * max(linalg.norm(predict(Z) - expected) for Z in moved) / size
+        allowed += 2 * max(linalg.norm(predict(X, cut=cut) - expected) for cut in (1, 8)) / size
     return error, allowed
 
 
@@ -86,7 +91,7 @@ def ridge_cv(X, y):
         chosen = fr.ridge_cv(X, y, l2s)
         l2 = chosen.penalty
         yield f"{name}, fit", *_ridge_excess(X, y, chosen.fit, l2)
-        error = _held_out_error(X, y, chosen, lambda Z, l2=l2: oracles.leave_one_out(Z, y, l2))
+        error = _held_out_error(X, y, chosen, partial(oracles.leave_one_out, y=y, l2=l2))
         yield f"{name}, held_out", *error
 
 
@@ -94,7 +99,8 @@ def ridge_folds(X, y):
     splitter = KFold(5, shuffle=True, random_state=0)
     chosen, folds = fr.ridge_cv(X, y, cv=splitter), [test for _, test in splitter.split(X)]
     yield "fit", *_ridge_excess(X, y, chosen.fit, chosen.penalty)
-    error = _held_out_error(X, y, chosen, lambda Z: oracles.held_out(Z, y, chosen.penalty, folds))
+    predict = partial(oracles.held_out, y=y, l2=chosen.penalty, folds=folds)
+    error = _held_out_error(X, y, chosen, predict)
     yield "held_out", *error
 
 

@@ -16,7 +16,6 @@ from ._engine.survey import survey
 from ._engine.views import Array
 from ._models import check_resolved, fit_ridge, make_space
 from ._selection import RULES, Selection, choose, least_of, read_grid
-from ._small import try_small_search
 from ._solvers.k_fold import KFold
 from ._solvers.leave_one_out import LeaveOneOut
 from ._solvers.quick_scores import Declined, QuickFolds, QuickLeaveOneOut
@@ -63,10 +62,6 @@ def ridge_cv(
     data = read_dataset(X, y, weights)
     shuffle, seed = read_shuffle(shuffle, seed)
     grid = None if l2s is None else read_grid(l2s, "l2s")
-    plain = cv is groups is kernel is penalty_factor is None and per_target is standardize is False
-    plain = plain and intercept is True and (rule, route) == ("min", "auto")
-    if plain and (selection := try_small_search(data, grid)):
-        return selection
     folds = None if cv is None and groups is None else read_folds(cv, groups, data, shuffle, seed)
     kernels = list(kernel) if isinstance(kernel, (list, tuple)) else [kernel]
     if not kernels:

@@ -11,7 +11,6 @@ from ._engine.views import Array
 from ._models import check_resolved, fit_ridge, make_space
 from ._results import Expansion
 from ._selection import Path, least_of, read_grid
-from ._small import try_small_path
 from ._solvers.path import FOR_PATH, along_path, path_reports
 from ._solvers.primal import WORST_CONDITION
 from ._solvers.search import counted_grid
@@ -43,9 +42,6 @@ def ridge_path(
     """
     data = read_dataset(X, y, weights)
     grid = read_grid(l2s, "l2s")
-    plain = kernel is penalty_factor is None and intercept is True and standardize is False
-    if plain and route == "auto" and (path := try_small_path(data, grid)) is not None:
-        return path
     space = make_space(data, kernel, penalty_factor, intercept, standardize, route)
     with bars.shown(progress):
         least = least_of(grid)

@@ -1,31 +1,20 @@
 """The short ways to a result, for small and ordinary ridge problems."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ._data.dataset import Dataset
-from ._engine import small_search
-from ._engine.centring import NO_WEIGHTS
 from ._engine.gram import gram_flops
-from ._engine.moments import SHIFT
 from ._engine.small_dual import CONDITION
 from ._engine.views import Array
 from ._results import Expansion, Fit
-from ._selection import Path, Selection, is_clear_minimum
 from ._solvers import one_call
-from ._solvers.leave_one_out import DELICATE
-from ._solvers.path import FOR_PATH, from_samples, path_reports
-from ._solvers.quick_scores import has_moderate_values
 from ._solvers.solution import Report, report_of
-from ._solvers.spectrum import FOR_SEARCH
-from ._solvers.tridiagonal import Tridiagonal
 from .kernels import Kernel, Polynomial
 from .kernels.bases import Basis, Monomials, Sections
 
 EVEN = np.ones(1)
-MOST_ORDER, MOST_VALUES, MOST_PENALTIES = 64, 24_000, 200  # for a search in one call
 
 
 def try_small(
@@ -104,39 +93,3 @@ def _with_sections(
     table = factored[0]
     report = report_of("cholesky", table.item(-1, CONDITION))
     return _kernel_fit(data, Sections(kernel, data.X.copy()), table[:-3], "dual", report)
-
-
-def _is_small_search(data: Dataset, grid: Any) -> bool:
-    if type(grid) is not np.ndarray or not (data.is_in_memory and data.one_target):
-        return False
-    N, D = data.X.shape
-    small = min(N, D) <= MOST_ORDER and N * (D + 8) <= MOST_VALUES and len(grid) <= MOST_PENALTIES
-    return small and N > 2 and data.weights is None and has_moderate_values(data)
-
-
-def try_small_path(data: Dataset, grid: Any) -> Path | None:
-    """`ridge_path` with its other arguments at their defaults, or None."""
-    solved = _is_small_search(data, grid) and small_search.path(data.X, data.Y, grid, FOR_PATH)
-    if not solved:
-        return None
-    (columns, span, table), (N, D) = solved, data.X.shape
-    W, b = columns[:-1], columns[-1]
-    if D > N:
-        W, b = from_samples(data.X, table[SHIFT, :D], NO_WEIGHTS, W, b)
-    reports = partial(path_reports, Tridiagonal.method, span, grid.copy(), {})
-    return Path(grid, b, "dual" if D > N else "primal", reports, W.T, data.names)
-
-
-def try_small_search(data: Dataset, grid: Any) -> Selection | None:
-    """The same for `ridge_cv`."""
-    if not _is_small_search(data, grid):
-        return None
-    solved = small_search.leave_one_out(data.X, data.Y, grid, FOR_SEARCH, DELICATE)
-    if not solved:
-        return None
-    best, curves, misses = solved
-    errors, l2 = curves[0], grid.item(best)
-    fit = is_clear_minimum(errors, best) and try_small(data, None, l2, EVEN, True, False, "auto")
-    if not fit:
-        return None
-    return Selection(l2, None, fit, grid, errors, curves[1], data.Y[:, 0] - misses)

@@ -50,7 +50,7 @@ def solve(
         progress: show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
     """
     # The commonest arguments go straight to the engine: the checks would outlast a small fit.
-    plain = l1 is None and positive is check is False and route == "auto"
+    plain = l1 is None and positive is False and route == "auto"
     plain = (
         plain
         and type(intercept) is type(standardize) is bool
@@ -59,7 +59,8 @@ def solve(
     )
     glance = at_a_glance(X, y, weights) if plain else None
     data = glance or read_dataset(X, y, weights)
-    if plain and (fit := try_small(data, kernel, float(l2), EVEN, intercept, standardize, route)):
+    fit = try_small(data, kernel, float(l2), EVEN, intercept, standardize, route) if plain else None
+    if fit and not check:
         return fit
     data = read_dataset(X, y, weights) if glance else data
     if kernel is not None and (l1 is not None or positive):
@@ -72,7 +73,7 @@ def solve(
             if one_of(route, "route", ROUTES) == "dual":
                 raise ValueError('l1 and positive cannot go with route="dual"')
             fit = fit_lasso(data, read_options(intercept, standardize, positive, tol), lasso, ridge)
-        else:
+        elif not fit:
             if kernel is not None and (l2 is None or len(ridge) > 1):
                 raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")
             space = make_space(data, kernel, None, intercept, standardize, route)

@@ -45,12 +45,21 @@ def test_awkward_problems_raise_no_false_alarm(first):
 @pytest.mark.parametrize("offset", [0, 1e4])
 def test_a_slightly_wrong_penalty_is_caught(tall_or_wide, monkeypatch, kernel, offset):
     X, y, _ = tall_or_wide
-    right = _solve.fit_ridge
-    monkeypatch.setattr(_solve, "fit_ridge", lambda space, l2, **_: right(space, l2 * 1.01))
+    small, general = _solve.try_small, _solve.fit_ridge
+    monkeypatch.setattr(_solve, "try_small", lambda d, k, l2, *a: small(d, k, l2 * 1.01, *a))
+    monkeypatch.setattr(_solve, "fit_ridge", lambda space, l2, **_: general(space, l2 * 1.01))
     with pytest.raises(fr.CheckError, match="from SciPy's") as caught:
         fr.solve(X, y + offset, l2=1.0, kernel=kernel, check=True)
     ours, theirs = caught.value.fit.predict(X), caught.value.reference.predict(X)
     assert 0 < np.abs(ours - theirs).max() < 0.1
+
+
+@EACH_KERNEL
+def test_the_answer_that_is_checked_is_the_plain_calls(rng, kernel):
+    X, y = rng.normal(size=(100, 12)), rng.normal(size=100)
+    plain, checked = (fr.solve(X, y, l2=1.0, kernel=kernel, check=c) for c in (False, True))
+    assert (plain.route, plain.report.method) == (checked.route, checked.report.method)
+    np.testing.assert_array_equal(plain.predict(X), checked.predict(X))
 
 
 def test_a_wrong_lasso_is_caught(tall_or_wide, monkeypatch):

@@ -243,13 +243,13 @@ def test_long_float32_columns_give_the_float64_answer(D, rng):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_wide_float32_rows_are_centred_well_enough_to_need_no_refining(weighted, rng):
+def test_wide_float32_rows_are_centred_well_enough_for_one_step_of_refinement(weighted, rng):
     X, Y = 5 + rng.standard_normal((300, 1500), np.float32), rng.standard_normal((300, 3))
     X[:, 7] = 0.1
     weights = 0.5 + rng.random(300) if weighted else None
     fit = fr.solve(X, Y, l2=1.0, weights=weights)
     exact = reference.solve(X.astype(float), Y, l2=1.0, weights=weights)
-    assert fit.report.method == "cholesky"
+    assert (fit.report.method, fit.report.iterations) == ("cholesky+refinement", 1)
     assert not fit.coef[7].any()
     assert np.linalg.norm(fit.coef - exact.coef) < 1e-5 * np.linalg.norm(exact.coef)
     np.testing.assert_allclose(fit.predict(X), exact.predict(X.astype(float)), atol=1e-4)

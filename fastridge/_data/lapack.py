@@ -89,13 +89,13 @@ def pivoted_cholesky(A: Array, floor: float = -1.0) -> tuple[Array, Any]:
 
 
 def graded_svd(A: Array) -> tuple[Array, Array, Array]:
-    """U, σ and V of a square matrix, with small σ accurate however its columns differ in size."""
+    """U, σ and V of a square matrix, with small σ accurate however it is scaled."""
     from scipy.linalg import lapack, svd
 
     U, sigma, Vt = svd(A, check_finite=False)
     if sigma[-1] > 1e-5 * sigma[0]:
         return U, sigma, Vt.T
-    sigma, U, V, work, _, info = lapack.dgejsv(A, joba=0, jobr=0, jobp=0)  # Jacobi's method
+    sigma, U, V, work, _, info = lapack.dgejsv(A, joba=2, jobr=0, jobp=0)  # Jacobi's method
     if info:
         raise np.linalg.LinAlgError("The singular value decomposition did not converge")
     return U, sigma * (work[0] / work[1]), V

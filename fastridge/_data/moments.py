@@ -70,7 +70,17 @@ class MomentRecord:
         step, weight, means = merged_means(self.total, self.means, other.total, other.means)
         products = _sum_of_products(step, weight, self, other)
         count, total = self.count + other.count, self.total + other.total
-        return MomentRecord(count, total, means, *products, max(self.eps, other.eps))
+        xx, xy, yy = products
+        constant = is_constant(total, means[0], np.concatenate([xx.diagonal(), yy]))
+        if constant.any():
+            x, y = np.split(constant, [len(xx)])
+            xx[x] = xx[:, x] = xy[x] = xy[:, y] = yy[y] = means[1, constant] = 0
+        return MomentRecord(count, total, means, xx, xy, yy, max(self.eps, other.eps))
+
+
+def is_constant(total: float, means: Array, squares: Array) -> Array:
+    """Which columns vary by no more than their own rounding, as a sum of shares does."""
+    return squares < total * (engine.ROUNDING * means) ** 2
 
 
 def _sum_of_products(
@@ -187,6 +197,7 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
         scale = ONE if weights is None else weights[None]
         xy = matmul(X.T, Y, a_shift=means[0][:, None], b_shift=y_means[:1], scale=scale)
     xy -= total * np.outer(means[1], y_means[1])
+    xy[(xx.diagonal() == 0) & (means[1] == 0)] = xy[:, yy == 0] = 0
     return MomentRecord(count, total, np.hstack([means, y_means]), xx, xy, yy, eps)
 
 
@@ -219,5 +230,8 @@ def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:
             if not (far := squares > FAR * centred).any():
                 break
             shift[far] = means[0, far]
+        constant = is_constant(total, means[0], centred)
     # Squares that underflow must not pass for those of a constant, which are exactly 0.
-    return means, np.maximum(centred, (sums != 0) * np.finfo(float).tiny)
+    centred = np.maximum(centred, (sums != 0) * np.finfo(float).tiny)
+    centred[constant] = means[1, constant] = 0
+    return means, centred

@@ -10,7 +10,7 @@ from .._engine.views import Array
 from .arrays import dense, is_sparse
 from .dataset import Dataset
 from .memory import require_memory
-from .moments import column_moments, merged_means, standard_units
+from .moments import column_moments, is_constant, merged_means, standard_units
 from .products import shifted
 
 
@@ -44,7 +44,8 @@ def column_statistics(data: Dataset) -> tuple[float, Array, Array]:
 
 def _merge(a: Any, b: Any) -> tuple[float, Array, Array]:
     step, weight, means = merged_means(a[0], a[1], b[0], b[1])
-    return a[0] + b[0], means, a[2] + b[2] + weight * step**2
+    total, squares = a[0] + b[0], a[2] + b[2] + weight * step**2
+    return total, means, np.where(is_constant(total, means[0], squares), 0.0, squares)
 
 
 def column_norms(data: Dataset, centre: bool) -> Array:

@@ -13,11 +13,12 @@ from .matvec import two_sum
 from .simd import Pointer, keep_compact, offset, pointer_to, stack, value_bytes
 from .team import Team, tasks
 from .threads import Job
-from .vectors import axpy
+from .vectors import axpy, fill
 from .views import Array, View, at, constant, dense, part, transposed, view
 
 # Sums of squares below these may have lost terms to underflow.
 TINY, TINY_FLOAT32 = 1e-280, 1e-25
+ROUNDING = 2.0**-50  # a column whose deviation is below this share of its mean is constant
 # What `centre_products` found, as bits.
 FINE, SHIFT_TOO_FAR, NOT_FINITE, UNDERFLOW = 0, 1, 2, 4
 # Rows of a table with a column for each of X, then of Y, then for the constant 1. Under the
@@ -48,6 +49,11 @@ def centre_products(G: View, table: View, tiny: float) -> None:
     for i in range(n):
         sums[i] /= sums[n]
         high[i], low[i] = two_sum(shift[i], sums[i])
+        if at(G, i, i)[0] < sums[n] * (ROUNDING * high[i]) ** 2 and not status & NOT_FINITE:
+            low[i] = 0
+            fill(0.0, at(G, i, 0), i)
+            for k in range(i, n):
+                at(G, k, i)[0] = 0
     high[n] = status
 
 

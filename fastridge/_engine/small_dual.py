@@ -106,7 +106,7 @@ def _spread(columns: View, shift: View, duals: View, out: View, room: Pointer) -
 @lru_cache(maxsize=64)
 def dual_size(N: int, D: int, T: int, workers: int) -> int:
     room = max(gram_size(N, D, workers), solve_size(N), workers * _spread_size(N, T))
-    return D + (N + T + 4) * (N + 2 * MAX_LANES) + room
+    return D + 2 + (N + T + 4) * (N + 2 * MAX_LANES) + room
 
 
 @Job
@@ -130,8 +130,8 @@ def dual_ridge(
     W = view(out)
     one = constant(1.0, stack(room, 1))
     (N, D), verdict = data.shape, pointer_to(room)
-    shift = offset(verdict, 1)
-    duals = dense(offset(verdict, D + 1), Y.cols + 3, N + FACTS)
+    shift = offset(verdict, 2)
+    duals = dense(offset(verdict, D + 2), Y.cols + 3, N + FACTS)
     stride = round_up(N, MAX_LANES) + MAX_LANES // 2  # whole vectors, and an odd count of them
     K = View(aligned(at(duals, duals.rows, 0)), N, N, stride, 1, 0, 0)
     rest, chunks = at(K, N, 0), ceil_div(D, CHUNK)
@@ -144,6 +144,9 @@ def dual_ridge(
             fill(0.0, level, some.cols)
     shared_gram(team, workers, Factors(X, part(one, 0, 0, 0, 1), dense(shift, 1, D), one), K, rest)
     for _ in tasks(team, 1):
+        verdict[1] = 0.0
+        for i in range(N):
+            verdict[1] = max(verdict[1], at(K, i, i)[0])
         _solve_bordered(K, Y, weights, l2, intercept, duals, rest)
         condition, least, most = at(duals, Y.cols + 2, CONDITION)[0], math.inf, 0.0
         for i in range(N):  # w = Xᵀa cancels when the rows differ in size
@@ -157,8 +160,16 @@ def dual_ridge(
         _spread(
             columns, levels, part(duals, 0, 0, Y.cols, N), part(W, 0, j, Y.cols, columns.rows), own
         )
-    for t in range(0 if team.own[SEAT] else Y.cols):
-        at(W, t, D)[0] = at(duals, t, N)[0] - dot(shift, at(W, t, 0), D)
+    if team.own[SEAT]:
+        return
+    cancellation = 0.0
+    for t in range(Y.cols):
+        a, w = at(duals, t, 0), at(W, t, 0)
+        w[D] = a[N] - dot(shift, w, D)
+        terms, size = verdict[1] * dot(a, a, N), dot(w, w, D)
+        if terms > cancellation * size:
+            cancellation = terms / size
+    verdict[1] = math.sqrt(verdict[0] * cancellation)
 
 
 @Job

@@ -19,7 +19,7 @@ import numpy as np
 
 from . import board
 from .cpu import config
-from .jit import Entry, inner
+from .jit import Entry
 from .progress import Bar
 from .team import PERMILLE, STOP
 from .views import Array
@@ -109,7 +109,6 @@ class Job(Entry):
     """An entry that several threads run at once. Its first argument is their `Team`."""
 
     def __init__(self, function: Callable[..., None]) -> None:
-        self.body = inner(function)  # for compiled callers, who bring a team
         super().__init__(board.leader(function))
 
 

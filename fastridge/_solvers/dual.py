@@ -14,7 +14,7 @@ from .._engine.matvec import exact_sum, two_sum
 from .._engine.moments import TINY, TINY_FLOAT32
 from .._engine.views import Array
 from .bordered import Bordered, row_noise
-from .orthogonal import solve_orthogonal
+from .qr_ridge import solve_orthogonal
 from .refine import (
     EXACT_TARGETS,
     MOST_STEPS,
@@ -23,6 +23,7 @@ from .refine import (
     needs_refining,
     relative_size,
     residual,
+    trusted_condition,
 )
 from .solution import EPS, Report, Solution, by_penalty
 
@@ -82,7 +83,7 @@ class DualSystem:
         F = (dense(X[:, self.free]) - self.shift[self.free])[self.rows]
         self.free = self.free[F.any(axis=0)]
         F = F[:, F.any(axis=0)]
-        largest = float(K.diagonal().max())
+        self.largest = largest = float(K.diagonal().max())
         smallest = float((K.diagonal() + self.noise).min())
         underflows = not largest > (TINY if dtype is np.float64 else TINY_FLOAT32)
         self.system = Bordered.of(K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))]))
@@ -110,6 +111,15 @@ class DualSystem:
         W, rise, A = self._solve(self.data.Y[self.rows] - level)
         b = level + rise - np.einsum("j,jt->t", self.shift, W)
         return Solution(W, b, Report("cholesky", self.condition), A)
+
+    def magnification(self, solution: Solution) -> float:
+        """The factor by which rounding grows in w = Xᵀa, if y is nearly orthogonal to X."""
+        W, _, _, A = solution
+        assert A is not None
+        inverse = np.divide(1, self.prior, out=np.zeros(len(W)), where=self.prior > 0)
+        with np.errstate(all="ignore"):
+            ratios = np.einsum("it,it->t", A, A) / np.einsum("j,jt,jt->t", inverse, W, W)
+        return math.sqrt(self.condition * self.largest * float(np.fmax.reduce(ratios, initial=0)))
 
     def refine_together(self, solution: Solution) -> tuple[int, float]:
         """Improve all targets in place, at matrix-product speed. Returns steps and error."""
@@ -197,12 +207,16 @@ def solve_dual(
         for dtype in [np.float32, np.float64] if rough else [np.float64]:
             dual = DualSystem(some, scaled, units, intercept, dtype, K)
             plain = some.T > EXACT_TARGETS or dtype is np.float32
-            if not needs_refining(dual.condition, dual.eps, None, data.eps):
-                return dual.solution()
-            if dual.condition > min(PLAIN_CONDITION if plain else WORST_CONDITION, 1e-3 / dual.eps):
+            refines = needs_refining(dual.condition, dual.eps, None, data.eps)
+            limit = min(PLAIN_CONDITION if plain else WORST_CONDITION, 1e-3 / dual.eps)
+            if refines and dual.condition > limit:
                 continue
             solution = dual.solution()
-            if plain:
+            magnified = dual.magnification(solution)
+            cancels = magnified > max(10 * dual.condition, trusted_condition(data.eps))
+            if not (refines or cancels):
+                return solution
+            if plain and not cancels:
                 steps, error = dual.refine_together(solution)
             else:
                 steps, error = dual.refine_each(solution, measure())

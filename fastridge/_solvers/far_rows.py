@@ -1,4 +1,4 @@
-"""Leave-one-out for rows so far from the rest that rounding hides what the rest say about them.
+"""Leave-one-out for rows about which rounding hides what the other rows say.
 
 A missing value coded as 1e12 makes one. Each is left out in earnest, for a spectrum of its own.
 """
@@ -14,17 +14,17 @@ from .._data.products import times
 from .._data.scaling import column_statistics
 from .._engine import holdout
 from .._engine.views import Array
+from .reduced import FAR
 from .scoring import problem_of
 from .spaces import Space
 
-FAR = 1e10  # times the squares that all the other rows have in a column
 
-
-def _far_among(data: Dataset, suspects: Array) -> Array:
-    if not len(suspects):
+def far_among(data: Dataset, suspects: Array, outliers: Array) -> Array:
+    """The suspects that dominate a column, once the outliers, which might hide them, are gone."""
+    if not len(suspects := np.setdiff1d(suspects, outliers)):
         return suspects
     weights = np.ones(data.N)
-    weights[suspects] = 0
+    weights[suspects] = weights[outliers] = 0
     total, means, rest = column_statistics(replace(data, weights=weights))
     X = dense(data.take(suspects).loaded().X)
     squares = (X - (means[0] if total else np.median(X, axis=0))) ** 2
@@ -35,10 +35,10 @@ def _far_among(data: Dataset, suspects: Array) -> Array:
 
 
 class FarRows:
-    """Those among some rows of high leverage. `data` has the space's rows of positive weight."""
+    """`rows` are numbered as in `data`, which has the space's rows of positive weight."""
 
-    def __init__(self, space: Space, data: Dataset, suspects: Array, unit: float) -> None:
-        self.rows, self.unit, self.models = _far_among(data, suspects), unit, []
+    def __init__(self, space: Space, data: Dataset, rows: Array, unit: float) -> None:
+        self.rows, self.unit, self.models = rows, unit, []
         for row in self.rows.tolist():
             weights = space.data.row_weights.copy()
             weights[space.rows[row]] = 0

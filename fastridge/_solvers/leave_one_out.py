@@ -8,16 +8,17 @@ import numpy as np
 
 from .._data.blocks import MADE_VALUES
 from .._data.products import times
-from .._data.scaling import column_norms
 from .._engine import holdout
 from .._engine.views import Array
-from .far_rows import FarRows
+from .far_rows import FarRows, far_among
 from .scoring import KEPT_BYTES, Remembered, errors_by_target, problem_of, unit_of
 from .solution import EPS
 from .spaces import Space
 from .spectrum import FeatureSpectrum, SampleSpectrum, Spectrum
 
 DELICATE = 1e-3  # a leverage this near 1 loses digits when it is subtracted from 1
+UNRESOLVED = 1e-13  # a row is refitted if rounding could make up this share of its 1 − leverage
+ALONE_ROOM = 1e-3  # what stands in for a 1 − leverage that seems to be 0
 FOR_DELICATE = 1e4  # the condition that such rows can bear
 
 
@@ -28,6 +29,7 @@ class _Mended(NamedTuple):
     U: Array
     R: Array
     d: Array
+    unresolved: Array  # those of `rows` for which even these cannot be trusted
 
 
 class LeaveOneOut:
@@ -64,8 +66,14 @@ class LeaveOneOut:
 
     def _plain_problems(self, spectrum: FeatureSpectrum) -> Iterator[holdout.Problem]:
         whole = 8 * self.data.N * len(spectrum.s) <= KEPT_BYTES
+        start = 0
         for block in self.data.blocks(None if whole else max(1, MADE_VALUES // len(spectrum.s))):
-            problem = problem_of(spectrum, spectrum.coordinates(block.X), block, self.unit)
+            U = spectrum.coordinates(block.X)
+            for row, coordinates in spectrum.outliers.items():
+                if 0 <= (place := np.searchsorted(self.rows, row) - start) < len(U):
+                    U[place] = coordinates
+            start += len(U)
+            problem = problem_of(spectrum, U, block, self.unit)
             yield problem._replace(d=1 - problem.weights * (self.space.intercept / self.total))
 
     def _plain(self) -> Iterator[tuple[int, holdout.Problem]]:
@@ -78,7 +86,10 @@ class LeaveOneOut:
         self._prepare(self.space.in_features(0.0, FOR_DELICATE))
         mended = self._mend()
         self.forms[True] = Remembered(partial(self._careful_problems, mended), self.size)
-        self.far = FarRows(self.space, self.data, mended.rows, self.unit)
+        outliers = np.searchsorted(self.rows, list(cast(FeatureSpectrum, self.spectrum).outliers))
+        far = far_among(self.data, mended.rows, outliers)
+        rows = np.concatenate([far, outliers, mended.unresolved])
+        self.far = FarRows(self.space, self.data, np.intersect1d(rows, mended.rows), self.unit)
 
     def _leverage(self, U: Array, weights: Array) -> Array:
         return weights * (np.einsum("ij,ij->i", U, U) + self.space.intercept / self.total)
@@ -109,8 +120,8 @@ class LeaveOneOut:
 
     def _rounding(self, U: Array, weights: Array) -> Array:
         """The 1 − leverage that rounding in the other rows' coordinates could give these rows."""
-        V = cast(FeatureSpectrum, self.spectrum).V
-        errors = EPS * (column_norms(self.data, self.space.intercept) @ abs(V))
+        spectrum = cast(FeatureSpectrum, self.spectrum)
+        errors = EPS * (spectrum.sizes @ abs(spectrum.V))
         squares = 100 * weights * (abs(U) @ errors) ** 2 + (1e3 * EPS) ** 2 * len(errors)
         return squares * (1 - weights / self.total) + 100 * self.defect**4
 
@@ -128,7 +139,7 @@ class LeaveOneOut:
         squares = np.zeros(len(rows))
         pulls = np.zeros((len(rows), self.data.T))
         if not len(rows):
-            return _Mended(rows, rough, pulls, squares)
+            return _Mended(rows, rough, pulls, squares, rows)
         U, levels = self._straightened(rough)
         for start, problem, H in self._hat_columns(U, levels):
             own = np.flatnonzero((start <= rows) & (rows < start + len(H)))
@@ -142,7 +153,9 @@ class LeaveOneOut:
         unheld = alone & (weights * np.square(U[:, penalised]).sum(axis=1) < rounding)
         U[np.ix_(unheld, penalised)] = 0  # and no penalty will lower it
         scale = ~alone / self._leverage(U, weights)
-        return _Mended(rows, U, -pulls * scale[:, None], weights * squares * scale)
+        room = np.where(alone, ALONE_ROOM, weights * squares)
+        unresolved = rows[(rounding > UNRESOLVED * room) | (unheld & self.space.holds_all)]
+        return _Mended(rows, U, -pulls * scale[:, None], weights * squares * scale, unresolved)
 
     def _careful_problems(self, mended: _Mended) -> Iterator[holdout.Problem]:
         for start, problem in self._plain():

@@ -81,12 +81,10 @@ def primal(
         room,
         workers,
     )
-    condition = room.item(0)
-    return (
-        (out, condition)
-        if condition <= TRUSTED[X.itemsize] and (l2 or _has_full_rank(out))
-        else None
-    )
+    condition, limit = room.item(0), TRUSTED[X.itemsize]
+    if condition <= limit and room.item(1) <= limit and (l2 or _has_full_rank(out)):
+        return out, condition
+    return None
 
 
 def of_moments(
@@ -96,13 +94,13 @@ def of_moments(
     if D > MOST_FEATURES or T > MOST_TARGETS:
         return None
     out, room = np.empty((T, D + 1)), np.empty(small_primal.ridge_size(1, D, T, 1))
-    model = factors, 1.0, intercept, standardize
-    condition = small_primal.ridge_of_moments(m.xx, m.xy, m.means, m.total, *model, out, room)
-    return (
-        (out, condition)
-        if condition <= limit and (factors.item(0) or _has_full_rank(out))
-        else None
+    moments, model = (m.xx, m.xy, m.yy[:, None], m.means, m.total), (factors, 1.0)
+    condition, magnified = small_primal.ridge_of_moments(
+        *moments, *model, intercept, standardize, out, room
     )
+    if condition <= limit and magnified <= limit and (factors.item(0) or _has_full_rank(out)):
+        return out, condition
+    return None
 
 
 def dual(X: Array, Y: Array, weights: Array | None, l2: float, intercept: bool) -> Rows | None:
@@ -115,8 +113,8 @@ def dual(X: Array, Y: Array, weights: Array | None, l2: float, intercept: bool) 
     out = np.empty((T, round_up(D + 1, MAX_LANES)))
     room = np.empty(small_dual.dual_size(N, D, T, workers))
     threads.run(small_dual.dual_ridge, flops, X, Y, weights, l2, intercept, out, room, workers)
-    condition = room.item(0)
-    return (out, condition) if condition <= TRUSTED[X.itemsize] else None
+    condition, limit = room.item(0), TRUSTED[X.itemsize]
+    return (out, condition) if condition <= limit and room.item(1) <= limit else None
 
 
 def with_kernel(

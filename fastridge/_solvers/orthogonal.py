@@ -1,4 +1,4 @@
-"""Ridge by Householder QR, for problems that are singular or too ill-conditioned to square."""
+"""Householder QR, for rows that are singular or too ill-conditioned to square."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,11 +13,11 @@ from .._data.memory import require_memory
 from .._data.moments import or_one
 from .._data.scaling import column_statistics
 from .._engine.views import Array
-from .refine import NormalEquations, beyond_rows, refine
-from .solution import EPS, Report, Solution
+from .solution import EPS
 
 LEAF_VALUES = 1 << 21  # in one QR call: small enough to stay in cache and to see Ctrl-C
-TRUSTED_SPAN = 1e7
+CLEAR_PIVOT = 1e-7  # so large a part of a column is never dropped as rounding error
+HARMLESS = 1e-6  # a bound on the share of a prediction that rounding short coefficients may cost
 TIER_DECADES = 2  # of norm/√l2; within a tier, rounding grows by the square of that ratio
 
 
@@ -64,52 +64,72 @@ def compress(data: Dataset, intercept: bool) -> tuple[Array, Array, Array, float
         "A larger l2, or standardize=True, may make it unnecessary.",
     )
     data.fold(Dataset.check_values, lambda *_: None)
-    shift = np.zeros(width)
-    if intercept:
-        targets = replace(data, X=data.Y, features=None)
-        shift = np.concatenate([column_statistics(part)[1][0] for part in (data, targets)])
+    targets = replace(data, X=data.Y, features=None)
+    parts = [column_statistics(part) for part in (data, targets)]
+    means, squares = np.hstack([p[1][0] for p in parts]), np.hstack([p[2] for p in parts])
+    shift = means * intercept
     R = data.fold(partial(_block_triangle, shift=shift), _merge)
+    constant = np.flatnonzero(squares == 0)  # if only up to rounding, then exactly
+    R[:, 1 + constant] = np.outer(R[:, 0], (means - shift)[constant])
     total = R[0, 0] ** 2
     if intercept:  # eliminating the column of ones has centred the rest
         R[0] = 0
     return R[:, 1 : 1 + data.D], R[:, 1 + data.D :], shift, total
 
 
-def _norms(A: Array) -> Array:
+def norms_of_columns(A: Array) -> Array:
+    """With no overflow or underflow in their squares."""
     largest = np.abs(A).max(axis=0, initial=0)
     return largest * np.linalg.norm(A / np.where(largest > 0, largest, 1), axis=0)
 
 
-def sorted_qr(A: Array) -> tuple[Array, Array]:
-    """A = Q·C with orthonormal Q, accurate in each row however the rows differ in size."""
-    from scipy.linalg import qr
+def qr_noise(rows: int, columns: int) -> float:
+    """A bound on the error that QR leaves in a column of unit norm."""
+    return EPS * (32 + 4 * np.sqrt(rows + columns))
 
-    rows = np.argsort(-np.abs(A).max(axis=1), kind="stable")
-    Q, R, columns = qr(A[rows], mode="economic", pivoting=True, check_finite=False)
-    return Q[np.argsort(rows)], R[:, np.argsort(columns)]
+
+def _numerical_rank(R: Array, noise: float, known: int = 0) -> int:
+    """How many leading columns of a triangle are independent. The first `known` are.
+
+    A column that is a large multiple of the earlier ones inherits that multiple of their noise.
+    Column k of R⁻¹ measures this, where the pivot alone would not.
+    """
+    from scipy.linalg import lapack
+
+    pivots = np.abs(R.diagonal())
+    rank = int(np.append(pivots > noise, False).argmin())
+    doubtful = (pivots[:rank] < CLEAR_PIVOT) & (np.arange(rank) >= known)
+    if doubtful.any():
+        doubtful &= norms_of_columns(np.triu(lapack.dtrtri(R[:rank, :rank])[0])) * noise > 1
+    return int(np.append(doubtful, True).argmax())
 
 
 class PivotedQR:
-    """A = QR on the independent columns, with the rank judged on columns of unit norm.
+    """A = QR on the independent columns, with the rank judged on columns of unit size.
 
-    `rows` is how many were rounded into A; `norms_of` is A before any projection shrank it.
+    `rows` is how many were rounded into A. `sizes` (D,) say how large each column's rounding errors
+    are, where its norm does not. Sorting the rows keeps small ones accurate (Cox and Higham, 1998).
     """
 
-    def __init__(self, A: Array, rows: int, norms_of: Array | None = None) -> None:
+    def __init__(self, A: Array, rows: int, sizes: Array | None = None) -> None:
         from scipy.linalg import qr
 
-        self.norms = or_one(_norms(A if norms_of is None else norms_of))
-        Q, R, self.order = qr(A / self.norms, mode="economic", pivoting=True, check_finite=False)
-        self.noise = EPS * (32 + 4 * np.sqrt(rows + A.shape[1]))
-        pivots = np.abs(R.diagonal())
-        self.rank = rank = int(np.count_nonzero(pivots > self.noise))
-        self.condition = float(pivots[0] / pivots[rank - 1]) ** 2 if rank else 1.0
-        self.Q, self.R, self.beyond = Q[:, :rank], R[:rank, :rank], R[:rank, rank:]
+        self.norms = norms_of_columns(A)
+        self.sizes = or_one(self.norms if sizes is None else sizes)
+        self.rows, self.noise = rows, qr_noise(rows, A.shape[1])
+        A = A / self.sizes
+        by_size = np.argsort(-np.abs(A).max(axis=1, initial=0), kind="stable")
+        Q, R, self.order = qr(A[by_size], mode="economic", pivoting=True, check_finite=False)
+        self.rank = rank = _numerical_rank(R, self.noise)
+        self.Q = Q[np.argsort(by_size), :rank]
+        self.R, self.beyond = R[:rank, :rank], R[:rank, rank:]
         self.basic, self.dependent = self.order[:rank], self.order[rank:]
+        sines = np.abs(self.R.diagonal()) * self.sizes[self.basic] / self.norms[self.basic]
+        self.condition = float(max(sines.min(initial=1.0), 1e-150)) ** -2
 
     def rotated(self) -> Array:
         """QᵀA"""
-        return np.hstack([self.R, self.beyond])[:, np.argsort(self.order)] * self.norms
+        return np.hstack([self.R, self.beyond])[:, np.argsort(self.order)] * self.sizes
 
     def project_out(self, B: Array) -> Array:
         return B - self.Q @ (self.Q.T @ B)
@@ -118,19 +138,15 @@ class PivotedQR:
         """Least squares, for a Y that is 0 in any rows beyond its own."""
         return self.back(self.Q[: len(Y)].T @ Y)
 
-    def _solve(self, B: Array, trans: str = "N") -> Array:
-        from scipy.linalg import solve_triangular
-
-        return solve_triangular(self.R, B, trans=trans, check_finite=False)
-
     def back(self, B: Array) -> Array:
         """Coefficients on the independent columns, from right-hand sides rotated by Qᵀ."""
-        W = np.zeros((len(self.norms), B.shape[1]))
-        W[self.basic] = self._solve(B)
-        return W / self.norms[:, None]
+        W = np.zeros((len(self.sizes), B.shape[1]))
+        W[self.basic] = _substitute(self.R, B)
+        return W / self.sizes[:, None]
 
     def inverse(self, G: Array) -> Array:
-        return self.back(self._solve((G / self.norms[:, None])[self.basic], "T"))
+        """(AᵀA)⁻¹G, on the independent columns."""
+        return self.back(_substitute(self.R, (G / self.sizes[:, None])[self.basic], "T"))
 
     def shortest(self, W: Array, units: Array) -> Array:
         """The coefficients that predict as W does and have the least Σ units·w²."""
@@ -140,15 +156,20 @@ class PivotedQR:
         """`shortest`, factored once for many W."""
         if not len(self.dependent) or not self.rank:
             return lambda W: W
-        mix = self._solve(self.beyond)
-        # Left in, rounding noise would tie together columns whose units are far apart.
-        mix[np.abs(mix) < self.noise * min(self.condition**0.5, 1e3)] = 0
-        sizes = (self.norms / np.sqrt(units))[:, None]
-        span = np.zeros((len(units), self.rank))
-        span[self.basic, np.arange(self.rank)], span[self.dependent] = 1, mix.T
-        Q, C = sorted_qr(span * sizes)
-        Q *= (span.any(axis=1) / np.sqrt(units))[:, None]
-        return lambda W: Q @ np.linalg.solve(C.T, span.T @ (W * self.norms[:, None]))
+        space, rotated = RowSpace(self, np.zeros(len(units)), units), self.rotated()
+
+        def shorten(W: Array) -> Array:
+            fitted = rotated @ W
+            short = space.free_coefficients(space.rotation.T @ fitted)
+            return short + self.back(fitted - rotated @ short)
+
+        return shorten
+
+
+def _substitute(R: Array, B: Array, trans: str = "N") -> Array:
+    from scipy.linalg import solve_triangular
+
+    return solve_triangular(R, B, trans=trans, check_finite=False)
 
 
 def with_prior(A: Array, l2: Array) -> Array:
@@ -159,99 +180,85 @@ def with_prior(A: Array, l2: Array) -> Array:
     return np.vstack([A, prior])
 
 
-def split_off_free(A: Array, free: Array, rows: int) -> tuple[PivotedQR, PivotedQR]:
-    """The QR of the free columns, and of what they leave of the others."""
-    flat = PivotedQR(A[:, free], rows)
-    held = A[:, ~free]
-    return flat, PivotedQR(flat.project_out(held), rows, norms_of=held)
+def _echelon(qr: PivotedQR, tiers: Array) -> tuple[Array, Array, Array]:
+    """G, S and the pivot columns of QᵀA = G·S, a block echelon form with G orthogonal.
 
-
-def _staircase(rest: PivotedQR, Y: Array, root: Array, rows: int) -> tuple[Array, Array, Array]:
-    """A and Y, rotated so that columns are exactly 0 beyond the span of those as lightly penalised,
-    and an order of the columns that starts with the diagonal's.
-
-    Rounding error there would cost less to use than the real columns that have larger penalties.
+    Each column of S is exactly 0 beyond the span of its own tier and the lower ones. Rounding error
+    there would cost less to use than the real columns of a higher tier.
     """
-    from scipy.linalg import qr
+    from scipy import linalg
 
-    M, diagonal = np.hstack([rest.rotated(), rest.Q.T @ Y]), np.empty(0, int)
-    strengths = np.log10(rest.norms) - np.log10(root)
-    tiers = np.maximum(strengths, 0) // TIER_DECADES
-    for tier in np.unique(tiers)[::-1]:
-        if (done := len(diagonal)) == len(M):
+    S, G, pivots = qr.rotated(), np.eye(qr.rank), np.empty(0, int)
+    if not np.ptp(tiers):
+        return G, S, qr.basic
+    for tier in np.unique(tiers):
+        if (done := len(pivots)) == len(S):
             break
         columns = np.flatnonzero(tiers == tier)
-        step = PivotedQR(M[done:, columns], rows, norms_of=rest.norms[None, columns])
+        step = PivotedQR(S[done:, columns], qr.rows, qr.sizes[columns])
         if step.rank:
-            M[done:] = qr(step.Q, check_finite=False)[0].T @ M[done:]
-        M[done + step.rank :, columns] = 0
-        diagonal = np.append(diagonal, columns[step.basic])
-    order = np.append(diagonal, np.setdiff1d(np.arange(len(root)), diagonal))
-    return M[: len(diagonal), : len(root)], M[: len(diagonal), len(root) :], order
+            turn = linalg.qr(step.Q, check_finite=False)[0]
+            S[done:], G[:, done:] = turn.T @ S[done:], G[:, done:] @ turn
+            pivots = np.append(pivots, columns[step.basic])
+            triangle = S[: len(pivots), pivots] / qr.sizes[pivots]
+            pivots = pivots[: _numerical_rank(triangle, qr.noise, done)]
+        S[len(pivots) :, columns] = 0
+    return G[:, : len(pivots)], S[: len(pivots)], pivots
 
 
-def _solve_in_span(A: Array, Y: Array, l2: Array, units: Array, rows: int) -> tuple[Array, float]:
-    """W and the condition, from the span of the rows, where the penalised coefficients lie.
+def _tiers(norms: Array, stds: Array) -> Array:
+    """0 for the columns that a prior of these deviations lets move the fit most cheaply."""
+    strengths = np.log10(norms, out=np.full(len(norms), np.nan), where=norms > 0) + np.log10(stds)
+    strongest = np.nanmax(strengths, initial=-np.inf)
+    return np.nan_to_num((strongest - strengths) // TIER_DECADES).astype(int)
 
-    Beyond A's rank there is only rounding error, which a small penalty would let the fit chase.
+
+def _lq(S: Array, stds: Array, pivots: Array) -> tuple[Array, Array]:
+    """Z (D, r) and a triangle C with S·Z = Cᵀ, where Z/stds is orthonormal or 0."""
+    live = np.flatnonzero(stds * S.any(axis=0))
+    order = np.append(pivots, np.setdiff1d(live, pivots))  # in which no exact zero is a pivot
+    Q, C = np.linalg.qr((S[:, order] * stds[order]).T)
+    Z = np.zeros(S.T.shape)
+    Z[order] = Q * stds[order, None]
+    return Z, C
+
+
+class RowSpace:
+    """A complete orthogonal decomposition of A, in the metric of the penalties `l2` (D,).
+
+    The first `flat` columns of Q span the free features. With the others, A·Z = Q·L, where L is
+    triangular and Zᵀ·diag(l2)·Z = I: every ridge solution is a free part plus a mix of Z's columns.
+    Free parts have the least Σ units·w², unless rounding such coefficients would change the
+    predictions. They are then the shortest on columns of unit size.
     """
-    free, root = l2 == 0, np.sqrt(l2[l2 > 0])
-    flat, rest = split_off_free(A, free, rows)
-    W = np.zeros((len(l2), Y.shape[1]))
-    condition = flat.condition
-    if rest.rank:
-        held, B, order = _staircase(rest, flat.project_out(Y), root, rows)
-        Q, C = np.linalg.qr((held / root).T[order])  # in which order no zero is a pivot
-        system = PivotedQR(with_prior(C.T, np.ones(len(C))), rows)
-        W[~free] = (Q @ system.solve(B))[np.argsort(order)] / root[:, None]
-        condition = max(condition, system.condition, rest.condition)
-    W[free] = flat.shortest(flat.solve(Y - A @ W), units[free])
-    W[~A.any(axis=0)] = 0
-    return W, condition
 
+    def __init__(self, qr: PivotedQR, l2: Array, units: Array) -> None:
+        free = l2 == 0
+        self._factor(qr, free, np.where(free, units, l2) ** -0.5)
+        if 0 < self.flat < np.count_nonzero(qr.norms[free]):
+            shortest, basic = self.free_coefficients(np.eye(self.flat)), qr.back(np.eye(qr.rank))
+            ours, least = (np.linalg.norm(W * qr.sizes[:, None]) for W in (shortest, basic))
+            if not ours < 10 * least + HARMLESS / qr.noise:
+                self._factor(qr, free, np.where(free, qr.sizes, np.sqrt(l2)) ** -1)
 
-def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) -> Solution:
-    """`l2` is (D,). Where the answer is not unique, it is the one with the least Σ units·w²."""
-    A, Y, means, total = compress(data, intercept)
-    x_mean, y_mean = np.split(means, [data.D])
+    def _factor(self, qr: PivotedQR, free: Array, stds: Array) -> None:
+        tiers = np.empty(len(free), int)
+        tiers[free] = _tiers(qr.norms[free], stds[free])
+        tiers[~free] = _tiers(qr.norms[~free], stds[~free]) + tiers[free].max(initial=-1) + 1
+        self.rotation, S, pivots = _echelon(qr, tiers)
+        self.Q = qr.Q @ self.rotation
+        self.flat = flat = int(np.count_nonzero(free[pivots]))
+        self._free = _lq(S[:flat], stds * free, pivots[:flat])
+        self.S = S[flat:]
+        self.Z, C = _lq(self.S, stds * ~free, pivots[flat:])
+        self.Z -= self.free_coefficients(S[:flat] @ self.Z)
+        self.L = C.T
 
-    def in_span() -> Solution:
-        with blas_threads(len(A)):
-            W, condition = _solve_in_span(A, Y, l2, units, data.N)
-        return Solution(W, y_mean - x_mean @ W, Report("qr", condition))
+    def free_coefficients(self, B: Array) -> Array:
+        """Those whose predictions are Q[:, :flat]·B."""
+        Z, C = self._free
+        return Z @ _substitute(C, B, "T")
 
-    if np.count_nonzero(l2) > max(2 * len(A), 300):
-        return in_span()
-    with blas_threads(len(A)):
-        system = PivotedQR(with_prior(A, l2), data.N)
-    if l2.any() and system.rank < data.D:
-        return in_span()
-    with blas_threads(len(A)):
-        shorten = system.shortener(units)
-        first = shorten(system.solve(Y))
-
-    # Shortening rounds as much as solving does, so it belongs inside the refinement.
-    def inverse(G: Array) -> Array:
-        with blas_threads(len(A)):
-            return shorten(system.inverse(G))
-
-    total = total if intercept else np.inf
-    equations = NormalEquations(inverse, l2, x_mean, total, _norms(A), system.condition)
-    W, b, steps, error = refine(data, np.arange(data.T), first, y_mean - x_mean @ first, equations)
-    method = "qr+refinement"
-    if l2.any() and not error < 1e-11:
-        return in_span()
-    if not error < max(1e-10, EPS * system.condition**0.5):  # no better than it started
-        W = first
-        b = y_mean - x_mean @ first
-        method = "qr"
-    elif system.rank < data.D and system.condition > TRUSTED_SPAN:
-        # The shortest answer lies in the span of the rows, which QR has only to eps·√condition.
-        V = beyond_rows(data, W * units[:, None], equations._replace(inverse=system.inverse))
-        V[~A.any(axis=0)] = 0
-        stray = V / units[:, None] - shorten(V / units[:, None])
-        W, b, more, _ = refine(data, np.arange(data.T), W - stray, b + x_mean @ stray, equations)
-        steps += more
-    if system.rank < data.D:
-        method = f"{method}, minimum norm"
-    return Solution(W, b, Report(method, system.condition, system.rank, None, steps))
+    def penalised_coefficients(self, B: Array) -> Array:
+        """Those of least penalty whose predictions are Q[:, flat:]·B."""
+        return self.Z @ _substitute(self.L.T, B, "T")

@@ -35,6 +35,8 @@ def along_path(
         W = times(form.V, shrunk.reshape(len(shrunk), -1)).reshape(-1, K, T)
         A = None
         b = form.y_mean - np.einsum("j,jkt->kt", form.x_mean, W)
+        if form.levels is not None:
+            b -= np.einsum("j,jkt->kt", form.levels, shrunk)
     else:
         W, A = form.dual_coef(l2s), np.zeros((data.N, K, T))
         A[space.rows] = W

@@ -5,10 +5,11 @@ import numpy as np
 from .._data.dataset import Dataset
 from .._data.moments import MomentRecord, moments_of, or_one
 from .._engine.gram import gram
+from .._engine.moments import ROUNDING
 from .._engine.views import Array, diagonal_index, empty_triangle, fill_triangle
 from . import one_call
 from .factor import Factor
-from .orthogonal import solve_orthogonal
+from .qr_ridge import solve_orthogonal
 from .refine import NormalEquations, float32_pays, needs_refining, refine, trusted_condition
 from .solution import EPS, Report, Solution, by_penalty, report_of
 
@@ -16,7 +17,6 @@ WORST_CONDITION, WORST_CONDITION_FLOAT32 = 1e13, 1e6  # beyond these, refinement
 SIX_DIGITS = 1e9  # the condition that leaves them, with a few roundings to spare
 ACCURATE = 1e-11
 MIXED_FROM = 600  # columns of float64 data
-FLOAT32_FROM = 32  # columns; with fewer the products wait for memory, in either dtype
 
 
 def factor_moments(moments: MomentRecord, l2: Array, overwrite: bool = False) -> Factor:
@@ -69,7 +69,7 @@ def _worth_float32(data: Dataset, l2: Array, standardize: bool) -> bool:
     if not isinstance(data.X, np.ndarray) or data.features is not None:
         return False
     if data.eps > EPS:
-        return data.D >= FLOAT32_FROM and float32_pays(data.T, data.N, data.D)
+        return float32_pays(data.T, data.N, data.D)
     # float64 data then needs refining, which cannot mend the variances that scale a penalty.
     if standardize or l2.shape[1] > 1 or not mixes_precision(data.N, data.D, data.T):
         return False
@@ -85,6 +85,25 @@ def _worth_float32(data: Dataset, l2: Array, standardize: bool) -> bool:
 def mixes_precision(N: int, D: int, T: int) -> bool:
     """Whether half the time of the products pays for a few more passes over the rows."""
     return (MIXED_FROM if T == 1 else 40 * max(T, 32)) <= D <= 1.2 * N
+
+
+def _magnification(
+    yy: Array, norms: Array, diagonal: Array, inverse_norm: float, W: Array
+) -> Array:
+    """For each target, the factor by which rounding in Xᵀy grows in w.
+
+    It exceeds the condition when y is nearly orthogonal to X.
+    """
+    error = inverse_norm * np.sqrt(yy * (norms**2 / diagonal).max())
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(error / np.sqrt(np.einsum("j,jt,jt->t", diagonal, W, W)))
+
+
+def _is_resolved(m: MomentRecord, diagonal: Array, norms: Array, condition: float) -> bool:
+    """Whether refinement will converge, and the columns differ by more than X's own rounding."""
+    rounding = m.total * np.max((ROUNDING * m.x_mean * (norms > 0)) ** 2 / diagonal)
+    worst = WORST_CONDITION if m.eps == EPS else WORST_CONDITION_FLOAT32
+    return condition <= worst and condition * float(rounding) < 1e-2
 
 
 def solve_primal(
@@ -109,24 +128,32 @@ def solve_primal(
         targets = np.arange(data.T)[chosen]
         scaled = penalties * units
         rank = _rank(m, scaled)
+        diagonal = or_one(norms**2 + scaled)
         factor = factor_moments(m, scaled, overwrite)
-        if factor.condition <= (WORST_CONDITION if m.eps == EPS else WORST_CONDITION_FLOAT32):
-            solution = solve_factored(m, factor, chosen, rank)
-            if m.eps <= wanted and not needs_refining(
-                factor.condition, m.eps, data.features, wanted
-            ):
+        if _is_resolved(m, diagonal, norms, factor.condition):
+            W, b, *_ = solution = solve_factored(m, factor, chosen, rank)
+            magnified = _magnification(m.yy[chosen], norms, diagonal, factor.inverse_norm, W)
+            rough = needs_refining(factor.condition, m.eps, data.features, wanted)
+            cancels = needs_refining(magnified, EPS, data.features, wanted)
+            cancels &= magnified > factor.condition
+            if not (rough or cancels.any()):
                 return solution
             total = m.total if intercept else np.inf
             equations = NormalEquations(
                 factor.solve, scaled, m.x_mean, total, norms, factor.condition, m.eps
             )
-            W, b, steps, error = refine(data, targets, solution.coef, solution.intercept, equations)
+            steps, error = 0, 0.0
+            for some, exact in (rough & ~cancels, False), (cancels, True):
+                if some.any():
+                    start = targets[some], W[:, some], b[some]
+                    W[:, some], b[some], taken, left = refine(data, *start, equations, exact)
+                    steps, error = max(steps, taken), np.maximum(error, left)
             if error <= (ACCURATE if wanted == EPS else 1e-6):
                 method = f"{'' if m.eps == EPS else 'float32 '}cholesky+refinement"
                 return Solution(W, b, Report(method, factor.condition, rank, None, steps))
         if m.eps > EPS:
-            some = data.with_targets(chosen)
-            return solve_primal(some, penalties[:, None], intercept, standardize, moments_of(some))
+            part = data.with_targets(chosen)
+            return solve_primal(part, penalties[:, None], intercept, standardize, moments_of(part))
         return solve_orthogonal(data.with_targets(chosen), scaled, units, intercept)
 
     return by_penalty(l2, solve)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,10 +22,10 @@ from .solution import EPS
 
 # Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
 TRUSTED_CONDITION = 2e4
-TRUSTED_CONDITION_FLOAT32 = 100.0  # the promise is 1e-4
 # Enough for float32 data, and for an approximate kernel, where only the predictions matter and they
 # lose half as many digits.
 TRUSTED_CONDITION_ROUGH = TRUSTED_CONDITION**2
+FLOAT32_FROM = 128  # with fewer columns, checking the products costs more than they save
 MOST_STEPS = 12
 CANCELLING_STEPS = 3
 WORST_LEAK = 1e-13  # into W at each step; beyond this the intercept gets a pass of its own first
@@ -39,20 +39,22 @@ def trusted_condition(owed: float) -> float:
 
 
 def needs_refining(
-    condition: float, eps: float, features: FeatureMap | None = None, owed: float = EPS
-) -> bool:
-    """`eps` is the precision of the products."""
+    condition: Any, eps: float, features: FeatureMap | None = None, owed: float = EPS
+) -> Any:
+    """`eps` is the precision of the products. Those in float32 are always checked: on few-valued
+    data their errors all lean one way, and no condition is small enough to excuse that.
+    """
     if features is not None and features.is_approximate:
         return condition > TRUSTED_CONDITION_ROUGH
-    return condition > (trusted_condition(owed) if eps <= EPS else TRUSTED_CONDITION_FLOAT32)
+    return condition > (trusted_condition(owed) if eps <= EPS else 0)
 
 
 def float32_pays(T: int, long: int, short: int) -> bool:
     """Whether products in float32 save more than refining T targets is likely to cost.
 
-    Rows that are far from square are usually too well conditioned to need it.
+    Rows that are far from square are usually so well conditioned that one step does it.
     """
-    return long > 3 * short or short >= 500 + 40 * T
+    return short >= (FLOAT32_FROM + 16 * (T - 1) if long > 3 * short else 500 + 40 * T)
 
 
 def residual(X: Array, y: Array, w: Array, b: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -119,12 +121,21 @@ def _exact_slope(
 
 
 def refine(
-    data: Dataset, targets: Array, W: Array, b: Array, equations: NormalEquations
+    data: Dataset,
+    targets: Array,
+    W: Array,
+    b: Array,
+    equations: NormalEquations,
+    cancels: bool = False,
 ) -> tuple[Array, Array, int, float]:
-    """Returns better W and b, the number of steps, and an estimate of the relative error left."""
+    """Returns better W and b, the number of steps, and an estimate of the relative error left.
+
+    `cancels` says that y is so nearly orthogonal to X that a gradient in float64 would not do.
+    """
     inverse, l2, mean, total, norms, condition, eps = equations
     B = np.array([b, np.zeros_like(b)])
     plain = eps > EPS or (len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION)
+    plain = plain and not cancels
     goal = 1e-7 if min(eps, data.eps) > EPS else 1e-14 if plain else 1e-15
     # A small leak from an offset is undone by the next step, so progress is judged over two.
     older = previous = np.inf

@@ -5,7 +5,7 @@ Along direction j the least-squares coefficient is c[j], and a penalty l2 keeps 
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from .._data.products import times
 from .._engine.views import Array
 from .._errors import INVALID_KERNEL, KERNEL_OVERFLOW
 from .factor import Factor
-from .orthogonal import compress, sorted_qr, split_off_free
+from .orthogonal import RowSpace, norms_of_columns
+from .reduced import Reduced, reduce_rows, reduce_with_outliers
 from .solution import EPS
 
 FOR_SEARCH = 1e8  # the condition up to which errors and evidences keep some 8 digits
@@ -72,14 +73,21 @@ class Spectrum(Spread):
 
 @dataclass
 class FeatureSpectrum(Spectrum):
-    """The columns of (X − x_mean)·V are orthonormal under the weights."""
+    """The columns of (X − x_mean)·V − levels are orthonormal under the weights.
+
+    Where there are outliers, `x_mean` is the mean of the other rows, and `levels` makes up for it.
+    """
 
     V: Array  # (D, r)
     x_mean: Array  # (D,)
     unexplained: Array  # (T,): the squared residual of least squares
+    sizes: Array  # (D,): each column's rounding error, over eps
+    levels: Array | None = None  # (r,)
+    outliers: dict[int, Array] = field(default_factory=dict)  # their coordinates, by row number
 
     def coordinates(self, X: Any) -> Array:
-        return times(X, self.V, self.x_mean[None])
+        U = times(X, self.V, self.x_mean[None])
+        return U if self.levels is None else U - self.levels
 
 
 def _from_eigh(m: MomentRecord, factors: Array, l2: float, limit: float) -> FeatureSpectrum | None:
@@ -100,42 +108,49 @@ def _from_eigh(m: MomentRecord, factors: Array, l2: float, limit: float) -> Feat
     Q *= s**-0.5
     V[live] = Q * roots
     c = times(V.T, m.xy)
-    return FeatureSpectrum(s, c, m.y_mean, "eigh", V, m.x_mean, m.yy - np.einsum("jt,jt->t", c, c))
+    unexplained = m.yy - np.einsum("jt,jt->t", c, c)
+    return FeatureSpectrum(s, c, m.y_mean, "eigh", V, m.x_mean, unexplained, np.sqrt(squares))
 
 
-def _cholesky_root(m: MomentRecord, limit: float) -> tuple[Array, Array, Array] | None:
+def _cholesky_rows(m: MomentRecord, limit: float) -> Reduced | None:
     """Rows with the data's cross-products, where only the columns' units were the trouble."""
     live = np.flatnonzero(m.xx.diagonal())
     if not len(live) or (factor := Factor.of(m.xx[np.ix_(live, live)])).condition > limit:
         return None
     A = np.zeros((len(live), len(m.xx)))
-    B = factor.solve(m.xy[live], backward=False)
     A[:, live] = np.tril(factor.L).T
-    return A, B, m.yy - np.einsum("jt,jt->t", B, B)
+    B = factor.solve(m.xy[live], backward=False)
+    return Reduced(A, B, m.x_mean, m.y_mean, m.total, m.count, np.sqrt(m.xx.diagonal()))
 
 
-def _from_root(A: Array, B: Array, factors: Array, units: Array, rows: int) -> tuple[Any, ...]:
-    """s, c, V and the squares that are left of B, by an SVD that respects units."""
-    free = factors == 0
-    flat, rest = split_off_free(A, free, rows)
-    pulled = flat.Q.T @ A[:, ~free]
-    c_free = flat.Q.T @ B
-    V = np.zeros((len(factors), flat.rank + rest.rank))
-    V[free, : flat.rank] = flat.shortest(flat.back(np.eye(flat.rank)), units[free])
-    s = np.full(V.shape[1], np.inf)
-    c = c_free
-    B = B - flat.Q @ c_free
-    if rest.rank:
-        roots = factors[~free, None] ** -0.5
-        Q, C = sorted_qr(rest.rotated().T * roots)
-        left, sigma, right = graded_svd(C.T)
-        V[~free, flat.rank :] = penalised = Q @ right / sigma * roots
-        V[free, flat.rank :] = -V[free, : flat.rank] @ (pulled @ penalised)
-        s[flat.rank :], along = sigma**2, rest.Q.T @ B
-        c = np.vstack([c_free, left.T @ along])
-        B = B - rest.Q @ along
-    V[~A.any(axis=0)] = 0
-    return s, c, V, np.einsum("it,it->t", B, B)
+def _singular_directions(space: RowSpace, sizes: Array) -> tuple[Array, Array, Array]:
+    """U, σ and V with A·V = Q·U, for the penalised part."""
+    U, sigma, right = graded_svd(space.L)
+    V = space.Z @ right / sigma
+    # An SVD has its vectors only to eps of their norm, which the largest columns may magnify.
+    misses = U - space.S @ V
+    missed = np.linalg.norm(misses, axis=0) > 1e3 * EPS * norms_of_columns(V * sizes[:, None])
+    V[:, missed] += space.penalised_coefficients(misses[:, missed])
+    return U, sigma, V
+
+
+def _from_rows(rows: Reduced, factors: Array, units: Array, method: str) -> FeatureSpectrum:
+    """By an SVD that respects the columns' units."""
+    space = RowSpace(rows.qr(), factors, units)
+    s, Q, V = np.full(space.flat, np.inf), space.Q, space.free_coefficients(np.eye(space.flat))
+    if len(space.L):
+        U, sigma, penalised = _singular_directions(space, norms_of_columns(rows.A))
+        Q = np.hstack([Q[:, : space.flat], Q[:, space.flat :] @ U])
+        s, V = np.append(s, sigma**2), np.hstack([V, penalised])
+    elif not space.flat:  # nothing varies; one idle direction spares callers an empty case
+        s, Q, V = np.full(1, np.inf), np.zeros((len(Q), 1)), np.zeros((len(V), 1))
+    c = Q.T @ rows.Y
+    unexplained = np.square(rows.Y - Q @ c).sum(axis=0)
+    spectrum = FeatureSpectrum(s, c, rows.y_mean, method, V, rows.origin, unexplained, rows.sizes)
+    if rows.outliers:
+        spectrum.levels = rows.outliers.mean @ Q
+        spectrum.outliers = dict(zip(rows.outliers.rows, rows.outliers.centred @ Q, strict=True))
+    return spectrum
 
 
 def feature_spectrum(
@@ -151,27 +166,21 @@ def feature_spectrum(
 
     It comes from the moments while they give a condition within `limit`, and else from the rows.
     """
-    factors, root = factors * units, None
+    factors = factors * units
     if moments is not None:
         require_eigh(data.D, "Use fewer features, or call solve at a few penalties.")
         m = moments if intercept else moments.about_origin()
         if spectrum := _from_eigh(m, factors, least_l2, limit):
             return spectrum
-        root = _cholesky_root(m, limit)
-        means = m.means[0]
-        method = "cholesky+svd"
-    if root is None:
-        A, B, means, _ = compress(data, intercept)
-        root = (A, B, np.zeros(data.T))
-        method = "qr+svd"
-    with blas_threads(min(root[0].shape)):
-        s, c, V, left = _from_root(*root[:2], factors, units, data.N)
-    if not len(s):  # nothing varies; one idle direction spares callers an empty case
-        s = np.full(1, np.inf)
-        c = np.zeros((1, data.T))
-        V = np.zeros((data.D, 1))
-    x_mean, y_mean = np.split(means, [data.D])
-    return FeatureSpectrum(s, c, y_mean, method, V, x_mean, left + root[2])
+        if rows := _cholesky_rows(m, limit):
+            with blas_threads(len(rows.A)):
+                spectrum = _from_rows(rows, factors, units, "cholesky+svd")
+            spectrum.unexplained += m.yy - np.square(rows.Y).sum(axis=0)
+            return spectrum
+    data.fold(Dataset.check_values, lambda *_: None)
+    rows = reduce_with_outliers(data, intercept) or reduce_rows(data, intercept)
+    with blas_threads(min(rows.A.shape)):
+        return _from_rows(rows, factors, units, "qr+svd")
 
 
 @dataclass
