@@ -47,7 +47,7 @@ def read(
             index[:1] += first_row
             raise ValueError(f"{name} has a masked value{_place(index, None)}")
         if is_sparse(value):
-            value = _checked_sparse(value, name)
+            value = checked_sparse(value, name)
         elif not (type(value) is np.memmap or is_dask(value)):
             try:
                 value = np.asarray(value)
@@ -68,7 +68,7 @@ def read_local(value: Any, name: str) -> Any:
     return read(value.compute(), name)[0] if is_dask(value) else value
 
 
-def _checked_sparse(X: Any, name: str) -> Any:
+def checked_sparse(X: Any, name: str) -> Any:
     """SciPy's constructors accept indices out of range, which compiled code would follow."""
     try:
         if X.format == "coo":  # this constructor does check, but the indices may have changed since

@@ -4,16 +4,22 @@ The functions check values as they compute. So ordinary input goes straight to t
 rest meets scikit-learn's own validation, which takes longer than a small fit.
 """
 
-from collections.abc import Mapping
-from typing import Any
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+from sklearn import get_config
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from .. import Fit, Report
+from .. import ConvergenceError, Fit, Report
+from .._data.arrays import checked_sparse, is_dask, is_sparse
+from .._data.frames import is_dask_frame
 
 CONVERSION = {"accept_sparse": True, "ensure_all_finite": False}
 
@@ -24,13 +30,19 @@ def _is_numeric(values: Any) -> bool:
 
 
 def _is_frame(X: Any) -> bool:
-    return type(X) is not np.ndarray and (is_pandas_dataframe(X) or is_polars_dataframe(X))
+    if type(X) is np.ndarray:
+        return False
+    return is_pandas_dataframe(X) or is_polars_dataframe(X) or (is_dask_frame(X) and X.ndim == 2)
 
 
-def _refuse_masked(values: Any, name: str) -> None:
-    """Converting a masked array would bring back the values under its mask."""
+def _convertible(values: Any, name: str) -> Any:
+    """Converting would drop a mask, which a Dask array may have too, or follow bad indices."""
+    if type(values) is np.ndarray:
+        return values
+    values = values.compute() if is_dask(values) or is_dask_frame(values) else values
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(f"{name} has a masked value")
+    return checked_sparse(values, name) if is_sparse(values) else values
 
 
 def _text_columns(X: Any) -> Any:
@@ -67,8 +79,7 @@ def read_weights(sample_weight: Any, y: Any) -> Any:
     """One weight for each row of y, or None."""
     if sample_weight is None:
         return None
-    _refuse_masked(sample_weight, "sample_weight")
-    weights = np.asarray(sample_weight, np.float64)
+    weights = np.asarray(_convertible(sample_weight, "sample_weight"), np.float64)
     if weights.shape not in ((), y.shape[:1]):
         raise ValueError(f"y has {len(y)} rows, but sample_weight has shape {weights.shape}")
     if not (weights.any() and ((weights >= 0) & (weights < np.inf)).all()):
@@ -85,13 +96,29 @@ def require_rows(y: Any) -> None:
         raise ValueError("Choosing a penalty takes 2 samples or more, but there is 1 sample")
 
 
-def read_folds(cv: Any, X: Any, y: Any, groups: Any) -> Any:
-    """`cv` as the functions take it. A count stays one, since its folds need no copy of X."""
-    if hasattr(cv, "split") and not isinstance(cv, str):
-        return list(cv.split(X, y) if groups is None else cv.split(X, y, groups))
-    if groups is not None:
-        raise ValueError("groups needs a splitter that takes them, such as cv=GroupKFold()")
-    return list(cv) if np.iterable(cv) and not isinstance(cv, str) else cv
+def best_effort(function: Callable[..., Any], *data: Any, **model: Any) -> Any:
+    """The function's result or, as scikit-learn has it, the best that it found and a warning."""
+    try:
+        return function(*data, **model)
+    except ConvergenceError as error:
+        warnings.warn(str(error), ConvergenceWarning, stacklevel=3)
+        return error.fit
+
+
+def is_routing() -> bool:
+    return get_config()["enable_metadata_routing"]
+
+
+def given(**metadata: Any) -> dict[str, Any]:
+    return {name: value for name, value in metadata.items() if value is not None}
+
+
+class Routed(NamedTuple):
+    """The metadata of a call of `fit`."""
+
+    split: dict[str, Any]  # for the splitter
+    score: dict[str, Any]  # for the scorer
+    passed: dict[str, Any]  # all of it under the caller's names, if routing is enabled
 
 
 class Estimator(BaseEstimator):
@@ -110,8 +137,11 @@ class Estimator(BaseEstimator):
 
     def _read_X(self, X: Any, *, reset: bool) -> Any:
         """Record X's columns, or check them against the record."""
-        if not ((_is_numeric(X) and X.ndim == 2) or (_is_frame(X) and 0 not in X.shape)):
-            return validate_data(self, X, reset=reset, **CONVERSION)
+        if reset and is_sparse(X):  # a splitter may convert it before the functions see it
+            X = checked_sparse(X, "X")
+        frame = _is_frame(X) and (is_dask_frame(X) or 0 not in X.shape)
+        if not (frame or (getattr(X, "ndim", 0) == 2 and _is_numeric(X))):
+            return validate_data(self, _convertible(X, "X"), reset=reset, **CONVERSION)
         names = _text_columns(X)
         if reset:
             self.n_features_in_ = X.shape[1]
@@ -122,7 +152,8 @@ class Estimator(BaseEstimator):
         known: Any = getattr(self, "feature_names_in_", None)
         same_names = names is known or np.array_equal(names, known)
         if X.shape[1] != self.n_features_in_ or not same_names:
-            validate_data(self, X, reset=False, skip_check_array=True)  # for its error or warning
+            columns = X.head(0) if is_dask_frame(X) else X
+            validate_data(self, columns, reset=False, skip_check_array=True)  # to raise or warn
         return X
 
     def _read_new(self, X: Any, fitted: str) -> Any:
@@ -130,16 +161,16 @@ class Estimator(BaseEstimator):
             check_is_fitted(self, fitted)
         return self._read_X(X, reset=False)
 
-    def _require_y(self, y: Any) -> None:
+    def _require_y(self, y: Any) -> Any:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        _refuse_masked(y, "y")
+        return _convertible(y, "y")
 
     def _read(self, X: Any, y: Any, sample_weight: Any, reset: bool = True) -> tuple[Any, Any, Any]:
         """Training data. As in scikit-learn, rows are paired by position whatever their index."""
-        self._require_y(y)
+        y = self._require_y(y)
         X = self._read_X(X, reset=reset)
         y = y.to_numpy() if hasattr(y, "to_numpy") else y
         if not (_is_numeric(y) and y.ndim in (1, 2) and type(y) is np.ndarray):
@@ -147,6 +178,43 @@ class Estimator(BaseEstimator):
         if y.ndim == 2 and not self.MANY_TARGETS:
             y = column_or_1d(y, warn=True)
         return X, y, read_weights(sample_weight, y)
+
+
+class CrossValidated(Estimator):
+    """An estimator with a `cv`, to which it routes metadata as scikit-learn's do."""
+
+    cv: Any
+
+    # It is the splitter that asks for them.
+    __metadata_request__fit: ClassVar = {"groups": False}
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """What `fit` takes for itself, and what it passes on."""
+        mapping = MethodMapping().add(caller="fit", callee="split")
+        router = MetadataRouter(owner=self).add_self_request(self)
+        return router.add(splitter=self.cv, method_mapping=mapping)
+
+    def _route(self, weights: Any, groups: Any, params: dict[str, Any]) -> Routed:
+        if is_routing():
+            metadata = given(sample_weight=weights, groups=groups) | params
+            routed = process_routing(self, "fit", **metadata)
+            score = routed.scorer.score if hasattr(routed, "scorer") else {}
+            return Routed(routed.splitter.split, score, metadata)
+        if params:
+            raise ValueError(
+                f"{type(self).__name__}.fit takes {sorted(params)} only after "
+                "sklearn.set_config(enable_metadata_routing=True)"
+            )
+        return Routed(given(groups=groups), given(sample_weight=weights), {})
+
+    def _folds(self, X: Any, y: Any, routed: Routed) -> Any:
+        """`cv` as the functions take it. A count stays one, since its folds need no copy of X."""
+        cv = self.cv
+        if hasattr(cv, "split") and not isinstance(cv, str):
+            return list(cv.split(X, y, **routed.split))
+        if routed.split:
+            raise ValueError("groups needs a splitter that takes them, such as cv=GroupKFold()")
+        return list(cv) if np.iterable(cv) and not isinstance(cv, str) else cv
 
 
 class LinearModel(Estimator):
@@ -180,7 +248,7 @@ class LinearModel(Estimator):
     def _keep(self, fit: Fit) -> None:
         """Take scikit-learn's shapes: targets come first, and a single one has no axis."""
         self.coef_ = fit.coef.T[0] if fit.coef.shape[1:] == (1,) else fit.coef.T
-        self.intercept_ = fit.intercept if self.fit_intercept else 0.0
+        self.intercept_ = np.float64(fit.intercept) if self.fit_intercept else 0.0
         self.report_ = fit.report
 
     def _decide(self, X: Any) -> Any:

@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import RegressorMixin
 
 from .. import posterior
@@ -52,7 +53,7 @@ class BayesianRegressor(RegressorMixin, Estimator):
             standardize=self.standardize,
         )
         self.coef_ = result.coef
-        self.intercept_ = result.intercept
+        self.intercept_ = np.float64(result.intercept)
         self.kernel_ = result.kernel
         self.prior_std_, self.noise_std_ = result.prior_std, result.noise_std
         self.log_evidence_, self.report_ = result.log_evidence, result.report

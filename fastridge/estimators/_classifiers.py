@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import column_or_1d
 
 from .. import solve
-from ._base import LinearModel, read_folds, read_weights
+from ._base import LinearModel, Routed, best_effort, read_weights
 from ._ridge import RidgeBase, RidgeCVBase
 
 
@@ -27,7 +27,7 @@ class _Classifier(ClassifierMixin, LinearModel):
 
     def _encode(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any, Any]:
         """X, the labels, their targets (N, T), and the weights with `class_weight` in them."""
-        self._require_y(y)
+        y = self._require_y(y)
         X = self._read_X(X, reset=True)
         y = y.toarray() if hasattr(y, "toarray") else np.asarray(y)
         self._multilabel = y.ndim == 2 and is_multilabel(y)
@@ -74,7 +74,7 @@ class RidgeClassifier(_Classifier, RidgeBase):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, _, Y, weights = self._encode(X, y, sample_weight)
-        self._keep(solve(X, Y, weights=weights, **self._model(X, Y)))
+        self._keep(best_effort(solve, X, Y, weights=weights, **self._model(X, Y)))
         return self
 
 
@@ -85,16 +85,19 @@ class RidgeClassifierCV(_Classifier, RidgeCVBase):
     _: KW_ONLY
     class_weight: Any = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
         X, y, Y, weights = self._encode(X, y, sample_weight)
-        folds = read_folds(self.cv, X, y, groups)
+        routed = self._route(weights, groups, params)
+        folds = self._folds(X, y, routed)
         if folds is None:
-            self._leave_one_out(X, Y, weights, lambda scores: self._score(scores, y, weights))
+            self._leave_one_out(X, Y, weights, lambda scores: self._score(scores, y, routed))
         else:
-            self._refit_each(RidgeClassifier, X, y, weights, folds)
+            self._refit_each(RidgeClassifier, X, y, weights, folds, routed)
         return self
 
-    def _score(self, scores: Any, y: Any, weights: Any) -> float:
+    def _score(self, scores: Any, y: Any, routed: Routed) -> float:
         model = RidgeClassifier()
         model.classes_, model._multilabel = self.classes_, self._multilabel
-        return self._rate(model, scores, y, weights)
+        return self._rate(model, scores, y, routed)

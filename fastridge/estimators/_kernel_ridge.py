@@ -10,7 +10,15 @@ from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 from sklearn.utils import Tags
 
 from .. import RBF, Fit, Kernel, Linear, Nystrom, Polynomial, ridge_cv, solve
-from ._base import Estimator, non_negative, per_target, read_folds, require_rows
+from .._data.arrays import read
+from ._base import CrossValidated, Estimator, best_effort, non_negative, per_target, require_rows
+
+
+def _precise(X: Any, kernel: Any) -> Any:
+    """Residuals over alpha are the dual coefficients, but not those of a fit in float32."""
+    if isinstance(kernel, Linear | Polynomial) and (values := read(X, "X")[0]).dtype == np.float32:
+        return values.astype(np.float64)
+    return X
 
 
 @dataclass(repr=False, eq=False)
@@ -52,20 +60,14 @@ class _KernelModel(RegressorMixin, Estimator):
 
     def _keep(self, fit: Fit, X: Any, y: Any, weights: Any, l2: Any) -> Self:
         self.fit_, self.X_fit_, self.report_ = fit, X, fit.report
-        scale = 1.0 if weights is None else weights[:, None].copy()
-        self._residual_terms = None if fit.dual_coef is not None else (y.copy(), scale, l2)
+        self.__dict__.pop("dual_coef_", None)
+        if fit.dual_coef is not None:
+            self.dual_coef_ = fit.dual_coef
+        elif np.all(l2):  # with alpha=0 and a finite basis, they are not determined
+            residuals = (y - np.asarray(fit._predict(X, np.float64))).reshape(len(y), -1)
+            scale = 1.0 if weights is None else weights[:, None]
+            self.dual_coef_ = (scale * residuals / l2).reshape(y.shape)
         return self
-
-    @property
-    def dual_coef_(self) -> Any:
-        """(N,) or (N, T). The primal route has no need of them, so they wait until asked for."""
-        if self._residual_terms is None:
-            return self.fit_.dual_coef
-        y, weights, l2 = self._residual_terms
-        if not np.all(l2):
-            raise AttributeError("With alpha=0 and a finite basis, dual_coef_ is not determined")
-        residuals = (y - self.fit_.predict(self.X_fit_)).reshape(len(y), -1)
-        return (weights * residuals / l2).reshape(y.shape)
 
     def predict(self, X: Any) -> Any:
         X = self._read_new(X, "fit_")
@@ -85,12 +87,13 @@ class KernelRidge(_KernelModel):
         X, y, weights = self._read(X, y, sample_weight)
         l2 = per_target(self.alpha, y)
         kernel = self._kernel(self.gamma)
-        fit = solve(X, y, l2=l2, kernel=kernel, weights=weights, intercept=self.fit_intercept)
+        options = {"weights": weights, "intercept": self.fit_intercept}
+        fit = best_effort(solve, _precise(X, kernel), y, l2=l2, kernel=kernel, **options)
         return self._keep(fit, X, y, weights, l2)
 
 
 @dataclass(repr=False, eq=False)
-class KernelRidgeCV(_KernelModel):
+class KernelRidgeCV(CrossValidated, _KernelModel):
     """`KernelRidge` with the `alpha`, and `gamma` if that is a list, of least held-out error.
 
     `alphas=None` searches the whole range, and `cv=None` is exact leave-one-out.
@@ -105,15 +108,19 @@ class KernelRidgeCV(_KernelModel):
     _: KW_ONLY
     cv: Any = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
         require_rows(y)
         gammas = list(self.gamma) if np.ndim(self.gamma) else [self.gamma]
         kernels = [self._kernel(gamma) for gamma in gammas]
         l2s = None if self.alphas is None else np.atleast_1d(non_negative(self.alphas, "alphas"))
-        cv = read_folds(self.cv, X, y, groups)
-        options = {"weights": weights, "intercept": self.fit_intercept}
-        self.selection_ = best = ridge_cv(X, y, l2s, cv=cv, kernel=kernels, **options)
+        cv = self._folds(X, y, self._route(weights, groups, params))
+        options = {"weights": weights, "intercept": self.fit_intercept, "shuffle": False}
+        self.selection_ = best = ridge_cv(
+            _precise(X, kernels[0]), y, l2s, cv=cv, kernel=kernels, **options
+        )
         self.alpha_ = best.penalty
         self.gamma_ = gammas[kernels.index(best.kernel)]
         self.best_score_ = -best.errors.min()

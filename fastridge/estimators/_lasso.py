@@ -4,6 +4,7 @@ l1 = 2N·alpha·l1_ratio,    l2 = N·alpha·(1 − l1_ratio)
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -14,7 +15,14 @@ from sklearn.base import RegressorMixin
 from sklearn.model_selection import check_cv
 
 from .. import ConvergenceError, Fit, Selection, lasso_cv, lasso_path, ridge_cv, solve
-from ._base import LinearModel, non_negative, read_folds, require_rows, total_weight
+from ._base import (
+    CrossValidated,
+    LinearModel,
+    best_effort,
+    non_negative,
+    require_rows,
+    total_weight,
+)
 
 TIGHT, TIGHTEST = 1e-8, 1e-12
 
@@ -56,12 +64,10 @@ class _Net(RegressorMixin, LinearModel):
         """A tight gap costs little more than a loose one, so `tol` is only what to settle for."""
         call = partial(function, *data, intercept=self.fit_intercept, positive=self.positive)
         tol = non_negative(self.tol, "tol")
-        try:
-            return call(tol=max(min(tol, TIGHT), TIGHTEST), **model)
-        except ConvergenceError:
-            if tol <= TIGHT:
-                raise
-        return call(tol=tol, **model)
+        if tol > TIGHT:
+            with suppress(ConvergenceError):
+                return call(tol=TIGHT, **model)
+        return best_effort(call, tol=max(tol, TIGHTEST), **model)
 
     def _solve(self, X: Any, y: Any, weights: Any, alpha: float, l1_ratio: float) -> Fit:
         l1, l2 = _penalties(alpha, l1_ratio, total_weight(weights, y))
@@ -111,7 +117,7 @@ class Lasso(ElasticNet):
 
 
 @dataclass(repr=False, eq=False)
-class _NetCV(_Net):
+class _NetCV(CrossValidated, _Net):
     MANY_TARGETS = False
 
     _: KW_ONLY
@@ -122,11 +128,14 @@ class _NetCV(_Net):
     verbose: int = 0
     n_jobs: int | None = None
 
-    def _search(self, X: Any, y: Any, sample_weight: Any, groups: Any, ratios: Any) -> float:
+    def _search(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, Any], ratios: Any
+    ) -> float:
         """Fit the best pair of `alpha` and a ratio, and return that ratio."""
         X, y, weights = self._read(X, y, sample_weight)
         require_rows(y)
-        folds = read_folds(5 if self.cv is None else self.cv, X, y, groups)
+        folds = self._folds(X, y, self._route(weights, groups, params))
+        folds = 5 if folds is None else folds
         grids = self._grids(X, y, weights, ratios)
         selections = list(map(partial(self._validate, X, y, weights, folds), grids, ratios))
         errors = np.array([selection.fold_errors for selection in selections])
@@ -163,7 +172,7 @@ class _NetCV(_Net):
         factors = self._factors(X)
         if ratio:
             l1, l2 = _penalties(1.0, ratio, total)
-            options = {"cv": folds, "weights": weights, "penalty_factor": factors}
+            options = {"cv": folds, "shuffle": False, "weights": weights, "penalty_factor": factors}
             return self._certified(lasso_cv, X, y, l1 * alphas, l2_ratio=l2 / l1, **options)
         if self.positive:
             raise ValueError("l1_ratio=0 cannot be cross-validated with positive=True")
@@ -187,8 +196,10 @@ def _ridge_by_fold(
 class LassoCV(_NetCV):
     """The lasso with `alpha` chosen on folds, as in `sklearn.linear_model.LassoCV`. See `Lasso`."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        self._search(X, y, sample_weight, groups, np.ones(1))
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        self._search(X, y, sample_weight, groups, params, np.ones(1))
         return self
 
 
@@ -199,7 +210,9 @@ class ElasticNetCV(_NetCV):
     _: KW_ONLY
     l1_ratio: Any = 0.5
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
         ratios = np.atleast_1d(non_negative(self.l1_ratio, "l1_ratio"))
-        self.l1_ratio_ = self._search(X, y, sample_weight, groups, ratios)
+        self.l1_ratio_ = self._search(X, y, sample_weight, groups, params, ratios)
         return self

@@ -1,18 +1,32 @@
 """Ridge regression. scikit-learn's `alpha` is `l2`."""
 
-import warnings
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn import config_context
-from sklearn.base import RegressorMixin
-from sklearn.metrics import check_scoring
+from sklearn.base import RegressorMixin, is_classifier
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.model_selection import GridSearchCV, check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
 
 from .. import Fit, Moments, Selection, ridge_cv, solve
-from ._base import LinearModel, non_negative, per_target, read_folds, require_rows, total_weight
+from .._data.arrays import read
+from .._data.distributed import with_known_sizes
+from .._data.frames import is_dask_frame
+from ._base import (
+    CrossValidated,
+    LinearModel,
+    Routed,
+    best_effort,
+    given,
+    is_routing,
+    non_negative,
+    per_target,
+    require_rows,
+    total_weight,
+)
+from ._resume import PendingMoments, solve_and_keep
 
 SQUARED_ERROR = "neg_mean_squared_error"
 
@@ -49,29 +63,39 @@ class Ridge(RegressorMixin, RidgeBase):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        self._keep(solve(X, y, weights=weights, **self._model(X, y)))
+        fit, self._earlier = solve_and_keep(X, y, weights, **self._model(X, y))
+        self._keep(fit)
         self.__dict__.pop("moments_", None)
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add a batch. The model is the exact fit of all the batches, which `moments_` sums up."""
-        first = not hasattr(self, "moments_")
-        if first and hasattr(self, "coef_"):
-            message = "partial_fit starts afresh after fit, which keeps nothing of its rows"
-            warnings.warn(message, stacklevel=2)
+        """Add a batch. The model is the exact fit of all the rows, which `moments_` sums up.
+
+        Those of an earlier `fit` count too. If it did not keep their moments, this is an error.
+        """
+        first = not hasattr(self, "coef_")
         X, y, weights = self._read(X, y, sample_weight, reset=first)
-        moments = Moments().update(X, y, weights)
-        moments = moments if first else self.moments_ + moments
-        self._keep(moments.solve(**self._model(X, y)))
+        moments = (Moments() if first else self._so_far()) + Moments().update(X, y, weights)
+        self._keep(best_effort(moments.solve, **self._model(X, y)))
         self.moments_: Moments = moments
+        self._earlier = None
         return self
+
+    def _so_far(self) -> Moments:
+        kept = getattr(self, "moments_", None) or getattr(self, "_earlier", None)
+        if kept is None:
+            raise ValueError(
+                "partial_fit cannot carry on from this fit, which would have been slower or larger "
+                "had it kept its rows' moments. Give a new Ridge every batch through partial_fit."
+            )
+        return kept.made() if isinstance(kept, PendingMoments) else kept
 
     def predict(self, X: Any) -> Any:
         return self._decide(X)
 
 
 @dataclass(repr=False, eq=False)
-class RidgeCVBase(LinearModel):
+class RidgeCVBase(CrossValidated, LinearModel):
     alphas: Any = (0.1, 1.0, 10.0)
     _: KW_ONLY
     fit_intercept: bool = True
@@ -80,6 +104,17 @@ class RidgeCVBase(LinearModel):
     store_cv_results: bool = False
     penalty_factor: Any = None
 
+    def get_metadata_routing(self) -> MetadataRouter:
+        """What `fit` takes for itself, and what it passes to its splitter and its scorer."""
+        mapping = MethodMapping().add(caller="fit", callee="score")
+        return super().get_metadata_routing().add(scorer=self._scorer(), method_mapping=mapping)
+
+    def _scorer(self) -> Any:
+        if self.scoring is None and is_routing():  # the default score always takes the weights
+            default = get_scorer("accuracy" if is_classifier(self) else "r2")
+            return default.set_score_request(sample_weight=True)
+        return check_scoring(self, self.scoring)
+
     def _grid(self, each: bool = False) -> Any:
         if self.cv is not None and (self.store_cv_results or each):
             raise ValueError("store_cv_results and alpha_per_target need cv=None")
@@ -87,10 +122,7 @@ class RidgeCVBase(LinearModel):
 
     def _search(self, X: Any, y: Any, weights: Any) -> partial[Selection]:
         options = {"intercept": self.fit_intercept, "penalty_factor": self._factors(X)}
-        return partial(ridge_cv, X, y, weights=weights, **options)
-
-    def _single(self, kind: Any) -> Any:
-        return kind(fit_intercept=self.fit_intercept, penalty_factor=self.penalty_factor)
+        return partial(ridge_cv, X, y, weights=weights, shuffle=False, **options)
 
     def _leave_one_out(self, X: Any, y: Any, weights: Any, score: Any, each: bool = False) -> None:
         """`score` rates one penalty's held-out predictions, if there is a `scoring`."""
@@ -118,31 +150,35 @@ class RidgeCVBase(LinearModel):
         fit = selection.fit
         if np.any(self.alpha_ != selection.penalty):
             l2 = self._penalty(per_target(self.alpha_, y), X)
-            fit = solve(X, y, l2=l2, weights=weights, intercept=self.fit_intercept)
+            fit = best_effort(solve, X, y, l2=l2, weights=weights, intercept=self.fit_intercept)
         self._keep(fit)
 
-    def _refit_each(self, kind: Any, X: Any, y: Any, weights: Any, folds: Any) -> None:
+    def _refit_each(
+        self, kind: Any, X: Any, y: Any, weights: Any, folds: Any, routed: Routed
+    ) -> None:
         """Any scorer on any folds, at the price of a fit for each fold and penalty."""
-        grid = {"alpha": self._grid()}
-        search = GridSearchCV(self._single(kind), grid, cv=folds, scoring=self.scoring)
-        with config_context(enable_metadata_routing=False):  # the weights are for fits and scores
-            best = search.fit(X, y, **_weighted(weights)).best_estimator_
+        single = kind(fit_intercept=self.fit_intercept, penalty_factor=self._factors(X))
+        scorer, metadata = self._scorer(), given(sample_weight=weights)
+        if is_routing():
+            single.set_fit_request(sample_weight=True)
+            wanted = get_routing_for_object(scorer).consumes("score", routed.passed)
+            metadata |= {name: routed.passed[name] for name in wanted}
+        if is_dask_frame(X):  # which has no rows by number
+            X = with_known_sizes(read(X, "X")[0])
+        search = GridSearchCV(single, {"alpha": self._grid()}, cv=folds, scoring=scorer)
+        best = search.fit(X, y, **metadata).best_estimator_
         self.alpha_, self.best_score_ = best.alpha, search.best_score_
         self.coef_ = best.coef_
         self.intercept_ = best.intercept_
         self.report_ = best.report_
 
-    def _rate(self, model: Any, predictions: Any, y: Any, weights: Any) -> float:
+    def _rate(self, model: Any, predictions: Any, y: Any, routed: Routed) -> float:
         """A scorer wants a model and its input: give it the identity, and the predictions."""
         values = predictions.reshape(len(predictions), -1)
         T = model.n_features_in_ = values.shape[1]
         model.coef_ = np.eye(T) if T > 1 else np.ones(1)
         model.intercept_ = 0.0
-        return check_scoring(model, self.scoring)(model, values, y, **_weighted(weights))
-
-
-def _weighted(weights: Any) -> dict[str, Any]:
-    return {} if weights is None else {"sample_weight": weights}
+        return self._scorer()(model, values, y, **routed.score)
 
 
 @dataclass(repr=False, eq=False)
@@ -156,13 +192,16 @@ class RidgeCV(RegressorMixin, RidgeCVBase):
     gcv_mode: str | None = None
     alpha_per_target: bool = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
         X, y, weights = self._read(X, y, sample_weight)
-        folds = read_folds(self.cv, X, y, groups)
+        routed = self._route(weights, groups, params)
+        folds = self._folds(X, y, routed)
         alphas = self._grid(self.alpha_per_target)
         if folds is None:
             each = self.alpha_per_target and y.size > len(y)
-            self._leave_one_out(X, y, weights, partial(self._score, y, weights, each), each)
+            self._leave_one_out(X, y, weights, partial(self._score, y, routed, each), each)
         elif self.scoring in (None, "r2", SQUARED_ERROR):
             by_r2 = self.scoring != SQUARED_ERROR
             selection = self._search(X, y, weights)(alphas, cv=folds, per_target=by_r2)
@@ -170,14 +209,14 @@ class RidgeCV(RegressorMixin, RidgeCVBase):
             scores = _r2(errors, y, weights, folds) if by_r2 else -errors
             self._choose(X, y, weights, selection, scores.reshape(len(alphas), -1).mean(axis=1))
         else:
-            self._refit_each(Ridge, X, y, weights, folds)
+            self._refit_each(Ridge, X, y, weights, folds, routed)
         return self
 
     def predict(self, X: Any) -> Any:
         return self._decide(X)
 
-    def _score(self, y: Any, weights: Any, each: bool, predictions: Any) -> Any:
-        rate = partial(self._rate, Ridge(), weights=weights)
+    def _score(self, y: Any, routed: Routed, each: bool, predictions: Any) -> Any:
+        rate = partial(self._rate, Ridge(), routed=routed)
         return list(map(rate, predictions.T, y.T)) if each else rate(predictions, y)
 
 

@@ -1,9 +1,12 @@
 """What the estimators have beyond scikit-learn's."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn import linear_model
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.kernel_ridge import KernelRidge
@@ -35,10 +38,43 @@ def test_a_refused_batch_changes_nothing(problem):
     assert model.moments_.count == 80
 
 
-def test_partial_fit_after_fit_says_that_it_starts_afresh(problem):
-    model = fe.Ridge().partial_fit(*problem).fit(*problem)
-    with pytest.warns(UserWarning, match="starts afresh"):
-        assert model.partial_fit(*problem).moments_.count == 80
+@pytest.mark.parametrize("pickled", [False, True])
+@pytest.mark.parametrize(
+    ("N", "make"),
+    [(3, np.array), (80, sparse.csr_array), (80, pd.DataFrame), (30_000, np.array)],
+)
+def test_partial_fit_carries_on_from_the_rows_of_fit(N, make, pickled, rng):
+    X, y, weights = rng.standard_normal((N + 20, 5)), rng.random(N + 20), rng.random(N + 20)
+    first = [X[:N].copy(), y[:N].copy(), weights[:N].copy()]
+    given = first[0] if make is np.array else make(first[0])
+    model = fe.Ridge().partial_fit(make(-X), y).fit(given, *first[1:])
+    for values in first:
+        values[:] = 1  # the caller reuses its buffers
+    if pickled:
+        stored = pickle.dumps(model)
+        assert X[1, 1].tobytes() not in stored
+        model = pickle.loads(stored)
+    for rows in slice(N, N + 5), slice(N + 5, None):
+        model.partial_fit(make(X[rows]), y[rows], weights[rows])
+    assert_allclose(model.coef_, linear_model.Ridge().fit(X, y, weights).coef_, atol=1e-12)
+
+
+def test_partial_fit_refuses_after_a_fit_that_kept_no_moments(rng):
+    X, y = rng.standard_normal((10, 300)), rng.standard_normal(10)
+    model = fe.Ridge().fit(X, y)
+    with pytest.raises(ValueError, match="cannot carry on"):
+        model.partial_fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [fe.KernelRidge, lambda alpha: fe.KernelRidgeCV([alpha])])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_dual_coefficients_are_those_of_the_rows_as_they_were_fitted(kind, dtype, rng):
+    X = (rng.standard_normal((200, 3)) + 10).astype(dtype)
+    y = (X @ [1, 2, 3] + 1e-3 * rng.standard_normal(200)).astype(dtype)
+    K = X.astype(float) @ X.astype(float).T
+    model = kind(1e-3).fit(X, y)
+    X *= 2
+    assert_allclose(K @ model.dual_coef_, K @ np.linalg.solve(K + 1e-3 * np.eye(200), y), 1e-6)
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,12 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import config_context, kernel_ridge, linear_model
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import GridSearchCV
+from sklearn.exceptions import ConvergenceWarning, UnsetMetadataPassedError
+from sklearn.metrics import make_scorer
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import (
@@ -138,6 +141,125 @@ def test_metadata_routing_leaves_a_weighted_search_as_it_was(table):
     expected = model.fit(X, y).best_score_
     with config_context(enable_metadata_routing=True):
         assert model.fit(X, y).best_score_ == expected
+
+
+@pytest.fixture
+def routing():
+    with config_context(enable_metadata_routing=True):
+        yield
+
+
+def costly_error(y, predictions, sample_weight=None, cost=1.0):
+    return np.average(cost * np.abs(y - predictions), weights=sample_weight)
+
+
+@pytest.mark.parametrize(
+    ("name", "cv"), [("RidgeCV", None), ("RidgeCV", GroupKFold(3)), ("RidgeClassifierCV", 3)]
+)
+@pytest.mark.parametrize("request_weights", [True, False, "other"])
+def test_a_scorer_gets_the_metadata_that_it_asks_for(name, cv, request_weights, table, routing):
+    (X, y), ramp = table, np.linspace(0.1, 3, 60)
+    y = y if name == "RidgeCV" else (y > 0).astype(int)
+    scorer = make_scorer(costly_error, greater_is_better=False)
+    scorer.set_score_request(sample_weight=request_weights, cost=True)
+    metadata = {"sample_weight": ramp, "cost": ramp**2}
+    metadata |= {"other": ramp[::-1]} if request_weights == "other" else {}
+    metadata |= {"groups": np.arange(60) % 7} if isinstance(cv, GroupKFold) else {}
+    ours, theirs = (
+        kind(cv=cv, scoring=scorer).fit(X, y, **metadata)
+        for kind in (getattr(fe, name), COUNTERPARTS[name])
+    )
+    assert ours.best_score_ == pytest.approx(theirs.best_score_, rel=1e-9)
+    assert_allclose(ours.coef_, theirs.coef_)
+
+
+def test_metadata_that_nothing_asked_for_is_refused(table):
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        fe.LassoCV().fit(*table, cost=1)
+    with config_context(enable_metadata_routing=True):
+        with pytest.raises(UnsetMetadataPassedError):
+            fe.RidgeCV(scoring="r2").fit(*table, sample_weight=np.ones(60))
+        with pytest.raises(TypeError, match="unexpected argument"):
+            fe.LassoCV().fit(*table, groups=np.arange(60))
+
+
+@pytest.mark.parametrize("name", ["RidgeCV", "LassoCV", "ElasticNetCV", "KernelRidgeCV"])
+def test_groups_reach_an_inner_splitter(name, table, routing):
+    (X, y), groups = table, np.arange(60) % 7
+    outer = {"cv": [(np.arange(50), np.arange(50, 60))], "return_estimator": True}
+    model = getattr(fe, name)(cv=GroupKFold(3))
+    expected = clone(model).fit(X[:50], y[:50], groups=groups[:50]).alpha_
+    for inner in model, clone(model).set_fit_request(groups=True):
+        found = cross_validate(inner, X, y, params={"groups": groups}, **outer)
+        assert found["estimator"][0].alpha_ == expected
+
+
+@pytest.mark.parametrize("name", ["Ridge", "RidgeCV", "Lasso", "LassoCV", "ElasticNetCV"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_intercept_has_scikit_learns_type(name, fit_intercept, table):
+    kinds = getattr(fe, name), COUNTERPARTS[name]
+    ours, theirs = (kind(fit_intercept=fit_intercept).fit(*table).intercept_ for kind in kinds)
+    assert type(ours) is type(theirs)
+
+
+@pytest.mark.parametrize(
+    ("model", "module", "function"),
+    [
+        (fe.Lasso(0.1), "_lasso", "solve"),
+        (fe.ElasticNet(0.1, tol=1e-10), "_lasso", "solve"),
+        (fe.LassoCV(alphas=5), "_lasso", "lasso_cv"),
+        (fe.Ridge(positive=True), "_resume", "solve"),
+        (fe.RidgeClassifier(positive=True), "_classifiers", "solve"),
+        (fe.KernelRidge(), "_kernel_ridge", "solve"),
+    ],
+)
+def test_an_uncertified_fit_comes_with_a_warning(model, module, function, table, monkeypatch):
+    X, y = table[0], table[1] > 0
+    expected = clone(model).fit(X, y).predict(X)
+
+    def uncertified(*data, **options):
+        raise fr.ConvergenceError("no certificate", getattr(fr, function)(*data, **options))
+
+    monkeypatch.setattr(f"fastridge.estimators.{module}.{function}", uncertified)
+    with pytest.warns(ConvergenceWarning, match="no certificate"):
+        assert_allclose(model.fit(X, y).predict(X), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_sparse_indices_out_of_range_are_refused(kind, table):
+    X, y = sparse.csc_array(table[0]), table[1] > 0
+    model = kind(cv=GroupKFold(2)) if kind.__name__.endswith("CV") else kind()
+    groups = {"groups": np.arange(60) % 4} if hasattr(model, "cv") else {}
+    model.fit(X, y, **groups)
+    X.indices[-1] = 10**9
+    for call in lambda: model.predict(X), lambda: model.fit(X, y, **groups):
+        with pytest.raises(ValueError, match="X is not a valid sparse matrix"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        fe.Ridge(penalty_factor={"c": 0, "b": 9, "a": 1}),
+        fe.RidgeCV(cv=2, scoring="neg_mean_absolute_error"),
+        fe.LassoCV(alphas=3, cv=2),
+        fe.KernelRidge(),
+        fe.BayesianRegressor(),
+    ],
+)
+def test_a_dask_frame_is_read_lazily_and_its_names_are_checked(model, table):
+    X, y = (pytest.importorskip("dask.dataframe").from_pandas(part, 2) for part in table)
+    predictions = model.fit(X, y).predict(X)
+    assert_allclose(predictions.compute(), clone(model).fit(*table).predict(table[0]))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(X[["c", "b", "a"]])
+
+
+def test_a_dask_target_keeps_its_mask(table):
+    lazy = pytest.importorskip("dask.array").from_array(np.ma.masked_less(table[1].values, 0))
+    for model in fe.Ridge(), fe.RidgeClassifier():
+        with pytest.raises(ValueError, match="y has a masked value"):
+            model.fit(table[0], lazy)
 
 
 def test_extras_are_imported_only_on_request_and_say_what_to_install():
