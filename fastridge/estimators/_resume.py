@@ -14,7 +14,7 @@ from .._data.dataset import read_dataset
 from .._data.frames import is_dask_frame
 from .._engine import progress as bars
 from .._models import fit_ridge, make_space
-from .._solvers.primal import FLOAT32_FROM
+from .._solvers.refine import FLOAT32_FROM
 from ._base import best_effort
 
 KEPT_FEATURES = 256  # whose moments take 0.5 MB
