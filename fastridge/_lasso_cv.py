@@ -71,7 +71,7 @@ def lasso_cv(
 
     Args:
         l1s: as in `lasso_path`. A grid made from a count goes on down, until smaller penalties
-            can no longer change the fit.
+            can no longer change any fold's fit.
         cv: a count of folds, a scikit-learn splitter, (train, test) pairs of row
             numbers, or None to leave out each row or group in turn.
         groups: a label for each row; a group stays in one fold.
@@ -156,37 +156,45 @@ class _Splits:
         self.gaps = np.concatenate([self.gaps, gaps])
 
     def score_until_settled(self, grid: Array) -> Array:
-        """Score a grid, and a further decade at a time while the fit can change. Returns it all."""
+        """Score a grid, and a further decade at a time while a fit can change. Returns it all."""
         self.score(grid)
         if len(grid) == 1:
             return grid
-        data, whole, tol = self.data, self.whole, self.whole.options.tol
         ratio = grid[1] / grid[0]
         decade = ratio ** np.arange(1, np.ceil(-1 / np.log10(ratio) - 1e-9) + 1)
-        headroom, found = Headroom(whole), None
-        while grid[-1] > LOWEST * grid[0]:
-            found = trace(data, whole, self.factors, self.l2_ratio, grid[-1:], found)
-            room = np.mean([headroom.of(t, piece) for t, piece in found.ends().items()])
-            if room <= SETTLED * whole.total * across_folds(self.errors, self.weights)[0].min():
+        while grid[-1] > 1.001 * LOWEST * grid[0]:  # rounding must not add a decade
+            least = across_folds(self.errors, self.weights)[0].min()
+            if all(self._is_settled(f, least) for f in range(len(self.folds))):
                 break
             further = grid[-1] * decade
             self.score(further)
             # Nobody asked for these penalties, so they must not be the reason for a refusal.
-            is_certain = np.logical_and.accumulate(self.gaps[len(grid) :] <= tol)
+            is_certain = np.logical_and.accumulate(self.gaps[len(grid) :] <= self.whole.options.tol)
             grid = np.concatenate([grid, further[is_certain]])
             if not is_certain[-1]:
                 self.errors = self.errors[:, : len(grid)]
                 break
         return grid
 
+    def _training(self, f: int) -> tuple[Dataset, Problem]:
+        """Made anew each time, since all the folds' weights and columns need not fit at once."""
+        data = replace(self.data, weights=training_weights(self.data, self.folds[f]))
+        if self.tested:
+            return data, Problem(self.trained[f], self.whole.options, data)
+        return data, Problem.of(data, self.whole.options, 2)
+
+    def _is_settled(self, f: int, error: float) -> bool:
+        """Whether smaller penalties can move a fold's fitted values by only a sliver of `error`."""
+        problem = self._training(f)[1]
+        headroom, ends = Headroom(problem), self.traces[f][-1].ends()
+        # One far row among those held out can make the error dwarf all that the fold has seen.
+        squares = min(error * problem.total * self.data.T, problem.source.yy.sum())
+        return sum(map(headroom.of, ends, ends.values())) <= SETTLED * squares
+
     def _squares(self, f: int, l1s: Array) -> Array:
         """Fit one fold's path, and return its (K,) weighted squared errors."""
-        fold, traces, options = self.folds[f], self.traces[f], self.whole.options
-        data = replace(self.data, weights=training_weights(self.data, fold))
-        if self.tested:
-            problem = Problem(self.trained[f], options, data)
-        else:
-            problem = Problem.of(data, options, 2)
+        fold, traces = self.folds[f], self.traces[f]
+        data, problem = self._training(f)
         share = problem.total / self.whole.total
         before = traces[-1] if traces else None
         found = trace(data, problem, self.factors, self.l2_ratio, share * l1s, before)

@@ -216,6 +216,21 @@ def test_offsets_and_constants_do_not_change_the_slopes(rng, shape, container):
 
 
 @shapes
+@containers
+@pytest.mark.parametrize("l1", [0, 1e-30, 0.1])
+@pytest.mark.parametrize("positive", [False, True])
+def test_a_column_that_is_constant_up_to_rounding_gets_zero(rng, shape, container, l1, positive):
+    X, y = problem(rng, shape)
+    parts = rng.random((len(X), 3))
+    X[:, 0] = (parts / parts.sum(axis=1, keepdims=True)).sum(axis=1)
+    assert np.ptp(X[:, 0]) > 0
+    model = {"standardize": True, "positive": positive}
+    fit = fr.solve(container(X), y, l1=np.r_[l1, np.ones(shape[1] - 1)], **model)
+    assert fit.coef[0] == 0
+    assert_allclose(fit.coef[1:], fr.solve(X[:, 1:], y, l1=1.0, **model).coef, atol=1e-7)
+
+
+@shapes
 def test_columns_in_units_far_apart(rng, shape):
     X, y = problem(rng, shape)
     X *= 10.0 ** rng.uniform(-8, 8, shape[1])

@@ -121,6 +121,14 @@ def test_a_counted_grid_ends_once_the_fit_is_settled(rng, shape):
     assert np.mean((last.predict(X) - least_squares.predict(X)) ** 2) <= 1e-4 * chosen.errors.min()
 
 
+def test_a_counted_grid_waits_for_a_column_that_is_small_in_one_fold(rng):
+    X, y = problem(rng, (100, 4))
+    X[0, 0] = 1e5
+    y[0] += 3e5
+    chosen = fr.lasso_cv(X, y, shuffle=False)
+    assert chosen.fold_errors[:, 0].min() < 0.01 * chosen.fold_errors[0, 0]
+
+
 def test_a_counted_grid_ends_before_a_penalty_that_cannot_be_certified(rng, monkeypatch):
     monkeypatch.setattr("fastridge._solvers.lasso.fits", lambda size: False)  # no room for QR
     X, y = problem(rng, (200, 4))
