@@ -29,7 +29,11 @@ class Lasso(NamedTuple):
         l1s = l1 * self.factors[:, None]
         model = self.options._asdict()
         del model["tol"]
+        report = fit.report
+        if report.condition is not None:  # least squares, whose gap of 0 says nothing
+            fit.report = report._replace(gap=None)
         check_fit(fit, self.data, kernel=None, l1=l1s, l2=self.l2_ratio * l1s, **model)
+        fit.report = fit.report._replace(gap=report.gap)
 
 
 def check_path(path: Path, lasso: Lasso) -> None:

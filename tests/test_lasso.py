@@ -401,6 +401,13 @@ def test_check_compares_every_fit_of_a_path(rng, shape, container, monkeypatch):
         fr.lasso_path(container(X), y, [9.0, 3.0, 9.0], check=True)
 
 
+def test_check_allows_for_the_condition_of_least_squares_at_the_end_of_a_path(rng):
+    X = rng.integers(1950, 2021, (80, 1)) ** np.arange(1.0, 7)
+    path = fr.lasso_path(X, rng.standard_normal(80), [0.0], check=True)
+    assert path.gaps[0] == 0
+    assert path[0].report.condition > 1e16
+
+
 @shapes
 @containers
 def test_a_column_that_underflows_is_harmless_where_its_penalty_keeps_it_out(rng, shape, container):

@@ -109,7 +109,7 @@ class Problem:
 
     def slopes(self, target: int, piece: Piece) -> tuple[Array, Array]:
         """The (B,) losses of some solutions, rounded upwards, and their (B, D) gradients Xᵀr."""
-        features, rows, _, _ = piece.trimmed()
+        features, rows, *_ = piece.trimmed()
         coefs, xy, yy = rows[:, :-2], self.xy[target], self.source.yy.item(target)
         if not len(features):
             return np.full(len(rows), yy), np.tile(xy, (len(rows), 1))
@@ -135,7 +135,7 @@ class Problem:
     def pieces(self, task: Task) -> Iterator[Piece]:
         """The solutions at all of a task's steps, in order. A gap may exceed the tolerance."""
         x_mean, y_mean = self.source.x_mean, self.source.y_mean.item(task.target)
-        for features, rows, method, _ in self._attempts(task):
+        for features, rows, method, *_ in self._attempts(task):
             levels = times(rows[:, :-2], x_mean[features, None])[:, 0]
             yield Piece(features, rows, method, y_mean - levels)
 

@@ -58,6 +58,7 @@ class Piece(NamedTuple):
     rows: Array  # (B, n + 2): the coefficients, the gap and the iterations
     method: str
     intercepts: Any = None
+    condition: float | None = None  # where the ridge solver ran
 
     @property
     def coefs(self) -> Array:
@@ -92,7 +93,8 @@ class Piece(NamedTuple):
     def reports(self) -> Iterator[Report]:
         none = repeat(None)
         counts = self.rows[:, -1].astype(int).tolist()
-        fields = zip(repeat(self.method), none, none, self.gaps.tolist(), counts, none)
+        conditions = repeat(self.condition)
+        fields = zip(repeat(self.method), conditions, none, self.gaps.tolist(), counts, none)
         # Report's own constructor would take longer than a small path's arithmetic.
         return map(tuple.__new__, repeat(Report), fields)
 
