@@ -20,7 +20,7 @@ from .._errors import SQUARES_OVERFLOW
 from .arrays import is_sparse, native
 from .dataset import Dataset
 from .memory import require_memory
-from .products import gram_of, shifted, times, typical_row
+from .products import gram_of, long_times, shifted, times, typical_row
 
 FEW_TARGETS, FEW_COLUMNS = 16, 48  # such targets ride along in the product of X with itself
 SHIFTS = 4  # each gains up to 16 digits on the mean
@@ -213,7 +213,7 @@ def _column_sums(X: Any, shift: Array, weights: Array) -> Array:
     if is_sparse(X):
         Z = shifted(X, shift)
         squares = type(Z)((np.square(Z.data, dtype=np.float64), Z.indices, Z.indptr), Z.shape)
-        return np.hstack([times(A.T, weights[:, None]) for A in (Z, squares)]).T
+        return np.hstack([long_times(A.T, weights[:, None]) for A in (Z, squares)]).T
     return column_sums(native(X), shift, np.ascontiguousarray(weights))
 
 

@@ -3,12 +3,13 @@
 NumPy's own would do, but its threads spin for a tenth of a second after each call, against ours.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .._engine import centring, gram, matvec
-from .._engine.compressed import sparse_matvec
+from .._engine.compressed import line_sums, sparse_matvec
 from .._engine.product import ONE, ZERO, matmul
 from .._engine.progress import track
 from .._engine.views import Array
@@ -17,13 +18,14 @@ from .arrays import is_native, is_sparse
 SINGLE_THREADED = 1 << 16  # multiplications that no BLAS would share between threads
 FEW_ROWS = 3
 BLOCK_VALUES = 1 << 22  # of a sparse matrix or product that are dense at one time
+LONG_LINE = 256  # entries; the errors of a longer sum may add up to more than 50 roundings
 SPARSE_FLOPS = 600  # a multiplication in SciPy's sparse product, at the tile's rate
 
 
 def times(A: Any, B: Array, shift: Array = ZERO) -> Array:
     """(A − shift)·B in float64, for a native matrix A. The shift is a row or a column."""
     if type(A) is not np.ndarray and is_sparse(A):
-        if shift.any():
+        if shift.any() or len(shift) > 1:
             return _shifted_times(A, B, shift)
         return A @ B if B.shape[1] > 1 else sparse_matvec(A, np.ascontiguousarray(B.T)).T
     if A.size * B.shape[1] < SINGLE_THREADED:
@@ -44,7 +46,51 @@ def _shifted_times(A: Any, B: Array, shift: Array) -> Array:
     X, rest = shifted(X, near), shift - near
     if by_column:
         return times(X, B) - times(rest[None], B)
-    return times(X.T, B) - np.outer(rest, B.sum(axis=0))
+    return long_times(X.T, B) - np.outer(rest, np.asfortranarray(B).sum(axis=0))
+
+
+def line_lengths(A: Any, by_rows: bool = True) -> Array:
+    """The number of entries in each row, or in each column."""
+    if by_rows == (A.format == "csr"):
+        return np.diff(A.indptr)
+    return np.bincount(A.indices, minlength=A.shape[not by_rows])
+
+
+def _leading_part(values: Array, norms: Array) -> Array:
+    """Values rounded to 26 bits of their vector's norm. Two such vectors have an exact dot product.
+
+    This is the error-free splitting of Ozaki, Ogita, Oishi and Rump.
+    """
+    unit = np.ldexp(1.0, np.frexp(norms)[1] - 26)
+    return np.rint(values / unit) * unit
+
+
+def _split_long_rows(A: Any) -> tuple[Any, Any]:
+    """Sparse A as high + low, in float64. The long rows of `high` are leading parts."""
+    A = A.tocsr().astype(np.float64, copy=False)
+    lengths = line_lengths(A)
+    with np.errstate(all="ignore"):  # the caller reports values that are not finite
+        norms = np.sqrt(line_sums(A, True, np.ones(A.shape[1]))[1])
+        leading = _leading_part(A.data, norms.repeat(lengths))
+        leading = np.where((lengths > LONG_LINE).repeat(lengths), leading, A.data)
+        low = type(A)((A.data - leading, A.indices.copy(), A.indptr.copy()), A.shape)
+    low.eliminate_zeros()
+    return type(A)((leading, A.indices, A.indptr), A.shape), low
+
+
+def long_times(A: Any, B: Array) -> Array:
+    """Sparse A·B, with errors that do not grow with the length of A's rows.
+
+    On few-valued data the roundings of a running sum all lean one way.
+    """
+    if A.shape[1] <= LONG_LINE or line_lengths(A).max() <= LONG_LINE:
+        return times(A, B)
+    if B.shape[1] == 1:
+        return sparse_matvec(A, np.array([B[:, 0], np.zeros(len(B))])).sum(axis=0)[:, None]
+    high, low = _split_long_rows(A)
+    with np.errstate(all="ignore"):
+        leading = _leading_part(B, np.linalg.norm(B, axis=0))
+        return high @ leading + (high @ (B - leading) + low @ B)
 
 
 def exact_times(A: Any, v: Array) -> Array:
@@ -72,7 +118,7 @@ def shifted(X: Any, shift: Array) -> Any:
 
 def gram_cost(A: Any) -> tuple[float, float]:
     """Flops for sparse AAᵀ, as a sparse product and through dense blocks."""
-    counts = np.diff(A.indptr) if A.format == "csc" else np.bincount(A.indices)
+    counts = line_lengths(A, by_rows=False)
     n, depth = A.shape
     return SPARSE_FLOPS * float(np.square(counts, dtype=np.float64).sum()), (n + 200.0) * n * depth
 
@@ -97,14 +143,35 @@ def gram_of(
         S = shifted(A.T, shift[: A.shape[0], 0]).T
         S = sparse.vstack([S.tocsr(), sparse.csr_array(below - shift[A.shape[0] :])], format="csr")
     S = (S.astype(np.float64, copy=False) if weights is ONE else S * np.sqrt(weights)).tocsr()
-    n, depth = S.shape
     as_sparse, as_dense = gram_cost(S)
+    return _sparse_gram(S) if as_sparse < as_dense else _gram_by_dense_blocks(S)
+
+
+def _blocks(count: int, width: int) -> Iterator[slice]:
+    size = min(max(BLOCK_VALUES // width, 256), 32 * LONG_LINE)  # short sums, added up in turn
+    starts = range(0, count, size)
+    return (slice(start, start + size) for start in track(starts, len(starts), "products"))
+
+
+def _sparse_gram(S: Any) -> Array:
+    """SSᵀ = high·highᵀ + M + Mᵀ, where M = low·(high + low/2)ᵀ is too small to err much."""
+    n = S.shape[0]
+    high, low = _split_long_rows(S)
+    out, columns = np.zeros((n, n)), high.T.tocsr()
+    for some in _blocks(n, n):
+        (high[some] @ columns).toarray(out=out[some])
+    if low.nnz:
+        rough, columns = np.flatnonzero(line_lengths(low)), (high + low / 2).T.tocsr()
+        for some in _blocks(len(rough), n):
+            M = (low[rough[some]] @ columns).toarray()
+            out[rough[some]] += M
+            out[:, rough[some]] += M.T
+    return out
+
+
+def _gram_by_dense_blocks(S: Any) -> Array:
+    n, depth = S.shape
     out, columns = np.zeros((n, n)), S.T.tocsr()
-    size = max(BLOCK_VALUES // n, 256)
-    starts = range(0, n if as_sparse < as_dense else depth, size)
-    for start in track(starts, len(starts), "products"):
-        if as_sparse < as_dense:
-            (S[start : start + size] @ columns).toarray(out=out[start : start + size])
-        else:
-            out += gram.gram(columns[start : start + size].toarray().T)
+    for some in _blocks(depth, n):
+        out += gram.gram(columns[some].toarray().T)
     return out
