@@ -184,9 +184,10 @@ class _Splits:
         return data, Problem.of(data, self.whole.options, 2)
 
     def _is_settled(self, f: int, error: float) -> bool:
-        """Whether smaller penalties can move a fold's fitted values by only a sliver of `error`."""
+        """Whether smaller penalties can move a fold's predictions by only a sliver of `error`."""
         problem = self._training(f)[1]
-        headroom, ends = Headroom(problem), self.traces[f][-1].ends()
+        headroom = Headroom(problem, self.tested[f] if self.tested else None)
+        ends = self.traces[f][-1].ends()
         # One far row among those held out can make the error dwarf all that the fold has seen.
         squares = min(error * problem.total * self.data.T, problem.source.yy.sum())
         return sum(map(headroom.of, ends, ends.values())) <= SETTLED * squares

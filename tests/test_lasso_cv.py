@@ -129,6 +129,15 @@ def test_a_counted_grid_waits_for_a_column_that_is_small_in_one_fold(rng):
     assert chosen.fold_errors[:, 0].min() < 0.01 * chosen.fold_errors[0, 0]
 
 
+def test_a_counted_grid_waits_for_held_out_rows_that_extrapolate():
+    tables = pytest.importorskip("bench.tables")
+    table = tables.load("Stat2Data", "Pollster08")
+    X, y = tables.designs(table)["bumps"], table.y
+    chosen = fr.lasso_cv(X, y)
+    deep = fr.lasso_cv(X, y, chosen.penalties[0] * np.logspace(0, -12, 241))
+    assert chosen.errors.min() <= deep.errors.min() + 0.01 * y.var()
+
+
 def test_a_counted_grid_ends_before_a_penalty_that_cannot_be_certified(rng, monkeypatch):
     monkeypatch.setattr("fastridge._solvers.lasso.fits", lambda size: False)  # no room for QR
     X, y = problem(rng, (200, 4))

@@ -23,8 +23,10 @@ FLATTEST = 1e-2  # the least eigenvalue that is assumed of columns too many to f
 
 
 class Headroom:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, held_out: MomentRecord | None) -> None:
+        """The change on `held_out` rows counts too: where they extrapolate, it is far larger."""
         self.problem = problem
+        self.held_out = held_out
         self.varying = np.flatnonzero(problem.squares)
         self.norms = problem.norms[self.varying]
 
@@ -39,7 +41,14 @@ class Headroom:
             return min(loss, np.square(gradient).sum() / FLATTEST)
         if self._whitener is None:
             return loss
-        return np.square(times(self._whitener, gradient[:, None])).sum()
+        whitened = times(self._whitener, gradient[:, None])
+        squares = np.square(whitened).sum()
+        if (test := self.held_out) is None:
+            return squares
+        step = np.zeros(len(test.xx))
+        step[self.varying] = times(self._whitener.T, whitened)[:, 0] / self.norms
+        shift = ((test.x_mean - problem.source.x_mean) * step).sum()
+        return squares + np.einsum("i,ij,j", step, test.xx, step) + test.total * shift**2
 
     @cached_property
     def _whitener(self) -> Array | None:
