@@ -22,6 +22,7 @@ Array = np.ndarray
 _EPS = np.finfo(float).eps
 # Bounds temporaries, and keeps potrf and syrk far below the size at which OpenBLAS crashes.
 _BLOCK = 1024
+_ROUNDING = 4 * _EPS  # columns that differ by less than this share of their size do not differ
 _FAINT = 1e-10  # a penalty this small against its column would let a fit chase rounding error
 
 
@@ -276,20 +277,20 @@ def _gaussian_process(data: "_Data", prior_std: float, noise_std: float) -> Post
 
 def _solve_linear(data: "_Data", l2: Any, l1: Any, positive: bool) -> Fit:
     A, B = data.least_squares()
-    D, T = A.shape[1], B.shape[1]
+    D, T, sizes = A.shape[1], B.shape[1], data.sizes(A)
     l2, l1 = _penalty(l2, D, T), _penalty(l1, D, T)
     together = not positive and not l1.any() and (l2 == l2[:, :1]).all()
     W = np.zeros((D, T))
     for t in [slice(0, T)] if together else [slice(t, t + 1) for t in range(T)]:
         ridge, lasso = l2[:, t.start], l1[:, t.start]
         held = (ridge > 0) | (lasso > 0) | positive
-        free = _Free(A[:, ~held])
+        free = _Free(A[:, ~held], sizes[~held])
         P = free.project_out(A[:, held])
         b = free.project_out(B[:, t])
         if positive or lasso.any():
             W[held, t.start] = _active_set(P, b[:, 0], ridge[held], lasso[held], positive)
         else:
-            W[held, t] = _Ridge(P, ridge[held], _norms(A[:, held])).solve(b)
+            W[held, t] = _Ridge(P, ridge[held], sizes[held]).solve(b)
         W[~held, t] = free.solve(B[:, t] - A[:, held] @ W[held, t])
     W[~A.any(axis=0)] = 0
     return data.linear_fit(W)
@@ -305,10 +306,11 @@ def _linear_posterior(data: "_Data", prior_std: Any, noise_std: float, mean: Any
     flat = np.isinf(std)
     held = (std > 0) & ~flat
     l2 = (noise_std / std[held]) ** 2
-    free = _Free(A[:, flat])
+    sizes = data.sizes(A)
+    free = _Free(A[:, flat], sizes[flat])
     if len(free.R) < flat.sum():
         raise linalg.LinAlgError("the columns with a flat prior are linearly dependent")
-    ridge = _Ridge(free.project_out(A[:, held]), l2, _norms(A[:, held]))
+    ridge = _Ridge(free.project_out(A[:, held]), l2, sizes[held])
     step = ridge.solve(free.project_out(b - A @ W))
     W[held] += step
     W[flat] += free.solve(b - A @ W)
@@ -334,13 +336,12 @@ def _linear_posterior(data: "_Data", prior_std: Any, noise_std: float, mean: Any
 
 
 class _Free:
-    """Unpenalised columns: pivoted QR at unit norm, cut at the numerical rank."""
+    """Unpenalised columns: pivoted QR, cut at the numerical rank. `sizes` are `_Data.sizes`."""
 
-    def __init__(self, A: Array, norms: Array | None = None) -> None:
-        self.norms = _norms(A) if norms is None else norms
-        self.noise = max(*A.shape, 16) * _EPS
-        Q, R, self.order = linalg.qr(A / self.norms, mode="economic", pivoting=True)
-        rank = np.count_nonzero(np.abs(np.diag(R)) > self.noise)
+    def __init__(self, A: Array, sizes: Array) -> None:
+        self.A, self.norms, self.noise = A, sizes, _noise(A)
+        Q, R, self.order = linalg.qr(A / sizes, mode="economic", pivoting=True)
+        rank = np.count_nonzero(linalg.svdvals(R) > self.noise)
         self.Q, self.R = Q[:, :rank], R[:rank]
 
     def project_out(self, B: Array) -> Array:
@@ -350,21 +351,25 @@ class _Free:
         rest -= self.Q @ (self.Q.T @ rest)
         return rest * (_norms(rest) > self.noise * _norms(B))
 
+    def basic(self, B: Array) -> Array:
+        """The least-squares solution that gives 0 to the dependent columns."""
+        rank, W = len(self.R), np.zeros((len(self.norms), B.shape[1]))
+        W[self.order[:rank]] = linalg.solve_triangular(self.R[:, :rank], self.Q.T @ B)
+        return W / self.norms[:, None]
+
     def solve(self, B: Array) -> Array:
-        """The least-squares solution of smallest norm."""
-        rank = len(self.R)
-        norms = self.norms[self.order]
-        W = np.zeros((len(norms), B.shape[1]))
-        basic = linalg.solve_triangular(self.R[:, :rank], self.Q.T @ B)
-        if rank == len(norms):
-            W[self.order] = basic / norms[:, None]
-        elif rank:
-            mix = linalg.solve_triangular(self.R[:, :rank], self.R[:, rank:])
-            # Rounding in a large repeated column must not stand in for a small real one.
-            mix[np.abs(mix) < self.noise] = 0
-            Q, R, pivots = _graded_qr((np.hstack([np.eye(rank), mix]) * norms).T)
-            W[self.order] = Q @ linalg.solve_triangular(R, basic[pivots], trans="T")
-        return W
+        """The one of smallest norm, unless its rounding would change the predictions."""
+        basic = self.basic(B)
+        if len(self.R) in (0, len(basic)):
+            return basic
+        span, S, steps = _staircase(self.A, self.Q, self.norms, np.argsort(-_norms(self.A)))
+        rows = np.append(steps, np.setdiff1d(np.flatnonzero(S.any(axis=0)), steps))
+        Q, R = linalg.qr(S.T[rows], mode="economic")
+        W = np.zeros_like(basic)
+        W[rows] = Q @ linalg.solve_triangular(R, span.T @ B, trans="T")
+        W += self.basic(B - self.A @ W)
+        ours, least = (_norms(V * self.norms[:, None]) for V in (W, basic))
+        return np.where(ours < 10 * least + 1e-6 / self.noise * _norms(B), W, basic)
 
     def whiten(self, U: Array) -> Array:
         """V with VᵀV = Uᵀ(AᵀA)⁻¹U, at full rank."""
@@ -378,7 +383,6 @@ class _Ridge:
     """Ridge with every l2 above 0, by QR of [I; B] or, when wide, [I; Bᵀ], where B = A / √l2."""
 
     def __init__(self, A: Array, l2: Array, sizes: Array) -> None:
-        """`sizes` are the norms of A's columns before any projection."""
         self.root = np.sqrt(l2)[:, None]
         self.span = None
         if (l2 < _FAINT * sizes**2).any() and 0 < (Q := _Free(A, sizes).Q).shape[1] < len(l2):
@@ -415,12 +419,16 @@ class _Ridge:
 
 def _staircase(A: Array, span: Array, sizes: Array, order: Array) -> tuple[Array, Array, Array]:
     """Gram–Schmidt within A's span: Q, QᵀA with exact zeros, and the columns that added to Q."""
-    A, noise = span.T @ A, max(*A.shape, 16) * _EPS
-    Q, C, steps = np.empty((len(A), 0)), np.zeros_like(A), []
+    A, noise = span.T @ A, _noise(A)
+    Q, C = np.empty((len(A), 0)), np.zeros_like(A)
+    steps: list[int] = []
     for j in order:
         rest = A[:, j] - Q @ (Q.T @ A[:, j])
         rest -= Q @ (Q.T @ rest)
-        if linalg.norm(rest) > noise * sizes[j]:
+        # A column that is a large multiple of others has that multiple of their rounding.
+        mix = linalg.solve_triangular(C[: len(steps), steps], Q.T @ A[:, j]) * sizes[steps]
+        bar = min(noise * (sizes[j] + linalg.norm(mix)), 1e-7 * sizes[j])
+        if len(steps) < len(A) and linalg.norm(rest) > bar:
             Q = np.column_stack([Q, rest / linalg.norm(rest)])
             steps.append(j)
         C[: len(steps), j] = Q.T @ A[:, j]
@@ -503,10 +511,12 @@ class _Mean:
     """Weighted column means in two parts: the second is the mean of what the first leaves."""
 
     def __init__(self, X: Array, weights: Array) -> None:
-        self.constant = (X[0] == X).all(axis=0)
-        self.first = np.where(self.constant, X[0], weights @ X / weights.sum())
-        self.second = weights @ (X - self.first) / weights.sum()
+        shares, is_uniform = weights / weights.sum(), (X[0] == X).all(axis=0)
+        self.first = np.where(is_uniform, X[0], shares @ X)
+        self.second = shares @ (X - self.first)
         self.value = self.first + self.second
+        self.variance = shares @ self.remove(X) ** 2
+        self.constant = is_uniform | (self.variance < (_ROUNDING * self.value) ** 2)
 
     def remove(self, X: Array) -> Array:
         return X - self.first - self.second
@@ -532,8 +542,7 @@ class _Data:
         self.y_mean = _Mean(self.Y, self.weights)
         self.scale = np.ones(X.shape[1])
         if standardize:
-            variance = self.weights @ self.x_mean.remove(self.X) ** 2 / self.weights.sum()
-            self.scale = np.where(self.x_mean.constant, 1, np.sqrt(variance))
+            self.scale = np.where(self.x_mean.constant, 1, np.sqrt(self.x_mean.variance))
 
     def rows(self, X: Any) -> Array:
         X = _dense(X)
@@ -545,8 +554,18 @@ class _Data:
     def least_squares(self) -> tuple[Array, Array]:
         """A and B such that the loss, with the intercept solved for, is ‖B − AW‖²."""
         root = np.sqrt(self.weights)[:, None]
-        Y = self.y_mean.remove(self.Y) if self.intercept else self.Y
-        return root * self.centre(self.X) / self.scale, root * Y
+        X, Y = (
+            np.where(mean.constant, 0, mean.remove(M)) if self.intercept else M
+            for M, mean in ((self.X, self.x_mean), (self.Y, self.y_mean))
+        )
+        if not self.intercept:
+            X = np.where(self.x_mean.constant, self.x_mean.value, X)
+        return root * X / self.scale, root * Y
+
+    def sizes(self, A: Array) -> Array:
+        """What rounding in each column of A goes with: its norm, or an offset that dwarfs that."""
+        offsets = np.sqrt(self.weights.sum()) * abs(self.x_mean.value) / self.scale
+        return np.maximum(_norms(A), offsets * _ROUNDING / _noise(A))
 
     def kernel_input(self, X: Array) -> Array:
         return self.centre(X) / self.scale if self.standardize else X
@@ -618,6 +637,11 @@ def _norms(A: Array) -> Array:
     """Column norms, with 1 for a column of zeros."""
     norms = np.linalg.norm(A, axis=0)
     return np.where(norms > 0, norms, 1)
+
+
+def _noise(A: Array) -> float:
+    """The error that QR may leave in a column of unit norm."""
+    return _EPS * (32 + 4 * math.sqrt(len(A)))
 
 
 def _inner(V: Array) -> Array:
