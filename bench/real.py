@@ -112,6 +112,14 @@ def posterior(X, y):
     yield "deviations", max(leverage - 1, 0), 0.01
 
 
+def checks(X, y):
+    """`check=True` raises no false alarm."""
+    fr.solve(X, y, check=True)
+    fr.ridge_path(X, y, 5, check=True)
+    fr.ridge_cv(X, y, [1.0], cv=3, check=True)
+    yield "passed", fr.ridge_cv(X, y, check=True).fit.report.check_error, 0.1
+
+
 def lasso(X, y):
     for alpha in 1.0, 0.01:
         l1 = 2 * len(y) * alpha
@@ -150,7 +158,7 @@ def kernels(X, y):
         yield "cubic", max(residuals @ residuals - bound, 0) / (y @ y), HELD_OUT
 
 
-CALLS = [solve, oracle, moments, ridge_path, ridge_cv, ridge_folds, posterior]
+CALLS = [solve, oracle, moments, ridge_path, ridge_cv, ridge_folds, posterior, checks]
 CALLS += [lasso, lasso_cv, drop_ins, kernels]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from ._bayes import Posterior
 from ._data.arrays import is_sparse
 from ._data.dataset import Dataset
-from ._data.scaling import column_norms
+from ._data.scaling import column_norms, column_units
 from ._engine.views import Array
 from ._errors import CheckError
 from ._results import Fit
@@ -17,6 +17,7 @@ from .kernels import Nystrom
 PROMISE, PROMISE_FLOAT32 = 1e-10, 1e-4
 SLACK = 100  # the reference rounds too, and a condition is only an estimate
 LOOSEST = 0.1  # no condition excuses more
+OBJECTIVE = 1e-6  # of the norm of y
 NYSTROM = 1e-5  # the two sides may drop different redundant directions
 ROWS = 2000  # on which kernel predictions are compared
 
@@ -50,6 +51,22 @@ def _prediction_distance(fit: Fit, expected: Any, rows: Any, y: Array, intercept
         coef = fit._expansion.weights.reshape(-1, *y.shape[1:])
     terms = abs(theirs) + (0 if coef is None else abs(rows) @ abs(coef))
     return distance(fit.predict(rows), theirs, intercept * y.mean(axis=0) + y.std(axis=0), terms)
+
+
+def _excess_objective(fit: Fit, expected: Any, data: Dataset, model: dict[str, Any]) -> float:
+    """The root of our objective less the reference's, beyond the rounding of the reference's."""
+    data = data.loaded()
+    roots = np.sqrt(data.row_weights)[:, None]
+    l2 = model["l2"] * (column_units(data)[:, None] if model["standardize"] else 1)
+
+    def cost(W: Array, b: Array) -> Array:
+        residuals = roots * (data.Y - b - data.X @ W)
+        return np.sqrt(np.square(residuals).sum(axis=0) + (l2 * W * W).sum(axis=0))
+
+    ours, theirs = ((np.reshape(f.coef, (data.D, -1)), f.intercept) for f in (fit, expected))
+    rounding = 16 * EPS * np.linalg.norm(roots * (abs(data.X) @ abs(theirs[0])), axis=0)
+    size = cost(np.zeros_like(ours[0]), model["intercept"] * data.Y.mean(axis=0)) + 1e-300
+    return float(np.max((cost(*ours) - cost(*theirs) - rounding) / size, initial=0))
 
 
 def _evidence_distance(result: Posterior, expected: Any, y: Array) -> float:
@@ -86,10 +103,15 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
         def from_expected(answer: Any) -> float:
             return distance((norms * answer.coef.T).T, (norms * expected.coef.T).T)
 
+        if (fit.report.rank or data.D) < data.D:  # which answer is shortest depends on the units
+            raw = column_norms(data, False)[norms > 0]
+            allowed *= 1 if model["standardize"] else raw.max() / norms[norms > 0].min()
         error = max(error, from_expected(fit))
         if error > max(allowed, PROMISE):  # the rows in another order show SciPy's own rounding
             again = reference.solve(X[::-1], y[::-1], weights=data.row_weights[::-1], **model)
             allowed = max(allowed, SLACK * from_expected(again))
+        if error > min(allowed, LOOSEST) and allowed > LOOSEST**2:  # then only the fit is known
+            error, allowed = _excess_objective(fit, expected, data, model), OBJECTIVE
     elif isinstance(kernel, Nystrom):
         allowed = max(allowed, NYSTROM)
     judge(fit, expected, error, allowed, data)

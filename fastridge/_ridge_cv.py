@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._check_ridge import check_choice
 from ._data.arguments import flag, one_of
 from ._data.dataset import read_dataset
 from ._data.folds import Fold, read_folds, read_shuffle
@@ -41,6 +42,7 @@ def ridge_cv(
     standardize: bool = False,
     penalty_factor: Any = None,
     route: str = "auto",
+    check: bool = False,
     progress: bool = True,
 ) -> Selection:
     """Choose `l2` by cross-validation, with no refit for each penalty.
@@ -54,6 +56,7 @@ def ridge_cv(
         kernel: a kernel, or a list of kernels to choose from.
         per_target: choose a penalty for each target.
         rule: "min", or "1se" for the largest penalty within a standard error of the minimum.
+        check: compare the fit and the held-out predictions with `fastridge.reference`'s refits.
 
     The other arguments are those of `ridge_path`.
     """
@@ -78,6 +81,8 @@ def ridge_cv(
     if folds is None and data.weights is not None and np.isnan(held_out[:, 0]).any():
         idle = np.flatnonzero(np.isnan(held_out[:, 0]))
         held_out[idle] = fit.predict(data.X[idle]).reshape(len(idle), -1)
+    if check:
+        check_choice(fit, held_out, best.space, best.kernel, best.penalty, folds)
     if data.one_target:
         held_out = held_out[:, 0]
     penalty: Any = best.penalty

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ._check_ridge import check_path
 from ._data.dataset import read_dataset
 from ._engine import progress as bars
 from ._engine.views import Array
@@ -13,7 +14,9 @@ from ._results import Expansion
 from ._selection import Path, least_of, read_grid
 from ._solvers.path import FOR_PATH, along_path, path_reports
 from ._solvers.primal import WORST_CONDITION
+from ._solvers.refine import trusted_condition
 from ._solvers.search import counted_grid
+from ._solvers.spaces import Space
 from ._solvers.spectrum import FeatureSpectrum, Spread
 from ._solvers.tridiagonal import form_of
 
@@ -29,6 +32,7 @@ def ridge_path(
     standardize: bool = False,
     penalty_factor: Any = None,
     route: str = "auto",
+    check: bool = False,
     progress: bool = True,
 ) -> Path:
     """Ridge at many penalties, for the cost of a few fits.
@@ -50,7 +54,8 @@ def ridge_path(
         grid = counted_grid([form], grid) if isinstance(grid, int) else grid
         check_resolved(space, [form], least or grid.min())
         W, b, A = along_path(space, form, grid)
-        exact = {k: fit_ridge(space, grid[k].reshape(1, 1)) for k in _beyond(form, grid)}
+        hard = np.flatnonzero(_is_hard(space, form, grid, W, A)).tolist()
+        exact = {k: fit_ridge(space, grid[k].reshape(1, 1)) for k in hard}
     for k, fit in exact.items():
         W[:, k] = (fit.coef if fit._expansion is None else fit._expansion.weights).reshape(
             len(W), -1
@@ -64,11 +69,31 @@ def ridge_path(
         path._expansion = Expansion(space.basis, W[:, 0].copy(), data.D)
         targets = 0 if data.one_target else slice(None)
         path.dual_coefs = None if A is None else A.swapaxes(0, 1)[..., targets]
+    if check:
+        check_path(path, space, kernel)
     return path
 
 
-def _beyond(form: Spread, l2s: Array) -> list[int]:
+def _cancellation(space: Space, form: Spread, W: Array, A: Array | None) -> Array | float:
+    """How far the terms of Xᵀy, or of w = Xᵀa, exceed their sum: large if y is orthogonal to X."""
+    with np.errstate(all="ignore"):
+        if A is not None and space.is_linear:
+            penalties = space.factors * space.units
+            sizes = np.einsum("j,jkt,jkt->kt", penalties, W, W)
+            ratios = form.span()[1] * np.einsum("ikt,ikt->kt", A, A) / sizes
+        elif m := space.known:
+            m = m if space.intercept else m.about_origin()
+            ratios = m.yy / np.fmax.reduce(m.xy**2 / m.xx.diagonal()[:, None])
+        else:
+            return 0.0
+    return np.sqrt(np.fmax.reduce(ratios, axis=-1, initial=0))
+
+
+def _is_hard(space: Space, form: Spread, l2s: Array, W: Array, A: Array | None) -> Array:
     """The penalties that are worth a solve of their own, which can refine and find the rank."""
-    if not isinstance(form, FeatureSpectrum):
-        return []
-    return np.flatnonzero((l2s == 0) | (form.condition(l2s) > WORST_CONDITION)).tolist()
+    conditions = form.condition(l2s)
+    magnified = _cancellation(space, form, W, A) * np.sqrt(np.minimum(conditions, FOR_PATH))
+    hard = magnified > 50 * trusted_condition(space.data.eps)
+    if isinstance(form, FeatureSpectrum):
+        hard |= (l2s == 0) | (conditions > WORST_CONDITION)
+    return hard

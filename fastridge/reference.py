@@ -277,13 +277,14 @@ def _gaussian_process(data: "_Data", prior_std: float, noise_std: float) -> Post
 
 def _solve_linear(data: "_Data", l2: Any, l1: Any, positive: bool) -> Fit:
     A, B = data.least_squares()
-    D, T, sizes = A.shape[1], B.shape[1], data.sizes(A)
+    D, T = A.shape[1], B.shape[1]
     l2, l1 = _penalty(l2, D, T), _penalty(l1, D, T)
     together = not positive and not l1.any() and (l2 == l2[:, :1]).all()
     W = np.zeros((D, T))
     for t in [slice(0, T)] if together else [slice(t, t + 1) for t in range(T)]:
         ridge, lasso = l2[:, t.start], l1[:, t.start]
         held = (ridge > 0) | (lasso > 0) | positive
+        sizes = data.sizes(A, ridge)
         free = _Free(A[:, ~held], sizes[~held])
         P = free.project_out(A[:, held])
         b = free.project_out(B[:, t])
@@ -306,7 +307,7 @@ def _linear_posterior(data: "_Data", prior_std: Any, noise_std: float, mean: Any
     flat = np.isinf(std)
     held = (std > 0) & ~flat
     l2 = (noise_std / std[held]) ** 2
-    sizes = data.sizes(A)
+    sizes = data.sizes(A, (noise_std / np.where(std > 0, std, 1e-150 * noise_std)) ** 2)
     free = _Free(A[:, flat], sizes[flat])
     if len(free.R) < flat.sum():
         raise linalg.LinAlgError("the columns with a flat prior are linearly dependent")
@@ -562,10 +563,18 @@ class _Data:
             X = np.where(self.x_mean.constant, self.x_mean.value, X)
         return root * X / self.scale, root * Y
 
-    def sizes(self, A: Array) -> Array:
-        """What rounding in each column of A goes with: its norm, or an offset that dwarfs that."""
+    def sizes(self, A: Array, l2: Array) -> Array:
+        """What rounding in each column of A goes with: its norm, or an offset that dwarfs that.
+
+        The offset is left out where the penalties keep a fit from chasing its rounding.
+        """
         offsets = np.sqrt(self.weights.sum()) * abs(self.x_mean.value) / self.scale
-        return np.maximum(_norms(A), offsets * _ROUNDING / _noise(A))
+        sizes = np.maximum(_norms(A), offsets * _ROUNDING / _noise(A))
+        if l2.any() and (sizes > _norms(A)).any() and len(l2) <= 2 * len(A) + 300:
+            stacked = np.vstack([A, np.diag(np.sqrt(l2))]) / np.hypot(sizes, np.sqrt(l2))
+            if linalg.svdvals(stacked)[-1] < _noise(A):
+                return sizes
+        return np.where(l2 > 0, _norms(A), sizes)
 
     def kernel_input(self, X: Array) -> Array:
         return self.centre(X) / self.scale if self.standardize else X

@@ -121,7 +121,7 @@ class LeaveOneOut:
     def _rounding(self, U: Array, weights: Array) -> Array:
         """The 1 − leverage that rounding in the other rows' coordinates could give these rows."""
         spectrum = cast(FeatureSpectrum, self.spectrum)
-        errors = EPS * (spectrum.sizes @ abs(spectrum.V))
+        errors = EPS * (spectrum.norms @ abs(spectrum.V))
         squares = 100 * weights * (abs(U) @ errors) ** 2 + (1e3 * EPS) ** 2 * len(errors)
         return squares * (1 - weights / self.total) + 100 * self.defect**4
 

@@ -12,7 +12,7 @@ from .._data.products import times
 from .._engine.views import Array
 from .orthogonal import PivotedQR, RowSpace, norms_of_columns, with_prior
 from .reduced import Reduced, reduce_rows, reduce_with_outliers
-from .refine import NormalEquations, beyond_rows, refine
+from .refine import NormalEquations, beyond_rows, refine, relative_size
 from .solution import EPS, Report, Solution, worst
 
 ACCURATE = 1e-11
@@ -40,7 +40,7 @@ def _in_row_space(rows: Reduced, qr: PivotedQR, l2: Array, units: Array) -> Solu
 
 
 def _stacked(rows: Reduced, l2: Array, columns: Array | slice = slice(None)) -> PivotedQR:
-    sizes = np.hypot(rows.sizes, np.sqrt(l2))[columns]
+    sizes = np.hypot(np.maximum(rows.norms, rows.offsets), np.sqrt(l2))[columns]
     return PivotedQR(with_prior(rows.A[:, columns], l2[columns]), rows.N, sizes)
 
 
@@ -94,6 +94,8 @@ def _minimum_norm(
         # The shortest answer lies in the span of the rows, which QR has only to eps·√condition.
         V = beyond_rows(data, refined.coef * units[:, None], exact) / units[:, None]
         V[exact.norms == 0] = 0
+        if not relative_size(V, refined.coef, exact.norms) < 0.1:  # too little has cancelled
+            return found
         stray = V - shorten(V)
         moved = Solution(refined.coef - stray, refined.intercept + rows.origin @ stray, refined[2])
         polished, error = _refined(data, moved, short)
@@ -109,7 +111,7 @@ def _candidates(
     threads = partial(blas_threads, len(rows.A))
     if np.count_nonzero(l2) > max(2 * len(rows.A), 300):  # too wide to stack on its penalties
         with threads():
-            qr = rows.qr()
+            qr = rows.qr(l2 == 0)
             basic = _basic(rows, l2, _stacked(rows, l2, qr.basic), qr.basic)
             return [_in_row_space(rows, qr, l2, units), basic], False
     with threads():
@@ -125,7 +127,8 @@ def _candidates(
     if not l2.any():
         return [*_minimum_norm(data, rows, system, basic, units, intercept), basic], False
     with threads():
-        return [_in_row_space(rows, rows.qr(), l2, units), basic], False
+        qr = rows.qr((l2 == 0) | (system.rank < data.D))
+        return [_in_row_space(rows, qr, l2, units), basic], False
 
 
 def _squared_errors(block: Dataset, candidates: list[Solution]) -> Array:
@@ -160,5 +163,5 @@ def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) ->
         return candidates[0]
     if graded := reduce_with_outliers(data, intercept):
         with blas_threads(len(rows.A)):
-            candidates.insert(0, _in_row_space(graded, graded.qr(), l2, units))
+            candidates.insert(0, _in_row_space(graded, graded.qr(l2 == 0), l2, units))
     return _first_sound(data, rows, l2, candidates)

@@ -34,11 +34,16 @@ class Reduced(NamedTuple):
     y_mean: Array  # (T,)
     total: float  # of the weights
     N: int  # the rows that were rounded into A
-    sizes: Array  # (D,): as `PivotedQR` takes them
+    norms: Array  # (D,): of the centred columns, without any outliers
+    offsets: Array | float = 0.0  # the norms whose QR error would equal the rounding of X itself
     outliers: Outliers | None = None
 
-    def qr(self) -> PivotedQR:
-        return PivotedQR(self.A, self.N, self.sizes)
+    def qr(self, rounded: Array) -> PivotedQR:
+        """Columns marked `rounded` are dependent if they are so up to the rounding of their values.
+
+        That is for those which no penalty keeps from fitting that rounding.
+        """
+        return PivotedQR(self.A, self.N, np.maximum(self.norms, rounded * self.offsets))
 
     def levels(self, fitted: Array) -> Array | float:
         """(mean − origin)·W from the fitted values A·W. The product with W itself would cancel."""
@@ -46,14 +51,10 @@ class Reduced(NamedTuple):
 
 
 def reduce_rows(data: Dataset, intercept: bool) -> Reduced:
-    """Columns that are dependent but for the rounding of their own values count as dependent.
-
-    That rounding goes with a column's size before it was centred.
-    """
     A, Y, means, total = compress(data, intercept)
     origin, y_mean = np.split(means, [data.D])
     offsets = np.abs(origin) * (np.sqrt(total) * ROUNDING / qr_noise(data.N, data.D))
-    return Reduced(A, Y, origin, y_mean, total, data.N, np.maximum(norms_of_columns(A), offsets))
+    return Reduced(A, Y, origin, y_mean, total, data.N, norms_of_columns(A), offsets)
 
 
 def _leaves(data: Dataset, weights: Array) -> Iterator[tuple[Array, Array]]:
