@@ -103,9 +103,11 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
         def from_expected(answer: Any) -> float:
             return distance((norms * answer.coef.T).T, (norms * expected.coef.T).T)
 
+        raw = column_norms(data, False)[norms > 0]
+        if "qr" in fit.report.method and len(raw):  # it takes X's own rounding for no signal
+            allowed *= np.max(raw / norms[norms > 0])
         if (fit.report.rank or data.D) < data.D:  # which answer is shortest depends on the units
-            raw = column_norms(data, False)[norms > 0]
-            allowed *= 1 if model["standardize"] else raw.max() / norms[norms > 0].min()
+            allowed *= 1 if model["standardize"] else raw.max() / raw.min()
         error = max(error, from_expected(fit))
         if error > max(allowed, PROMISE):  # the rows in another order show SciPy's own rounding
             again = reference.solve(X[::-1], y[::-1], weights=data.row_weights[::-1], **model)

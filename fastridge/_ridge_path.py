@@ -13,7 +13,7 @@ from ._models import check_resolved, fit_ridge, make_space
 from ._results import Expansion
 from ._selection import Path, least_of, read_grid
 from ._solvers.path import FOR_PATH, along_path, path_reports
-from ._solvers.primal import WORST_CONDITION
+from ._solvers.primal import ACCURATE, WORST_CONDITION
 from ._solvers.refine import trusted_condition
 from ._solvers.search import counted_grid
 from ._solvers.spaces import Space
@@ -95,5 +95,5 @@ def _is_hard(space: Space, form: Spread, l2s: Array, W: Array, A: Array | None) 
     magnified = _cancellation(space, form, W, A) * np.sqrt(np.minimum(conditions, FOR_PATH))
     hard = magnified > 50 * trusted_condition(space.data.eps)
     if isinstance(form, FeatureSpectrum):
-        hard |= (l2s == 0) | (conditions > WORST_CONDITION)
+        hard |= (l2s == 0) | (conditions > WORST_CONDITION) | (form.perturbation > ACCURATE)
     return hard

@@ -124,6 +124,8 @@ class PivotedQR:
         self.Q = Q[np.argsort(by_size), :rank]
         self.R, self.beyond = R[:rank, :rank], R[:rank, rank:]
         self.basic, self.dependent = self.order[:rank], self.order[rank:]
+        lost = norms_of_columns(R[rank:, rank:]) * (self.sizes / or_one(self.norms))[self.dependent]
+        self.perturbation = float(lost.max(initial=0))  # the largest share of a column that was cut
         sines = np.abs(self.R.diagonal()) * self.sizes[self.basic] / self.norms[self.basic]
         self.condition = float(max(sines.min(initial=1.0), 1e-150)) ** -2
 

@@ -38,7 +38,7 @@ class Reduced(NamedTuple):
     offsets: Array | float = 0.0  # the norms whose QR error would equal the rounding of X itself
     outliers: Outliers | None = None
 
-    def qr(self, rounded: Array) -> PivotedQR:
+    def qr(self, rounded: Array | bool = True) -> PivotedQR:
         """Columns marked `rounded` are dependent if they are so up to the rounding of their values.
 
         That is for those which no penalty keeps from fitting that rounding.

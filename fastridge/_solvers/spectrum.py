@@ -82,6 +82,7 @@ class FeatureSpectrum(Spectrum):
     x_mean: Array  # (D,)
     unexplained: Array  # (T,): the squared residual of least squares
     norms: Array  # (D,): of the centred columns, without any outliers
+    perturbation: float = 0.0  # of X's columns, by making dependent those that nearly were
     levels: Array | None = None  # (r,)
     outliers: dict[int, Array] = field(default_factory=dict)  # their coordinates, by row number
 
@@ -136,7 +137,7 @@ def _singular_directions(space: RowSpace, sizes: Array) -> tuple[Array, Array, A
 
 def _from_rows(rows: Reduced, factors: Array, units: Array, method: str) -> FeatureSpectrum:
     """By an SVD that respects the columns' units."""
-    space = RowSpace(rows.qr(factors == 0), factors, units)
+    space = RowSpace(qr := rows.qr(), factors, units)
     s, Q, V = np.full(space.flat, np.inf), space.Q, space.free_coefficients(np.eye(space.flat))
     if len(space.L):
         U, sigma, penalised = _singular_directions(space, norms_of_columns(rows.A))
@@ -147,6 +148,7 @@ def _from_rows(rows: Reduced, factors: Array, units: Array, method: str) -> Feat
     c = Q.T @ rows.Y
     unexplained = np.square(rows.Y - Q @ c).sum(axis=0)
     spectrum = FeatureSpectrum(s, c, rows.y_mean, method, V, rows.origin, unexplained, rows.norms)
+    spectrum.perturbation = qr.perturbation
     if rows.outliers:
         spectrum.levels = rows.outliers.mean @ Q
         spectrum.outliers = dict(zip(rows.outliers.rows, rows.outliers.centred @ Q, strict=True))
