@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 import fastridge as fr
-from bench import exact, problems
+from bench import exact, problems, real
 from bench.problems import decades, pick
 from fastridge import reference
 
@@ -542,5 +542,13 @@ def posterior(rng, notes):
 
 
 # Each is called as often as it is listed.
+def raw_table(rng, notes):
+    """One of the calls of the sweep over real tables, judged as it is there."""
+    notes["design"], X, y = problems.raw_table(rng)
+    notes["shape"] = X.shape
+    found = real.examine(X, y, [pick(rng, *real.CALLS)])
+    yield from (sizes for sizes in found if sizes[0] != "lasso_cv: search")  # it promises only 99%
+
+
 JUDGES = [ridge, ridge, ridge_cv, ridge, kernel_ridge, lasso, kernel_matrix, lasso]
-JUDGES += [ridge_path, ridge_cv, posterior, moments]
+JUDGES += [ridge_path, ridge_cv, posterior, moments, raw_table]

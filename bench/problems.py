@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 import fastridge as fr
+from bench import tables
 
 LAYOUTS = {
     "C": np.ascontiguousarray,
@@ -153,6 +154,24 @@ def draw(rng, size, harshness=12, targets=(None,) * 6 + (1, 3, 20)):
     notes |= {"condition": f"{condition:.0e}", "offset": f"{offset:.0e}", "units": f"{units:.0f}"}
     notes |= model | {"weights": weights is not None}
     return Problem(X.astype(float), LAYOUTS[layout](X), y if T else y[:, 0], model, notes)
+
+
+def raw_table(rng):
+    """X and y as people hold them: raw columns of the usual kinds, in one of the usual expansions."""
+    N = rng.integers(15, pick(rng, 50, 400))
+    kinds = [
+        lambda: 1950.0 + np.sort(rng.integers(0, 70, N)),  # years
+        lambda: rng.integers(0, pick(rng, 2, 6, 30), N) * 1.0,  # counts
+        lambda: np.round(rng.lognormal(rng.uniform(0, 12), 1, N), 2),  # prices
+        lambda: np.round(rng.normal(170, 10, N), 1),  # measurements
+    ]
+    numbers = np.column_stack([pick(rng, *kinds)() for _ in range(rng.integers(1, 6))])
+    levels = rng.integers(2, 9, rng.integers(1, 3))
+    dummies = np.hstack([np.eye(count)[rng.integers(0, count, N)] for count in levels])
+    scaled = np.c_[np.tanh((numbers - numbers.mean(0)) / (numbers.std(0) + 1)), dummies]
+    y = scaled @ rng.normal(size=len(scaled.T)) + pick(rng, 0.01, 0.3, 10) * rng.normal(size=N)
+    kind, X = pick(rng, *tables.expansions(numbers, dummies, rng).items())
+    return kind, X, np.round(y * decades(rng, 0, 5) + pick(rng, 0, 1e4), 3)
 
 
 def penalty_scale(problem):

@@ -8,7 +8,7 @@ from scipy import sparse
 
 import fastridge as fr
 from bench import problems
-from fastridge import _posterior, _solve
+from fastridge import _posterior, _ridge_cv, _ridge_path, _solve
 
 KERNELS = [None, fr.Linear(), fr.RBF(4.0), fr.Polynomial(2), fr.Nystrom(fr.Matern(4.0), 8)]
 EACH_KERNEL = pytest.mark.parametrize("kernel", KERNELS, ids=repr)
@@ -70,7 +70,7 @@ def test_a_wrong_lasso_is_caught(tall_or_wide, monkeypatch):
 
 
 @EACH_KERNEL
-@pytest.mark.parametrize("field", ["scale", "log_evidence"])
+@pytest.mark.parametrize("field", ["_scale", "log_evidence"])
 def test_a_wrong_variance_or_evidence_is_caught(tall_or_wide, monkeypatch, kernel, field):
     def wrong(*args, right=_posterior._infer):
         result = right(*args)
@@ -79,3 +79,31 @@ def test_a_wrong_variance_or_evidence_is_caught(tall_or_wide, monkeypatch, kerne
     monkeypatch.setattr(_posterior, "_infer", wrong)
     with pytest.raises(fr.CheckError):
         fr.posterior(*tall_or_wide[:2], prior_std=1, noise_std=1, kernel=kernel, check=True)
+
+
+@EACH_KERNEL
+@pytest.mark.parametrize("standardize", [True, False])
+def test_right_paths_and_searches_pass(tall_or_wide, kernel, standardize):
+    X, y, weights = tall_or_wide
+    model = {"kernel": kernel, "weights": weights, "standardize": standardize, "check": True}
+    fits = [fr.ridge_cv(X + 3, y, [0.1, 3.0], cv=cv, **model).fit for cv in (None, 3)]
+    for fit in *fits, *fr.ridge_path(X + 3, y, [0.1, 3.0], **model):
+        assert fit.report.check_error < 1e-6
+
+
+def test_a_wrong_path_is_caught(tall_or_wide, monkeypatch):
+    right = _ridge_path.along_path
+    monkeypatch.setattr(_ridge_path, "along_path", lambda s, f, l2s: right(s, f, l2s * 1.01))
+    with pytest.raises(fr.CheckError):
+        fr.ridge_path(*tall_or_wide[:2], [1.0, 10.0], check=True)
+
+
+@pytest.mark.parametrize("cv", [None, 4])
+def test_wrong_held_out_predictions_are_caught(tall_or_wide, monkeypatch, cv):
+    def wrong(*args, right=_ridge_cv._score):
+        outcome = right(*args)
+        return outcome._replace(held_out=outcome.held_out * 1.001)
+
+    monkeypatch.setattr(_ridge_cv, "_score", wrong)
+    with pytest.raises(fr.CheckError):
+        fr.ridge_cv(*tall_or_wide[:2], [1.0, 10.0], cv=cv, check=True)

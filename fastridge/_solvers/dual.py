@@ -8,6 +8,7 @@ import numpy as np
 from .._data.arrays import dense, in_range, is_sparse
 from .._data.dataset import Dataset
 from .._data.memory import require_memory
+from .._data.moments import column_moments
 from .._data.products import exact_times, gram_of, times, typical_row
 from .._data.scaling import column_norms, column_statistics, column_units
 from .._engine.matvec import exact_sum, two_sum
@@ -80,7 +81,10 @@ class DualSystem:
                 self.rows = np.flatnonzero(data.weights)
                 K = K[np.ix_(self.rows, self.rows)]
             self.noise = row_noise(self.noise[self.rows], data.weights[self.rows])
-        F = (dense(X[:, self.free]) - self.shift[self.free])[self.rows]
+        F = dense(X[:, self.free])
+        if intercept and F.size:  # the intercept stands for any that are constant up to rounding
+            F = np.where(column_moments(F, data.weights)[1] == 0, self.shift[self.free], F)
+        F = (F - self.shift[self.free])[self.rows]
         self.free = self.free[F.any(axis=0)]
         F = F[:, F.any(axis=0)]
         self.largest = largest = float(K.diagonal().max())

@@ -12,7 +12,7 @@ from .._data.products import times
 from .._engine.views import Array
 from .orthogonal import PivotedQR, RowSpace, norms_of_columns, with_prior
 from .reduced import Reduced, reduce_rows, reduce_with_outliers
-from .refine import NormalEquations, beyond_rows, refine, relative_size
+from .refine import TRUSTED_CONDITION, NormalEquations, beyond_rows, refine, relative_size
 from .solution import EPS, Report, Solution, worst
 
 ACCURATE = 1e-11
@@ -62,9 +62,14 @@ def _equations(
     return NormalEquations(on_few_threads, l2, rows.origin, total, norms, system.condition)
 
 
-def _refined(data: Dataset, start: Solution, equations: NormalEquations) -> tuple[Solution, float]:
+def _refined(
+    data: Dataset, rows: Reduced, start: Solution, equations: NormalEquations
+) -> tuple[Solution, float]:
     """With an estimate of its error."""
-    W, b, steps, error = refine(data, np.arange(data.T), start.coef, start.intercept, equations)
+    W, b, *_ = start
+    reach = norms_of_columns(W * np.hypot(rows.norms, np.sqrt(equations.l2))[:, None])
+    cancels = bool((norms_of_columns(rows.Y) > TRUSTED_CONDITION * reach).any())
+    W, b, steps, error = refine(data, np.arange(data.T), W, b, equations, cancels)
     steps += start.report.iterations or 0
     method = start.report.method.replace("+refinement", "").replace("qr", "qr+refinement")
     return Solution(W, b, start.report._replace(method=method, iterations=steps)), error
@@ -86,7 +91,7 @@ def _minimum_norm(
     # Shortening rounds as much as solving does, so it belongs inside the refinement.
     short = _equations(rows, exact.l2, intercept, system, lambda G: shorten(system.inverse(G)))
     unrefined = _unrefined_error(system)
-    refined, error = _refined(data, found[0], short)
+    refined, error = _refined(data, rows, found[0], short)
     if not error < unrefined:
         return found
     found.insert(0, refined)
@@ -98,7 +103,7 @@ def _minimum_norm(
             return found
         stray = V - shorten(V)
         moved = Solution(refined.coef - stray, refined.intercept + rows.origin @ stray, refined[2])
-        polished, error = _refined(data, moved, short)
+        polished, error = _refined(data, rows, moved, short)
         if error < unrefined:
             found.insert(0, polished)
     return found
@@ -119,7 +124,7 @@ def _candidates(
         basic = _basic(rows, l2, system, slice(None))
     if system.rank == data.D:
         equations = _equations(rows, l2, intercept, system, system.inverse)
-        refined, error = _refined(data, basic, equations)
+        refined, error = _refined(data, rows, basic, equations)
         if error < ACCURATE:
             return [refined], True
         if not l2.any():
@@ -159,9 +164,13 @@ def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) ->
     """`l2` is (D,). Where the answer is not unique, it is the one with the least Σ units·w²."""
     rows = reduce_rows(data, intercept)
     candidates, is_exact = _candidates(data, rows, l2, units, intercept)
-    if is_exact:
-        return candidates[0]
     if graded := reduce_with_outliers(data, intercept):
         with blas_threads(len(rows.A)):
-            candidates.insert(0, _in_row_space(graded, graded.qr(l2 == 0), l2, units))
+            best = _in_row_space(graded, graded.qr(l2 == 0), l2, units)
+        if is_exact:  # but its intercept has spread an outlier's rounding over all the rows
+            W, _, report, _ = candidates[0]
+            best = Solution(W, best.intercept + graded.origin @ (best.coef - W), report)
+        candidates.insert(0, best)
+    elif is_exact:
+        return candidates[0]
     return _first_sound(data, rows, l2, candidates)

@@ -82,15 +82,15 @@ def _dominant_rows(data: Dataset, weights: Array) -> Array:
 
 
 def _outliers(data: Dataset) -> list[Array]:
-    """Groups of equal rows, each of which dominates two columns or more. The mildest come first.
+    """Groups of equal rows, each of which dominates a column. The mildest come first.
 
-    A row that dominates one column does no harm, since QR is blind to a column's scale.
+    Unless one dominates two columns they do no harm, since QR is blind to a column's scale.
     """
     weights = data.row_weights.copy()
     groups: list[Array] = []
     for _ in range(MOST_PASSES):
         rows, counts = np.unique(_dominant_rows(data, weights), return_counts=True)
-        rows = rows[(rows >= 0) & (counts > 1)]
+        rows = rows[(rows >= 0) & ((counts > 1) | bool(groups))]
         for row in rows.tolist():
             x = dense(data.take(slice(row, row + 1)).loaded().X)
             group = np.concatenate([n[(x == X).all(axis=1)] for n, X in _leaves(data, weights)])
