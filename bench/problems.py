@@ -157,7 +157,7 @@ def draw(rng, size, harshness=12, targets=(None,) * 6 + (1, 3, 20)):
 
 
 def raw_table(rng):
-    """X and y as people hold them: raw columns of the usual kinds, in one of the usual expansions."""
+    """A design's name, X and y: raw columns of the usual kinds, expanded as people do it."""
     N = rng.integers(15, pick(rng, 50, 400))
     kinds = [
         lambda: 1950.0 + np.sort(rng.integers(0, 70, N)),  # years

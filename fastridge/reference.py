@@ -89,12 +89,11 @@ def solve(
     l2 = _penalty(l2, 1, data.Y.shape[1])[0]
     features = _feature_map(kernel, data)
     if features is None:
-        dual = np.empty_like(data.Y)
-        b = np.empty_like(l2)
-        for value in np.unique(l2):
-            same = l2 == value
-            dual[:, same], b[same] = _Dual(data, value).solve(data.Y[:, same])
-        return data.dual_fit(dual, b)
+        try:
+            return _solve_dual(data, l2)
+        except linalg.LinAlgError:  # rounding has made K singular, which its features are not
+            if not l2.all() or (features := _feature_map(kernel, data, _BLOCK**2)) is None:
+                raise
     fit = _solve_linear(data.mapped(features), l2[None], None, False)
     return data.mapped_fit(fit, features, l2)
 
@@ -192,7 +191,7 @@ def _formula(k: Any, X: Array, Z: Array) -> Array:
     return _dense(k(X, Z))
 
 
-def _feature_map(k: Any, data: "_Data") -> Callable[[Array], Array] | None:
+def _feature_map(k: Any, data: "_Data", most: int = 0) -> Callable[[Array], Array] | None:
     """φ with φ·φ = k, where K has low rank: QR on φ keeps digits that factoring K would lose."""
     name = type(k).__name__
     N, D = data.X.shape
@@ -200,7 +199,7 @@ def _feature_map(k: Any, data: "_Data") -> Callable[[Array], Array] | None:
         return _nystrom_map(k.kernel, data.kernel_input(_centers(k, data.X)))
     if name == "Linear":
         return lambda X: X
-    if name == "Polynomial" and k.coef0 >= 0 and math.comb(D + k.degree, D) < N:
+    if name == "Polynomial" and k.coef0 >= 0 and math.comb(D + k.degree, D) < max(N, most // N):
         return lambda X: _monomials(k, X)
     return None
 
@@ -251,6 +250,14 @@ class _Dual:
         V = self.whiten(mean.remove(Y))
         b = self.ones @ V / (self.ones @ self.ones)
         return self.whiten(V - np.outer(self.ones, b), "T"), mean.value + b
+
+
+def _solve_dual(data: "_Data", l2: Array) -> Fit:
+    dual, b = np.empty_like(data.Y), np.empty_like(l2)
+    for value in np.unique(l2):
+        same = l2 == value
+        dual[:, same], b[same] = _Dual(data, value).solve(data.Y[:, same])
+    return data.dual_fit(dual, b)
 
 
 def _gaussian_process(data: "_Data", prior_std: float, noise_std: float) -> Posterior:
