@@ -78,9 +78,13 @@ def fit_ridge(space: Space, l2: Array, declined: bool = False) -> Fit:
     return wrap(space, solution, l2, space.basis)
 
 
+def can_turn_primal(space: Space) -> bool:
+    return not space.forced_dual and features_fit(space.kernel, space.data)
+
+
 def _fit_kernel_matrix(space: Space, l2: Array) -> Fit:
     """A polynomial whose K + l2·I is singular to rounding, or nearly, turns to its features."""
-    has_features = not space.forced_dual and l2.all() and features_fit(space.kernel, space.data)
+    has_features = l2.all() and can_turn_primal(space)
     try:
         solution = _solve_exact_kernel(space, l2)
         if not has_features or (solution.report.condition or 0) <= WORST_KERNEL_CONDITION:
@@ -178,5 +182,9 @@ def _solve_exact_kernel(space: Space, l2: Array) -> Solution:
 def check_resolved(space: Space, spectra: Sequence[Spread], l2: float) -> None:
     for spectrum in spectra:
         if isinstance(spectrum, SampleSpectrum) and spectrum.span()[0] + l2 < 4 * spectrum.floor:
+            pivot = len(space.rows) - 1
+            if l2 and can_turn_primal(space):  # which is too slow a search to start unasked
+                message = f'K + l2·I is singular to rounding at l2={l2:g}. Use route="primal".'
+                raise NotPositiveDefiniteError(message, pivot)
             fit_ridge(space, np.array([[l2]]))  # if this fails too, it can name the row
-            raise not_positive_definite(l2, 100 * spectrum.floor, len(space.rows) - 1)
+            raise not_positive_definite(l2, 100 * spectrum.floor, pivot)

@@ -17,7 +17,7 @@ from ._engine import progress as bars
 from ._engine.evidence import LEARNT, Scales, log_evidence, prior_variance
 from ._engine.views import Array
 from ._errors import NotPositiveDefiniteError
-from ._models import make_space, not_positive_definite, round_up, wrap
+from ._models import can_turn_primal, make_space, not_positive_definite, round_up, wrap
 from ._solvers.conditioning import condition
 from ._solvers.evidence import learn_l2, settled_l2
 from ._solvers.kernel_ridge import Singular
@@ -175,7 +175,9 @@ def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, .
     try:
         solution, belief, fitness, route = condition(space, l2)
     except Singular as error:
-        raise _too_little_noise(error, space, scales, l2) from None
+        if not (l2 and can_turn_primal(space)):
+            raise _too_little_noise(error, space, scales, l2) from None
+        solution, belief, fitness, route = condition(replace(space, route="primal"), l2)
     if mean is not None:
         coef = solution.coef + mean[:, None]
         b = solution.intercept - level

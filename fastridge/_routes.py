@@ -20,7 +20,7 @@ DIRECT_START = 2e8  # SciPy's conversions, on the way to a sparse Gram matrix
 FEWEST_STEPS, MOST_STEPS = 30, 20_000
 MIXED_SHARE = 0.7  # of the time, for products in float32 and their refinement
 PER_VALUE = 40  # reading a value of X, or making one of Φ or K
-AFFORDABLE = 1e11  # to spend on a polynomial's features, where its kernel matrix would lose digits
+AFFORDABLE = 1e8  # for a polynomial's features, whose search by QR and SVD costs many times this
 WIDEST_RANGE = 1e8  # of a polynomial kernel's values over its lowest term, on the dual route
 
 
@@ -81,6 +81,5 @@ def choose_route(route: str, data: Dataset, kernel: Any = None, standardize: boo
     dual = system_cost(N, D) + PER_VALUE * N * N
     if primal <= dual:
         return "primal"
-    affordable = primal <= 10 * dual + AFFORDABLE and features_fit(kernel, data)
-    raw = affordable and not standardize and _swamps_low_terms(kernel, data)
+    raw = primal <= AFFORDABLE and not standardize and _swamps_low_terms(kernel, data)
     return "primal" if raw else "dual"

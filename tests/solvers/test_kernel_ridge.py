@@ -232,3 +232,17 @@ def test_a_polynomial_with_repeated_rows_takes_any_positive_penalty(rng):
     assert fr.solve(X, y, **model).route == "dual"
     fit = fr.solve(np.tile(X, (2, 1)), np.r_[y - 1, y + 1], **model)
     np.testing.assert_allclose(fit.predict(X), y, atol=1e-8)
+
+
+def test_a_large_raw_polynomial_turns_to_its_features_only_for_one_fit(rng):
+    X, y = houses(rng, 30)
+    X = np.tile(np.c_[X, rng.random((30, 8))], (2, 1))
+    y, model = np.r_[y - 1e4, y + 1e4], {"kernel": fr.Polynomial(3)}
+    assert fr.ridge_cv(X, y, **model).fit.route == "dual"
+    for result in (
+        fr.solve(X, y, l2=1, **model),
+        fr.posterior(X, y, prior_std=1, noise_std=1, **model),
+    ):
+        np.testing.assert_allclose(result.predict(X[:30]), y[:30] + 1e4, rtol=1e-6)
+    with pytest.raises(fr.NotPositiveDefiniteError, match='Use route="primal"'):
+        fr.ridge_path(X, y, [1.0], **model)
