@@ -2,7 +2,7 @@
 
 import textwrap
 
-from bench import crossover, differential, results, shapes
+from bench import crossover, differential, real, results, shapes
 from bench.rows import TABLES
 from bench.timing import OURS
 
@@ -68,6 +68,9 @@ def sweeps():
     if seeds := results.load("differential").get("seeds"):
         sections += ["## Accuracy", "`python -m bench.differential`"]
         sections += [textwrap.fill(differential.summary(seeds), 100)]
+    if counts := results.load("real").get("counts"):
+        sections += ["## Real tables", "`python -m bench.real`"]
+        sections += [textwrap.fill(real.summary(counts), 100)]
     return sections
 
 
