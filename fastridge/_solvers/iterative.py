@@ -21,8 +21,8 @@ from .null_space import NullSpace, orthonormal_basis
 from .refine import NormalEquations, refine
 from .solution import EPS, Report, Solution, by_penalty, worst
 
-ACCURATE = 5e-11  # what the iteration aims for
-CHECKED = 9e-11  # what the true residual has to prove
+PROMISED = 1e-10  # what the true residual has to prove
+ACCURATE = 0.9 * PROMISED  # what the iteration aims for, leaving room for its drift
 REDUCTION = 1e-8  # of the residual in one solve, where free columns leave no bound on the error
 DAMPING = 1e-13  # of the diagonal, in such a solve; it keeps the steps finite if X is singular
 LEAST_CONDITION = 1e8  # assumed by refinement, since a solve is less exact than a factor
@@ -133,7 +133,8 @@ class _Solver:
         preconditioner = (weights > 0) / diagonal
         system = System(matrix.columns, self.prior, 0.0, noise, preconditioner, matrix.intercept)
         # A residual r leaves Xᵀ·weights·r in the normal equations, which is what will be checked.
-        sizes = self.ratios.max() * weights**2 * diagonal
+        # The 4 is a margin, since only the diagonal is used to estimate its size.
+        sizes = 4 * self.ratios.max() * weights**2 * diagonal
         return system, Stopping(sizes, 0.0, ACCURATE**2 * matrix.seen_squares)
 
     def _inverse(self, g: Array, floor: float, metric: Array) -> Array:
@@ -184,7 +185,9 @@ class _Solver:
         w, b, is_accurate = self._refined(t, w, floor)
         method = METHOD + "+refinement" * (self.steps > first_steps)
         is_accurate = is_accurate and (not null or null.is_exact)
-        short = null.shortest(w, self.units, ACCURATE * y_norm) if null and is_accurate else None
+        short = (
+            null.shortest(w, self.units, PROMISED / 2 * y_norm) if null and is_accurate else None
+        )
         if short is not None:
             w, b, method = short, b - (matrix.mean * (short - w)).sum(), method + SHORTEST
         report = Report(method, self.condition, iterations=self.steps)
@@ -199,7 +202,7 @@ class _Solver:
         latest = w.copy()
 
         def correction(G: Array) -> Array:
-            enough = floor if self.has_free else CHECKED * np.linalg.norm(norms * latest)
+            enough = floor if self.has_free else PROMISED * np.linalg.norm(norms * latest)
             step = self._inverse(G[:, 0], float(enough), self.metric)
             latest[:] += step
             return step[:, None]
@@ -210,7 +213,7 @@ class _Solver:
         W, b, _, error = refine(matrix.data, np.array([t]), w[:, None], b, equations)
         # Where y is orthogonal to X, coefficients that fall towards 0 have no digits to keep.
         error *= min(1.0, np.linalg.norm(norms * W[:, 0]) / (EPS * matrix.y_norms[t]))
-        return W[:, 0], b, self.converged and error < ACCURATE
+        return W[:, 0], b, self.converged and error < PROMISED / 2
 
 
 def _outsized(ratios: Array, N: int) -> Array:
