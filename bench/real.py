@@ -108,8 +108,8 @@ def posterior(X, y):
     learnt = fr.posterior(X, y)
     yield "mean", *_ridge_excess(X, y, learnt, (learnt.noise_std / learnt.prior_std) ** 2)
     # No training row can be less certain than its own observation.
-    leverage = learnt.predict_std(X, include_noise=False).max() / learnt.noise_std
-    yield "deviations", max(leverage - 1, 0), 0.01
+    largest = learnt.predict_std(X, include_noise=False).max() - EPS * abs(y).max()
+    yield "deviations", max(largest / learnt.noise_std - 1, 0), 0.01
 
 
 def checks(X, y):

@@ -14,6 +14,7 @@ from .._engine.views import Array
 from .orthogonal import LEAF_VALUES, PivotedQR, compress, norms_of_columns, qr_noise
 
 FAR = 1e10  # times the squares that all the other rows have in a column
+FARTHEST = 1e100  # times their norm; the square of any more would overflow
 MOST_PASSES = 8  # each finds the outliers that those of the last pass had hidden
 
 
@@ -135,4 +136,7 @@ def reduce_with_outliers(data: Dataset, intercept: bool) -> Reduced | None:
     centred = np.repeat(places - mean, [len(group) for group in groups], axis=0)
     outliers = Outliers(rows, np.pad(centred, [(0, 0), padding]), np.pad(mean, padding))
     targets = np.vstack([*Y, rest.Y, *scatter])
-    return rest._replace(A=stacked, Y=targets, y_mean=y_mean, total=total, outliers=outliers)
+    norms = np.maximum(rest.norms, abs(stacked).max(axis=0) / FARTHEST)
+    return Reduced(
+        stacked, targets, rest.origin, y_mean, total, data.N, norms, rest.offsets, outliers
+    )
