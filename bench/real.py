@@ -181,7 +181,8 @@ def summary(counts):
         f"{counts['tables']:,} real tables, in {counts['designs']:,} designs: {failed} of "
         f"{judged:,} results were refused, or worse than the oracles'. Default `lasso_cv` came "
         f"within {SEARCH} of y's variance of the best error over 12 decades in "
-        f"{searches - missed:,} of {searches:,} designs."
+        f"{searches - missed:,} of {searches:,} designs, and in all the designs of "
+        f"{counts['tables'] - len(set(counts['missed'])):,} tables."
     )
 
 
@@ -193,7 +194,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=named, help="some calls; nothing is saved")
     options = parser.parse_args()
     calls = [named[name] for name in options.only or named]
-    counts = {"tables": 0, "designs": 0, "measures": defaultdict(lambda: [0, 0])}
+    counts = {"tables": 0, "designs": 0, "missed": [], "measures": defaultdict(lambda: [0, 0])}
     for table in tables.tables(options.count, options.start):
         counts["tables"] += 1
         for kind, X in tables.designs(table).items():
@@ -202,6 +203,7 @@ def main():
                 counts["measures"][measure][0] += 1
                 if not error <= allowed:
                     counts["measures"][measure][1] += 1
+                    counts["missed"] += [table.name] * (measure == "lasso_cv: search")
                     place = f"{table.name} {kind} {X.shape}"
                     print(f"FAILED {place} {measure}: {error:.1e} > {allowed:.1e}", flush=True)
     print(f"{'':48}{'count':>7}{'failed':>8}")

@@ -57,11 +57,12 @@ def _excess_objective(fit: Fit, expected: Any, data: Dataset, model: dict[str, A
     """The root of our objective less the reference's, beyond the rounding of the reference's."""
     data = data.loaded()
     roots = np.sqrt(data.row_weights)[:, None]
-    l2 = model["l2"] * (column_units(data)[:, None] if model["standardize"] else 1)
+    units = column_units(data)[:, None] if model["standardize"] else 1
+    l1, l2 = model.get("l1", 0) * np.sqrt(units), model["l2"] * units
 
     def cost(W: Array, b: Array) -> Array:
         residuals = roots * (data.Y - b - data.X @ W)
-        return np.sqrt(np.square(residuals).sum(axis=0) + (l2 * W * W).sum(axis=0))
+        return np.sqrt(np.square(residuals).sum(axis=0) + (l2 * W * W + l1 * abs(W)).sum(axis=0))
 
     ours, theirs = ((np.reshape(f.coef, (data.D, -1)), f.intercept) for f in (fit, expected))
     rounding = 16 * EPS * np.linalg.norm(roots * (abs(data.X) @ abs(theirs[0])), axis=0)
@@ -97,6 +98,8 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
     if fit.report.gap is not None:
         # Coefficients need not be unique here, but a gap g bounds the fitted values' error by √g.
         allowed = 10 * np.sqrt(max(fit.report.gap, EPS))
+        if error > allowed:  # among near copies of a column, the reference may be the worse
+            error, allowed = _excess_objective(fit, expected, data, model), OBJECTIVE
     elif kernel is None:
         norms = column_norms(data, model["intercept"])
 

@@ -69,7 +69,7 @@ def solve(
     ridge = penalty(l2, "l2", *shape)
     lasso = penalty(l1, "l1", *shape)
     with bars.shown(progress):
-        if flag(positive, "positive") or l1 is not None:
+        if flag(positive, "positive") or lasso.any():
             if one_of(route, "route", ROUTES) == "dual":
                 raise ValueError('l1 and positive cannot go with route="dual"')
             fit = fit_lasso(data, read_options(intercept, standardize, positive, tol), lasso, ridge)

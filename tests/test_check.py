@@ -62,6 +62,11 @@ def test_the_answer_that_is_checked_is_the_plain_calls(rng, kernel):
     np.testing.assert_array_equal(plain.predict(X), checked.predict(X))
 
 
+def test_a_lasso_penalty_of_zero_keeps_the_route(tall_or_wide):
+    for route in "primal", "dual":
+        assert fr.solve(*tall_or_wide[:2], l1=0, l2=1, route=route, check=True).route == route
+
+
 def test_a_wrong_lasso_is_caught(tall_or_wide, monkeypatch):
     right = _solve.fit_lasso
     monkeypatch.setattr(_solve, "fit_lasso", lambda d, o, l1, l2: right(d, o, l1 * 1.1, l2))

@@ -51,10 +51,10 @@ def test_the_sweep_notices_an_error_in_the_ninth_digit(monkeypatch):
         ("ridge_cv", "fold_errors"),
         ("ridge_cv", "held_out"),
         ("ridge_cv", "fit.dual_coef"),
-        ("ridge_path", "stored"),
+        ("ridge_path", "_stored"),
         ("ridge_path", "intercepts"),
         ("ridge_path", "dual_coefs"),
-        ("posterior", "scale"),
+        ("posterior", "_scale"),
         ("posterior", "log_evidence"),
     ],
 )

@@ -19,6 +19,7 @@ from .spectrum import FeatureSpectrum, SampleSpectrum, Spectrum
 DELICATE = 1e-3  # a leverage this near 1 loses digits when it is subtracted from 1
 UNRESOLVED = 1e-13  # a row is refitted if rounding could make up this share of its 1 − leverage
 ALONE_ROOM = 1e-3  # what stands in for a 1 − leverage that seems to be 0
+FEW_ALONE = 16
 FOR_DELICATE = 1e4  # the condition that such rows can bear
 
 
@@ -153,7 +154,10 @@ class LeaveOneOut:
         unheld = alone & (weights * np.square(U[:, penalised]).sum(axis=1) < rounding)
         U[np.ix_(unheld, penalised)] = 0  # and no penalty will lower it
         scale = ~alone / self._leverage(U, weights)
-        room = np.where(alone, ALONE_ROOM, weights * squares)
+        # A few rows may only seem alone. Where many do, the features are enough to interpolate them.
+        room = np.where(
+            alone, ALONE_ROOM if alone.sum() <= FEW_ALONE else np.inf, weights * squares
+        )
         unresolved = rows[(rounding > UNRESOLVED * room) | (unheld & self.space.holds_all)]
         return _Mended(rows, U, -pulls * scale[:, None], weights * squares * scale, unresolved)
 
