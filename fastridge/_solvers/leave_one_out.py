@@ -154,7 +154,7 @@ class LeaveOneOut:
         unheld = alone & (weights * np.square(U[:, penalised]).sum(axis=1) < rounding)
         U[np.ix_(unheld, penalised)] = 0  # and no penalty will lower it
         scale = ~alone / self._leverage(U, weights)
-        # A few rows may only seem alone. Where many do, the features are enough to interpolate them.
+        # A few rows may only seem alone. Where many do, the features really interpolate them.
         room = np.where(
             alone, ALONE_ROOM if alone.sum() <= FEW_ALONE else np.inf, weights * squares
         )

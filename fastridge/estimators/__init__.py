@@ -4,6 +4,8 @@ from .._extras import require
 
 require("sklearn", "scikit-learn", "sklearn", __name__)
 
+# ruff: noqa: E402
+
 from ._bayesian import BayesianRegressor  # noqa: E402
 from ._classifiers import RidgeClassifier, RidgeClassifierCV  # noqa: E402
 from ._kernel_ridge import KernelRidge, KernelRidgeCV  # noqa: E402
