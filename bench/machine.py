@@ -49,7 +49,7 @@ def describe():
 
 def peak_gflops():
     """The measured float64 FMA limit of all threads together."""
-    from fastridge._engine import tile
+    from fastridge._engine.blas import microkernel as tile
 
     return tile.peak_gflops()
 

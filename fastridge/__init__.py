@@ -1,20 +1,20 @@
 """Ridge, kernel ridge and lasso regression, with their Bayesian reading."""
 
-from ._bayes import Posterior
-from ._cholesky import cholesky_in_place, cholesky_solve_in_place
-from ._engine.threads import threads
+from ._api.cholesky import cholesky_in_place, cholesky_solve_in_place
+from ._api.lasso_cv import lasso_cv
+from ._api.lasso_path import lasso_path
+from ._api.moments import Moments
+from ._api.posterior import l1_from_prior, l2_from_prior, posterior
+from ._api.ridge_cv import ridge_cv
+from ._api.ridge_path import ridge_path
+from ._api.solve import solve
+from ._api.storage import load, save
+from ._engine.runtime.pool import threads
 from ._errors import CheckError, ConvergenceError, NotPositiveDefiniteError
-from ._lasso import lasso_path
-from ._lasso_cv import lasso_cv
-from ._posterior import l1_from_prior, l2_from_prior, posterior
-from ._results import Fit
-from ._ridge_cv import ridge_cv
-from ._ridge_path import ridge_path
-from ._selection import Path, Selection
-from ._solve import solve
+from ._results.fit import Fit
+from ._results.path import Path, Selection
+from ._results.posterior import Posterior
 from ._solvers.solution import Report
-from ._storage import load, save
-from ._streaming import Moments
 from .kernels import RBF, Kernel, Linear, Matern, Nystrom, Periodic, Polynomial, RationalQuadratic
 
 __all__ = [

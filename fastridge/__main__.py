@@ -11,8 +11,8 @@ import numpy as np
 
 import fastridge as fr
 
-from ._engine import cpu, threads
-from ._engine.tile import peak_gflops
+from ._engine.blas.microkernel import peak_gflops
+from ._engine.runtime import cpu, pool
 
 
 def _cases() -> dict[str, Callable[..., Any]]:
@@ -46,7 +46,7 @@ def _seconds(call: Callable[[], Any]) -> float:
 
 def main() -> None:
     print(f"fastridge on Numba {version('numba')} and Python {platform.python_version()}")
-    print(f"CPU: {cpu.IDENTITY.split()[0]} ({cpu.MACHINE.name}), threads: {threads.count()}")
+    print(f"CPU: {cpu.IDENTITY.split()[0]} ({cpu.MACHINE.name}), threads: {pool.count()}")
     print("The first call compiles, unless the code is cached from an earlier run.\n")
     print(f"{'':28}{'route':>7}{'first call':>12}{'then':>11}{'error against SciPy':>21}")
     for name, call in _cases().items():

@@ -8,7 +8,10 @@ from scipy import sparse
 
 import fastridge as fr
 from bench import problems
-from fastridge import _posterior, _ridge_cv, _ridge_path, _solve
+from fastridge._api import posterior as _posterior
+from fastridge._api import ridge_cv as _ridge_cv
+from fastridge._api import ridge_path as _ridge_path
+from fastridge._api import solve as _solve
 
 KERNELS = [None, fr.Linear(), fr.RBF(4.0), fr.Polynomial(2), fr.Nystrom(fr.Matern(4.0), 8)]
 EACH_KERNEL = pytest.mark.parametrize("kernel", KERNELS, ids=repr)

@@ -139,7 +139,9 @@ def test_a_counted_grid_waits_for_held_out_rows_that_extrapolate():
 
 
 def test_a_counted_grid_ends_before_a_penalty_that_cannot_be_certified(rng, monkeypatch):
-    monkeypatch.setattr("fastridge._solvers.lasso.fits", lambda size: False)  # no room for QR
+    monkeypatch.setattr(
+        "fastridge._solvers.lasso.problem.fits", lambda size: False
+    )
     X, y = problem(rng, (200, 4))
     differences = rng.standard_normal(X.shape)
     chosen = fr.lasso_cv(np.c_[X, X + 1e-7 * differences], y + differences[:, 0])
@@ -170,7 +172,7 @@ def test_check_notices_a_wrong_fold_and_a_wrong_error(rng, monkeypatch):
     X, y = problem(rng, TALL)
     assert fr.lasso_cv(X, y, check=True).fit.report.check_error < 1e-10
     with monkeypatch.context() as patch, pytest.raises(fr.CheckError):
-        patch.setattr("fastridge._lasso_cv._squares_from_moments", lambda found, _: found.l1s)
+        patch.setattr("fastridge._api.lasso_cv._squares_from_moments", lambda found, _: found.l1s)
         fr.lasso_cv(X, y, 5, check=True)
     solve = reference.solve
     monkeypatch.setattr(reference, "solve", lambda Z, y, **k: solve(Z, y + (len(Z) < len(X)), **k))

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastridge as fr
-from fastridge import _posterior, reference
+from fastridge import reference
+from fastridge._api import posterior as _posterior
 
 SCALES = {"prior_std": 1.5, "noise_std": 0.4}
 MODELS = {

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from fastridge._engine import cpu
+from fastridge._engine.runtime import cpu
 
 ROOT = Path(__file__).parents[1]
 POSIX = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or mprotect")

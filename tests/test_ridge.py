@@ -12,7 +12,8 @@ import fastridge as fr
 from bench import exact
 from fastridge import reference
 from fastridge._data.dealt import deal
-from fastridge._solvers import leave_one_out, scoring
+from fastridge._solvers.spectral import high_leverage as leave_one_out
+from fastridge._solvers.spectral import scoring
 
 L2S = [0.5, 20.0, 0.01]
 MODELS = {

@@ -8,7 +8,8 @@ from scipy import sparse
 
 import fastridge as fr
 from bench import exact
-from fastridge import _models, reference
+from fastridge import reference
+from fastridge._api import ridge as _models
 from fastridge._data import products
 
 

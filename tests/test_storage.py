@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastridge as fr
-from fastridge._storage import RECORDS
+from fastridge._api.storage import RECORDS
 
 # Written by the first release from the cases below. Never write them again.
 VERSION_1 = Path(__file__).parent / "saved_v1"

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.survey import survey
-from .._engine.views import Array, filled
+from .._engine.blas.scan import survey
+from .._engine.runtime.views import Array, filled
 from .arrays import read_floats
 from .frames import Names, is_labelled, positions
 

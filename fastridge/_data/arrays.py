@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.survey import survey
-from .._engine.views import Array
+from .._engine.blas.scan import survey
+from .._engine.runtime.views import Array
 from .frames import Names, is_frame, is_labelled, is_real, read_frame
 from .gathered import LazyRows
 

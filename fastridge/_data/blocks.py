@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from .._engine.progress import track
-from .._engine.views import Array
+from .._engine.runtime.views import Array
+from .._progress import track
 from . import distributed
 from .arrays import is_dask, is_native, is_sparse, native, read
 

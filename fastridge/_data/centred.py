@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._engine.compressed import line_sums
+from .._engine.sparse.csr import line_sums
 from .dataset import Dataset
 from .moments import column_moments
 from .products import shifted

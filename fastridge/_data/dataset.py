@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._engine.progress import track
-from .._engine.survey import survey, widened
-from .._engine.views import Array, filled
+from .._engine.blas.scan import survey, widened
+from .._engine.runtime.views import Array, filled
 from .._errors import KERNEL_OVERFLOW
+from .._progress import track
 from . import distributed
 from .arguments import WHOLE, check_sign
 from .arrays import (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.views import Array
+from .._engine.runtime.views import Array
 
 PERIOD = 65_521  # rows after which a deal repeats; a prime, so no cycle in the data keeps step
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._engine.views import Array, filled
+from .._engine.runtime.views import Array, filled
 from . import distributed
 from .arguments import flag, whole_number
 from .blocks import LEAST_ROWS, MADE_VALUES

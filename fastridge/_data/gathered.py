@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.views import Array
+from .._engine.runtime.views import Array
 
 
 def gather(A: Any, rows: Any) -> Any:

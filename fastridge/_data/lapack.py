@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .._engine import threads
-from .._engine.views import Array
+from .._engine.runtime import pool
+from .._engine.runtime.views import Array
 from .memory import require_memory
 
 # Below the first, threads gain little and then spin against the engine's. Beyond the second,
@@ -42,7 +42,7 @@ def _set_threads(library: Any, count: int) -> None:
 @contextmanager
 def blas_threads(order: int) -> Iterator[None]:
     """Limit BLAS for work on matrices of about this order."""
-    limit = threads.count() if order in THREADED else 1
+    limit = pool.count() if order in THREADED else 1
     with _lock:
         before = [(library, library.get_num_threads()) for library in _libraries()]
         try:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .._engine import moments as engine
-from .._engine.centring import FAR, NO_WEIGHTS
-from .._engine.columns import column_sums
-from .._engine.gram import mirror
-from .._engine.matvec import two_sum
-from .._engine.moments import FINE, HIGH, NOT_FINITE, SHIFT, SHIFT_TOO_FAR, TABLE_ROWS, TINY
-from .._engine.product import ONE, matmul
-from .._engine.views import Array, filled
+from .._engine.blas.centring import FAR, NO_WEIGHTS
+from .._engine.blas.gemm import ONE, matmul
+from .._engine.blas.gemv import two_sum
+from .._engine.blas.syrk import mirror
+from .._engine.ridge import moments as engine
+from .._engine.ridge.columns import column_sums
+from .._engine.ridge.moments import FINE, HIGH, NOT_FINITE, SHIFT, SHIFT_TOO_FAR, TABLE_ROWS, TINY
+from .._engine.runtime.views import Array, filled
 from .._errors import SQUARES_OVERFLOW
 from .arrays import is_sparse, native
 from .dataset import Dataset

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .._engine import centring, gram, matvec
-from .._engine.compressed import line_sums, sparse_matvec
-from .._engine.product import ONE, ZERO, matmul
-from .._engine.progress import track
-from .._engine.views import Array
+from .._engine.blas import centring, gemv, syrk
+from .._engine.blas.gemm import ONE, ZERO, matmul
+from .._engine.runtime.views import Array
+from .._engine.sparse.csr import line_sums, sparse_matvec
+from .._progress import track
 from .arrays import is_native, is_sparse
 
 SINGLE_THREADED = 1 << 16  # multiplications that no BLAS would share between threads
@@ -31,9 +31,9 @@ def times(A: Any, B: Array, shift: Array = ZERO) -> Array:
     if A.size * B.shape[1] < SINGLE_THREADED:
         return (A if shift is ZERO else A - shift) @ B
     if B.shape[1] == 1:
-        return matvec.matvec(A, np.ascontiguousarray(B[:, 0]), shift)[:, None]
+        return gemv.matvec(A, np.ascontiguousarray(B[:, 0]), shift)[:, None]
     if len(A) <= FEW_ROWS and is_native(B):  # packing B would cost more than these passes over it
-        return np.array([matvec.matvec(B.T, row) for row in np.subtract(A, shift, order="C")])
+        return np.array([gemv.matvec(B.T, row) for row in np.subtract(A, shift, order="C")])
     return matmul(A, B, a_shift=shift)
 
 
@@ -95,7 +95,7 @@ def long_times(A: Any, B: Array) -> Array:
 
 def exact_times(A: Any, v: Array) -> Array:
     """A·v in double-double."""
-    return sparse_matvec(A, v) if is_sparse(A) else matvec.exact_matvec(A, v)
+    return sparse_matvec(A, v) if is_sparse(A) else gemv.exact_matvec(A, v)
 
 
 def typical_row(X: Any, weights: Array | None = None) -> Array:
@@ -125,7 +125,7 @@ def gram_cost(A: Any) -> tuple[float, float]:
 
 def gram_of(
     A: Any,
-    extra: Array = gram.NO_ROWS,
+    extra: Array = syrk.NO_ROWS,
     *,
     shift: Array = ZERO,
     weights: Array = ONE,
@@ -133,10 +133,10 @@ def gram_of(
 ) -> Array:
     """As the engine's `gram`, for a dense or sparse A."""
     if not is_sparse(A):
-        return gram.gram(A, extra, shift=shift, weights=weights, dtype=dtype)
+        return syrk.gram(A, extra, shift=shift, weights=weights, dtype=dtype)
     from scipy import sparse
 
-    if extra is gram.NO_ROWS:
+    if extra is syrk.NO_ROWS:
         S = shifted(A, shift[0])
     else:
         below = np.vstack([extra, np.zeros((len(shift) - A.shape[0] - len(extra), A.shape[1]))])
@@ -173,5 +173,5 @@ def _gram_by_dense_blocks(S: Any) -> Array:
     n, depth = S.shape
     out, columns = np.zeros((n, n)), S.T.tocsr()
     for some in _blocks(depth, n):
-        out += gram.gram(columns[some].toarray().T)
+        out += syrk.gram(columns[some].toarray().T)
     return out

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.centring import FAR
-from .._engine.views import Array
+from .._engine.blas.centring import FAR
+from .._engine.runtime.views import Array
 from .arrays import dense, is_sparse
 from .dataset import Dataset
 from .memory import require_memory

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _summary
-from .._engine.views import Array
+from .._engine.runtime.views import Array
 
 EPS = float(np.finfo(np.float64).eps)
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from .. import Fit, Moments, solve
+from .. import _progress as bars
+from .._api.ridge import fit_ridge, make_space
 from .._data.arguments import flag, penalty
 from .._data.arrays import is_sparse
 from .._data.dataset import read_dataset
 from .._data.frames import is_dask_frame
-from .._engine import progress as bars
-from .._models import fit_ridge, make_space
-from .._solvers.refine import FLOAT32_FROM
+from .._solvers.linalg.refine import FLOAT32_FROM
 from ._base import best_effort
 
 KEPT_FEATURES = 256  # whose moments take 0.5 MB

@@ -1,9 +1,9 @@
 """Kernels k(x, z): immutable values that can be called, added, multiplied and scaled."""
 
-from .base import Kernel, Product, Scaled, Sum
-from .nystrom import Nystrom
-from .polynomial import Linear, Polynomial
-from .stationary import RBF, Matern, Periodic, RationalQuadratic
+from ._algebra import Kernel, Product, Scaled, Sum
+from ._nystrom import Nystrom
+from ._polynomial import Linear, Polynomial
+from ._stationary import RBF, Matern, Periodic, RationalQuadratic
 
 __all__ = [
     "RBF",

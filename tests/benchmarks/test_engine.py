@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import fastridge as fr
-from fastridge._engine.gram import gram
-from fastridge._engine.matvec import exact_matvec, matvec
-from fastridge._engine.product import matmul
+from fastridge._engine.blas.gemm import matmul
+from fastridge._engine.blas.gemv import exact_matvec, matvec
+from fastridge._engine.blas.syrk import gram
 
 pytestmark = pytest.mark.benchmark(max_time=0.3, warmup=True, warmup_iterations=1)
 DTYPES = pytest.mark.parametrize("dtype", ["float64", "float32"])

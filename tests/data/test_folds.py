@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastridge as fr
 from fastridge._data import blocks, dealt, folds
 from fastridge._data.dataset import read_dataset
-from fastridge._solvers import quick_scores, scoring
+from fastridge._solvers.spectral import leave_one_out as quick_scores
+from fastridge._solvers.spectral import scoring
 
 EACH_CALL = pytest.mark.parametrize("call", [fr.ridge_cv, fr.lasso_cv])
 PENALTIES = [30.0, 0.3]

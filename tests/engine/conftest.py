@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastridge._engine.cpu import BLOCK, BLOCK_STEP, DEPTH
+from fastridge._engine.runtime.cpu import BLOCK, BLOCK_STEP, DEPTH
 
 
 def around(*edges):

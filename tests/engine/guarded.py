@@ -11,8 +11,9 @@ import os
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fastridge._engine import board, threads
-from fastridge._engine.jit import Entry
+from fastridge._engine.runtime import job_queue as board
+from fastridge._engine.runtime import pool as threads
+from fastridge._engine.runtime.jit import Entry
 
 libc = ctypes.CDLL(None)
 

@@ -3,9 +3,9 @@ import pytest
 from scipy import linalg
 
 import fastridge as fr
-from fastridge._engine import triangular
-from fastridge._engine.cholesky import cholesky
-from fastridge._solvers.factor import Factor
+from fastridge._engine.lapack import trsm as triangular
+from fastridge._engine.lapack.cholesky import cholesky
+from fastridge._solvers.linalg.cholesky import Factor
 
 
 def positive_definite(n, rng, dtype=float):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastridge._engine.columns import column_sums
+from fastridge._engine.ridge.columns import column_sums
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastridge._engine.gap import Goal
-from fastridge._solvers.subproblem import Subproblem, Task, describe
+from fastridge._engine.lasso.gap import Goal
+from fastridge._solvers.lasso.subproblem import Subproblem, Task, describe
 
 
 @pytest.mark.parametrize("D", [*range(1, 20), 31, 32, 33, 70, 150])

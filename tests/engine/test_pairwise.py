@@ -3,8 +3,8 @@ import pytest
 
 import fastridge as fr
 from fastridge import reference
-from fastridge._engine import programs
-from fastridge._engine.views import empty_triangle
+from fastridge._engine.kernel import programs
+from fastridge._engine.runtime.views import empty_triangle
 
 KERNELS = [fr.RBF(3.0), fr.Polynomial(3, 0.1), 2 * fr.Matern(2.0, 0.5) * fr.RBF(4.0) + fr.Linear()]
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import fastridge as fr
-from fastridge._engine.compressed import sparse_matvec
-from fastridge._engine.gram import gram, mirror
-from fastridge._engine.matvec import exact_matvec, matvec
-from fastridge._engine.product import matmul
+from fastridge._engine.blas.gemm import matmul
+from fastridge._engine.blas.gemv import exact_matvec, matvec
+from fastridge._engine.blas.syrk import gram, mirror
+from fastridge._engine.sparse.csr import sparse_matvec
 
 ORDERS = pytest.mark.parametrize("order", "CF")
 

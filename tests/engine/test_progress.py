@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fastridge as fr
-from fastridge._engine import progress
+from fastridge import _progress as progress
 
 
 class Terminal(io.StringIO):

@@ -7,9 +7,9 @@ from scipy import sparse
 
 from fastridge import reference
 from fastridge._data.dataset import read_dataset
-from fastridge._data.designs import design_of
-from fastridge._engine.gap import Goal
-from fastridge._solvers.subproblem import Subproblem, Task, describe
+from fastridge._engine.lasso.gap import Goal
+from fastridge._solvers.lasso.design import design_of
+from fastridge._solvers.lasso.subproblem import Subproblem, Task, describe
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csc_array])

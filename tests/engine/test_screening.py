@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastridge._engine.gap import L1, L2, NORMS
-from fastridge._engine.screening import (
+from fastridge._engine.lasso.gap import L1, L2, NORMS
+from fastridge._engine.lasso.screening import (
     FEATURE_ROWS,
     OUTSIDE,
     SCORES,

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from fastridge._engine.compressed import line_sums
-from fastridge._engine.normal_equations import Stopping, System, iterate
-from fastridge._engine.slices import LANES, sliced
+from fastridge._engine.sparse.cg import Stopping, System, iterate
+from fastridge._engine.sparse.csr import line_sums
+from fastridge._engine.sparse.sell import LANES, sliced
 
 pytestmark = [
     pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_array]),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastridge._engine.survey import survey, widened
+from fastridge._engine.blas.scan import survey, widened
 
 LAYOUTS = [np.asarray, np.asfortranarray, lambda A: A[::2, ::-3], lambda A: A[:, 1:], np.ravel]
 

@@ -8,8 +8,10 @@ import psutil
 import pytest
 
 import fastridge as fr
-from fastridge._engine import board, team, threads
-from fastridge._engine.gram import gram
+from fastridge._engine.blas.syrk import gram
+from fastridge._engine.runtime import job_queue as board
+from fastridge._engine.runtime import pool as threads
+from fastridge._engine.runtime import scheduler as team
 
 
 def fits(seed):

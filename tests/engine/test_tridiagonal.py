@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 import fastridge as fr
 from fastridge import reference
-from fastridge._engine.centring import NO_WEIGHTS
-from fastridge._solvers.tridiagonal import of_samples
+from fastridge._engine.blas.centring import NO_WEIGHTS
+from fastridge._solvers.spectral.tridiagonal import of_samples
 
 L2S = np.array([3.0, 0.2, 40.0])
 

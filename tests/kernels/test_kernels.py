@@ -9,7 +9,7 @@ from scipy import sparse
 
 import fastridge as fr
 from fastridge import reference
-from fastridge._engine.programs import CANCELLATION
+from fastridge._engine.kernel.programs import CANCELLATION
 
 
 def kernels(D):

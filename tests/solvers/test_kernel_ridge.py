@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import fastridge as fr
 from fastridge import reference
-from fastridge._solvers import kernel_ridge, one_call
+from fastridge._solvers.ridge import kernel as kernel_ridge
+from fastridge._solvers.ridge import small as one_call
 
 RBF = fr.RBF(2.0)
 

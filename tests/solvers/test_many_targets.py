@@ -3,7 +3,7 @@ import pytest
 
 import fastridge as fr
 from fastridge import reference
-from fastridge._solvers import k_fold
+from fastridge._solvers.spectral import k_fold
 
 
 @pytest.mark.parametrize("per_target", [False, True])

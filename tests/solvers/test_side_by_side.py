@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from fastridge._solvers.side_by_side import checkpoint, side_by_side
+from fastridge._solvers.lasso.side_by_side import checkpoint, side_by_side
 
 
 @pytest.mark.parametrize("workers", [1, 3])

@@ -1,0 +1,287 @@
+"""`save` and `load`: a result as one .npz of plain arrays and a JSON header.
+
+docs/file-format.md describes the format.
+"""
+
+import json
+import math
+import os
+import pathlib
+import stat
+import uuid
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+from zipfile import ZIP_STORED, BadZipFile, ZipFile
+
+import numpy as np
+
+from .._data.arrays import is_dask, is_sparse, read
+from .._data.moments import MomentRecord
+from .._data.scaling import Scaling
+from .._engine.runtime.views import order
+from .._results.fit import Expansion, Fit
+from .._results.path import Path, Selection
+from .._results.posterior import Posterior
+from .._solvers.bayes.covariance import FeatureBelief, KernelBelief, SampleBelief
+from .._solvers.linalg.cholesky import Factor
+from .._solvers.linalg.saddle_point import Bordered
+from .._solvers.solution import Report
+from ..kernels._algebra import Product, Scaled, Sum
+from ..kernels._basis import Basis, Monomials, Sections
+from ..kernels._given import Function, Precomputed
+from ..kernels._nystrom import Nystrom, Whitened
+from ..kernels._polynomial import Linear, Polynomial
+from ..kernels._stationary import RBF, Matern, Periodic, RationalQuadratic
+from .moments import Moments
+
+VERSION = 1
+# What zipfile raises on bytes that make no sense, and then NumPy, json and the records.
+DAMAGE = (BadZipFile, EOFError, OSError, RuntimeError)
+MISREAD = (AttributeError, LookupError, TypeError, ValueError)
+
+# Everything that a file can hold, by tag. Files outlive releases: a class may move or be renamed,
+# but a tag or a field never changes its meaning, and a new field needs a default. In a file, a
+# private field has no underscore.
+RECORDS: dict[str, tuple[Any, str]] = {
+    "fit": (Fit, "coef intercept route report feature_names dual_coef _expansion"),
+    "path": (
+        Path,
+        "penalties intercepts route reports _stored feature_names dual_coefs _expansion",
+    ),
+    "selection": (Selection, "penalty kernel fit penalties errors std_errors held_out fold_errors"),
+    "posterior": (Posterior, "fit _belief _scale prior_std noise_std kernel log_evidence"),
+    "moments": (Moments, "_record feature_names one_target"),
+    "moment_record": (MomentRecord, "count total means xx xy yy eps"),
+    "report": (Report, "method condition rank gap iterations check_error"),
+    "expansion": (Expansion, "basis weights n_features"),
+    "basis": (Basis, "functions scaling"),
+    "scaling": (Scaling, "shift scale"),
+    "sections": (Sections, "kernel anchors"),
+    "monomials": (Monomials, "kernel width"),
+    "whitened": (Whitened, "kernel centers L"),
+    "feature_belief": (FeatureBelief, "L l2 x_mean total basis"),
+    "kernel_belief": (KernelBelief, "system basis"),
+    "sample_belief": (SampleBelief, "system Z shift prior noise unit"),
+    "bordered": (Bordered, "factor condition Q root"),
+    "factor": (Factor, "L failed inverse_norm condition"),
+    "rbf": (RBF, "length_scale"),
+    "matern": (Matern, "length_scale nu"),
+    "rational_quadratic": (RationalQuadratic, "length_scale alpha"),
+    "periodic": (Periodic, "length_scale period"),
+    "linear": (Linear, ""),
+    "polynomial": (Polynomial, "degree gamma coef0"),
+    "sum": (Sum, "left right"),
+    "product": (Product, "left right"),
+    "scaled": (Scaled, "kernel factor"),
+    "nystrom": (Nystrom, "kernel centers seed"),
+    "precomputed": (Precomputed, ""),
+}
+TAGS = {kind: tag for tag, (kind, _) in RECORDS.items()}
+
+# The axes of all that the engine reads, which it takes on trust. A letter has one size in a file:
+# features, targets, penalties, basis functions, factored rows and their unpenalised columns.
+AXES = {
+    Fit: "coef:DT intercept:T",
+    Path: "penalties:K intercepts:KT",
+    MomentRecord: "xx:DD xy:DT yy:T",
+    Expansion: "weights:WT",
+    Scaling: "shift:D scale:D",
+    Whitened: "centers:WD L:WW",
+    FeatureBelief: "L:WW x_mean:W",
+    SampleBelief: "Z:RD shift:D prior:D noise:R",
+    Bordered: "Q:RF root:FF",
+}
+
+Result = Fit | Path | Selection | Posterior | Moments
+
+
+def save(path: str | os.PathLike[str], result: Result) -> None:
+    """Write a result or `Moments` to exactly `path`. An old file is replaced atomically."""
+    if not isinstance(result, Result):
+        raise TypeError(
+            "result must be a Fit, Path, Selection, Posterior or Moments, "
+            f"not {type(result).__name__}"
+        )
+    arrays: dict[int, tuple[str, Any]] = {}
+    header = json.dumps({"version": VERSION, "result": _encode(result, arrays)}, allow_nan=False)
+    target = pathlib.Path(path).resolve()
+    draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex}.tmp")
+    old = target.stat() if target.exists() else None
+    # Until it has the old file's permissions, only its owner can read the draft.
+    create = partial(os.open, mode=0o600 if old else 0o666)
+    try:
+        with open(draft, "xb", opener=create) as file:
+            members: Any = {name: np.asarray(array) for name, array in arrays.values()}
+            np.savez(file, fastridge=header, **members)
+            file.flush()
+            os.fsync(file.fileno())
+        if old:
+            _copy_permissions(old, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: os.stat_result, draft: pathlib.Path) -> None:
+    mode, new = stat.S_IMODE(old.st_mode), draft.stat()
+    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+        try:  # only root can give a file away
+            os.chown(draft, -1 if os.geteuid() else old.st_uid, old.st_gid)
+        except OSError:
+            mode &= ~stat.S_IRWXG  # these rights were another group's
+    draft.chmod(mode)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote, in this release or an earlier one. No pickle is involved."""
+    with open(path, "rb") as file:
+        try:
+            with ZipFile(file) as archive:
+                arrays = cache(partial(_read_member, archive, os.fstat(file.fileno()).st_size))
+                header = json.loads(str(arrays("fastridge")))
+                records: list[Any] = []
+                known = header["version"] <= VERSION
+                result = _decode(header["result"], arrays, records) if known else None
+            _check_shapes(records)
+        except DAMAGE + MISREAD as error:
+            raise ValueError(f"{path} is not a fastridge file, or is damaged: {error}") from error
+    if header["version"] > VERSION:
+        raise ValueError(
+            f"{path} has format version {header['version']}, but this release reads up to "
+            f"{VERSION}; upgrade fastridge"
+        )
+    if not isinstance(result, Result):
+        raise ValueError(f"{path} holds no result")
+    return result
+
+
+def _read_member(archive: ZipFile, file_size: int, name: str) -> Any:
+    """One array, in no more memory than it takes on disk."""
+    info = archive.getinfo(f"{name}.npy")
+    if info.compress_type != ZIP_STORED:
+        raise ValueError(f"{name} is compressed, which `save` never does")
+    with archive.open(info) as member:
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        # NumPy allocates the stated shape, and a short read would never reach the checksum.
+        size = member.tell() + math.prod(shape) * dtype.itemsize
+        if not size == info.file_size <= file_size:
+            raise ValueError(f"{name} does not have the size of its shape, {shape}")
+        member.seek(0)
+        array = np.lib.format.read_array(member, allow_pickle=False)
+    return array.astype(dtype.newbyteorder("="), copy=False)  # the only order that the engine reads
+
+
+def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
+    """The JSON for a value. Its arrays go into `arrays`, once each however often they are used."""
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"type": "float", "value": repr(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.ndarray) or is_dask(value):
+        name, _ = arrays.setdefault(id(value), (f"array_{len(arrays)}", value))
+        return {"type": "array", "name": name}
+    if is_sparse(value):
+        rows = value.tocsr()
+        parts = {part: getattr(rows, part) for part in ("data", "indices", "indptr", "shape")}
+        return _record("csr", parts, arrays)
+    if tag := TAGS.get(type(value)):
+        fields = {field: getattr(value, name) for field, name in _attributes(tag).items()}
+        return _record(tag, fields, arrays)
+    if isinstance(value, tuple):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, Function) or callable(value):
+        raise TypeError(
+            "A kernel that is your own function or class cannot be saved, since a file holds no "
+            "code. Build it from fastridge's kernels, or pickle the result"
+        )
+    raise TypeError(f"{value!r} cannot be saved; column names must be text, numbers or tuples")
+
+
+def _attributes(tag: str) -> dict[str, str]:
+    """The attribute that holds each field of a record."""
+    return {name.lstrip("_"): name for name in RECORDS[tag][1].split()}
+
+
+def _record(tag: str, fields: dict[str, Any], arrays: dict[int, tuple[str, Any]]) -> Any:
+    return {"type": tag} | {name: _encode(value, arrays) for name, value in fields.items()}
+
+
+def _decode(node: Any, arrays: Callable[[str], Any], records: list[Any]) -> Any:
+    """The value for some JSON. Its records are added to `records`, the outermost last."""
+    if isinstance(node, list):
+        return tuple(_decode(item, arrays, records) for item in node)
+    if not isinstance(node, dict):
+        return node
+    tag = node["type"]
+    fields = {name: _decode(node[name], arrays, records) for name in node if name != "type"}
+    if tag == "float":
+        return float(fields["value"])
+    if tag == "array":
+        return arrays(fields["name"])
+    records.append(_csr(**fields) if tag == "csr" else _build(tag, fields))
+    return records[-1]
+
+
+def _csr(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
+    from scipy.sparse import csr_array
+
+    return read(csr_array((data, indices, indptr), shape=shape), "one of its arrays")[0]
+
+
+def _build(tag: str, fields: dict[str, Any]) -> Any:
+    if tag not in RECORDS:
+        raise ValueError(f"it has a record of unknown type {tag!r}")
+    names = _attributes(tag)
+    if unknown := fields.keys() - names:
+        raise ValueError(f"its {tag} has unknown fields {sorted(unknown)}")
+    return RECORDS[tag][0](**{names[field]: value for field, value in fields.items()})
+
+
+def _check_shapes(records: list[Any]) -> None:
+    sizes = {"0": 0, "2": 2}
+    for record in records:
+        for axes, shape in _shapes(record, sizes):
+            if len(axes) != len(shape) or shape != tuple(map(sizes.setdefault, axes, shape)):
+                raise ValueError(f"the shapes in its {TAGS[type(record)]} disagree with the rest")
+
+
+def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Axes, and the shape that a record gives them. `sizes` has those of all that came before."""
+    for field, axes in (entry.split(":") for entry in AXES.get(type(record), "").split()):
+        if (value := getattr(record, field)) is not None:
+            one_target = isinstance(record, Result) and np.ndim(value) < len(axes)
+            yield axes, _shape(value) + (1,) * one_target
+    if names := getattr(record, "feature_names", None):
+        yield "D", (len(names),)
+    if isinstance(record, Expansion | FeatureBelief) and record.basis is None:
+        yield "D", (sizes["W"],)
+    match record:
+        case Path():
+            K, values = _shape(record._stored)
+            yield "KKW0", (K, len(record.reports), *divmod(values, sizes["T"] or 1))
+            yield "W" if record._expansion else "D", (sizes["W"],)
+        case MomentRecord():
+            yield "2D", tuple(np.subtract(_shape(record.means), (0, sizes["T"])))
+        case Expansion(Basis(Monomials(kernel, width)), _, D):
+            yield "DWW", (D, width, kernel.basis_size(D))
+        case Expansion(Basis(Sections(Precomputed(), anchors)), _, D):
+            yield "DW", (D, *np.broadcast_to(0, D)[anchors].shape)
+        case Expansion(_, _, D):
+            yield "D", (D,)
+        case Sections(kernel, anchors) if not isinstance(kernel, Precomputed):
+            yield "WD", _shape(anchors)
+        case KernelBelief():
+            yield "R", (record.width,)
+        case Factor():
+            n = order(*record.L.shape)
+            yield "RR", (n, n) if _shape(record.L) == (1, n * (n + 1) // 2) else record.L.shape
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    if (dtype := getattr(value, "dtype", None) or np.dtype(type(value))) not in (np.float32, float):
+        raise TypeError(f"it has {dtype} values where floats belong")
+    return np.shape(value)

@@ -1,0 +1,1 @@
+"""`check=True`: results against `fastridge.reference`."""

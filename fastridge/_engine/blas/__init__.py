@@ -1,0 +1,1 @@
+"""Dense products, on one register tile."""

@@ -1,0 +1,79 @@
+"""A typical row: products are taken about it, so that an offset costs no digits."""
+
+from typing import Any
+
+import numpy as np
+
+from ..runtime.jit import Entry, inner
+from ..runtime.simd import (
+    Pointer,
+    Vector,
+    keep_compact,
+    lanes,
+    load_part,
+    offset,
+    pointer_to,
+    stack,
+    store_part,
+    where_less,
+)
+from ..runtime.views import Array, View, view
+
+SAMPLE = 9
+FAR = 32.0  # squares about the shift may be this many times those about the mean
+NO_WEIGHTS = np.empty(0)
+
+
+@inner
+def _median(a: Any, b: Any, c: Any) -> Any:
+    low, high = where_less(a, b, a, b), where_less(a, b, b, a)
+    return where_less(c, low, low, where_less(high, c, high, c))
+
+
+@inner
+def _of_rows(x: Pointer, rows: Pointer, s: int, count: int, like: Pointer) -> Vector:
+    a, b = load_part(x, rows[s], count, like), load_part(x, rows[s + 3], count, like)
+    return _median(a, b, load_part(x, rows[s + 6], count, like))
+
+
+@inner
+def find_typical(X: View, weights: Array, out: Pointer) -> None:
+    """Each column's median of three medians of three, over rows of positive weight.
+
+    It ignores outliers, and it is one of the values: a constant column becomes exactly 0.
+    """
+    keep_compact()
+    rows = stack(np.int64(0), SAMPLE)
+    for s in range(SAMPLE):
+        i = (2 * s + 1) * X.rows // (2 * SAMPLE)
+        for _ in range(len(weights)):
+            if weights[i] > 0:
+                break
+            i = i + 1 if i + 1 < X.rows else 0
+        rows[s] = i * X.row_stride
+    if X.col_stride == 1:
+        for j in range(0, X.cols, lanes(out)):
+            x, n = offset(X.data, j), X.cols - j
+            medians = (
+                _of_rows(x, rows, 0, n, out),
+                _of_rows(x, rows, 1, n, out),
+                _of_rows(x, rows, 2, n, out),
+            )
+            store_part(out, j, _median(*medians), 0, n)
+        return
+    for j in range(X.cols):
+        x = offset(X.data, j * X.col_stride)
+        first = _median(x[rows[0]], x[rows[3]], x[rows[6]])
+        second = _median(x[rows[1]], x[rows[4]], x[rows[7]])
+        out[j] = _median(first, second, _median(x[rows[2]], x[rows[5]], x[rows[8]]))
+
+
+@Entry
+def _typical(X: Array, weights: Array, out: Array) -> None:
+    find_typical(view(X), weights, pointer_to(out))
+
+
+def typical_row(X: Array, weights: Array | None = None) -> Array:
+    out = np.empty(X.shape[1])
+    _typical(X, NO_WEIGHTS if weights is None else weights, out)
+    return out

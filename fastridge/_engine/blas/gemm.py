@@ -1,0 +1,233 @@
+"""Matrix products: packers in front of the tile, and the finisher that stores it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..runtime import pool
+from ..runtime.cpu import (
+    BLOCK,
+    BLOCK_STEP,
+    DEPTH,
+    MAX_LANES,
+    TILE_ROWS,
+    TILE_SIZE,
+    TILE_VECTORS,
+    VECTOR_BYTES,
+)
+from ..runtime.jit import inner
+from ..runtime.pool import Job
+from ..runtime.scheduler import PERMILLE, SEAT, Team, tasks
+from ..runtime.simd import (
+    Pointer,
+    address,
+    keep_compact,
+    lanes,
+    load_part,
+    muladd,
+    offset,
+    out_of_line,
+    stack,
+    store_part,
+    value_bytes,
+)
+from ..runtime.views import (
+    UNBOUNDED,
+    Array,
+    View,
+    at,
+    ceil_div,
+    has_dense_rows,
+    part,
+    round_up,
+    transposed,
+    view,
+)
+from .microkernel import Ahead, tile_products
+from .pack import Panels, adjust, pack, panels, row_of, rows_of, scratch
+
+ZERO, ONE = np.zeros((1, 1)), np.ones((1, 1))  # no shift, and no scale
+
+
+class Finish(NamedTuple):
+    """out = factor·tile, plus out if `add`, for the entries with low ≤ j − i ≤ high."""
+
+    factor: float
+    add: bool
+    low: int
+    high: int
+
+
+class Upcoming(NamedTuple):
+    """The block that will be packed next, as runs of bytes for the tiles to fetch."""
+
+    start: int
+    stride: int
+    length: int
+    runs: int
+
+
+NOTHING = Upcoming(0, 0, 0, 0)
+
+
+@inner
+def upcoming(A: View) -> Upcoming:
+    """Packing is bound by memory and the tile by arithmetic, so the two are made to overlap."""
+    start, size = address(A.data), value_bytes(A.data)
+    if A.cols <= 0:
+        return NOTHING
+    if has_dense_rows(A):
+        return Upcoming(start, A.row_stride * size, A.cols * size, A.rows)
+    if A.col_stride == A.rows:  # one stretch of memory, cut into a run for each row
+        return Upcoming(start, A.cols * size, A.cols * size, A.rows)
+    return Upcoming(start, A.col_stride * size, A.rows * size, A.cols)
+
+
+@inner
+def fetch_from(following: Upcoming, run: int) -> Ahead:
+    return Ahead(following.start + run * following.stride, following.stride, following.length)
+
+
+@inner
+def _finish(source: Pointer, target: Pointer, c: int, first: int, stop: int, how: Finish) -> None:
+    value = load_part(source, c, stop - c, target)
+    if how.add:
+        value = muladd(value, how.factor, load_part(target, c, stop - c, target))
+    else:
+        value *= how.factor
+    store_part(target, c, value, first - c, stop - c)
+
+
+@inner
+def store_tile(tile: Pointer, out: View, i: int, j: int, how: Finish) -> None:
+    """Finish the tile that belongs at (i, j). The rows of `out` are dense."""
+    out_of_line()
+    width, step = TILE_VECTORS * lanes(tile), lanes(out.data)
+    target, stride = at(out, i, j), out.row_stride + i * out.row_growth
+    inside = j >= i + TILE_ROWS + how.low and j + width <= min(out.cols, i + how.high + 1)
+    for r in range(i, min(i + TILE_ROWS, out.rows)):
+        # The count is constant, so these loops unroll; inside, the masks go too.
+        if inside:
+            for c in range(ceil_div(width, step)):
+                _finish(tile, target, c * step, 0, width, how)
+        else:
+            first = max(r + how.low - j, 0)
+            stop = min(min(out.cols, r + how.high + 1) - j, width)
+            for c in range(ceil_div(width, step)):
+                if c * step < stop:
+                    _finish(tile, target, c * step, first, stop, how)
+        stride += out.row_growth
+        tile, target = offset(tile, width), offset(target, stride)
+
+
+@inner
+def tiles_ahead(out: View, i: int, j: int, width: int) -> Ahead:
+    """These columns of the rows that a tile at (i, j) is stored to."""
+    size = value_bytes(out.data)
+    stride = out.row_stride + (i + TILE_ROWS // 2) * out.row_growth
+    return Ahead(address(at(out, i, j)), stride * size, width * size)
+
+
+@inner
+def product(
+    A: Panels, B: Panels, out: View, factor: float, add: bool, diagonal: int, following: Upcoming
+) -> None:
+    """out = factor·ABᵀ, plus out if `add`, for the entries with j ≤ i + diagonal."""
+    keep_compact()
+    how = Finish(factor, add, -UNBOUNDED, diagonal)
+    if not has_dense_rows(out):
+        A, B, out, how = B, A, transposed(out), Finish(factor, add, -diagonal, UNBOUNDED)
+    tile, width = stack(A.data, TILE_SIZE), TILE_VECTORS * lanes(A.data)
+    fetched = 0
+    # A block of B stays in L2 while strips of A pass through L1.
+    block = BLOCK * DEPTH // max(A.depth, DEPTH) * lanes(A.data) // TILE_ROWS // width * width
+    for left in range(0, out.cols, block):
+        reach = part(out, 0, 0, out.rows, left + block)
+        for i in range(0, out.rows, TILE_ROWS):
+            a, stop = row_of(A, i), min(reach.cols, i + TILE_ROWS + how.high)
+            j = max(left, (i + how.low) & -lanes(a))
+            turn = j + width if j + width < stop else j  # one tile in a strip fetches `following`
+            while j < stop:
+                if j == turn and fetched < following.runs:
+                    ahead = fetch_from(following, fetched)
+                    fetched += TILE_ROWS
+                elif j > turn and j + width >= stop:
+                    run = A.depth * VECTOR_BYTES // TILE_ROWS
+                    ahead = Ahead(address(row_of(A, i + lanes(a))), run, run)
+                else:
+                    ahead = tiles_ahead(out, i, j, 2 * width + TILE_ROWS)
+                tile_products(a, row_of(B, j), B.step, A.depth, stop - j, tile, ahead)
+                store_tile(tile, reach, i, j, how)
+                j += width
+
+
+@inner
+def task_rows(rows: int, workers: int, most: int) -> int:
+    """Rows in a task: `most`, or fewer where that shares the work more evenly."""
+    return min(most, max(ceil_div(rows, 4 * workers * BLOCK_STEP), 1) * BLOCK_STEP)
+
+
+@inner
+def even_step(size: int, limit: int) -> int:
+    """A step of at most `limit` that leaves no short remainder."""
+    return ceil_div(size, ceil_div(size, limit))
+
+
+@Job
+def matrix_product(
+    team: Team,
+    left: Array,
+    right: Array,
+    left_shift: Array,
+    right_shift: Array,
+    scales: Array,
+    result: Array,
+    shared: Array,
+    private: Array,
+    ones: Array,
+    share: int,
+) -> None:
+    A, B, out = view(left), view(right), view(result)
+    step = even_step(A.cols, DEPTH)
+    for k in range(0, A.cols, step):
+        team.job[PERMILLE] = 1000 * k // A.cols
+        Q = panels(view(shared).data, B.rows, min(step, A.cols - k))
+        for task in tasks(team, ceil_div(B.rows, BLOCK)):
+            j = task * BLOCK
+            pack(part(B, j, k, BLOCK, step), rows_of(Q, j, BLOCK))
+            adjust(rows_of(Q, j, BLOCK), view(right_shift), view(scales), j, k)
+        for task in tasks(team, ceil_div(A.rows, share)):
+            for i in range(task * share, min((task + 1) * share, A.rows), BLOCK):
+                block = part(A, i, k, min(BLOCK, (task + 1) * share - i), step)
+                P = panels(at(view(private), team.own[SEAT], 0), block.rows, block.cols)
+                pack(block, P)
+                adjust(P, view(left_shift), view(ones), i, k)
+                strip = part(out, i, 0, block.rows, out.cols)
+                product(P, Q, strip, 1.0, k > 0, UNBOUNDED, NOTHING)
+
+
+def matmul(
+    A: Array,
+    B: Array,
+    *,
+    a_shift: Array = ZERO,
+    b_shift: Array = ZERO,
+    scale: Array = ONE,
+    dtype: Any = np.float64,
+    out: Array | None = None,
+) -> Array:
+    """(A − a_shift)·diag(scale)·(B − b_shift), computed in `dtype`.
+
+    A shift is a contiguous float64 row or column; `scale` is a row. Nothing may be empty.
+    B is packed for all threads to share, so A should be the taller one.
+    """
+    (M, depth), N = A.shape, B.shape[1]
+    out = np.empty((M, N), dtype) if out is None else out
+    flops = 2.0 * M * depth * max(N, 32)
+    step, workers = min(depth, DEPTH), pool.count(flops)
+    buffers = scratch(N, step, dtype), scratch(min(M, BLOCK), step, dtype, workers)
+    # In a brief product each thread keeps to one stretch of rows, as it will in the next job.
+    brief = pool.task_count(flops) == workers
+    share = round_up(ceil_div(M, workers), MAX_LANES) if brief else task_rows(M, workers, BLOCK)
+    pool.run(matrix_product, flops, A, B.T, a_shift, b_shift.T, scale, out, *buffers, ONE, share)
+    return out

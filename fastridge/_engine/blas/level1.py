@@ -1,0 +1,81 @@
+"""Operations on dense runs of values. The first may be float32; all sums are in float64."""
+
+from ..runtime.jit import inner
+from ..runtime.simd import (
+    Pointer,
+    keep_compact,
+    lanes,
+    load,
+    load_part,
+    muladd,
+    splat,
+    store,
+    store_part,
+    total,
+)
+
+
+@inner
+def dot(x: Pointer, y: Pointer, n: int) -> float:
+    width = lanes(y)
+    even = odd = splat(0.0, y)
+    i = 0
+    while i + 2 * width <= n:
+        even = muladd(load_part(x, i, width, y), load(y, i), even)
+        odd = muladd(load_part(x, i + width, width, y), load(y, i + width), odd)
+        i += 2 * width
+    while i < n:
+        even = muladd(load_part(x, i, n - i, y), load_part(y, i, n - i, y), even)
+        i += width
+    return total(even + odd)
+
+
+@inner
+def axpy(factor: float, x: Pointer, y: Pointer, n: int) -> None:
+    """y += factor·x"""
+    width = lanes(y)
+    i = 0
+    while i + width <= n:
+        store(y, i, muladd(load_part(x, i, width, y), factor, load(y, i)))
+        i += width
+    if i < n:
+        value = muladd(load_part(x, i, n - i, y), factor, load_part(y, i, n - i, y))
+        store_part(y, i, value, 0, n - i)
+
+
+@inner
+def scaled(factor: float, x: Pointer, out: Pointer, n: int) -> None:
+    """out = factor·x"""
+    keep_compact()
+    for i in range(0, n, lanes(out)):
+        store_part(out, i, load_part(x, i, n - i, out) * factor, 0, n - i)
+
+
+@inner
+def fill(value: float, out: Pointer, n: int) -> None:
+    keep_compact()
+    for i in range(0, n, lanes(out)):
+        store_part(out, i, splat(value, out), 0, n - i)
+
+
+@inner
+def dot4(rows: tuple[Pointer, ...], y: Pointer, n: int) -> tuple[float, float, float, float]:
+    """Four rows against one y. Four streams keep more of memory's bandwidth busy than one."""
+    a = b = c = d = splat(0.0, y)
+    for i in range(0, n, lanes(y)):
+        factor = load_part(y, i, n - i, y)
+        a = muladd(load_part(rows[0], i, n - i, y), factor, a)
+        b = muladd(load_part(rows[1], i, n - i, y), factor, b)
+        c = muladd(load_part(rows[2], i, n - i, y), factor, c)
+        d = muladd(load_part(rows[3], i, n - i, y), factor, d)
+    return total(a), total(b), total(c), total(d)
+
+
+@inner
+def axpy4(factors: tuple[float, ...], rows: tuple[Pointer, ...], y: Pointer, n: int) -> None:
+    """y += Σ factor·row"""
+    for i in range(0, n, lanes(y)):
+        value = load_part(y, i, n - i, y)
+        for r in range(4):
+            value = muladd(load_part(rows[r], i, n - i, y), factors[r], value)
+        store_part(y, i, value, 0, n - i)

@@ -1,0 +1,136 @@
+"""The register tile. Every matrix product in the package, kernels included, is this loop."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from ..runtime import pool
+from ..runtime.cpu import BLOCK_STEP, TILE_ROWS, TILE_SIZE, TILE_VECTORS, VECTOR_BYTES
+from ..runtime.jit import inner
+from ..runtime.llvm import (
+    I32,
+    I64,
+    Code,
+    convert,
+    emit_prefetch,
+    llvm,
+    primitive,
+    read,
+    returns,
+    vector_of,
+    write,
+)
+from ..runtime.pool import Job
+from ..runtime.scheduler import Team, tasks
+from ..runtime.simd import Pointer, address, keep_compact, pointer_to, stack
+from ..runtime.views import Array
+from .pack import panels, scratch
+
+
+class Ahead(NamedTuple):
+    """Memory to fetch while a tile computes: TILE_ROWS runs, in bytes."""
+
+    start: int
+    stride: int  # from one run to the next
+    length: int
+
+
+def _emit_tile(builder: Code, vectors: int, operands: list[Code], step: Any) -> None:
+    """`step(k)` emits any extra work for term k, and returns how to pair two operands."""
+    a, b, b_step, depth, tile = operands
+    kind = vector_of(a)
+    cells = [(i, j) for i in range(TILE_ROWS) for j in range(vectors)]
+    sums = {cell: cgutils.alloca_once_value(builder, kind(None)) for cell in cells}
+    with cgutils.for_range(builder, depth) as loop:
+        pair, k = step(loop.index), builder.mul(loop.index, I64(kind.count))
+        starts = [builder.add(k, builder.mul(b_step, I64(j))) for j in range(vectors)]
+        right = [read(builder, builder.gep(b, [start]), kind) for start in starts]
+        for i, j in cells:
+            left = convert(builder, builder.load(builder.gep(a, [builder.add(k, I64(i))])), kind)
+            total = llvm(builder, "fmuladd", *pair(left, right[j]), builder.load(sums[i, j]))
+            builder.store(total, sums[i, j])
+    for i, j in cells:
+        target = builder.gep(tile, [I64((i * TILE_VECTORS + j) * kind.count)])
+        write(builder, target, builder.load(sums[i, j]))
+
+
+@primitive(returns(types.void))
+def _products(builder: Code, operands: Code, width: Code, ahead: Code) -> None:
+    operands = cgutils.unpack_tuple(builder, operands, 5)
+    start, stride, length = cgutils.unpack_tuple(builder, ahead, 3)
+    depth = builder.or_(builder.trunc(operands[3], I32), I32(1))  # which is never 0
+    pace = builder.zext(builder.udiv(builder.trunc(length, I32), depth), I64)
+    pace = builder.add(pace, I64(1))
+
+    def step(k: Code) -> Any:
+        run = builder.mul(builder.and_(k, I64(TILE_ROWS - 1)), stride)
+        address = builder.add(builder.add(start, run), builder.mul(k, pace))
+        emit_prefetch(builder, builder.inttoptr(address, cgutils.voidptr_t))
+        return lambda x, z: (x, z)
+
+    # Edges take a narrower tile, so that at most one vector's worth of work is wasted.
+    needed = builder.udiv(builder.sub(width, I64(1)), I64(vector_of(operands[0]).count))
+    for vectors in range(1, TILE_VECTORS + 1):
+        test = ">=" if vectors == TILE_VECTORS else "=="
+        with builder.if_then(builder.icmp_signed(test, needed, I64(vectors - 1))):
+            _emit_tile(builder, vectors, operands, step)
+
+
+@primitive(returns(types.void))
+def _distances(builder: Code, operands: Code, scale: Code) -> None:
+    def step(k: Code) -> Any:
+        factor = builder.load(builder.gep(scale, [k]))
+        # Scaling after subtracting keeps close pairs exact.
+        return lambda x, z: [builder.fmul(builder.fsub(x, z), convert(builder, factor, x.type))] * 2
+
+    _emit_tile(builder, 1, cgutils.unpack_tuple(builder, operands, 5), step)
+
+
+@inner
+def tile_products(
+    a: Pointer, b: Pointer, step: int, depth: int, width: int, tile: Pointer, ahead: Ahead
+) -> None:
+    """tile[i, j] = Σₖ a[i, k]·b[j, k], for the first `width` packed rows of b.
+
+    `step` leads from one panel of b to the next. A tile's rows are TILE_VECTORS vectors long.
+    """
+    keep_compact()
+    _products((a, b, step, depth, tile), width, ahead)
+
+
+@inner
+def tile_distances(a: Pointer, b: Pointer, depth: int, scale: Pointer, tile: Pointer) -> None:
+    """tile[i, j] = Σₖ ((a[i, k] − b[j, k])·scale[k])², for one panel of b."""
+    keep_compact()
+    _distances((a, b, 0, depth, tile), scale)
+
+
+@inner
+def nothing_ahead(near: Pointer) -> Ahead:
+    return Ahead(address(near), 0, 0)
+
+
+@Job
+def _spin(team: Team, buffer: Array, depth: int, count: int) -> None:
+    P = panels(pointer_to(buffer), BLOCK_STEP, depth)
+    tile = stack(buffer, TILE_SIZE)
+    for _task in tasks(team, count):
+        for _ in range(1000):
+            tile_products(P.data, P.data, P.step, depth, BLOCK_STEP, tile, nothing_ahead(P.data))
+
+
+def peak_gflops() -> float:
+    """The float64 rate of the bare tile on all threads: the limit for everything built on it."""
+    depth, count = 128, 100 * pool.count()
+    buffer = scratch(BLOCK_STEP, depth, np.float64)
+    buffer.fill(0)
+    flops = 2.0 * count * 1000 * depth * TILE_ROWS * TILE_VECTORS * (VECTOR_BYTES // 8)
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        pool.run(_spin, flops, buffer, depth, count)
+        times.append(time.perf_counter() - start)
+    return flops / min(times) / 1e9

@@ -1,0 +1,77 @@
+"""Single passes over an array, for the input checks."""
+
+import math
+
+import numpy as np
+
+from ..runtime import pool
+from ..runtime.cpu import MAX_LANES
+from ..runtime.jit import Entry
+from ..runtime.pool import Job
+from ..runtime.scheduler import Team, tasks
+from ..runtime.simd import (
+    lanes,
+    load,
+    load_part,
+    magnitude,
+    muladd,
+    offset,
+    pointer_to,
+    smallest,
+    splat,
+    stack,
+    total,
+    where_less,
+)
+from ..runtime.views import Array, at, dense, has_dense_rows, transposed, view
+from .level1 import scaled
+
+
+@Job
+def _widen(team: Team, values: Array, out: Array, parts: int) -> None:
+    for task in tasks(team, parts):
+        first, stop = task * len(out) // parts, (task + 1) * len(out) // parts
+        scaled(1.0, offset(pointer_to(values), first), offset(pointer_to(out), first), stop - first)
+
+
+def widened(values: Array) -> Array:
+    """A contiguous float32 array as float64."""
+    flops = pool.BYTE * 24.0 * values.size
+    if (parts := pool.count(flops)) == 1:
+        return values.astype(np.float64)
+    out = np.empty_like(values, np.float64)
+    pool.run(_widen, flops, values.ravel("K"), out.ravel("K"), parts)
+    return out
+
+
+@Entry
+def survey(values: Array) -> tuple[float, float, int]:
+    """The least value, the largest magnitude, and the count of positive values.
+
+    The first two are NaN if a value is not finite. There are one or two dimensions.
+    """
+    A, room = view(values), stack(0.0, MAX_LANES)
+    A = A if has_dense_rows(A) and A.cols > 1 else transposed(A)
+    if A.row_stride == A.cols and A.col_stride == 1:
+        A = dense(A.data, 1, A.rows * A.cols)
+    step = lanes(room) if has_dense_rows(A) else 1
+    least, most = splat(math.inf, room), splat(0.0, room)
+    zeros = positive = most
+    for lane in range(lanes(room)):
+        room[lane] = lane
+    places = load(room, 0)
+    for i in range(A.rows):
+        row = at(A, i, 0)
+        for j in range(0, A.cols, step):
+            count = min(step, A.cols - j)
+            x = load_part(row, j * A.col_stride, count, room)
+            zeros = muladd(x, 0.0, zeros)
+            most = where_less(most, magnitude(x), magnitude(x), most)
+            positive += where_less(splat(0.0, room), x, 1.0, 0.0)
+            x = where_less(places, 1.0 * count, x, math.inf)
+            least = where_less(x, least, x, least)
+    return (
+        smallest(least) + total(zeros),
+        total(zeros) - smallest(most * -1.0),
+        int(total(positive)),
+    )

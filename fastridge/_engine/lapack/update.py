@@ -1,0 +1,117 @@
+"""A Cholesky factor UᵀU that follows the lasso's support as features come and go.
+
+It is kept as the upper triangle, because a feature then leaves by rotations of whole rows.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..blas.level1 import axpy4, dot4
+from ..runtime.jit import inner
+from ..runtime.simd import Pointer, keep_compact, lanes, load, muladd, offset, store
+from ..runtime.views import Array
+
+ROOMY = 1100  # three times this factor is the largest block that malloc keeps
+
+
+class Support(NamedTuple):
+    U: Pointer
+    stride: int
+    size: Pointer  # to one number
+    members: Pointer  # the feature of each column of U
+    inside: Pointer  # whether each feature is a member
+
+
+def empty_factor(capacity: int) -> Array:
+    """Rows have room for a vector to run over their end, and share no cache sets."""
+    # malloc hands back the heap once twice its largest block is free, and faulting it in again
+    # outlasts a small solve. Spare rows, never touched, make this block outweigh all the others.
+    rows = 3 * capacity if capacity <= ROOMY else capacity
+    return np.empty((rows, capacity // 16 * 16 + 24))[:capacity]
+
+
+@inner
+def _four_rows(F: Support, i: int) -> tuple[Pointer, ...]:
+    """Rows i to i + 3, to the right of their corner."""
+    first = offset(F.U, i * F.stride + i + 4)
+    stride = F.stride
+    return first, offset(first, stride), offset(first, 2 * stride), offset(first, 3 * stride)
+
+
+@inner
+def forward(F: Support, x: Pointer) -> None:
+    """x = U⁻ᵀx"""
+    keep_compact()
+    n = F.size[0]
+    for i in range(0, n, 4):
+        stop = min(i + 4, n)
+        for r in range(i, stop):
+            x[r] /= F.U[r * F.stride + r]
+            for k in range(r + 1, stop):
+                x[k] -= x[r] * F.U[r * F.stride + k]
+        if stop < n:
+            factors = -x[i], -x[i + 1], -x[i + 2], -x[i + 3]
+            axpy4(factors, _four_rows(F, i), offset(x, stop), n - stop)
+
+
+@inner
+def backward(F: Support, x: Pointer, out: Pointer) -> None:
+    """out = U⁻¹x"""
+    keep_compact()
+    n = F.size[0]
+    for i in range((n - 1) & -4, -1, -4):
+        stop = min(i + 4, n)
+        sums = dot4(_four_rows(F, i), offset(out, stop), n - stop)
+        for r in range(stop - 1, i - 1, -1):
+            value = x[r] - sums[r - i]
+            for k in range(r + 1, stop):
+                value -= out[k] * F.U[r * F.stride + k]
+            out[r] = value / F.U[r * F.stride + r]
+
+
+@inner
+def append(F: Support, j: int, column: Pointer, pivot: float) -> None:
+    """Add feature j, given U⁻ᵀ of its products with the members, and what is left of its square."""
+    keep_compact()
+    n = F.size[0]
+    for i in range(n):
+        F.U[i * F.stride + n] = column[i]
+    F.U[n * F.stride + n] = math.sqrt(pivot)
+    F.members[n] = j
+    F.inside[j] = 1
+    F.size[0] = n + 1
+
+
+@inner
+def remove(F: Support, k: int, solved: Pointer) -> None:
+    """Take out the k-th member. If `solved` was U⁻ᵀb, it still is, for b without that entry."""
+    keep_compact()
+    n = F.size[0] - 1
+    width = lanes(F.U)
+    F.inside[F.members[k]] = 0
+    F.size[0] = n
+    for i in range(k):
+        line = offset(F.U, i * F.stride)
+        for j in range(k, n, width):
+            store(line, j, load(line, j + 1))
+    # Each rotation finishes one row, a place to the left, and leaves the rest to the next row.
+    for i in range(k, n):
+        upper, lower = offset(F.U, i * F.stride), offset(F.U, (i + 1) * F.stride)
+        length = math.sqrt(upper[i + 1] * upper[i + 1] + lower[i + 1] * lower[i + 1])
+        cos, sin = upper[i + 1] / length, lower[i + 1] / length
+        for j in range(i, n, width):
+            a, b = load(upper, j + 1), load(lower, j + 1)
+            store(upper, j, muladd(a, cos, b * sin))
+            store(lower, j + 1, muladd(a, -sin, b * cos))
+        first, second = solved[i], solved[i + 1]
+        solved[i], solved[i + 1] = cos * first + sin * second, cos * second - sin * first
+        F.members[i] = F.members[i + 1]
+
+
+@inner
+def clear(F: Support) -> None:
+    for i in range(F.size[0]):
+        F.inside[F.members[i]] = 0
+    F.size[0] = 0

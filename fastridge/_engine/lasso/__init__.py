@@ -1,0 +1,1 @@
+"""Coordinate descent, active sets and duality gaps."""

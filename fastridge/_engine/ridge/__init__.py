@@ -1,0 +1,1 @@
+"""Moments, small fits, held-out errors and the evidence."""

@@ -1,0 +1,82 @@
+"""Each column's weighted sum and sum of squares about a shift, in one pass."""
+
+import numpy as np
+
+from ..blas.gemv import AHEAD, STREAMS
+from ..runtime import pool
+from ..runtime.jit import inner
+from ..runtime.pool import Job
+from ..runtime.scheduler import Team, tasks
+from ..runtime.simd import (
+    Pointer,
+    keep_compact,
+    lanes,
+    load_part,
+    muladd,
+    offset,
+    pointer_to,
+    prefetch,
+    splat,
+    store_part,
+    total,
+)
+from ..runtime.views import Array, View, at, has_dense_rows, part, view
+
+
+@inner
+def _down_columns(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
+    keep_compact()
+    for j in range(X.cols):
+        x = at(X, 0, j)
+        sums = squares = splat(0.0, shift)
+        for i in range(0, X.rows, lanes(shift)):
+            prefetch(offset(x, i + AHEAD))
+            value = load_part(x, i, X.rows - i, shift) - shift[j]
+            weighted = value * load_part(weights, i, X.rows - i, shift)
+            sums, squares = sums + weighted, muladd(weighted, value, squares)
+        out.data[j], out.data[out.row_stride + j] = total(sums), total(squares)
+
+
+@inner
+def _along_rows(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
+    keep_compact()
+    second = offset(out.data, out.row_stride)
+    for first in range(0, X.rows, STREAMS):
+        for j in range(0, X.cols, lanes(shift)):
+            count = X.cols - j
+            sums, squares = load_part(out.data, j, count, shift), load_part(second, j, count, shift)
+            centre = load_part(shift, j, count, shift)
+            for i in range(first, min(first + STREAMS, X.rows)):
+                prefetch(offset(X.data, i * X.row_stride + j + AHEAD // STREAMS))
+                value = load_part(X.data, i * X.row_stride + j, count, shift) - centre
+                weighted = value * weights[i]
+                sums, squares = sums + weighted, muladd(weighted, value, squares)
+            store_part(out.data, j, sums, 0, count)
+            store_part(second, j, squares, 0, count)
+
+
+@Job
+def _column_sums(team: Team, matrix: Array, shifts: Array, weights: Array, sums: Array) -> None:
+    X, parts = view(matrix), len(sums) // 2
+    by_rows = X.cols > 1 and has_dense_rows(X)
+    for task in tasks(team, parts):
+        size = X.rows if by_rows else X.cols
+        first, stop = task * size // parts, (task + 1) * size // parts
+        shift, weight = pointer_to(shifts), pointer_to(weights)
+        if by_rows:
+            out = part(view(sums), 2 * task, 0, 2, X.cols)
+            _along_rows(part(X, first, 0, stop - first, X.cols), shift, offset(weight, first), out)
+        else:
+            out = part(view(sums), 0, first, 2, X.cols)
+            _down_columns(
+                part(X, 0, first, X.rows, stop - first), offset(shift, first), weight, out
+            )
+
+
+def column_sums(X: Array, shift: Array, weights: Array) -> Array:
+    """Σ weights·(x − shift) and Σ weights·(x − shift)², as (2, D). X has dense rows or columns."""
+    flops = pool.BYTE * X.nbytes
+    parts = pool.task_count(flops)
+    sums = np.zeros((2 * parts, X.shape[1]))
+    pool.run(_column_sums, flops, X, shift, weights, sums)
+    return sums if parts == 1 else sums.reshape(parts, 2, -1).sum(axis=0)

@@ -1,0 +1,33 @@
+"""Predictive deviations, from the two roots that a posterior gives for its test rows."""
+
+import math
+
+from ..blas.level1 import dot
+from ..runtime.jit import Entry, inner
+from ..runtime.simd import offset, pointer_to
+from ..runtime.views import Array, View, has_dense_rows, view
+
+
+@inner
+def _squares(A: View, i: int) -> float:
+    row, squares = offset(A.data, i * A.row_stride), 0.0
+    if has_dense_rows(A):
+        return dot(row, row, A.cols)
+    for j in range(A.cols):
+        squares += row[j * A.col_stride] ** 2
+    return squares
+
+
+@Entry
+def deviations(plus: Array, minus: Array, prior: Array, scale: float, noise: float) -> bool:
+    """Overwrite `prior` with √(scale²·(‖plus‖² + prior − ‖minus‖²) + noise), row by row.
+
+    Rounding cannot take the difference below 0. Returns whether all are finite.
+    """
+    out, finite = pointer_to(prior), True
+    for i in range(len(prior)):
+        left = out[i] - _squares(view(minus), i)
+        variance = _squares(view(plus), i) + max(left, 0.0)
+        out[i] = math.sqrt(scale * scale * variance + noise)
+        finite &= out[i] + left < math.inf
+    return finite

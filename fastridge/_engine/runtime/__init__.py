@@ -1,0 +1,1 @@
+"""Compiling, vectors, memory layouts and threads."""

@@ -1,0 +1,150 @@
+"""How many threads a job gets, and the pool that they come from.
+
+Numba's own `parallel=True` is not used: its threading layers abort after a fork, or under two
+Python threads.
+"""
+
+import multiprocessing
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..._progress import Bar
+from . import job_queue
+from .cpu import config
+from .jit import Entry
+from .scheduler import PERMILLE, STOP
+from .views import Array
+
+# Work is counted in flops at the tile's rate; a byte from memory costs about BYTE of them.
+BYTE = 4
+WORTH_A_THREAD = 1.5e6  # some 12 µs: about what it costs the caller to wake one
+UNEVEN = 2e7  # for each thread: enough for them to drift apart
+LONG = 2e10  # from here on the caller only watches, so that it can see Ctrl-C
+SLOTS = 16  # jobs that can have helpers at one time
+
+
+def _default_count() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    available = config.NUMBA_NUM_THREADS
+    if asked.isdigit() and int(asked):
+        return min(int(asked), available)
+    # A pool's workers are usually as many as the cores already.
+    is_worker = multiprocessing.current_process().name != "MainProcess"
+    return 1 if is_worker and "NUMBA_NUM_THREADS" not in os.environ else available
+
+
+_limit: ContextVar[int] = ContextVar("limit", default=sys.maxsize)
+
+
+def count(flops: float = float("inf")) -> int:
+    """The number of threads for this much work."""
+    if flops < 2 * WORTH_A_THREAD:
+        return 1
+    return int(min(flops / WORTH_A_THREAD, _limit.get(), _pool.size))
+
+
+def task_count(flops: float) -> int:
+    """How many pieces to cut this much work into, where each piece has a cost of its own."""
+    workers = count(flops)
+    return 4 * workers if workers > 1 and flops > workers * UNEVEN else workers
+
+
+@contextmanager
+def threads(n: int) -> Iterator[None]:
+    """Use at most `n` threads for the calls that this thread makes inside the `with` block."""
+    if not isinstance(n, int | np.integer) or n < 1:
+        raise ValueError(f"n must be a whole number of threads, 1 or more, not {n!r}")
+    token = _limit.set(int(n))
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+class _Pool:
+    def __init__(self) -> None:
+        vars(self).clear()
+        self.started, self.lock = 0, threading.Lock()
+        self.slots = np.zeros((SLOTS, job_queue.SLOT_SIZE), np.int64)
+        self.free = list(self.slots)
+        self.alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    @cached_property
+    def size(self) -> int:
+        """Asked for late: just after a fork, a worker does not yet know that it is one."""
+        return _default_count()
+
+    def rouse(self, helpers: int) -> None:
+        """A worker that is awake leaves its alarm in the queue, so none can doze off unseen."""
+        if self.started < helpers:
+            job_queue.serve.compiled(self.slots)
+            with self.lock:
+                while self.started < helpers:
+                    threading.Thread(target=self.serve, name="fastridge", daemon=True).start()
+                    self.started += 1
+        for _ in range(helpers - self.alarms.qsize()):
+            self.alarms.put(None)
+
+    def serve(self) -> None:
+        while True:
+            self.alarms.get()
+            job_queue.serve(self.slots)
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.__init__)  # type: ignore[misc]
+
+
+class Job(Entry):
+    """An entry that several threads run at once. Its first argument is their `Team`."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        super().__init__(job_queue.leader(function))
+
+
+def run(job: Job, flops: float, *args: Any) -> int:
+    """Run a job on `count(flops)` threads. Returns what it left in STOP."""
+    if flops < 2 * WORTH_A_THREAD:
+        return job(0, job_queue.NO_SLOT, *args)
+    helpers, free = count(flops) - 1, _pool.free
+    try:
+        slot = free.pop()
+    except IndexError:  # so many callers keep the cores busy themselves
+        slot, free = np.zeros(job_queue.SLOT_SIZE, np.int64), []
+    try:
+        _pool.rouse(helpers)
+        return job(helpers, slot, *args) if flops < LONG else _watch(job, slot, helpers, args)
+    finally:
+        free.append(slot)
+
+
+def _watch(job: Job, slot: Array, helpers: int, args: tuple[Any, ...]) -> int:
+    call, finished = job.compiled(helpers, slot, *args), threading.Event()
+
+    def lead() -> None:
+        call(helpers, slot, *args)
+        finished.set()
+
+    leader = threading.Thread(target=lead, name="fastridge", daemon=True)
+    with Bar(job.function.__name__.strip("_").replace("_", " ")) as bar:
+        try:
+            _pool.rouse(helpers)
+            leader.start()
+            while not finished.wait(0.01):
+                if slot[job_queue.VACANCIES] > 0:  # workers may have dozed off before it was posted
+                    _pool.rouse(helpers)
+                bar.show(slot[PERMILLE] / 1000)
+        finally:  # if interrupted, skip what is left, and wait until no task is writing
+            while leader.ident and not finished.wait(0.001):
+                slot[STOP] = -1
+    return int(slot[STOP])

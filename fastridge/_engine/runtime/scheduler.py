@@ -1,0 +1,162 @@
+"""The tickets by which threads share a job.
+
+Every worker runs the same function, and meets the job's phases in the same order. It draws
+numbered tickets, one for each task, and starts a task once all earlier phases are done. So one
+worker can finish a job alone, a late one does no harm, and the result is the same whoever came.
+"""
+
+import sys
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl
+from numba.extending import lower_builtin, models, register_model
+
+from .cpu import PAUSE
+from .jit import inner
+from .llvm import I32, Code, call, primitive, returns
+from .simd import Pointer, keep_compact, offset
+
+# Words of a job's shared state, a cache line apart, and of a worker's own.
+DRAWN, DONE, STOP, SEATS, PERMILLE, STATE_SIZE = 0, 8, 16, 24, 25, 32
+PHASE_START, BUSY, SEAT, TEAM_SIZE = 1, 2, 3, 16
+# Looks at a word, some 0.2 ms of them, before giving way: another process may then keep the core
+# for milliseconds.
+EAGER = 15_000
+
+
+class Team(NamedTuple):
+    tickets: Pointer
+    job: Pointer
+    own: Pointer
+
+
+@primitive(returns(types.int64))
+def add(builder: Code, word: Code, step: Code) -> Code:
+    """Atomically. Returns the word as it was."""
+    return builder.atomic_rmw("add", word, step, "acq_rel")
+
+
+@primitive(returns(types.int64))
+def exchange(builder: Code, word: Code, value: Code) -> Code:
+    return builder.atomic_rmw("xchg", word, value, "acq_rel")
+
+
+@primitive(returns(types.boolean))
+def _replace(builder: Code, word: Code, old: Code, new: Code) -> Code:
+    """Atomically, and only if the word is still `old`."""
+    return builder.extract_value(builder.cmpxchg(word, old, new, "acq_rel", "acquire"), 1)
+
+
+@primitive(returns(types.int64))
+def observe(builder: Code, word: Code) -> Code:
+    return builder.load_atomic(word, "acquire", 8)
+
+
+@primitive(returns(types.void))
+def give_way(builder: Code) -> None:
+    call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", I32)
+
+
+@primitive(returns(types.void))
+def _pause(builder: Code) -> None:
+    name, *args = PAUSE
+    call(builder, name, ir.VoidType(), *map(I32, args))
+
+
+@inner
+def alone(job: Pointer, room: Pointer) -> Team:
+    """A team of one, in TEAM_SIZE words of `room`. It still stops when its job does."""
+    for word in range(TEAM_SIZE):
+        room[word] = 0
+    return Team(room, job, room)
+
+
+@inner
+def solo(job: Pointer, room: Pointer) -> Team:
+    """A team of one for a job of its own, in STATE_SIZE words."""
+    job[STOP] = 0
+    return alone(job, room)
+
+
+@inner
+def join(job: Pointer, room: Pointer) -> Team:
+    """Take a seat at a job, with TEAM_SIZE words of `room`."""
+    room[PHASE_START] = room[BUSY] = 0
+    room[SEAT] = add(offset(job, SEATS), 1)
+    return Team(job, job, room)
+
+
+@inner
+def wait_for(word: Pointer, least: int) -> None:
+    looks = 0
+    while observe(word) < least:
+        looks += 1
+        if looks > EAGER:
+            give_way()
+        else:
+            _pause()
+
+
+def _next_task(team: Team, count: int) -> int:
+    """This worker's next task of the `count` in a phase, or −1 once the whole phase is done."""
+    keep_compact()
+    own = team.own
+    drawn = offset(team.tickets, DRAWN)
+    done = offset(team.tickets, DONE)
+    while True:
+        if own[BUSY]:
+            add(done, 1)
+        # No ticket is drawn ahead of its phase: a worker that lost its core would hold up the rest.
+        ticket = observe(drawn)
+        task = ticket - own[PHASE_START]
+        own[BUSY] = task < count and _replace(drawn, ticket, ticket + 1)
+        if own[BUSY] and not observe(offset(team.job, STOP)):
+            return task
+        if task >= count:
+            own[PHASE_START] += count
+            wait_for(done, own[PHASE_START])
+            return -1
+
+
+_TEAM = types.NamedUniTuple(types.CPointer(types.int64), len(Team._fields), Team)
+_PHASE = types.Tuple([_TEAM, types.int64])
+
+
+class _TasksType(types.SimpleIteratorType):
+    pass
+
+
+@register_model(_TasksType)
+class _TasksModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _TasksType) -> None:
+        super().__init__(manager, kind, manager.lookup(_PHASE).get_value_type())
+
+
+@primitive(returns(_TasksType("tasks", types.int64)))
+def tasks(builder: Code, team: Code, count: Code) -> Code:
+    """Iterate over this worker's share of a phase of `count` tasks. Never leave the loop early."""
+    return cgutils.make_anonymous_struct(builder, [team, count])
+
+
+@lower_builtin("iternext", _TasksType)
+@iternext_impl(RefType.UNTRACKED)
+def _iterate(context: Any, builder: Code, _: Any, values: list[Code], result: Any) -> None:
+    phase = cgutils.unpack_tuple(builder, values[0], 2)
+    task = context.compile_internal(builder, _next_task, types.int64(*_PHASE), phase)
+    result.set_valid(builder.icmp_signed(">=", task, task.type(0)))
+    result.yield_(task)
+
+
+@inner
+def familiar_part(team: Team, marks: Pointer, count: int, turn: int) -> int:
+    """Trade a task of a recurring phase for the part that this worker has in cache, if it is free.
+
+    `marks` has a word for each part, and `turn` differs from one phase to the next.
+    """
+    part = team.own[SEAT] % count
+    while exchange(offset(marks, part), turn) == turn:
+        part = (part + 1) % count
+    return part

@@ -1,0 +1,1 @@
+"""Sparse products and conjugate gradients."""

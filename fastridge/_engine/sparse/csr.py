@@ -1,0 +1,129 @@
+"""A sparse matrix times a vector, in float64 or in double-double, and the sums of its lines."""
+
+from typing import Any
+
+import numpy as np
+from numba import uintp
+
+from ..blas.gemv import add_exactly, sum_of_parts
+from ..runtime import pool
+from ..runtime.jit import Entry, inner
+from ..runtime.pool import Job
+from ..runtime.scheduler import Team, tasks
+from ..runtime.simd import Pointer, keep_compact, pointer_to
+from ..runtime.views import Array, View, at, view
+
+ENTRY_FLOPS = 100  # an indexed multiplication, at the tile's rate
+
+
+@inner
+def _gather(
+    values: Pointer, index: Pointer, start: int, stop: int, v: View, i: int, out: View
+) -> None:
+    high = low = 0.0
+    if v.rows == 1:
+        for e in range(start, stop):
+            high += values[e] * v.data[uintp(index[e])]
+    else:
+        for e in range(start, stop):
+            j = index[e]
+            high, low = add_exactly(high, low, 1.0 * values[e], v.data[j], v.data[v.row_stride + j])
+        out.data[out.row_stride + i] = low
+    out.data[i] = high
+
+
+@inner
+def _scatter(
+    values: Pointer, index: Pointer, start: int, stop: int, v: View, j: int, out: View
+) -> None:
+    factor = v.data[j]
+    if v.rows == 1:
+        for e in range(start, stop):
+            out.data[uintp(index[e])] += values[e] * factor
+    else:
+        lows = at(out, 1, 0)
+        rest = v.data[v.row_stride + j]
+        for e in range(start, stop):
+            i = index[e]
+            out.data[i], lows[i] = add_exactly(out.data[i], lows[i], 1.0 * values[e], factor, rest)
+
+
+@Job
+def _sparse_product(
+    team: Team,
+    data: Array,
+    indices: Any,
+    starts: Any,
+    by_rows: bool,
+    edges: Any,
+    vector: Array,
+    sums: Array,
+) -> None:
+    values = pointer_to(data)
+    index = pointer_to(indices)
+    v = view(vector)
+    all_sums = view(sums)
+    for task in tasks(team, len(edges) - 1):
+        own = at(all_sums, 0 if by_rows else task * v.rows, 0)
+        out = View(own, v.rows, all_sums.cols, all_sums.row_stride, 1, 0, 0)
+        for line in range(edges[task], edges[task + 1]):
+            if by_rows:
+                _gather(values, index, starts[line], starts[line + 1], v, line, out)
+            else:
+                _scatter(values, index, starts[line], starts[line + 1], v, line, out)
+
+
+@Entry
+def _line_sums(
+    data: Array, indices: Any, starts: Any, as_stored: bool, weights: Array, out: Array
+) -> None:
+    keep_compact()
+    values, index, factors = pointer_to(data), pointer_to(indices), pointer_to(weights)
+    sums, squares = at(view(out), 0, 0), at(view(out), 1, 0)
+    for line in range(len(starts) - 1):
+        entries = range(np.int64(starts[line]), np.int64(starts[line + 1]))
+        if as_stored:
+            first = second = 0.0
+            for e in entries:
+                term = values[e] * factors[index[e]]
+                first += term
+                second += term * values[e]
+            sums[line], squares[line] = first, second
+        else:
+            factor = factors[line]
+            for e in entries:
+                i, value = index[e], values[e]
+                sums[i] += value * factor
+                squares[i] += value * factor * value
+
+
+def stored_arrays(A: Any) -> tuple[Array, Any, Any]:
+    """A CSR or CSC matrix as the engine takes it."""
+    contiguous = np.ascontiguousarray
+    return contiguous(A.data), contiguous(A.indices), contiguous(A.indptr)
+
+
+def line_sums(A: Any, by_rows: bool, weights: Array) -> Array:
+    """Σ weights·x and Σ weights·x² along each row, or down each column, as (2, lines)."""
+    out = np.zeros((2, A.shape[not by_rows]))
+    as_stored = by_rows == (A.format == "csr")
+    _line_sums(*stored_arrays(A), as_stored, np.ascontiguousarray(weights, np.float64), out)
+    return out
+
+
+def even_edges(starts: Any, parts: int) -> Array:
+    """Where to cut the compressed lines into parts with equal numbers of entries."""
+    edges = np.searchsorted(starts, np.arange(parts + 1) * (int(starts[-1]) // parts))
+    edges[-1] = len(starts) - 1
+    return edges
+
+
+def sparse_matvec(A: Any, v: Array) -> Array:
+    """A·v for a CSR or CSC matrix. v and the result have one row, or two for double-double."""
+    by_rows = A.format == "csr"
+    flops = ENTRY_FLOPS * float(len(A.data)) * len(v)
+    parts = pool.count(flops / 4)
+    edges = even_edges(A.indptr, parts)
+    sums = np.zeros((len(v) * (1 if by_rows else parts), A.shape[0]))
+    pool.run(_sparse_product, flops / 4, *stored_arrays(A), by_rows, edges, v, sums)
+    return sum_of_parts(sums, len(v))

@@ -1,0 +1,1 @@
+"""Posteriors, and the evidence that chooses their scales."""

@@ -1,0 +1,189 @@
+"""X as the lasso sees it: columns that are centred and weighted only as they are asked for."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..._data.arrays import is_sparse
+from ..._data.centred import CentredSparse
+from ..._data.dataset import Dataset
+from ..._data.memory import require_memory
+from ..._data.moments import column_moments, or_one
+from ..._data.products import BLOCK_VALUES, times
+from ..._engine.blas.gemm import matmul
+from ..._engine.blas.gemv import matvec
+from ..._engine.lasso.screening import copy_columns
+from ..._engine.runtime.views import Array
+from ..._errors import SQUARES_OVERFLOW
+
+NO_ROWS = np.empty(0, np.int32)
+CROWDED = 0.05  # the density from which a product is faster with one side dense
+
+
+class Design(ABC):
+    """What is common to both kinds. Vectors over the rows carry the roots of the weights.
+
+    Attributes:
+        Y: (T, N), centred if there is an intercept.
+        squares: (D,) each column's, after the same centring.
+        constant: the columns whose squares are 0. What rounding leaves of them is set to 0.
+    """
+
+    def __init__(self, data: Dataset, intercept: bool, means: Array, squares: Array) -> None:
+        """`means` and `squares` are X's, as `column_moments` gives them."""
+        self.X = data.X
+        self.weights = data.weights
+        self.roots = np.sqrt(data.row_weights)
+        self.total = float(data.N if data.weights is None else data.weights.sum())
+        y_means, spreads = column_moments(data.Y, data.weights)
+        if not (squares.max() < math.inf and spreads.max() < math.inf):
+            data.check_values()
+            raise ValueError(SQUARES_OVERFLOW)
+        self.squares = self.centred_squares = squares
+        if not intercept:
+            self.squares = squares + self.total * means[0] ** 2
+            means, y_means = np.zeros_like(means), np.zeros_like(y_means)
+        self.constant = np.flatnonzero(self.squares == 0)
+        self.means = means
+        self.x_mean, self.y_mean = means[0], y_means[0]
+        self.Y = np.ascontiguousarray((data.Y - y_means[0] - y_means[1]).T * self.roots)
+        self.yy = np.einsum("ti,ti->t", self.Y, self.Y)
+
+    @cached_property
+    def xy(self) -> Array:
+        """(D, T)"""
+        return self.gradients(self.Y).T
+
+    def variances(self) -> Array:
+        return or_one(self.centred_squares / self.total)
+
+    @abstractmethod
+    def gradients(self, R: Array) -> Array:
+        """(B, D): every column's product with each of B residuals."""
+
+    @abstractmethod
+    def columns(self) -> "DenseColumns | SparseColumns":
+        """An empty selection of columns."""
+
+
+class DenseDesign(Design):
+    def gradients(self, R: Array) -> Array:
+        R = R if self.weights is None else R * self.roots
+        shift = self.x_mean[:, None]
+        if len(R) == 1:
+            out = matvec(self.X.T, R[0], shift)[None]
+        else:
+            out = matmul(self.X.T, R.T, a_shift=shift, out=np.empty((len(R), len(shift))).T).T
+        if len(self.constant):
+            out[:, self.constant] = 0
+        return out
+
+    def columns(self) -> "DenseColumns":
+        return DenseColumns(self)
+
+
+class DenseColumns:
+    """Some columns, copied into the rows of Z."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self.room = self.Z = np.empty((0, len(design.roots)))
+
+    def select(self, features: Any, changed: Any, capacity: int) -> None:
+        """Hold these features; those at the places `changed` are new."""
+        design = self.design
+        N = self.Z.shape[1]
+        if capacity > len(self.room):
+            what = f"A lasso with {len(features):,} candidates"
+            require_memory(8.0 * (capacity + len(changed)) * N, what, "Use a larger l1.")
+            self.room = np.empty((capacity, N))
+            self.room[: len(self.Z)] = self.Z
+        self.Z = self.room[: len(features)]
+        copy_columns(design.X, design.means, design.roots, features, changed, self.Z)
+        if len(design.constant):
+            self.Z[design.squares[features] == 0] = 0
+
+    def products(self, places: Any) -> Array:
+        """Rows of the Gram matrix."""
+        return times(self.Z[places], self.Z.T)
+
+    def fitted(self, coefs: Array) -> Array:
+        return times(self.Z.T, coefs.T).T
+
+    def compressed(self) -> tuple[Array, Any, Any, Array]:
+        """Values, row numbers, starts and the intercept's share, as `relaxation` takes them."""
+        n, N = self.Z.shape
+        return self.Z.ravel(), NO_ROWS, np.arange(n + 1) * N, np.zeros(n)
+
+
+class SparseDesign(Design):
+    """Centring stays implicit: a column is x − share·unit, where unit = roots/‖roots‖."""
+
+    def __init__(self, data: Dataset, intercept: bool) -> None:
+        data = replace(data, X=data.X.tocsc())
+        centred = CentredSparse(data, intercept)
+        super().__init__(data, intercept, centred.means, centred.squares)
+        X = centred.X.astype(np.float64, copy=False)
+        if self.weights is not None:
+            X = type(X)((X.data * self.roots[X.indices], X.indices, X.indptr), X.shape)
+        lengths = np.diff(X.indptr)
+        if lengths[self.constant].any():
+            X = type(X)(
+                (X.data * np.repeat(self.squares > 0, lengths), X.indices, X.indptr), X.shape
+            )
+        self.X = X if X.has_sorted_indices else X.sorted_indices()
+        self.shares = centred.rest * np.sqrt(self.total) * (self.squares > 0)
+        self.unit = self.roots / np.sqrt(self.total)
+
+    def gradients(self, R: Array) -> Array:
+        # Residuals have no part along `unit`, so the columns' own does not matter.
+        return times(self.X.T, R.T).T
+
+    def columns(self) -> "SparseColumns":
+        return SparseColumns(self)
+
+
+class SparseColumns:
+    def __init__(self, design: SparseDesign) -> None:
+        self.design = design
+
+    @property
+    def entries(self) -> int:
+        return self.Z.nnz
+
+    def select(self, features: Any, changed: Any, capacity: int) -> None:
+        self.Z = self.design.X[:, features]
+        self.shares = self.design.shares[features]
+
+    def products(self, places: Any) -> Array:
+        N, n = self.Z.shape
+        new = self.Z[:, places]
+        if self.entries > CROWDED * N * n and N * len(places) <= BLOCK_VALUES:
+            block = (self.Z.T @ new.toarray(order="C")).T
+        else:
+            block = (self.Z.T @ new).toarray().T
+        block -= np.outer(self.shares[places], self.shares)
+        return block
+
+    def fitted(self, coefs: Array) -> Array:
+        along = np.einsum("kj,j->k", coefs, self.shares)
+        fitted = times(self.Z, coefs.T)
+        fitted -= self.design.unit[:, None] * along
+        return fitted.T
+
+    def compressed(self) -> tuple[Array, Any, Any, Array]:
+        return self.Z.data, self.Z.indices, self.Z.indptr.astype(np.int64), self.shares
+
+
+def design_of(data: Dataset, intercept: bool) -> Design:
+    data = data.loaded()
+    if not is_sparse(data.X):
+        return DenseDesign(data, intercept, *column_moments(data.X, data.weights))
+    if data.weights is not None and not data.weights.all():
+        data.check_values()  # of the rows that are about to be dropped, too
+        data = data.take(np.flatnonzero(data.weights))
+    return SparseDesign(data, intercept)

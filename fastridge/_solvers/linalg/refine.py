@@ -1,0 +1,174 @@
+"""Iterative refinement of a ridge fit against the rows themselves.
+
+Residuals and gradients are in double-double, on the uncentred X with the intercept included, so
+neither a large residual nor a large offset limits the accuracy.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._data.blocks import FeatureMap
+from ..._data.dataset import Dataset
+from ..._data.products import exact_times, times
+from ..._engine.blas.centring import NO_WEIGHTS
+from ..._engine.blas.gemv import exact_residual, exact_sum, two_sum
+from ..._engine.runtime.views import Array
+from ..solution import EPS
+
+# Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
+TRUSTED_CONDITION = 2e4
+# Enough for float32 data, and for an approximate kernel, where only the predictions matter and they
+# lose half as many digits.
+TRUSTED_CONDITION_ROUGH = TRUSTED_CONDITION**2
+FLOAT32_FROM = 128  # with fewer columns, checking the products costs more than they save
+MOST_STEPS = 12
+CANCELLING_STEPS = 3
+WORST_LEAK = 1e-13  # into W at each step; beyond this the intercept gets a pass of its own first
+EXACT_TARGETS = 8  # with more, a gradient at matrix-product speed is worth its rounding
+PLAIN_CONDITION = 1e8  # unless the condition is beyond this
+
+
+def trusted_condition(owed: float) -> float:
+    """For products in float64, of data whose own precision is `owed`."""
+    return TRUSTED_CONDITION if owed <= EPS else TRUSTED_CONDITION_ROUGH
+
+
+def needs_refining(
+    condition: Any, eps: float, features: FeatureMap | None = None, owed: float = EPS
+) -> Any:
+    """`eps` is the precision of the products. Those in float32 are always checked: on few-valued
+    data their errors all lean one way, and no condition is small enough to excuse that.
+    """
+    if features is not None and features.is_approximate:
+        return condition > TRUSTED_CONDITION_ROUGH
+    return condition > (trusted_condition(owed) if eps <= EPS else 0)
+
+
+def float32_pays(T: int, long: int, short: int) -> bool:
+    """Whether products in float32 save more than refining T targets is likely to cost.
+
+    Rows that are far from square are usually so well conditioned that one step does it.
+    """
+    return short >= (FLOAT32_FROM + 16 * (T - 1) if long > 3 * short else 500 + 40 * T)
+
+
+def residual(X: Array, y: Array, w: Array, b: Array, weights: Array | None) -> tuple[Array, Array]:
+    """weights·(y − b − Xw) and its sum, in double-double as b is."""
+    r = exact_times(X, np.array([w, np.zeros_like(w)]))
+    weights = NO_WEIGHTS if weights is None else weights
+    return r, np.array(exact_residual(r, np.ascontiguousarray(y), b, weights))
+
+
+def _exact_gradient(block: Dataset, targets: Array, W: Array, B: Array) -> Array:
+    """[X, 1]ᵀ·weights·(y − b − Xw) for each target, as (2, D + 1, T)."""
+    gradient = np.empty((2, len(W) + 1, len(targets)))
+    for k, t in enumerate(targets):
+        r, gradient[:, -1, k] = residual(block.X, block.Y[:, t], W[:, k], B[:, k], block.weights)
+        gradient[:, :-1, k] = exact_times(block.X.T, r)
+    return gradient
+
+
+def _plain_gradient(block: Dataset, targets: Array, W: Array, level: Array, mean: Array) -> Array:
+    """The same in float64, for X − mean, whose intercept is `level`."""
+    R = block.Y[:, targets] - level
+    R -= times(block.X, W, mean[None])
+    if block.weights is not None:
+        R *= block.weights[:, None]
+    return np.vstack([times(block.X.T, R, mean[:, None]), R.sum(axis=0)])
+
+
+def relative_size(step: Array, W: Array, norms: Array) -> float:
+    """The largest ‖step‖/‖w‖ over targets, on unit-norm columns."""
+    top, bottom = (np.linalg.norm(norms[:, None] * A, axis=0) for A in (step, W))
+    return float(np.max(top / np.maximum(bottom, np.maximum(top, 1e-300))))
+
+
+class NormalEquations(NamedTuple):
+    """The centred normal equations, known through an approximate inverse."""
+
+    inverse: Callable[[Array], Array]
+    l2: Array  # (D,)
+    mean: Array  # (D,)
+    total: float  # of the weights, or infinity to hold the intercept at 0
+    norms: Array  # (D,): of the centred columns
+    condition: float
+    eps: float = EPS  # the precision in which they were formed
+
+    @property
+    def offset(self) -> float:
+        """Rounding a mean that so dwarfs its column's spread leaks the intercept's error into W."""
+        ratios = np.abs(self.mean) / np.where(self.norms > 0, self.norms, np.inf)
+        return np.max(ratios) * min(self.total, 1e300) ** 0.5
+
+
+def _exact_slope(
+    data: Dataset, targets: Array, W: Array, B: Array, equations: NormalEquations
+) -> tuple[Array, Array, Array]:
+    """The gradients for W and the intercept, and the intercept at which they were taken."""
+    gradient = partial(_exact_gradient, targets=targets, W=W)
+    high, low = data.fold(partial(gradient, B=B), exact_sum)
+    if equations.condition * (EPS * equations.offset) ** 2 > WORST_LEAK:
+        B = np.array(two_sum(B[0], B[1] + (high[-1] + low[-1]) / equations.total))
+        high, low = data.fold(partial(gradient, B=B), exact_sum)
+    drift = high[-1] + low[-1]
+    slope = high[:-1] - equations.l2[:, None] * W - np.outer(equations.mean, drift) + low[:-1]
+    return slope, drift, B
+
+
+def refine(
+    data: Dataset,
+    targets: Array,
+    W: Array,
+    b: Array,
+    equations: NormalEquations,
+    cancels: bool = False,
+) -> tuple[Array, Array, int, float]:
+    """Returns better W and b, the number of steps, and an estimate of the relative error left.
+
+    `cancels` says that y is so nearly orthogonal to X that a gradient in float64 would not do.
+    """
+    inverse, l2, mean, total, norms, condition, eps = equations
+    B = np.array([b, np.zeros_like(b)])
+    plain = eps > EPS or (len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION)
+    plain = plain and not cancels
+    goal = 1e-7 if min(eps, data.eps) > EPS else 1e-14 if plain else 1e-15
+    # A small leak from an offset is undone by the next step, so progress is judged over two.
+    older = previous = np.inf
+    rate = min(1.0, 4 * condition * (eps + EPS * equations.offset))
+    for steps in range(1, MOST_STEPS + 1):
+        if plain:
+            level = B.sum(axis=0) + mean @ W
+            gradient = partial(_plain_gradient, targets=targets, W=W, level=level, mean=mean)
+            g = data.fold(gradient, add)
+            slope, drift = g[:-1] - l2[:, None] * W, g[-1]
+        else:
+            slope, drift, B = _exact_slope(data, targets, W, B, equations)
+        slope[norms == 0] = 0  # a constant column has only rounding error here
+        step = inverse(slope)
+        size = relative_size(step, W, norms)
+        if steps > 2 and not size < older / 2:
+            return W, B.sum(axis=0), steps, size
+        improved = W + step
+        # The intercept follows the step as it was rounded: on offset data the difference shows.
+        B = np.array(two_sum(B[0], B[1] + drift / total - mean @ (improved - W)))
+        if steps > 2:
+            rate = min(rate, 4 * (size / older) ** 0.5)
+        W, older, previous = improved, previous, size
+        if size * rate <= goal:
+            break
+    return W, B.sum(axis=0), steps, size * rate
+
+
+def beyond_rows(data: Dataset, V: Array, equations: NormalEquations) -> Array:
+    """What is left of V by exact combinations of the centred rows, chosen to cancel it."""
+    data, targets = replace(data, Y=data.Y * 0), np.arange(data.T)
+    for _ in range(CANCELLING_STEPS):
+        Z = equations.inverse(V)
+        B = np.array([-equations.mean @ Z, np.zeros(data.T)])
+        V = V + _exact_slope(data, targets, Z, B, equations)[0]
+    return V

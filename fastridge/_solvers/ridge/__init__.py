@@ -1,0 +1,1 @@
+"""Ridge at one penalty, one method a file."""

@@ -1,0 +1,1 @@
+"""Ridge at every penalty from one reduction: paths and cross-validation."""

@@ -1,0 +1,54 @@
+"""What solvers ask of any kernel, whether it is ours or the caller's."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._engine.blas.gemm import matmul
+from .._engine.runtime.views import Array, fill_triangle
+from .._progress import track
+
+BLOCK_VALUES = 3 << 20  # in a block of K
+
+
+def row_blocks(rows: int, columns: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
+    size = max(64, values // columns)
+    starts = range(0, rows, size)
+    return (slice(at, min(at + size, rows)) for at in track(starts, len(starts), "kernel"))
+
+
+class Similarity:
+    """Anything that gives blocks of K. The arguments are checked already."""
+
+    @abstractmethod
+    def _matrix(self, X: Any, Z: Any) -> Array:
+        """k(X, Z) in float64."""
+
+    def _anchors(self, X: Any, rows: Any) -> Any:
+        """What stands for these training rows as Z. A copy, since a fit keeps it."""
+        return X[rows].copy()
+
+    def _diagonal(self, X: Any) -> Array:
+        blocks = row_blocks(X.shape[0], 1, 64)
+        return np.concatenate([self._matrix(X[rows], X[rows]).diagonal() for rows in blocks])
+
+    def _lower(self, X: Any, Z: Any, out: Array) -> Array:
+        """The lower triangle of k(X, Z), where Z is X's anchors, into a triangle."""
+        for rows in row_blocks(X.shape[0], X.shape[0]):
+            block = self._matrix(X[rows], Z[: rows.stop])
+            self._check_block(block[:, rows])
+            fill_triangle(out, block, rows.start)
+        return out
+
+    def _check_block(self, square: Array) -> None:
+        """Look over a block on the diagonal of K. Only a caller's kernel can be at fault."""
+        return
+
+    def _apply(self, X: Any, Z: Any, A: Array) -> Array:
+        """k(X, Z)·A, in bounded memory."""
+        out = np.empty((X.shape[0], A.shape[1]))
+        for rows in row_blocks(X.shape[0], Z.shape[0]):
+            matmul(self._matrix(X[rows], Z), A, out=out[rows])
+        return out

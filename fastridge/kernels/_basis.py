@@ -1,0 +1,128 @@
+"""A kernel bound to its training data: the functions whose weighted sum is the fitted model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._data.arrays import is_sparse
+from .._data.dataset import Dataset
+from .._data.frames import Names
+from .._data.products import times
+from .._data.scaling import Scaling, scaling_of
+from .._engine.runtime.views import Array
+from ._algebra import Kernel
+from ._base_kernel import Similarity, row_blocks
+from ._given import Function, Precomputed
+from ._nystrom import Nystrom, Whitened
+from ._polynomial import Polynomial
+
+
+def read_kernel(kernel: Any, names: Names | None) -> Similarity | Nystrom:
+    if isinstance(kernel, (Kernel, Nystrom)):
+        if names:
+            (kernel.kernel if isinstance(kernel, Nystrom) else kernel).check_names(names)
+        return kernel
+    if isinstance(kernel, str) and kernel == "precomputed":
+        return Precomputed()
+    if callable(kernel) and not isinstance(kernel, type):
+        return Function(kernel)
+    raise TypeError(
+        f'kernel must be a kernel such as RBF(1.0), a function (X, Z) -> matrix, or "precomputed", '
+        f"not {kernel!r}"
+    )
+
+
+@dataclass(slots=True)
+class Monomials:
+    kernel: Polynomial
+    width: int
+
+    def __call__(self, X: Any) -> Array:
+        return self.kernel._basis(X)
+
+    def apply(self, X: Any, W: Array) -> Array:
+        blocks = row_blocks(X.shape[0], self.width)
+        return np.concatenate([times(self(X[rows]), W) for rows in blocks])
+
+
+@dataclass(slots=True)
+class Sections:
+    """k(·, z) for each training row z."""
+
+    kernel: Similarity
+    anchors: Any
+
+    @property
+    def width(self) -> int:
+        return self.anchors.shape[0]
+
+    def __call__(self, X: Any) -> Array:
+        return self.kernel._matrix(X, self.anchors)
+
+    def apply(self, X: Any, W: Array) -> Array:
+        return self.kernel._apply(X, self.anchors, W)
+
+
+@dataclass(slots=True)
+class Basis:
+    """Functions of the caller's rows: `standardize`, if it was asked for, and then the kernel's."""
+
+    functions: Monomials | Whitened | Sections
+    scaling: Scaling | None
+
+    @property
+    def width(self) -> int:
+        return self.functions.width
+
+    @property
+    def is_approximate(self) -> bool:
+        return isinstance(self.functions, Whitened)
+
+    def inputs(self, X: Any) -> Any:
+        return X if self.scaling is None else self.scaling(X)
+
+    def __call__(self, X: Any) -> Array:
+        return self.functions(self.inputs(X))
+
+    def apply(self, X: Any, W: Array) -> Array:
+        """The functions at X, times W, in bounded memory."""
+        return self.functions.apply(self.inputs(X), W)
+
+
+def _scaling(kernel: Any, data: Dataset, intercept: bool, standardize: bool) -> Scaling | None:
+    if standardize and isinstance(kernel, Precomputed):
+        raise ValueError('standardize acts before a kernel, so kernel="precomputed" cannot take it')
+    # A stationary kernel cannot tell where the origin is, and centring would fill a sparse X.
+    exact = kernel.kernel if isinstance(kernel, Nystrom) else kernel
+    any_origin = isinstance(exact, Kernel) and exact.is_stationary
+    only_far = any_origin and (is_sparse(data.X) or not intercept)
+    return scaling_of(data, intercept, only_far) if standardize else None
+
+
+def finite_basis(
+    kernel: Polynomial | Nystrom, data: Dataset, intercept: bool, standardize: bool
+) -> Dataset:
+    """The data, seen through the kernel's features."""
+    scaling = _scaling(kernel, data, intercept, standardize)
+    if isinstance(kernel, Polynomial):
+        return replace(data, features=Basis(Monomials(kernel, kernel.basis_size(data.D)), scaling))
+    centers = kernel._choose(data.X, data.weights, data.names)
+    functions = Whitened.of(kernel.kernel, centers if scaling is None else scaling(centers))
+    return replace(data, features=Basis(functions, scaling))
+
+
+def sample_basis(
+    kernel: Similarity, data: Dataset, intercept: bool, standardize: bool
+) -> tuple[Basis, Dataset, Any]:
+    """The kernel's sections, the rows of positive weight as it sees them, and which those are."""
+    data.require_local("An exact kernel", "Use kernel=Nystrom(kernel), or compute X first.")
+    data = data.loaded()
+    data.check_values()
+    scaling = _scaling(kernel, data, intercept, standardize)
+    X: Any = data.X if scaling is None else scaling(data.X)
+    X = X.tocsr() if is_sparse(X) else X
+    all_count = data.weights is None or data.weights.all()
+    rows = slice(None) if all_count else np.flatnonzero(data.weights)
+    basis = Basis(Sections(kernel, kernel._anchors(X, rows)), scaling)
+    return basis, replace(data, X=X).take(rows), rows

@@ -1,0 +1,59 @@
+"""From a kernel's formula to a program for the engine."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._data.arrays import dense
+from .._engine.kernel.programs import Program
+from .._engine.runtime.views import Array
+
+
+class Formula(Protocol):
+    def _emit(self, assembly: "Assembly") -> None: ...
+
+
+class Assembly:
+    """A kernel's program for rows of D features, and how to make the columns that it reads."""
+
+    def __init__(self, kernel: Formula, D: int) -> None:
+        self.D = D
+        self.code: list[tuple[float, float, float]] = []
+        self.scales: list[Array] = []
+        self.changes: list[Callable[[Any], Any] | None] = []
+        kernel._emit(self)
+        scale = np.concatenate(self.scales)[None]
+        self.program = Program(np.array(self.code, float), scale, scale.size - len(self.scales[-1]))
+
+    def push(self, operation: int, scale: Any = 1.0, change: Any = None, growth: int = 1) -> None:
+        """Push the squared distances or dot products of the rows, or of `change(rows)`.
+
+        That makes `growth` columns from each feature.
+        """
+        self.code.append((operation, sum(map(len, self.scales)), growth * self.D))
+        self.scales.append(np.full(growth * self.D, scale))
+        self.changes.append(change)
+
+    def then(self, operation: int, p: float = 0.0, q: float = 0.0) -> None:
+        self.code.append((operation, p, q))
+
+    def inputs(self, X: Any) -> list[Any]:
+        """What each push reads."""
+        return [X if change is None else change(X) for change in self.changes]
+
+    def columns(self, X: Any) -> Array:
+        if self.changes == [None] and type(X) is np.ndarray:
+            return X
+        parts = self.inputs(dense(X))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+
+    def operands(self, X: Any, Z: Any) -> tuple[Program, Array, Array]:
+        if X.shape[1] != Z.shape[1]:  # the engine would read and write past their ends
+            raise ValueError(f"X has {X.shape[1]} columns, but Z has {Z.shape[1]}")
+        columns = self.columns(X)
+        return self.program, columns, columns if Z is X else self.columns(Z)
+
+
+assemble: Callable[[Any, int], Assembly] = lru_cache(maxsize=16)(Assembly)

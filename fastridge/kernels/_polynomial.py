@@ -1,0 +1,101 @@
+"""Kernels of the dot product, which have a finite basis."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from .._data.arguments import number, whole_number
+from .._data.arrays import dense, is_sparse
+from .._data.memory import require_memory
+from .._engine.kernel import programs
+from .._engine.kernel.monomials import monomials
+from .._engine.runtime.views import Array
+from ._algebra import Leaf, read_pair
+from ._expression import Assembly
+
+
+@dataclass(frozen=True)
+class Linear(Leaf):
+    """x·z. Kernel ridge with it is ridge."""
+
+    is_stationary = False
+
+    def _emit(self, assembly: Assembly) -> None:
+        assembly.push(programs.DOT)
+
+    def _diagonal(self, X: Any) -> Array:
+        if is_sparse(X):
+            return X.astype(np.float64).power(2).sum(axis=1)
+        return np.einsum("ij,ij->i", X, X, dtype=np.float64)
+
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        return []
+
+
+@dataclass(frozen=True)
+class Polynomial(Leaf):
+    """(gamma·x·z + coef0)^degree"""
+
+    degree: int = 3
+    gamma: float = 1.0
+    coef0: float = 1.0
+
+    LEARNT = (("gamma", "gamma"), ("coef0", "shape"))
+    is_stationary = False
+
+    def __post_init__(self) -> None:
+        self._set(
+            degree=whole_number(self.degree, "degree"),
+            gamma=number(self.gamma, "gamma", zero=False),
+            coef0=number(self.coef0, "coef0"),  # a negative one would not give a kernel
+        )
+
+    def _emit(self, assembly: Assembly) -> None:
+        assembly.push(programs.DOT)
+        assembly.then(programs.AFFINE, self.gamma, self.coef0)
+        assembly.then(programs.POWER, self.degree)
+
+    def _diagonal(self, X: Any) -> Array:
+        with np.errstate(over="ignore"):
+            return (self.gamma * Linear()._diagonal(X) + self.coef0) ** self.degree
+
+    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+        products = self.gamma * Linear()._matrix(X, Z)
+        H = self.degree * G * (products + self.coef0) ** (self.degree - 1)
+        return [float(np.einsum("ij,ij", H, products)), self.coef0 * float(H.sum())]
+
+    def features(self, X: Any) -> Array:
+        """The basis Φ with ΦΦᵀ = K: scaled monomials, by rising degree, in X's dtype."""
+        X, _ = read_pair(X, None, self)
+        return self._basis(X, X.dtype)
+
+    def basis_size(self, D: int) -> int:
+        return math.comb(D + self.degree - (self.coef0 == 0), self.degree)
+
+    def _basis(self, X: Any, dtype: Any = np.float64) -> Array:
+        N, D = X.shape
+        size = math.comb(D + self.degree, self.degree)
+        require_memory(min(8 * (N + 40) * size, 1e300), "The polynomial basis", 'Use route="dual".')
+        features = monomials(np.asarray(dense(X), dtype), *_recipe(self, D))
+        return features if self.coef0 else features[:, -self.basis_size(D) :]
+
+
+@lru_cache(maxsize=16)
+def _recipe(kernel: Polynomial, D: int) -> tuple[Any, Array]:
+    """Each monomial as an earlier one times a feature, and the factor that gives it its weight."""
+    constant = kernel.coef0 or 1.0  # without one, only the monomials of full degree are kept
+    index: dict[tuple[int, ...], int] = {(): 0}
+    steps = [(0, 0)]
+    factors = [constant ** (kernel.degree / 2)]
+    for degree in range(1, kernel.degree + 1):
+        for term in combinations_with_replacement(range(D), degree):
+            index[term] = len(steps)
+            steps.append((index[term[:-1]], term[-1]))
+            ways = (kernel.degree - degree + 1) / term.count(term[-1])
+            factors.append(math.sqrt(ways * kernel.gamma / constant))
+    factors[1 : D + 1] = [factor * factors[0] for factor in factors[1 : D + 1]]
+    return np.array(steps), np.array(factors)

@@ -1,0 +1,61 @@
+"""A kernel's program on sparse rows: SciPy makes the products, and the engine does the rest."""
+
+from typing import Any
+
+import numpy as np
+
+from .._data.arrays import is_sparse
+from .._engine.kernel import programs
+from .._engine.runtime.views import Array
+
+PAIRS = 1 << 14  # whose differences are taken at one time
+
+
+def stays_sparse(X: Any) -> bool:
+    """Rows that are short or well filled are no larger, and much faster, as a dense block."""
+    return (
+        type(X) is not np.ndarray
+        and is_sparse(X)
+        and X.shape[1] > 64
+        and 8 * X.nnz < X.shape[0] * X.shape[1]
+    )
+
+
+def as_rows(X: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array(X).astype(np.float64, copy=False)
+
+
+def _squared_norms(X: Any) -> Array:
+    return X.multiply(X).sum(axis=1)
+
+
+def _squared_distances(X: Any, Z: Any, scale: Array) -> Array:
+    U, V = (X * scale).tocsr(), (Z * scale).tocsr()
+    sizes = _squared_norms(U)[:, None] + _squared_norms(V)
+    values = sizes - 2 * (U @ V.T).toarray()
+    close = np.argwhere(programs.CANCELLATION * values < sizes)
+    for start in range(0, len(close), PAIRS):
+        i, j = close[start : start + PAIRS].T
+        values[i, j] = _squared_norms((X[i] - Z[j]) * scale)
+    return values
+
+
+def evaluate(code: list[Any], inputs: list[tuple[Any, Any, Array]], rows: slice) -> Array:
+    """These rows of k(X, Z)."""
+    stack, leaves = [], iter(inputs)
+    for operation, p, q in code:
+        if operation == programs.DOT:
+            X, Z, _ = next(leaves)
+            stack.append((X[rows] @ Z.T).toarray())
+        elif operation == programs.SQUARED_DISTANCE:
+            X, Z, scale = next(leaves)
+            stack.append(_squared_distances(X[rows], Z, scale))
+        elif operation == programs.ADD:
+            stack.append(stack.pop() + stack.pop())
+        elif operation == programs.MULTIPLY:
+            stack.append(stack.pop() * stack.pop())
+        else:
+            stack[-1] = programs.transformed(operation, p, q, stack[-1])
+    return stack[0]
