@@ -10,7 +10,7 @@ from ._data.dataset import Dataset
 from ._data.folds import Fold, moments_by_fold
 from ._data.lapack import require_eigh
 from ._data.moments import MomentRecord, moments_of
-from ._data.products import typical_row
+from ._data.products import ninther
 from ._data.scaling import column_units
 from ._engine.blas.centring import NO_WEIGHTS
 from ._engine.blas.gemm import ONE
@@ -25,7 +25,7 @@ from ._solvers.spectral.eigen import (
     sample_spectrum,
 )
 from .kernels import Linear, Nystrom
-from .kernels._basis import Basis, Sections, finite_basis, sample_basis
+from .kernels._basis import Basis, KernelBasis, finite_basis, sample_basis
 
 
 @dataclass
@@ -128,16 +128,16 @@ class Space:
     @cached_property
     def shift(self) -> Array:
         data = self.data.loaded()
-        return typical_row(data.X, data.weights) if self.intercept else np.zeros(data.D)
+        return ninther(data.X, data.weights) if self.intercept else np.zeros(data.D)
 
     @cached_property
     def sections(self) -> tuple[Basis, Dataset, Any]:
         return sample_basis(self.kernel, self.data, self.intercept, self.standardize)
 
     @property
-    def anchors(self) -> Any:
+    def centers(self) -> Any:
         """What stands for the rows of positive weight in an exact kernel."""
-        return cast(Sections, self.sections[0].functions).anchors
+        return cast(KernelBasis, self.sections[0].functions).centers
 
     @property
     def prior(self) -> Array:

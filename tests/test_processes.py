@@ -21,7 +21,7 @@ X86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="
 PRELUDE = """
 import numpy as np
 import fastridge as fr
-from fastridge._engine import threads
+from fastridge._engine.runtime import pool as threads
 
 def fit(seed=0, N=20_000):
     rng = np.random.default_rng(seed)
@@ -32,8 +32,8 @@ def fit(seed=0, N=20_000):
 """
 # The cheapest thing to compile, for tests of the cache itself.
 TINY_FIT = """
-from fastridge._engine.centring import typical_row
-print(typical_row(np.arange(9.0)[:, None])[0])
+from fastridge._engine.blas.centring import ninther
+print(ninther(np.arange(9.0)[:, None])[0])
 """
 
 
@@ -118,7 +118,7 @@ def test_processes_share_an_empty_cache_although_one_dies_writing_to_it(tmp_path
 
 def test_an_install_with_nowhere_to_write_still_works(tmp_path):
     # A file where each cache folder would go stops even the superuser.
-    blocked = copy_of_package(tmp_path) / "_engine" / "__pycache__"
+    blocked = copy_of_package(tmp_path) / "_engine" / "blas" / "__pycache__"
     blocked.touch()
     nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], blocked / "home")
     assert output(start(TINY_FIT, tmp_path, tmp_path, **nowhere)) == "4.0"
@@ -126,7 +126,7 @@ def test_an_install_with_nowhere_to_write_still_works(tmp_path):
 
 
 def test_a_change_to_any_engine_file_retires_the_compiled_code(tmp_path):
-    views = copy_of_package(tmp_path) / "_engine" / "views.py"
+    views = copy_of_package(tmp_path) / "_engine" / "runtime" / "views.py"
     assert output(start(TINY_FIT, tmp_path, tmp_path, NUMBA_CACHE_DIR="")) == "4.0"
     assert list(tmp_path.rglob("*.nbc"))
     # Not the file that defines the entry point, which Numba would have watched.
@@ -176,7 +176,7 @@ def test_an_older_cpu_gives_the_same_answers(name, features, machine, tmp_path):
         fr.posterior(few, y[:500], kernel=kernel, prior_std=1, noise_std=1, check=True)
         errors = [fr.ridge_cv(few, y[:500], [1.0], cv=cv).errors for cv in (None, 500)]
         assert np.allclose(*errors, rtol=1e-12)
-        print(fr._engine.cpu.MACHINE.name)
+        print(fr._engine.runtime.cpu.MACHINE.name)
     """
     process = start(code, tmp_path, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
     assert output(process) == machine
@@ -184,8 +184,7 @@ def test_an_older_cpu_gives_the_same_answers(name, features, machine, tmp_path):
 
 @POSIX
 def test_the_engine_stays_inside_its_arrays():
-    names = "cholesky pairwise products relaxation screening slices survey tridiagonal whole"
-    tests = [f"tests/engine/test_{name}.py" for name in names.split()]
+    tests = ["tests/engine", "--ignore=tests/engine/runtime"]
     command = [
         sys.executable,
         "-m",

@@ -13,7 +13,7 @@ from .._data.blocks import map_rows
 from .._data.dataset import Dataset, read_dataset
 from .._data.products import times
 from .._data.scaling import column_statistics
-from .._engine.ridge.evidence import LEARNT, Scales, log_evidence, prior_variance
+from .._engine.ridge.evidence import LEARNT, Variances, log_evidence, prior_variance
 from .._engine.runtime.views import Array
 from .._errors import NotPositiveDefiniteError
 from .._problem import Space
@@ -91,7 +91,7 @@ def posterior(
     rows = data.count
     prior = LEARNT if spread is None else float(spread) ** 2 if even else 1.0
     flat = space.intercept + (0 if even else int(np.count_nonzero(space.factors == 0)))
-    scales = Scales(prior, noise, rows - flat)
+    scales = Variances(prior, noise, rows - flat)
     if scales.degrees < 1 and (names or LEARNT in (prior, noise)):
         raise ValueError(f"{rows} rows are too few to learn from; give prior_std and noise_std")
 
@@ -160,7 +160,9 @@ def _less_prior_mean(space: Space, mean: Array) -> tuple[Space, float]:
     return replace(space, data=replace(data, Y=data.Y - expected)), float(centre[0] @ mean)
 
 
-def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, ...]) -> Posterior:
+def _infer(
+    space: Space, mean: Array | None, scales: Variances, names: tuple[str, ...]
+) -> Posterior:
     if mean is not None:
         space, level = _less_prior_mean(space, mean)
     l2 = settled_l2(scales)
@@ -191,7 +193,7 @@ def _infer(space: Space, mean: Array | None, scales: Scales, names: tuple[str, .
     return Posterior(fit, belief, variance**0.5, None, noise**0.5, space.kernel, evidence)
 
 
-def _too_little_noise(error: Singular, space: Space, scales: Scales, l2: float) -> Exception:
+def _too_little_noise(error: Singular, space: Space, scales: Variances, l2: float) -> Exception:
     heaviest = 1.0 if space.data.weights is None else float(space.data.weights.max())
     if l2 >= error.enough * heaviest:  # then more noise is no cure
         return not_positive_definite(l2, 0.0, int(space.rows[error.pivot]))

@@ -162,12 +162,12 @@ def not_positive_definite(l2: float, enough: float, pivot: int) -> NotPositiveDe
 
 def _solve_exact_kernel(space: Space, l2: Array) -> Solution:
     _, seen, rows = space.sections
-    weights, anchors = seen.row_weights, space.anchors
+    weights, centers = seen.row_weights, space.centers
 
     def solve(penalty: Array, targets: Any) -> Solution:
         Y = seen.Y[:, targets]
         noise = row_noise(penalty, weights)
-        return solve_kernel(space.kernel, seen.X, anchors, Y, noise, space.intercept)
+        return solve_kernel(space.kernel, seen.X, centers, Y, noise, space.intercept)
 
     try:
         solution = by_penalty(l2, solve)

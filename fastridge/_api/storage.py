@@ -23,12 +23,12 @@ from .._engine.runtime.views import order
 from .._results.fit import Expansion, Fit
 from .._results.path import Path, Selection
 from .._results.posterior import Posterior
-from .._solvers.bayes.covariance import FeatureBelief, KernelBelief, SampleBelief
+from .._solvers.bayes.covariance import FeatureCovariance, KernelCovariance, SampleCovariance
 from .._solvers.linalg.cholesky import Factor
-from .._solvers.linalg.saddle_point import Bordered
+from .._solvers.linalg.saddle_point import SaddlePoint
 from .._solvers.solution import Report
 from ..kernels._algebra import Product, Scaled, Sum
-from ..kernels._basis import Basis, Monomials, Sections
+from ..kernels._basis import Basis, KernelBasis, Monomials
 from ..kernels._given import Function, Precomputed
 from ..kernels._nystrom import Nystrom, Whitened
 from ..kernels._polynomial import Linear, Polynomial
@@ -41,29 +41,33 @@ DAMAGE = (BadZipFile, EOFError, OSError, RuntimeError)
 MISREAD = (AttributeError, LookupError, TypeError, ValueError)
 
 # Everything that a file can hold, by tag. Files outlive releases: a class may move or be renamed,
-# but a tag or a field never changes its meaning, and a new field needs a default. In a file, a
-# private field has no underscore.
+# but a tag or a field never changes its meaning, and a new field needs a default. An attribute
+# with another name than its field follows a colon.
 RECORDS: dict[str, tuple[Any, str]] = {
-    "fit": (Fit, "coef intercept route report feature_names dual_coef _expansion"),
+    "fit": (Fit, "coef intercept route report feature_names dual_coef expansion:_expansion"),
     "path": (
         Path,
-        "penalties intercepts route reports _stored feature_names dual_coefs _expansion",
+        "penalties intercepts route reports stored:_stored feature_names dual_coefs "
+        "expansion:_expansion",
     ),
     "selection": (Selection, "penalty kernel fit penalties errors std_errors held_out fold_errors"),
-    "posterior": (Posterior, "fit _belief _scale prior_std noise_std kernel log_evidence"),
-    "moments": (Moments, "_record feature_names one_target"),
+    "posterior": (
+        Posterior,
+        "fit belief:_covariance scale:_scale prior_std noise_std kernel log_evidence",
+    ),
+    "moments": (Moments, "record:_record feature_names one_target"),
     "moment_record": (MomentRecord, "count total means xx xy yy eps"),
     "report": (Report, "method condition rank gap iterations check_error"),
     "expansion": (Expansion, "basis weights n_features"),
     "basis": (Basis, "functions scaling"),
     "scaling": (Scaling, "shift scale"),
-    "sections": (Sections, "kernel anchors"),
+    "sections": (KernelBasis, "kernel anchors:centers"),
     "monomials": (Monomials, "kernel width"),
     "whitened": (Whitened, "kernel centers L"),
-    "feature_belief": (FeatureBelief, "L l2 x_mean total basis"),
-    "kernel_belief": (KernelBelief, "system basis"),
-    "sample_belief": (SampleBelief, "system Z shift prior noise unit"),
-    "bordered": (Bordered, "factor condition Q root"),
+    "feature_belief": (FeatureCovariance, "L l2 x_mean total basis"),
+    "kernel_belief": (KernelCovariance, "system basis"),
+    "sample_belief": (SampleCovariance, "system Z shift prior noise unit"),
+    "bordered": (SaddlePoint, "factor condition Q root"),
     "factor": (Factor, "L failed inverse_norm condition"),
     "rbf": (RBF, "length_scale"),
     "matern": (Matern, "length_scale nu"),
@@ -88,9 +92,9 @@ AXES = {
     Expansion: "weights:WT",
     Scaling: "shift:D scale:D",
     Whitened: "centers:WD L:WW",
-    FeatureBelief: "L:WW x_mean:W",
-    SampleBelief: "Z:RD shift:D prior:D noise:R",
-    Bordered: "Q:RF root:FF",
+    FeatureCovariance: "L:WW x_mean:W",
+    SampleCovariance: "Z:RD shift:D prior:D noise:R",
+    SaddlePoint: "Q:RF root:FF",
 }
 
 Result = Fit | Path | Selection | Posterior | Moments
@@ -203,7 +207,8 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
 
 def _attributes(tag: str) -> dict[str, str]:
     """The attribute that holds each field of a record."""
-    return {name.lstrip("_"): name for name in RECORDS[tag][1].split()}
+    entries = (entry.split(":") for entry in RECORDS[tag][1].split())
+    return {names[0]: names[-1] for names in entries}
 
 
 def _record(tag: str, fields: dict[str, Any], arrays: dict[int, tuple[str, Any]]) -> Any:
@@ -257,7 +262,7 @@ def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int
             yield axes, _shape(value) + (1,) * one_target
     if names := getattr(record, "feature_names", None):
         yield "D", (len(names),)
-    if isinstance(record, Expansion | FeatureBelief) and record.basis is None:
+    if isinstance(record, Expansion | FeatureCovariance) and record.basis is None:
         yield "D", (sizes["W"],)
     match record:
         case Path():
@@ -268,13 +273,13 @@ def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int
             yield "2D", tuple(np.subtract(_shape(record.means), (0, sizes["T"])))
         case Expansion(Basis(Monomials(kernel, width)), _, D):
             yield "DWW", (D, width, kernel.basis_size(D))
-        case Expansion(Basis(Sections(Precomputed(), anchors)), _, D):
-            yield "DW", (D, *np.broadcast_to(0, D)[anchors].shape)
+        case Expansion(Basis(KernelBasis(Precomputed(), centers)), _, D):
+            yield "DW", (D, *np.broadcast_to(0, D)[centers].shape)
         case Expansion(_, _, D):
             yield "D", (D,)
-        case Sections(kernel, anchors) if not isinstance(kernel, Precomputed):
-            yield "WD", _shape(anchors)
-        case KernelBelief():
+        case KernelBasis(kernel, centers) if not isinstance(kernel, Precomputed):
+            yield "WD", _shape(centers)
+        case KernelCovariance():
             yield "R", (record.width,)
         case Factor():
             n = order(*record.L.shape)

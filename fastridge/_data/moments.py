@@ -20,7 +20,7 @@ from .._errors import SQUARES_OVERFLOW
 from .arrays import is_sparse, native
 from .dataset import Dataset
 from .memory import require_memory
-from .products import gram_of, long_times, shifted, times, typical_row
+from .products import gram_of, long_times, ninther, shifted, times
 
 FEW_TARGETS, FEW_COLUMNS = 16, 48  # such targets ride along in the product of X with itself
 SHIFTS = 4  # each gains up to 16 digits on the mean
@@ -153,7 +153,7 @@ def _centred_products(
         weights = NO_WEIGHTS if weights is None else np.ascontiguousarray(weights)
         return engine.dense_moments(X, Y, weights, table, guess, dtype)
     if guess:
-        table[SHIFT] = np.concatenate([typical_row(X, weights), typical_row(Y, weights), [-1.0]])
+        table[SHIFT] = np.concatenate([ninther(X, weights), ninther(Y, weights), [-1.0]])
     row = ONE if weights is None else weights[None]
     G = gram_of(X.T, Y.T, shift=table[SHIFT, :, None], weights=row)
     engine.centre(G, table)
@@ -219,7 +219,7 @@ def _column_sums(X: Any, shift: Array, weights: Array) -> Array:
 
 def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:
     """Each column's mean in double-double, and its weighted squares about that mean."""
-    shift = typical_row(X, weights)
+    shift = ninther(X, weights)
     total = X.shape[0] if weights is None else weights.sum()
     weights = filled(X.shape[0], 1.0) if weights is None else weights
     with np.errstate(all="ignore"):

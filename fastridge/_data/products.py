@@ -42,7 +42,7 @@ def _shifted_times(A: Any, B: Array, shift: Array) -> Array:
     by_column = shift.shape == (1, A.shape[1])
     X = A if by_column else A.T
     shift = shift.ravel()
-    near = np.where(typical_row(X) != 0, shift, 0.0)
+    near = np.where(ninther(X) != 0, shift, 0.0)
     X, rest = shifted(X, near), shift - near
     if by_column:
         return times(X, B) - times(rest[None], B)
@@ -98,13 +98,13 @@ def exact_times(A: Any, v: Array) -> Array:
     return sparse_matvec(A, v) if is_sparse(A) else gemv.exact_matvec(A, v)
 
 
-def typical_row(X: Any, weights: Array | None = None) -> Array:
+def ninther(X: Any, weights: Array | None = None) -> Array:
     """A row near the data's centre, made of its own values: mostly zeros, if X is sparse."""
     if not is_sparse(X):
-        return centring.typical_row(X, weights)
+        return centring.ninther(X, weights)
     rows = np.arange(X.shape[0]) if weights is None else np.flatnonzero(weights)
     chosen = np.arange(1, 2 * centring.SAMPLE, 2) * len(rows) // (2 * centring.SAMPLE)
-    return centring.typical_row(X[rows[chosen]].toarray())
+    return centring.ninther(X[rows[chosen]].toarray())
 
 
 def shifted(X: Any, shift: Array) -> Any:

@@ -17,7 +17,7 @@ from .._data.products import times
 from .._engine.blas.syrk import gram, mirror
 from .._engine.ridge.deviations import deviations
 from .._engine.runtime.views import Array
-from .._solvers.bayes.covariance import Belief, KernelBelief
+from .._solvers.bayes.covariance import Covariance, KernelCovariance
 from .._solvers.solution import Report
 from .fit import Fit
 
@@ -34,7 +34,7 @@ class Posterior:
     """
 
     fit: Fit
-    _belief: Belief
+    _covariance: Covariance
     _scale: float  # the standard deviation that is 1 to the belief
     prior_std: Any
     noise_std: float
@@ -66,17 +66,17 @@ class Posterior:
     @cached_property
     def coef_std(self) -> Array | None:
         """(D,), or None with a kernel."""
-        if self.coef is None or isinstance(self._belief, KernelBelief):
+        if self.coef is None or isinstance(self._covariance, KernelCovariance):
             return None
-        return self._scale * np.sqrt(self._belief.coef_variances())
+        return self._scale * np.sqrt(self._covariance.coef_variances())
 
     def covariance(self) -> Array | None:
         """The coefficients' (D, D) covariance, or None with a kernel."""
-        if self.coef is None or isinstance(self._belief, KernelBelief):
+        if self.coef is None or isinstance(self._covariance, KernelCovariance):
             return None
         size = 5 * 8.0 * len(self.coef) ** 2
         require_memory(size, "The covariance", "Use coef_std, its diagonal's root.")
-        return mirror(gram(self._scale * self._belief.coef_root()))
+        return mirror(gram(self._scale * self._covariance.coef_root()))
 
     def predict(self, X: Any) -> Any:
         """The predictive mean (M,)."""
@@ -87,15 +87,15 @@ class Posterior:
         X = read_rows(X, self.fit.n_features, self.feature_names)
         noise = self._noise(include_noise)
 
-        if is_plain(X) and len(X) * self._belief.width**2 < BRIEF:
+        if is_plain(X) and len(X) * self._covariance.width**2 < BRIEF:
             return self._deviations(noise, X, 0).astype(X.dtype, copy=False)
-        size = max(64, MADE_VALUES // max(self._belief.width, X.shape[1]))
+        size = max(64, MADE_VALUES // max(self._covariance.width, X.shape[1]))
         with _progress.shown(True):
             return map_rows(partial(self._deviations, noise), X, (), size)
 
     def _deviations(self, noise: float, block: Any, first_row: int) -> Array:
         check_values(block, "X", self.fit.feature_names, first_row)
-        plus, minus = self._belief.parts(block)
+        plus, minus = self._covariance.parts(block)
         if minus is None:
             minus, values = plus[:, :0], np.zeros(len(plus))
         else:
@@ -109,7 +109,11 @@ class Posterior:
         """The joint covariance (M, M)."""
         X = self._joint_rows(X)
         noise = self._noise(include_noise)
-        C = self._covariance(X, *self._belief.parts(X)) if X.shape[0] else np.empty((0, 0))
+        C = (
+            self._joint_covariance(X, *self._covariance.parts(X))
+            if X.shape[0]
+            else np.empty((0, 0))
+        )
         np.fill_diagonal(C, np.maximum(C.diagonal(), 0) + noise)
         return C.astype(X.dtype, copy=False)
 
@@ -121,10 +125,10 @@ class Posterior:
         rng = np.random.default_rng(rng)
         if not X.shape[0]:
             return np.empty((size, 0), X.dtype)
-        plus, minus = self._belief.parts(X)
+        plus, minus = self._covariance.parts(X)
         root = self._scale * plus
         if minus is not None:
-            L, order = pivoted_cholesky(self._covariance(X, plus, minus))
+            L, order = pivoted_cholesky(self._joint_covariance(X, plus, minus))
             root = L[np.argsort(order)]
         draws = times(root, rng.standard_normal((root.shape[1], size))).T + self.predict(X)
         if noise:
@@ -140,7 +144,7 @@ class Posterior:
             raise ValueError(
                 "A joint distribution cannot be distributed. Use predict_std, or compute X."
             )
-        size = 3 * 8.0 * X.shape[0] * self._belief.width
+        size = 3 * 8.0 * X.shape[0] * self._covariance.width
         require_memory(size, "A joint distribution", "Use predict_std.")
         X = native(X)
         check_values(X, "X", self.feature_names)
@@ -148,10 +152,10 @@ class Posterior:
 
     def _prior_at(self, X: Any) -> tuple[Any, Any]:
         """The exact kernel, and X as it sees it."""
-        basis: Any = self._belief.basis
+        basis: Any = self._covariance.basis
         return basis.functions.kernel, basis.inputs(X)
 
-    def _covariance(self, X: Any, plus: Array, minus: Array | None) -> Array:
+    def _joint_covariance(self, X: Any, plus: Array, minus: Array | None) -> Array:
         M = len(plus)
         require_memory(3 * 8.0 * M**2, f"The covariance of {M:,} rows", "Use predict_std.")
         C = gram(plus) if plus.size else np.zeros((M, M))

@@ -4,13 +4,11 @@ from .._extras import require
 
 require("sklearn", "scikit-learn", "sklearn", __name__)
 
-# ruff: noqa: E402
-
-from ._bayesian import BayesianRegressor
-from ._classifiers import RidgeClassifier, RidgeClassifierCV
-from ._kernel_ridge import KernelRidge, KernelRidgeCV
-from ._lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV
-from ._ridge import Ridge, RidgeCV
+from ._bayesian import BayesianRegressor  # noqa: E402
+from ._classifiers import RidgeClassifier, RidgeClassifierCV  # noqa: E402
+from ._kernel_ridge import KernelRidge, KernelRidgeCV  # noqa: E402
+from ._lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV  # noqa: E402
+from ._ridge import Ridge, RidgeCV  # noqa: E402
 
 __all__ = [
     "BayesianRegressor",

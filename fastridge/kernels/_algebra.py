@@ -24,8 +24,8 @@ from .._data.memory import require_memory
 from .._engine.kernel import pairwise, programs
 from .._engine.runtime.views import Array
 from . import _sparse
-from ._base_kernel import Similarity, row_blocks
-from ._expression import Assembly, assemble
+from ._base_kernel import BaseKernel, row_blocks
+from ._expression import Expression, compile_expression
 from ._sparse import stays_sparse
 
 Learnt = tuple[tuple[str, str], ...]  # fields, and their kinds
@@ -39,7 +39,7 @@ class Parameter(NamedTuple):
     values: tuple[float, ...]
 
 
-class Kernel(Similarity):
+class Kernel(BaseKernel):
     """A kernel that runs on the engine."""
 
     __array_ufunc__ = None  # so that a NumPy number times a kernel reaches __rmul__
@@ -71,7 +71,7 @@ class Kernel(Similarity):
     __rmul__ = __mul__
 
     @abstractmethod
-    def _emit(self, assembly: Assembly) -> None:
+    def _emit(self, expression: Expression) -> None:
         """Append the instructions that leave this kernel's tile on top of the stack."""
 
     @abstractmethod
@@ -102,24 +102,24 @@ class Kernel(Similarity):
 
     def _fill(self, X: Any, Z: Any, out: Array) -> Array:
         if not (stays_sparse(X) or stays_sparse(Z)):
-            return pairwise.matrix(*assemble(self, X.shape[1]).operands(X, Z), out)
-        assembly = Assembly(self, X.shape[1])
-        pair = (assembly.inputs(_sparse.as_rows(rows)) for rows in (X, Z))
-        inputs = list(zip(*pair, assembly.scales, strict=True))
+            return pairwise.matrix(*compile_expression(self, X.shape[1]).operands(X, Z), out)
+        expression = Expression(self, X.shape[1])
+        pair = (expression.inputs(_sparse.as_rows(rows)) for rows in (X, Z))
+        inputs = list(zip(*pair, expression.scales, strict=True))
         for rows in row_blocks(*out.shape):
-            out[rows] = _sparse.evaluate(assembly.code, inputs, rows)
+            out[rows] = _sparse.evaluate(expression.code, inputs, rows)
         return out
 
     def _lower(self, X: Any, Z: Any, out: Array) -> Array:
         if stays_sparse(X):
             return super()._lower(X, Z, out)
-        assembly = assemble(self, X.shape[1])
-        return pairwise.lower(assembly.program, assembly.columns(X), out)
+        expression = compile_expression(self, X.shape[1])
+        return pairwise.lower(expression.program, expression.columns(X), out)
 
     def _apply(self, X: Any, Z: Any, A: Array) -> Array:
         if A.shape[1] > pairwise.MOST_TARGETS or stays_sparse(X) or stays_sparse(Z):
             return super()._apply(X, Z, A)
-        return pairwise.apply(*assemble(self, X.shape[1]).operands(X, Z), A)
+        return pairwise.apply(*compile_expression(self, X.shape[1]).operands(X, Z), A)
 
 
 def read_pair(X: Any, Z: Any, kernel: Kernel) -> tuple[Any, Any]:
@@ -168,10 +168,10 @@ class _Pair(Kernel):
 class Sum(_Pair):
     """`left + right`"""
 
-    def _emit(self, assembly: Assembly) -> None:
-        self.left._emit(assembly)
-        self.right._emit(assembly)
-        assembly.then(programs.ADD)
+    def _emit(self, expression: Expression) -> None:
+        self.left._emit(expression)
+        self.right._emit(expression)
+        expression.then(programs.ADD)
 
     def _diagonal(self, X: Any) -> Array:
         return self.left._diagonal(X) + self.right._diagonal(X)
@@ -190,10 +190,10 @@ def _factor_text(kernel: Kernel) -> str:
 class Product(_Pair):
     """`left * right`"""
 
-    def _emit(self, assembly: Assembly) -> None:
-        self.left._emit(assembly)
-        self.right._emit(assembly)
-        assembly.then(programs.MULTIPLY)
+    def _emit(self, expression: Expression) -> None:
+        self.left._emit(expression)
+        self.right._emit(expression)
+        expression.then(programs.MULTIPLY)
 
     def _diagonal(self, X: Any) -> Array:
         return self.left._diagonal(X) * self.right._diagonal(X)
@@ -216,9 +216,9 @@ class Scaled(Kernel):
     def __post_init__(self) -> None:
         number(self.factor, "A kernel's factor", zero=False)
 
-    def _emit(self, assembly: Assembly) -> None:
-        self.kernel._emit(assembly)
-        assembly.then(programs.AFFINE, self.factor)
+    def _emit(self, expression: Expression) -> None:
+        self.kernel._emit(expression)
+        expression.then(programs.AFFINE, self.factor)
 
     def _diagonal(self, X: Any) -> Array:
         return self.factor * self.kernel._diagonal(X)

@@ -19,14 +19,14 @@ def row_blocks(rows: int, columns: int, values: int = BLOCK_VALUES) -> Iterator[
     return (slice(at, min(at + size, rows)) for at in track(starts, len(starts), "kernel"))
 
 
-class Similarity:
+class BaseKernel:
     """Anything that gives blocks of K. The arguments are checked already."""
 
     @abstractmethod
     def _matrix(self, X: Any, Z: Any) -> Array:
         """k(X, Z) in float64."""
 
-    def _anchors(self, X: Any, rows: Any) -> Any:
+    def _centers(self, X: Any, rows: Any) -> Any:
         """What stands for these training rows as Z. A copy, since a fit keeps it."""
         return X[rows].copy()
 

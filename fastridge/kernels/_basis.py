@@ -12,13 +12,13 @@ from .._data.products import times
 from .._data.scaling import Scaling, scaling_of
 from .._engine.runtime.views import Array
 from ._algebra import Kernel
-from ._base_kernel import Similarity, row_blocks
+from ._base_kernel import BaseKernel, row_blocks
 from ._given import Function, Precomputed
 from ._nystrom import Nystrom, Whitened
 from ._polynomial import Polynomial
 
 
-def read_kernel(kernel: Any, names: Names | None) -> Similarity | Nystrom:
+def read_kernel(kernel: Any, names: Names | None) -> BaseKernel | Nystrom:
     if isinstance(kernel, (Kernel, Nystrom)):
         if names:
             (kernel.kernel if isinstance(kernel, Nystrom) else kernel).check_names(names)
@@ -47,28 +47,28 @@ class Monomials:
 
 
 @dataclass(slots=True)
-class Sections:
+class KernelBasis:
     """k(·, z) for each training row z."""
 
-    kernel: Similarity
-    anchors: Any
+    kernel: BaseKernel
+    centers: Any
 
     @property
     def width(self) -> int:
-        return self.anchors.shape[0]
+        return self.centers.shape[0]
 
     def __call__(self, X: Any) -> Array:
-        return self.kernel._matrix(X, self.anchors)
+        return self.kernel._matrix(X, self.centers)
 
     def apply(self, X: Any, W: Array) -> Array:
-        return self.kernel._apply(X, self.anchors, W)
+        return self.kernel._apply(X, self.centers, W)
 
 
 @dataclass(slots=True)
 class Basis:
     """Functions of the caller's rows: `standardize`, if it was asked for, and then the kernel's."""
 
-    functions: Monomials | Whitened | Sections
+    functions: Monomials | Whitened | KernelBasis
     scaling: Scaling | None
 
     @property
@@ -113,7 +113,7 @@ def finite_basis(
 
 
 def sample_basis(
-    kernel: Similarity, data: Dataset, intercept: bool, standardize: bool
+    kernel: BaseKernel, data: Dataset, intercept: bool, standardize: bool
 ) -> tuple[Basis, Dataset, Any]:
     """The kernel's sections, the rows of positive weight as it sees them, and which those are."""
     data.require_local("An exact kernel", "Use kernel=Nystrom(kernel), or compute X first.")
@@ -124,5 +124,5 @@ def sample_basis(
     X = X.tocsr() if is_sparse(X) else X
     all_count = data.weights is None or data.weights.all()
     rows = slice(None) if all_count else np.flatnonzero(data.weights)
-    basis = Basis(Sections(kernel, kernel._anchors(X, rows)), scaling)
+    basis = Basis(KernelBasis(kernel, kernel._centers(X, rows)), scaling)
     return basis, replace(data, X=X).take(rows), rows

@@ -12,10 +12,10 @@ from .._engine.runtime.views import Array
 
 
 class Formula(Protocol):
-    def _emit(self, assembly: "Assembly") -> None: ...
+    def _emit(self, expression: "Expression") -> None: ...
 
 
-class Assembly:
+class Expression:
     """A kernel's program for rows of D features, and how to make the columns that it reads."""
 
     def __init__(self, kernel: Formula, D: int) -> None:
@@ -56,4 +56,4 @@ class Assembly:
         return self.program, columns, columns if Z is X else self.columns(Z)
 
 
-assemble: Callable[[Any, int], Assembly] = lru_cache(maxsize=16)(Assembly)
+compile_expression: Callable[[Any, int], Expression] = lru_cache(maxsize=16)(Expression)

@@ -9,7 +9,7 @@ import numpy as np
 from .._data.arrays import check_values, dense, native, read_floats
 from .._engine.blas.gemv import matvec
 from .._engine.runtime.views import Array
-from ._base_kernel import Similarity
+from ._base_kernel import BaseKernel
 
 
 def _check_symmetric(K: Array, name: str) -> None:
@@ -24,7 +24,7 @@ def _check_symmetric(K: Array, name: str) -> None:
 
 
 @dataclass(frozen=True)
-class Function(Similarity):
+class Function(BaseKernel):
     function: Callable[[Any, Any], Any]
 
     def _matrix(self, X: Any, Z: Any) -> Array:
@@ -41,10 +41,10 @@ class Function(Similarity):
 
 
 @dataclass(frozen=True)
-class Precomputed(Similarity):
+class Precomputed(BaseKernel):
     """Each row of X holds its kernel values against the training rows, whose numbers are Z."""
 
-    def _anchors(self, X: Any, rows: Any) -> Any:
+    def _centers(self, X: Any, rows: Any) -> Any:
         if X.shape[0] != X.shape[1]:
             raise ValueError(
                 f'With kernel="precomputed", X must be square, but has shape {X.shape}'

@@ -15,7 +15,7 @@ from .._engine.kernel import programs
 from .._engine.kernel.monomials import monomials
 from .._engine.runtime.views import Array
 from ._algebra import Leaf, read_pair
-from ._expression import Assembly
+from ._expression import Expression
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Linear(Leaf):
 
     is_stationary = False
 
-    def _emit(self, assembly: Assembly) -> None:
-        assembly.push(programs.DOT)
+    def _emit(self, expression: Expression) -> None:
+        expression.push(programs.DOT)
 
     def _diagonal(self, X: Any) -> Array:
         if is_sparse(X):
@@ -54,10 +54,10 @@ class Polynomial(Leaf):
             coef0=number(self.coef0, "coef0"),  # a negative one would not give a kernel
         )
 
-    def _emit(self, assembly: Assembly) -> None:
-        assembly.push(programs.DOT)
-        assembly.then(programs.AFFINE, self.gamma, self.coef0)
-        assembly.then(programs.POWER, self.degree)
+    def _emit(self, expression: Expression) -> None:
+        expression.push(programs.DOT)
+        expression.then(programs.AFFINE, self.gamma, self.coef0)
+        expression.then(programs.POWER, self.degree)
 
     def _diagonal(self, X: Any) -> Array:
         with np.errstate(over="ignore"):

@@ -9,12 +9,12 @@ import numpy as np
 from .._data.arguments import NUMBER, check_sign, number, one_of
 from .._data.arrays import is_sparse, read_floats
 from .._data.frames import Names, is_labelled
-from .._data.products import typical_row
+from .._data.products import ninther
 from .._engine.blas.gemm import matmul
 from .._engine.kernel import programs
 from .._engine.runtime.views import Array, filled
 from ._algebra import Leaf, Learnt
-from ._expression import Assembly
+from ._expression import Expression
 
 
 @dataclass(frozen=True)
@@ -53,15 +53,15 @@ class _Stationary(Leaf):
             )
         return 1 / np.asarray(self.length_scale)
 
-    def _emit(self, assembly: Assembly) -> None:
-        assembly.push(programs.SQUARED_DISTANCE, self._inverse_lengths(assembly.D))
-        self._shape(assembly)
+    def _emit(self, expression: Expression) -> None:
+        expression.push(programs.SQUARED_DISTANCE, self._inverse_lengths(expression.D))
+        self._shape(expression)
 
     def _diagonal(self, X: Any) -> Array:
         return filled(X.shape[0], 1.0)
 
     @abstractmethod
-    def _shape(self, assembly: Assembly) -> None:
+    def _shape(self, expression: Expression) -> None:
         """Turn r² into the kernel."""
 
     @abstractmethod
@@ -77,7 +77,7 @@ class _Stationary(Leaf):
         if not isinstance(self.length_scale, tuple):
             return [float(np.einsum("ij,ij", H, self._squared_distances(X, Z)))]
         # Σ H·(x − z)² for every feature, from one product.
-        centre = typical_row(Z)
+        centre = ninther(Z)
         scale = self._inverse_lengths(X.shape[1])
         D = X.shape[1]
         U = (X - centre) * scale
@@ -87,7 +87,7 @@ class _Stationary(Leaf):
 
 
 class _SquaredDistance(_Stationary):
-    def _shape(self, assembly: Assembly) -> None:
+    def _shape(self, expression: Expression) -> None:
         pass
 
     def _slope(self, X: Array, Z: Array) -> Array:
@@ -98,8 +98,8 @@ class _SquaredDistance(_Stationary):
 class RBF(_Stationary):
     """exp(−r²/2). `length_scale` is one number, or one per feature, in the units of X."""
 
-    def _shape(self, assembly: Assembly) -> None:
-        assembly.then(programs.GAUSSIAN)
+    def _shape(self, expression: Expression) -> None:
+        expression.then(programs.GAUSSIAN)
 
     def _slope(self, X: Array, Z: Array) -> Array:
         return self._matrix(X, Z)
@@ -115,8 +115,8 @@ class Matern(_Stationary):
         super().__post_init__()
         self._set(nu=float(one_of(self.nu, "nu", (0.5, 1.5, 2.5))))
 
-    def _shape(self, assembly: Assembly) -> None:
-        assembly.then(programs.MATERN, 2 * self.nu, 1 / 3 if self.nu == 2.5 else 0.0)
+    def _shape(self, expression: Expression) -> None:
+        expression.then(programs.MATERN, 2 * self.nu, 1 / 3 if self.nu == 2.5 else 0.0)
 
     def _slope(self, X: Array, Z: Array) -> Array:
         if self.nu == 0.5:
@@ -139,8 +139,8 @@ class RationalQuadratic(_Stationary):
         super().__post_init__()
         self._set(alpha=number(self.alpha, "alpha", zero=False))
 
-    def _shape(self, assembly: Assembly) -> None:
-        assembly.then(programs.RATIONAL, self.alpha)
+    def _shape(self, expression: Expression) -> None:
+        expression.then(programs.RATIONAL, self.alpha)
 
     def _slope(self, X: Array, Z: Array) -> Array:
         return self._matrix(X, Z) / (1 + self._squared_distances(X, Z) / (2 * self.alpha))
@@ -176,9 +176,9 @@ class Periodic(Leaf):
         angle = phase * (2 * np.pi / self.period)
         return np.concatenate([np.sin(angle), np.cos(angle)], axis=1)
 
-    def _emit(self, assembly: Assembly) -> None:
-        assembly.push(programs.SQUARED_DISTANCE, 1 / self.length_scale, self._circle, 2)
-        assembly.then(programs.GAUSSIAN)
+    def _emit(self, expression: Expression) -> None:
+        expression.push(programs.SQUARED_DISTANCE, 1 / self.length_scale, self._circle, 2)
+        expression.then(programs.GAUSSIAN)
 
     def _diagonal(self, X: Any) -> Array:
         return filled(X.shape[0], 1.0)
@@ -186,7 +186,7 @@ class Periodic(Leaf):
     def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
         U = self._circle(X)
         V = self._circle(Z)
-        centre = typical_row(Z)
+        centre = ninther(Z)
         # Σ G·k·(x − z)·sin(θx − θz), with the sine of the difference expanded.
         sin, cos = np.hsplit(U, 2)
         x = X - centre

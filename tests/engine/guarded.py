@@ -22,12 +22,12 @@ def guarded(array):
     """A copy with the same strides."""
     low, high = byte_bounds(array)
     size = -(-(high - low) // mmap.PAGESIZE) * mmap.PAGESIZE
-    room = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
-    for page in room.ctypes.data, room.ctypes.data + mmap.PAGESIZE + size:
+    work = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for page in work.ctypes.data, work.ctypes.data + mmap.PAGESIZE + size:
         assert libc.mprotect(ctypes.c_void_p(page), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
     start = mmap.PAGESIZE + (0 if os.environ.get("GUARD") == "start" else size - (high - low))
     copy = np.ndarray(
-        array.shape, array.dtype, room, start + array.ctypes.data - low, array.strides
+        array.shape, array.dtype, work, start + array.ctypes.data - low, array.strides
     )
     copy[...] = array
     return copy

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Pointer,
     Vector,
@@ -24,20 +24,20 @@ FAR = 32.0  # squares about the shift may be this many times those about the mea
 NO_WEIGHTS = np.empty(0)
 
 
-@inner
+@device
 def _median(a: Any, b: Any, c: Any) -> Any:
     low, high = where_less(a, b, a, b), where_less(a, b, b, a)
     return where_less(c, low, low, where_less(high, c, high, c))
 
 
-@inner
+@device
 def _of_rows(x: Pointer, rows: Pointer, s: int, count: int, like: Pointer) -> Vector:
     a, b = load_part(x, rows[s], count, like), load_part(x, rows[s + 3], count, like)
     return _median(a, b, load_part(x, rows[s + 6], count, like))
 
 
-@inner
-def find_typical(X: View, weights: Array, out: Pointer) -> None:
+@device
+def find_ninther(X: View, weights: Array, out: Pointer) -> None:
     """Each column's median of three medians of three, over rows of positive weight.
 
     It ignores outliers, and it is one of the values: a constant column becomes exactly 0.
@@ -70,10 +70,10 @@ def find_typical(X: View, weights: Array, out: Pointer) -> None:
 
 @Entry
 def _typical(X: Array, weights: Array, out: Array) -> None:
-    find_typical(view(X), weights, pointer_to(out))
+    find_ninther(view(X), weights, pointer_to(out))
 
 
-def typical_row(X: Array, weights: Array | None = None) -> Array:
+def ninther(X: Array, weights: Array | None = None) -> Array:
     out = np.empty(X.shape[1])
     _typical(X, NO_WEIGHTS if weights is None else weights, out)
     return out

@@ -15,9 +15,9 @@ from ..runtime.cpu import (
     TILE_VECTORS,
     VECTOR_BYTES,
 )
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, SEAT, Team, tasks
+from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
 from ..runtime.simd import (
     Pointer,
     address,
@@ -58,7 +58,7 @@ class Finish(NamedTuple):
     high: int
 
 
-class Upcoming(NamedTuple):
+class Prefetch(NamedTuple):
     """The block that will be packed next, as runs of bytes for the tiles to fetch."""
 
     start: int
@@ -67,28 +67,28 @@ class Upcoming(NamedTuple):
     runs: int
 
 
-NOTHING = Upcoming(0, 0, 0, 0)
+NOTHING = Prefetch(0, 0, 0, 0)
 
 
-@inner
-def upcoming(A: View) -> Upcoming:
+@device
+def upcoming(A: View) -> Prefetch:
     """Packing is bound by memory and the tile by arithmetic, so the two are made to overlap."""
     start, size = address(A.data), value_bytes(A.data)
     if A.cols <= 0:
         return NOTHING
     if has_dense_rows(A):
-        return Upcoming(start, A.row_stride * size, A.cols * size, A.rows)
+        return Prefetch(start, A.row_stride * size, A.cols * size, A.rows)
     if A.col_stride == A.rows:  # one stretch of memory, cut into a run for each row
-        return Upcoming(start, A.cols * size, A.cols * size, A.rows)
-    return Upcoming(start, A.col_stride * size, A.rows * size, A.cols)
+        return Prefetch(start, A.cols * size, A.cols * size, A.rows)
+    return Prefetch(start, A.col_stride * size, A.rows * size, A.cols)
 
 
-@inner
-def fetch_from(following: Upcoming, run: int) -> Ahead:
+@device
+def fetch_from(following: Prefetch, run: int) -> Ahead:
     return Ahead(following.start + run * following.stride, following.stride, following.length)
 
 
-@inner
+@device
 def _finish(source: Pointer, target: Pointer, c: int, first: int, stop: int, how: Finish) -> None:
     value = load_part(source, c, stop - c, target)
     if how.add:
@@ -98,7 +98,7 @@ def _finish(source: Pointer, target: Pointer, c: int, first: int, stop: int, how
     store_part(target, c, value, first - c, stop - c)
 
 
-@inner
+@device
 def store_tile(tile: Pointer, out: View, i: int, j: int, how: Finish) -> None:
     """Finish the tile that belongs at (i, j). The rows of `out` are dense."""
     out_of_line()
@@ -120,7 +120,7 @@ def store_tile(tile: Pointer, out: View, i: int, j: int, how: Finish) -> None:
         tile, target = offset(tile, width), offset(target, stride)
 
 
-@inner
+@device
 def tiles_ahead(out: View, i: int, j: int, width: int) -> Ahead:
     """These columns of the rows that a tile at (i, j) is stored to."""
     size = value_bytes(out.data)
@@ -128,9 +128,9 @@ def tiles_ahead(out: View, i: int, j: int, width: int) -> Ahead:
     return Ahead(address(at(out, i, j)), stride * size, width * size)
 
 
-@inner
+@device
 def product(
-    A: Panels, B: Panels, out: View, factor: float, add: bool, diagonal: int, following: Upcoming
+    A: Panels, B: Panels, out: View, factor: float, add: bool, diagonal: int, following: Prefetch
 ) -> None:
     """out = factor·ABᵀ, plus out if `add`, for the entries with j ≤ i + diagonal."""
     keep_compact()
@@ -161,13 +161,13 @@ def product(
                 j += width
 
 
-@inner
+@device
 def task_rows(rows: int, workers: int, most: int) -> int:
     """Rows in a task: `most`, or fewer where that shares the work more evenly."""
     return min(most, max(ceil_div(rows, 4 * workers * BLOCK_STEP), 1) * BLOCK_STEP)
 
 
-@inner
+@device
 def even_step(size: int, limit: int) -> int:
     """A step of at most `limit` that leaves no short remainder."""
     return ceil_div(size, ceil_div(size, limit))
@@ -199,7 +199,7 @@ def matrix_product(
         for task in tasks(team, ceil_div(A.rows, share)):
             for i in range(task * share, min((task + 1) * share, A.rows), BLOCK):
                 block = part(A, i, k, min(BLOCK, (task + 1) * share - i), step)
-                P = panels(at(view(private), team.own[SEAT], 0), block.rows, block.cols)
+                P = panels(at(view(private), team.private[THREAD_ID], 0), block.rows, block.cols)
                 pack(block, P)
                 adjust(P, view(left_shift), view(ones), i, k)
                 strip = part(out, i, 0, block.rows, out.cols)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..runtime import pool
 from ..runtime.cpu import MAX_LANES
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import (
@@ -53,7 +53,7 @@ CACHED = 1 << 19  # values that are likely to be in cache, where prefetching onl
 CHUNK = 2048  # results in a task: they stay in L1
 
 
-@inner
+@device
 def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
     """a + b, and what rounding took from it."""
     high = a + b
@@ -61,7 +61,7 @@ def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
     return high, (a - (high - b_part)) + (b - b_part)
 
 
-@inner
+@device
 def add_exactly(high: Vector, low: Vector, x: Vector, v: Any, v_low: Any) -> tuple[Vector, Vector]:
     """(high, low) + x·(v, v_low)"""
     product = x * v
@@ -69,18 +69,18 @@ def add_exactly(high: Vector, low: Vector, x: Vector, v: Any, v_low: Any) -> tup
     return high, low + (lost + muladd(x, v_low, product_error(x, v, product)))
 
 
-@inner
-def exact_total(high: Vector, low: Vector, room: Pointer) -> tuple[float, float]:
-    """The double-double sum of the lanes. `room` holds one vector."""
-    store(room, 0, high)
-    value, rest = room[0], total(low)
-    for lane in range(1, lanes(room)):
-        value, lost = two_sum(value, room[lane])
+@device
+def exact_total(high: Vector, low: Vector, work: Pointer) -> tuple[float, float]:
+    """The double-double sum of the lanes. `work` holds one vector."""
+    store(work, 0, high)
+    value, rest = work[0], total(low)
+    for lane in range(1, lanes(work)):
+        value, lost = two_sum(value, work[lane])
         rest += lost
     return value, rest
 
 
-@inner
+@device
 def _dots(A: View, v: Pointer, level: float, out: Pointer) -> None:
     """out = A·v + level, for dense rows that are in cache."""
     for i in range(0, A.rows - 3, 4):
@@ -90,29 +90,29 @@ def _dots(A: View, v: Pointer, level: float, out: Pointer) -> None:
         out[i] = dot(at(A, i, 0), v, A.cols) + level
 
 
-@inner
+@device
 def _by_rows(A: View, shift: View, v: View, out: View) -> None:
     out_of_line()
-    room, zero = stack(v.data, MAX_LANES), splat(0.0, v.data)
+    work, zero = stack(v.data, MAX_LANES), splat(0.0, v.data)
     for i in range(A.rows):
         row, high, low = offset(A.data, i * A.row_stride), zero, zero
         row_shift = part(shift, i, 0, 1, 1)
-        for j in range(0, A.cols, lanes(room)):
+        for j in range(0, A.cols, lanes(work)):
             count = A.cols - j
             prefetch(offset(row, j + AHEAD))
-            x, factor = load_part(row, j, count, room), load_part(v.data, j, count, room)
+            x, factor = load_part(row, j, count, work), load_part(v.data, j, count, work)
             if v.rows == 2:
-                rest = load_part(v.data, v.row_stride + j, count, room)
+                rest = load_part(v.data, v.row_stride + j, count, work)
                 high, low = add_exactly(high, low, x, factor, rest)
             else:  # the sums take turns, which halves the chain of dependent additions
-                high, low = low, muladd(x - along(row_shift, j, count, room), factor, high)
+                high, low = low, muladd(x - along(row_shift, j, count, work), factor, high)
         if v.rows == 2:
-            out.data[i], out.data[out.row_stride + i] = exact_total(high, low, room)
+            out.data[i], out.data[out.row_stride + i] = exact_total(high, low, work)
         else:
             out.data[i] = total(high + low)
 
 
-@inner
+@device
 def _by_columns(A: View, shift: View, v: View, out: View) -> None:
     out_of_line()
     lows, zero = offset(out.data, out.row_stride), splat(0.0, out.data)
@@ -136,7 +136,7 @@ def _by_columns(A: View, shift: View, v: View, out: View) -> None:
             store(out.data, i, high)  # last: without a low row, both are the same place
 
 
-@inner
+@device
 def multiply(A: View, shift: View, v: View, out: View, by_rows: bool) -> None:
     """out = (A − shift)·v. The rows of `out` have room for whole vectors."""
     if by_rows:

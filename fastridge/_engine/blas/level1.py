@@ -1,6 +1,6 @@
 """Operations on dense runs of values. The first may be float32; all sums are in float64."""
 
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.simd import (
     Pointer,
     keep_compact,
@@ -15,7 +15,7 @@ from ..runtime.simd import (
 )
 
 
-@inner
+@device
 def dot(x: Pointer, y: Pointer, n: int) -> float:
     width = lanes(y)
     even = odd = splat(0.0, y)
@@ -30,7 +30,7 @@ def dot(x: Pointer, y: Pointer, n: int) -> float:
     return total(even + odd)
 
 
-@inner
+@device
 def axpy(factor: float, x: Pointer, y: Pointer, n: int) -> None:
     """y += factor·x"""
     width = lanes(y)
@@ -43,7 +43,7 @@ def axpy(factor: float, x: Pointer, y: Pointer, n: int) -> None:
         store_part(y, i, value, 0, n - i)
 
 
-@inner
+@device
 def scaled(factor: float, x: Pointer, out: Pointer, n: int) -> None:
     """out = factor·x"""
     keep_compact()
@@ -51,14 +51,14 @@ def scaled(factor: float, x: Pointer, out: Pointer, n: int) -> None:
         store_part(out, i, load_part(x, i, n - i, out) * factor, 0, n - i)
 
 
-@inner
+@device
 def fill(value: float, out: Pointer, n: int) -> None:
     keep_compact()
     for i in range(0, n, lanes(out)):
         store_part(out, i, splat(value, out), 0, n - i)
 
 
-@inner
+@device
 def dot4(rows: tuple[Pointer, ...], y: Pointer, n: int) -> tuple[float, float, float, float]:
     """Four rows against one y. Four streams keep more of memory's bandwidth busy than one."""
     a = b = c = d = splat(0.0, y)
@@ -71,7 +71,7 @@ def dot4(rows: tuple[Pointer, ...], y: Pointer, n: int) -> tuple[float, float, f
     return total(a), total(b), total(c), total(d)
 
 
-@inner
+@device
 def axpy4(factors: tuple[float, ...], rows: tuple[Pointer, ...], y: Pointer, n: int) -> None:
     """y += Σ factor·row"""
     for i in range(0, n, lanes(y)):

@@ -9,7 +9,7 @@ from numba.core import cgutils
 
 from ..runtime import pool
 from ..runtime.cpu import BLOCK_STEP, TILE_ROWS, TILE_SIZE, TILE_VECTORS, VECTOR_BYTES
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.llvm import (
     I32,
     I64,
@@ -89,7 +89,7 @@ def _distances(builder: Code, operands: Code, scale: Code) -> None:
     _emit_tile(builder, 1, cgutils.unpack_tuple(builder, operands, 5), step)
 
 
-@inner
+@device
 def tile_products(
     a: Pointer, b: Pointer, step: int, depth: int, width: int, tile: Pointer, ahead: Ahead
 ) -> None:
@@ -101,14 +101,14 @@ def tile_products(
     _products((a, b, step, depth, tile), width, ahead)
 
 
-@inner
+@device
 def tile_distances(a: Pointer, b: Pointer, depth: int, scale: Pointer, tile: Pointer) -> None:
     """tile[i, j] = Σₖ ((a[i, k] − b[j, k])·scale[k])², for one panel of b."""
     keep_compact()
     _distances((a, b, 0, depth, tile), scale)
 
 
-@inner
+@device
 def nothing_ahead(near: Pointer) -> Ahead:
     return Ahead(address(near), 0, 0)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..runtime.cpu import BLOCK, BLOCK_STEP, LINE_BYTES, MAX_LANES
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.simd import (
     Pointer,
     aligned,
@@ -37,13 +37,13 @@ class Panels(NamedTuple):
     step: int  # from one panel to the next
 
 
-@inner
+@device
 def _padded(depth: int) -> int:
     # Whole squares for the transposes, and an odd count so that panels share no cache sets.
     return ((depth + MAX_LANES - 1) & -MAX_LANES) + 1
 
 
-@inner
+@device
 def scratch_size(rows: int, depth: int) -> int:
     return ceil_div(rows, BLOCK_STEP) * BLOCK_STEP * _padded(depth) + LINE_BYTES
 
@@ -53,25 +53,25 @@ def scratch(rows: int, depth: int, dtype: type | np.dtype, copies: int = 1) -> A
     return np.empty((copies, scratch_size(rows, depth)), dtype)
 
 
-@inner
-def panels(room: Pointer, rows: int, depth: int) -> Panels:
-    return Panels(aligned(room), rows, depth, _padded(depth) * lanes(room))
+@device
+def panels(work: Pointer, rows: int, depth: int) -> Panels:
+    return Panels(aligned(work), rows, depth, _padded(depth) * lanes(work))
 
 
-@inner
+@device
 def row_of(P: Panels, i: int) -> Pointer:
     """Where row i starts; its entries are a vector apart."""
     width = lanes(P.data)
     return offset(P.data, i // width * P.step + (i & (width - 1)))
 
 
-@inner
+@device
 def rows_of(P: Panels, first: int, count: int) -> Panels:
     """At most `count` rows, from the start of a panel."""
     return Panels(row_of(P, first), min(count, P.rows - first), P.depth, P.step)
 
 
-@inner
+@device
 def zero_rows(P: Panels, first: int, stop: int) -> None:
     """Clear the panels that start among these rows."""
     width = lanes(P.data)
@@ -81,7 +81,7 @@ def zero_rows(P: Panels, first: int, stop: int) -> None:
             store(panel, k * width, splat(0.0, panel))
 
 
-@inner
+@device
 def pack_entries(A: View, P: Panels, first: int) -> None:
     """Copy A, an entry at a time, to rows that need not start a panel."""
     keep_compact()
@@ -94,7 +94,7 @@ def pack_entries(A: View, P: Panels, first: int) -> None:
             source = offset(source, stride)
 
 
-@inner
+@device
 def pack(A: View, P: Panels) -> None:
     """Copy A into P, and fill the rest of its last panel with zeros."""
     keep_compact()
@@ -125,7 +125,7 @@ def pack(A: View, P: Panels) -> None:
         pack_entries(A, P, 0)
 
 
-@inner
+@device
 def unpack(P: Panels, A: View, diagonal: int) -> None:
     """Copy P back to those entries (i, k) of A that have k ≤ i + diagonal."""
     keep_compact()
@@ -150,7 +150,7 @@ def unpack(P: Panels, A: View, diagonal: int) -> None:
                     at(A, i + r, k)[0] = source[k * width + r]
 
 
-@inner
+@device
 def adjust(P: Panels, shift: View, scale: View, first_row: int, first_col: int) -> None:
     """P = (P − shift)·scale while it is in cache. P starts at the given row and column.
 

@@ -50,24 +50,24 @@ def survey(values: Array) -> tuple[float, float, int]:
 
     The first two are NaN if a value is not finite. There are one or two dimensions.
     """
-    A, room = view(values), stack(0.0, MAX_LANES)
+    A, work = view(values), stack(0.0, MAX_LANES)
     A = A if has_dense_rows(A) and A.cols > 1 else transposed(A)
     if A.row_stride == A.cols and A.col_stride == 1:
         A = dense(A.data, 1, A.rows * A.cols)
-    step = lanes(room) if has_dense_rows(A) else 1
-    least, most = splat(math.inf, room), splat(0.0, room)
+    step = lanes(work) if has_dense_rows(A) else 1
+    least, most = splat(math.inf, work), splat(0.0, work)
     zeros = positive = most
-    for lane in range(lanes(room)):
-        room[lane] = lane
-    places = load(room, 0)
+    for lane in range(lanes(work)):
+        work[lane] = lane
+    places = load(work, 0)
     for i in range(A.rows):
         row = at(A, i, 0)
         for j in range(0, A.cols, step):
             count = min(step, A.cols - j)
-            x = load_part(row, j * A.col_stride, count, room)
+            x = load_part(row, j * A.col_stride, count, work)
             zeros = muladd(x, 0.0, zeros)
             most = where_less(most, magnitude(x), magnitude(x), most)
-            positive += where_less(splat(0.0, room), x, 1.0, 0.0)
+            positive += where_less(splat(0.0, work), x, 1.0, 0.0)
             x = where_less(places, 1.0 * count, x, math.inf)
             least = where_less(x, least, x, least)
     return (

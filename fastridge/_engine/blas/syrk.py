@@ -6,9 +6,9 @@ import numpy as np
 
 from ..runtime import pool
 from ..runtime.cpu import BLOCK, BLOCK_STEP, DEPTH, LINE_BYTES, MAX_LANES
-from ..runtime.jit import inner, spliced
+from ..runtime.jit import device, inline
 from ..runtime.pool import UNEVEN, Job
-from ..runtime.scheduler import PERMILLE, SEAT, TEAM_SIZE, Team, alone, tasks
+from ..runtime.scheduler import PERMILLE, TEAM_SIZE, THREAD_ID, Team, alone, tasks
 from ..runtime.simd import (
     Pointer,
     aligned,
@@ -51,12 +51,12 @@ STRIP = 32  # rows in a task that only moves values
 NO_ROWS = ZERO[:0]
 
 
-@inner
+@device
 def _step(rows: int) -> int:
     return DEPTH // 2 if rows <= NARROW else DEPTH
 
 
-@inner
+@device
 def _fill_line(source: View, shift: View, scale: View, line: Pointer) -> None:
     """line = (source − shift)·scale, for one row of each."""
     out_of_line()
@@ -69,7 +69,7 @@ def _fill_line(source: View, shift: View, scale: View, line: Pointer) -> None:
         store(line, k, (values - along(shift, k, count, line)) * along(scale, k, count, line))
 
 
-@inner
+@device
 def _roots(weights: View, k: int, count: int, out: Pointer) -> View:
     """The roots of some of a row of weights, or of the one weight that all columns have."""
     keep_compact()
@@ -79,9 +79,9 @@ def _roots(weights: View, k: int, count: int, out: Pointer) -> View:
     return dense(out, 1, count)
 
 
-@inner
+@device
 def _add_by_lines(
-    A: View, extra: View, shift: View, scale: View, add: bool, out: View, room: Pointer
+    A: View, extra: View, shift: View, scale: View, add: bool, out: View, work: Pointer
 ) -> None:
     """The same sums for so few rows that a tile would be mostly empty: a dot product for each."""
     keep_compact()
@@ -89,7 +89,7 @@ def _add_by_lines(
     zero[0] = 0.0
     stride = round_up(depth, MAX_LANES)
     for i in range(out.rows):
-        line, row_shift = offset(room, i * stride), part(shift, i, 0, 1, depth)
+        line, row_shift = offset(work, i * stride), part(shift, i, 0, 1, depth)
         if A.rows <= i < A.rows + extra.rows:
             _fill_line(part(extra, i - A.rows, 0, 1, depth), row_shift, scale, line)
         else:
@@ -97,7 +97,7 @@ def _add_by_lines(
             _fill_line(source, row_shift, scale, line)
         for j in range(i + 1):
             entry = at(out, i, j)
-            entry[0] = dot(line, offset(room, j * stride), depth) + (entry[0] if add else 0.0)
+            entry[0] = dot(line, offset(work, j * stride), depth) + (entry[0] if add else 0.0)
 
 
 class Factors(NamedTuple):
@@ -112,9 +112,9 @@ class Factors(NamedTuple):
     weights: View
 
 
-@inner
+@device
 def _accumulate(
-    team: Team, height: int, S: Factors, first: int, stop: int, out: View, room: Pointer
+    team: Team, height: int, S: Factors, first: int, stop: int, out: View, work: Pointer
 ) -> None:
     """The lower triangle of SSᵀ over columns `first` to `stop`."""
     keep_compact()
@@ -130,9 +130,9 @@ def _accumulate(
         if by_lines:
             for _ in tasks(team, 1):
                 lines, below = part(A, 0, k, n, depth), part(extra, 0, k, n, depth)
-                _add_by_lines(lines, below, shifts, scale, k > first, out, aligned(room))
+                _add_by_lines(lines, below, shifts, scale, k > first, out, aligned(work))
             continue
-        P, strips = panels(room, n, depth), ceil_div(n, height)
+        P, strips = panels(work, n, depth), ceil_div(n, height)
         for task in tasks(team, ceil_div(n, BLOCK)):
             i = task * BLOCK
             block, row = rows_of(P, i, BLOCK), max(i, A.rows)
@@ -152,7 +152,7 @@ def _accumulate(
             team.job[PERMILLE] = 1000 * k // stop
 
 
-@inner
+@device
 def _parts(n: int, depth: int, workers: int) -> int:
     """A small result is summed in separate parts, so that threads never wait for each other."""
     if workers == 1:
@@ -162,29 +162,31 @@ def _parts(n: int, depth: int, workers: int) -> int:
     return 1 if parts * n * n > SEPARATE_SUMS or depth < parts * max(64, 2 * n) else parts
 
 
-@inner
+@device
 def gram_size(n: int, depth: int, workers: int) -> int:
     """The room that `shared_gram` needs, in values of either dtype."""
-    parts, own = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n)))
-    return own if parts == 1 else workers * own + 2 * parts * n * n + LINE_BYTES
+    parts, private = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n)))
+    return private if parts == 1 else workers * private + 2 * parts * n * n + LINE_BYTES
 
 
-@spliced
-def shared_gram(team: Team, workers: int, S: Factors, out: View, room: Pointer) -> None:
-    """The lower triangle of SSᵀ. Products are taken in the dtype of `room`."""
+@inline
+def shared_gram(team: Team, workers: int, S: Factors, out: View, work: Pointer) -> None:
+    """The lower triangle of SSᵀ. Products are taken in the dtype of `work`."""
     n, depth = out.rows, S.A.cols
-    parts, own = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n)))
+    parts, private = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n)))
     if parts == 1:
         _accumulate(
-            team, n if workers == 1 else task_rows(n, workers, BLOCK), S, 0, depth, out, room
+            team, n if workers == 1 else task_rows(n, workers, BLOCK), S, 0, depth, out, work
         )
         return
-    sums = dense(recast(aligned(offset(room, workers * own)), out.data), parts * n, n)
+    sums = dense(recast(aligned(offset(work, workers * private)), out.data), parts * n, n)
     for task in tasks(team, parts):
         solo = alone(team.job, stack(team.job, TEAM_SIZE))
         first, stop = task * depth // parts, (task + 1) * depth // parts
         target = part(sums, task * n, 0, n, n) if task else out
-        _accumulate(solo, n, S, first, stop, target, offset(room, team.own[SEAT] * own))
+        _accumulate(
+            solo, n, S, first, stop, target, offset(work, team.private[THREAD_ID] * private)
+        )
     for task in tasks(team, ceil_div(n, STRIP)):
         for p in range(1, parts):
             for i in range(task * STRIP, min(n, (task + 1) * STRIP)):
@@ -203,11 +205,11 @@ def gram_matrix(
     shift: Array,
     weights: Array,
     out: Array,
-    room: Array,
+    work: Array,
     workers: int,
 ) -> None:
     S = Factors(view(matrix), view(extra), view(shift), view(weights))
-    shared_gram(team, workers, S, view(out), pointer_to(room))
+    shared_gram(team, workers, S, view(out), pointer_to(work))
 
 
 def gram(
@@ -226,12 +228,12 @@ def gram(
     n, depth = max(len(A) + len(extra), len(shift)), A.shape[1]
     flops = gram_flops(n, depth)
     workers = pool.count(flops)
-    out, room = np.zeros((n, n)), np.empty(gram_size(n, depth, workers), dtype)
-    pool.run(gram_matrix, flops, A, extra, shift, weights, out, room, workers)
+    out, work = np.zeros((n, n)), np.empty(gram_size(n, depth, workers), dtype)
+    pool.run(gram_matrix, flops, A, extra, shift, weights, out, work, workers)
     return out
 
 
-@inner
+@device
 def mirror_lower(team: Team, A: View) -> None:
     keep_compact()
     width, square = lanes(A.data), stack(A.data, SQUARE)

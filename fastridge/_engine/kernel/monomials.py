@@ -6,7 +6,7 @@ import numpy as np
 
 from ..blas.level1 import fill
 from ..runtime import pool
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import lanes, load_part, store_part
@@ -15,7 +15,7 @@ from ..runtime.views import Array, View, at, part, view
 CHUNK = 512
 
 
-@inner
+@device
 def _fill_rows(X: View, recipe: Any, factors: Array, out: View) -> None:
     count = X.rows
     fill(factors[0], out.data, count)

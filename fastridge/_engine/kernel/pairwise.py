@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..blas.centring import find_typical
+from ..blas.centring import find_ninther
 from ..blas.gemm import Finish, store_tile, task_rows
 from ..blas.pack import SQUARE, Panels, panels, row_of, rows_of, scratch_size
 from ..blas.scan import survey
@@ -19,9 +19,9 @@ from ..runtime.cpu import (
     TILE_SIZE,
     TILE_VECTORS,
 )
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, SEAT, Team, tasks
+from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
 from ..runtime.simd import (
     Pointer,
     aligned,
@@ -50,7 +50,7 @@ FEW_ROWS, FEW_VALUES = 3, 1 << 19  # of X, and of Z, for which nothing is packed
 STORE, APPLY, STORE_LOWER, STORE_BOTH, APPLY_BOTH = 0, 1, 2, 3, 4
 
 
-@inner
+@device
 def _store_mirrored(tile: Pointer, out: View, i: int, j: int) -> None:
     """Store the transpose of the tile that belongs at (i, j)."""
     keep_compact()
@@ -65,7 +65,7 @@ def _store_mirrored(tile: Pointer, out: View, i: int, j: int) -> None:
             prefetch(offset(target, r * out.row_stride + 2 * TILE_ROWS))
 
 
-@inner
+@device
 def _prefetch_tile(out: View, i: int, j: int, width: int) -> None:
     """A shallow product is over too soon to fetch its own destination."""
     keep_compact()
@@ -75,7 +75,7 @@ def _prefetch_tile(out: View, i: int, j: int, width: int) -> None:
             prefetch(offset(target, c * lanes(target)))
 
 
-@inner
+@device
 def _apply_tile(tile: Pointer, a: View, i: int, j: int, sums: Pointer, mirrored: View) -> None:
     """Add the tile's part of K·aᵀ to `sums`, which has a vector for each target and row.
 
@@ -85,7 +85,7 @@ def _apply_tile(tile: Pointer, a: View, i: int, j: int, sums: Pointer, mirrored:
     width, span = lanes(sums), TILE_VECTORS * lanes(tile)
     for t in range(a.rows):
         row_sums = offset(sums, t * TILE_ROWS * width)
-        own = at(a, t, i if mirrored.rows else 0)
+        private = at(a, t, i if mirrored.rows else 0)
         for c in range(0, span, width):
             count = min(a.cols, i + TILE_ROWS if mirrored.rows else a.cols) - j - c
             factors = load_part(at(a, t, j), c, count, sums)
@@ -93,7 +93,7 @@ def _apply_tile(tile: Pointer, a: View, i: int, j: int, sums: Pointer, mirrored:
             for r in range(TILE_ROWS):
                 values = load_part(tile, r * span + c, width, sums)
                 store(row_sums, r * width, muladd(values, factors, load(row_sums, r * width)))
-                down = muladd(values, own[r], down)
+                down = muladd(values, private[r], down)
             if mirrored.rows and j + c < i:
                 target = at(mirrored, t, j + c)
                 store(target, 0, load(target, 0) + down)
@@ -103,7 +103,7 @@ MOST_TARGETS = 4
 SUMS_SIZE = MOST_TARGETS * TILE_ROWS * MAX_LANES
 
 
-@inner
+@device
 def _finish_strip(
     A: Panels,
     top: int,
@@ -141,19 +141,19 @@ def _finish_strip(
                     at(out, t, i + r)[0] += total(load(sums, (t * TILE_ROWS + r) * lanes(sums)))
 
 
-@inner
+@device
 def _own_size(height: int, depth: int, instructions: int) -> int:
     return scratch_size(height, depth) + (instructions + 1) * TILE_SIZE
 
 
-@inner
-def room_size(M: int, N: int, depth: int, instructions: int, workers: int) -> int:
+@device
+def work_size(M: int, N: int, depth: int, instructions: int, workers: int) -> int:
     """For the shift, all of Z, and each worker's strip of X and stack of tiles."""
-    own = _own_size(task_rows(M, workers, BLOCK), depth, instructions)
-    return depth + LINE_BYTES + scratch_size(N, depth) + workers * own
+    private = _own_size(task_rows(M, workers, BLOCK), depth, instructions)
+    return depth + LINE_BYTES + scratch_size(N, depth) + workers * private
 
 
-@inner
+@device
 def shared_matrix(
     team: Team,
     workers: int,
@@ -164,28 +164,28 @@ def shared_matrix(
     a: View,
     mirrors: View,
     out: View,
-    room: Pointer,
+    work: Pointer,
 ) -> None:
     keep_compact()
     code, scale = view(program.code), view(program.scale)
     depth = packed_depth(X.cols, program.last)
     height = task_rows(X.rows, workers, BLOCK)
-    shift, strips = recast(aligned(room), code.data), ceil_div(X.rows, height)
-    B = panels(offset(room, depth + LINE_BYTES), Z.rows, depth)
+    shift, strips = recast(aligned(work), code.data), ceil_div(X.rows, height)
+    B = panels(offset(work, depth + LINE_BYTES), Z.rows, depth)
     for _ in tasks(team, 1):
-        find_typical(Z, program.code[:0, 0], shift)
+        find_ninther(Z, program.code[:0, 0], shift)
     for task in tasks(team, ceil_div(Z.rows, BLOCK)):
         j = task * BLOCK
         pack_rows(part(Z, j, 0, BLOCK, Z.cols), rows_of(B, j, BLOCK), code, shift, scale)
     shared = depth + LINE_BYTES + scratch_size(Z.rows, depth)
-    own = offset(room, shared + team.own[SEAT] * _own_size(height, depth, code.rows))
-    tiles = aligned(offset(own, scratch_size(height, depth)))
+    private = offset(work, shared + team.private[THREAD_ID] * _own_size(height, depth, code.rows))
+    tiles = aligned(offset(private, scratch_size(height, depth)))
     for task in tasks(team, strips):
         team.job[PERMILLE] = 1000 * task // strips
         top = (strips - 1 - task) * height  # in a triangle, the longest strips go first
         A = rows_of(B, top, height)
         if mode < STORE_LOWER:
-            A = panels(own, min(height, X.rows - top), depth)
+            A = panels(private, min(height, X.rows - top), depth)
             pack_rows(part(X, top, 0, height, X.cols), A, code, shift, scale)
         # Each strip has its own sums for the mirror image, so their order never varies.
         count = a.rows * (mode == APPLY_BOTH)
@@ -205,13 +205,13 @@ def _kernel_matrix(
     coefficients: Array,
     mirrors: Array,
     result: Array,
-    room: Array,
+    work: Array,
     workers: int,
 ) -> None:
     X, Z, program = view(left), view(right), Program(code, scale, last)
     out = lower_view(result) if mode == STORE_LOWER else view(result)
     a = part(view(coefficients), 0, 0, MOST_TARGETS, Z.rows)
-    shared_matrix(team, workers, X, Z, program, mode, a, view(mirrors), out, pointer_to(room))
+    shared_matrix(team, workers, X, Z, program, mode, a, view(mirrors), out, pointer_to(work))
 
 
 _NO_COEFFICIENTS = np.empty((0, 1))
@@ -229,9 +229,9 @@ def _run(
     workers, mirrors = pool.count(flops), a
     if mode == APPLY_BOTH:
         mirrors = np.zeros((len(a) * ceil_div(M, task_rows(M, workers, BLOCK)), a.shape[1]))
-    size = room_size(M, N, packed_depth(columns, program.last), instructions, workers)
-    room = np.empty(size, dtype)
-    pool.run(_kernel_matrix, flops, X, Z, *program, mode, a, mirrors, out, room, workers)
+    size = work_size(M, N, packed_depth(columns, program.last), instructions, workers)
+    work = np.empty(size, dtype)
+    pool.run(_kernel_matrix, flops, X, Z, *program, mode, a, mirrors, out, work, workers)
     if mode == APPLY_BOTH:
         out += mirrors.reshape(-1, *a.shape).sum(axis=0)[:, :M]
     return out
@@ -240,8 +240,8 @@ def _run(
 def matrix(program: Program, X: Array, Z: Array, out: Array) -> Array:
     """k(X, Z) into dense rows. It is computed in float32 only if nothing is lost by that."""
     if len(X) <= FEW_ROWS and Z.size <= FEW_VALUES and Z.strides[1] == Z.itemsize and Z is not X:
-        room = np.empty((len(program.code) + 1) * TILE_SIZE)
-        few_rows(np.ascontiguousarray(X), Z, program.code, program.scale, out, room)
+        work = np.empty((len(program.code) + 1) * TILE_SIZE)
+        few_rows(np.ascontiguousarray(X), Z, program.code, program.scale, out, work)
         return out
     single = out.itemsize == X.itemsize == Z.itemsize == 4
     if single:

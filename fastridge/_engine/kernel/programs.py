@@ -12,7 +12,7 @@ from ..blas.microkernel import nothing_ahead, tile_distances, tile_products
 from ..blas.pack import Panels, pack, row_of, zero_rows
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS, WIDE
 from ..runtime.elementary import exp, log1p
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Pointer,
     aligned,
@@ -59,13 +59,13 @@ class Program(NamedTuple):
     last: int  # the first column of the last tile that is pushed
 
 
-@inner
+@device
 def packed_depth(columns: int, last: int) -> int:
     """Rows are packed as they are, then shifted and scaled, then with each distance's norms."""
     return 2 * columns + last + MAX_LANES
 
 
-@inner
+@device
 def pack_rows(X: View, P: Panels, code: View, shift: Pointer, scale: View) -> None:
     """`shift` is near the data's centre."""
     keep_compact()
@@ -85,7 +85,7 @@ def pack_rows(X: View, P: Panels, code: View, shift: Pointer, scale: View) -> No
     zero_rows(P, P.rows, round_up(P.rows, BLOCK_STEP))
 
 
-@inner
+@device
 def _mend_distances(
     a: Pointer, b: Pointer, norms: int, depth: int, scale: Pointer, tile: Pointer
 ) -> None:
@@ -100,7 +100,7 @@ def _mend_distances(
         store(tile, row, where_less(least, value, value, load(exact, row)))
 
 
-@inner
+@device
 def _squared_distances(
     a: Pointer, b: Pointer, step: int, columns: int, depth: int, scale: Pointer, tile: Pointer
 ) -> None:
@@ -124,7 +124,7 @@ def _squared_distances(
             _mend_distances(a, offset(b, v * step), norms, depth, scale, offset(tile, v * width))
 
 
-@inner
+@device
 def _transform(operation: int, p: float, q: float, tile: Pointer) -> None:
     keep_compact()
     far = FAR if value_bytes(tile) == 8 else FAR_FLOAT32
@@ -149,13 +149,13 @@ def _transform(operation: int, p: float, q: float, tile: Pointer) -> None:
         store(tile, c, t)
 
 
-@inner
+@device
 def _rise(operation: int) -> int:
     """How the top of the stack moves."""
     return TILE_SIZE if operation <= DOT else -TILE_SIZE * (operation <= MULTIPLY)
 
 
-@inner
+@device
 def evaluate(code: View, scale: View, a: Pointer, b: Pointer, step: int, tiles: Pointer) -> None:
     """Run the program for one tile. The result is at the bottom of the stack."""
     width, top = lanes(a), offset(tiles, -TILE_SIZE)
@@ -174,7 +174,7 @@ def evaluate(code: View, scale: View, a: Pointer, b: Pointer, step: int, tiles: 
             _squared_distances(x, z, step, scale.cols, int(q), offset(scale.data, int(p)), top)
 
 
-@inner
+@device
 def _against_one(operation: int, x: Pointer, Z: View, scale: Pointer, tile: Pointer) -> None:
     keep_compact()
     for i in range(Z.rows):
@@ -190,13 +190,13 @@ def _against_one(operation: int, x: Pointer, Z: View, scale: Pointer, tile: Poin
 
 @Entry
 def few_rows(
-    left: Array, right: Array, codes: Array, scales: Array, result: Array, room: Array
+    left: Array, right: Array, codes: Array, scales: Array, result: Array, work: Array
 ) -> None:
     """k(X, Z) from dense rows as they lie: for so few rows of X, packing Z would cost more."""
     X = view(left)
     Z = view(right)
     out = view(result)
-    tiles = aligned(pointer_to(room))
+    tiles = aligned(pointer_to(work))
     for i in range(X.rows):
         for j in range(0, Z.rows, VALUES):
             top = offset(tiles, -TILE_SIZE)

@@ -5,7 +5,7 @@ import math
 from ..blas.level1 import dot, fill
 from ..ridge.moments import TINY
 from ..runtime.cpu import LANES
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.simd import (
     Pointer,
     keep_compact,
@@ -28,13 +28,13 @@ PRECISE, ROUGH = 1e-10, 0.05  # the span's error, for making a grid and for a re
 EPS = 2.0**-52
 
 
-@inner
+@device
 def serves(least: float, greatest: float, floor: float, limit: float) -> bool:
     """Whether a span, with the least penalty added to `least`, has a condition within `limit`."""
     return max(greatest, floor / (4 * EPS)) <= limit * least
 
 
-@inner
+@device
 def _count_below(band: View, shifts: Pointer, counts: Pointer) -> None:
     """How many eigenvalues lie below each of LANES shifts, by the signs of the pivots."""
     keep_compact()
@@ -46,7 +46,7 @@ def _count_below(band: View, shifts: Pointer, counts: Pointer) -> None:
     store(counts, 0, count)
 
 
-@inner
+@device
 def _eigenvalue(band: View, index: float, low: float, high: float, precision: float) -> float:
     """The eigenvalue that has `index` below it, by cutting a range into LANES pieces at a time."""
     keep_compact()
@@ -62,7 +62,7 @@ def _eigenvalue(band: View, index: float, low: float, high: float, precision: fl
     return high
 
 
-@inner
+@device
 def find_span(band: View, kind: int, precision: float) -> None:
     keep_compact()
     facts, d, e = at(band, FACTS, 0), at(band, DIAGONAL, 0), at(band, BESIDE, 0)

@@ -10,7 +10,7 @@ from ..blas.microkernel import nothing_ahead, tile_products
 from ..blas.pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
 from ..runtime import pool
 from ..runtime.cpu import BLOCK, DEPTH, TALL, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from ..runtime.jit import inner, spliced
+from ..runtime.jit import device, inline
 from ..runtime.pool import Job
 from ..runtime.scheduler import PERMILLE, STOP, Team, tasks
 from ..runtime.simd import (
@@ -47,14 +47,14 @@ NOT_FINITE = -2
 SHARED_FROM = 200 + 20 * TILE_ROWS
 
 
-@inner
+@device
 def block_columns(n: int) -> int:
     """Wide blocks make the update efficient, but leave more work to the slower substitution."""
     halves = 3 if n > 5000 else 2 if n > 1500 else 1
     return min(n, halves * DEPTH // 2)
 
 
-@inner
+@device
 def _eliminate(columns: Pointer, sums: Pointer, corner: Pointer, c: int) -> Any:
     """Column c of a group times its pivot's root, once the columns before it are done."""
     width = lanes(columns)
@@ -64,7 +64,7 @@ def _eliminate(columns: Pointer, sums: Pointer, corner: Pointer, c: int) -> Any:
     return left
 
 
-@inner
+@device
 def _solve_group(
     columns: Pointer, sums: Pointer, corner: Pointer, inverses: Pointer, count: int
 ) -> None:
@@ -76,7 +76,7 @@ def _solve_group(
             store(columns, c * lanes(columns), left * inverses[c])
 
 
-@inner
+@device
 def _factor_group(
     columns: Pointer, sums: Pointer, corner: Pointer, inverses: Pointer, count: int
 ) -> int:
@@ -95,7 +95,7 @@ def _factor_group(
     return 0
 
 
-@inner
+@device
 def substitute(L: Panels, B: Panels, factoring: bool) -> int:
     """B = B·L⁻ᵀ, a few columns at a time, each group reduced by one tile product.
 
@@ -126,7 +126,7 @@ def substitute(L: Panels, B: Panels, factoring: bool) -> int:
     return 0
 
 
-@spliced
+@inline
 def factor_block(A: View, L: Panels) -> int:
     """Factor a diagonal block, and leave a packed copy in L."""
     pack(A, L)
@@ -135,23 +135,23 @@ def factor_block(A: View, L: Panels) -> int:
     return failed
 
 
-@inner
+@device
 def factor_size(n: int) -> int:
     step = block_columns(n)
     return scratch_size(step, step) + scratch_size(n, step)
 
 
-@inner
-def factor(team: Team, workers: int, A: View, room: Pointer) -> None:
+@device
+def factor(team: Team, workers: int, A: View, work: Pointer) -> None:
     """Overwrite A's lower triangle with L. A bad pivot stops the job, with its order."""
     keep_compact()
     n, step = A.rows, block_columns(A.rows)
-    below = offset(room, scratch_size(step, step))
+    below = offset(work, scratch_size(step, step))
     for k in range(0, n, step):
         size, rest = min(step, n - k), max(n - k - step, 0)
         height = max(task_rows(rest, workers, BLOCK), task_rows(rest, 4 * workers, TALL))
         strips = ceil_div(rest, height)
-        L, P = panels(room, size, size), panels(below, n - k, step)  # P is the previous block's
+        L, P = panels(work, size, size), panels(below, n - k, step)  # P is the previous block's
         # The next diagonal block is factored while other threads still apply the update.
         for task in tasks(team, 1 + strips * (k > 0)):
             i, rows = (size + (strips - task) * height, height) if task else (0, size)
@@ -173,7 +173,7 @@ def factor(team: Team, workers: int, A: View, room: Pointer) -> None:
         team.job[PERMILLE] = int(1000 * (1 - left * left * left))
 
 
-@inner
+@device
 def is_finite(A: View, first: int, step: int) -> bool:
     """Whether some lines of the lower triangle are finite. A has dense rows or columns."""
     keep_compact()

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from ..runtime import pool
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import (
@@ -27,13 +27,13 @@ from ..runtime.views import Array, View, at, lower_view, order, view
 from . import trsm
 
 
-@inner
+@device
 def unit_scales(A: View, scales: Pointer) -> None:
     for i in range(A.rows):
         scales[i] = 1 / math.sqrt(at(A, i, i)[0] * 1.0)
 
 
-@inner
+@device
 def add_row_sums(A: View, scales: Pointer, first: int, step: int, sums: Pointer) -> None:
     """Set `sums` to what some rows of the lower triangle give to the scaled matrix's 1-norms."""
     keep_compact()
@@ -48,7 +48,7 @@ def add_row_sums(A: View, scales: Pointer, first: int, step: int, sums: Pointer)
         sums[i] = 1 + total(along) * scale
 
 
-@inner
+@device
 def fill_probe(x: Pointer, scales: Pointer, n: int) -> None:
     """An irregular start for inverse iteration: a regular one would miss a repeated column."""
     seed = 1
@@ -57,7 +57,7 @@ def fill_probe(x: Pointer, scales: Pointer, n: int) -> None:
         x[i] = (seed / 0x40000000 - 1) / scales[i]
 
 
-@inner
+@device
 def renew_probe(x: Pointer, scales: Pointer, n: int) -> None:
     """Make the solved probe the next right-hand side, of length 1 in the scaled matrix's terms.
 

@@ -5,9 +5,9 @@ import numpy as np
 from ..blas.level1 import fill
 from ..runtime import pool
 from ..runtime.cpu import LANES, LINE_BYTES
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, SEAT, Team, tasks
+from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
 from ..runtime.simd import (
     Pointer,
     aligned,
@@ -26,7 +26,7 @@ from .band import BESIDE, COUNT, DIAGONAL, FACT_COUNT, FACTS, ORDER, PLACES, RAN
 from .sytrd import padded, rotate_out
 
 
-@inner
+@device
 def _solve(band: View, l2s: Array, first: int, sign: float, P: Pointer, inverses: Pointer) -> None:
     """P = sign·(T + l2)⁻¹·side for LANES columns from `first`, where the sides take turns."""
     keep_compact()
@@ -64,14 +64,14 @@ def coefficients(
     l2s: Array,
     sign: float,
     result: Array,
-    room: Array,
+    work: Array,
 ) -> None:
     """With no penalties, the columns of Q take the place of the solutions."""
     band, out, means = view(table), view(result), pointer_to(levels)
     facts, scales, places = at(band, FACTS, 0), at(band, SCALES, 0), at(band, PLACES, 0)
     count, width = int(facts[COUNT]), out.rows - 1
     A = padded(pointer_to(reflections), int(facts[ORDER]))
-    P = at(view(room), team.own[SEAT], 0)
+    P = at(view(work), team.private[THREAD_ID], 0)
     P, panels = aligned(P), ceil_div(out.cols, LANES)
     for task in tasks(team, panels):
         team.job[PERMILLE] = 1000 * task // panels
@@ -100,8 +100,8 @@ def _columns(
     n = band.shape[1] - FACT_COUNT
     flops = 3.0 * n * (n + 40) * cols
     out = np.zeros((n + 1, cols))
-    room = np.empty((pool.count(flops), 2 * n * LANES + LINE_BYTES))
-    pool.run(coefficients, flops, band, reflections, means, l2s, sign, out, room)
+    work = np.empty((pool.count(flops), 2 * n * LANES + LINE_BYTES))
+    pool.run(coefficients, flops, band, reflections, means, l2s, sign, out, work)
     return out
 
 
@@ -115,9 +115,9 @@ def directions(band: Array, reflections: Array, means: Array, rank: int, inverse
     return _columns(band, reflections, means, means[:0], -1.0 if inverse else 1.0, rank)[:-1]
 
 
-@inner
-def fill_tables(table: Array, l2s: Array, sign: float, result: Array, room: Array) -> None:
-    band, out, P = view(table), view(result), aligned(pointer_to(room))
+@device
+def fill_tables(table: Array, l2s: Array, sign: float, result: Array, work: Array) -> None:
+    band, out, P = view(table), view(result), aligned(pointer_to(work))
     rank = int(at(band, FACTS, RANK)[0])
     inverses = offset(P, rank * LANES)
     for first in range(0, len(l2s), LANES):

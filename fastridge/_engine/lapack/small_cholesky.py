@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from ..blas.level1 import dot
 from ..blas.pack import panels, scratch_size
-from ..runtime.jit import Entry, inner, spliced
+from ..runtime.jit import Entry, device, inline
 from ..runtime.scheduler import STATE_SIZE, STOP, TEAM_SIZE, solo
 from ..runtime.simd import Pointer, stack
 from ..runtime.views import Array, View, dense, view
@@ -23,7 +23,7 @@ def solve_size(n: int) -> int:
     return n + factor_size(n)
 
 
-@inner
+@device
 def _scaled_norm(A: View, scales: Pointer, sums: Pointer) -> float:
     unit_scales(A, scales)
     add_row_sums(A, scales, 0, 1, sums)
@@ -33,15 +33,15 @@ def _scaled_norm(A: View, scales: Pointer, sums: Pointer) -> float:
     return norm
 
 
-@spliced
-def factor_alone(A: View, scales: Pointer, room: Pointer) -> float:
+@inline
+def factor_alone(A: View, scales: Pointer, work: Pointer) -> float:
     """Factor A in place. Returns its scaled 1-norm, or infinity if it is not positive definite."""
-    job, norm = stack(A.rows, STATE_SIZE), _scaled_norm(A, scales, room)
-    factor(solo(job, stack(job, TEAM_SIZE)), 1, A, room)
+    job, norm = stack(A.rows, STATE_SIZE), _scaled_norm(A, scales, work)
+    factor(solo(job, stack(job, TEAM_SIZE)), 1, A, work)
     return math.inf if job[STOP] else norm
 
 
-@spliced
+@inline
 def inverse_norm(L: View, probe: Pointer, scales: Pointer) -> float:
     """From a probe that has been solved once."""
     renew_probe(probe, scales, L.rows)

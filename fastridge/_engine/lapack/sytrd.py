@@ -12,8 +12,8 @@ import math
 from ..blas.level1 import axpy, dot, fill
 from ..ridge.moments import TINY
 from ..runtime.cpu import LANES, LINE_BYTES, MAX_LANES
-from ..runtime.jit import inner
-from ..runtime.scheduler import PERMILLE, Team, familiar_part, tasks
+from ..runtime.jit import device
+from ..runtime.scheduler import PERMILLE, Team, preferred_part, tasks
 from ..runtime.simd import (
     Pointer,
     aligned,
@@ -41,28 +41,28 @@ SHARED_FROM = 300  # rows, from which a step outlasts the two barriers that shar
 MARKS, LAST, UPDATE, NEXT, PARTS = range(5)
 
 
-@inner
+@device
 def _stride(n: int) -> int:
     return round_up(n + 1, WIDTH) | WIDTH  # an odd count of vectors
 
 
-@inner
-def room_size(n: int, parts: int) -> int:
+@device
+def work_size(n: int, parts: int) -> int:
     return (round_up(n + 1, WIDTH) + PARTS + parts) * _stride(n) + LINE_BYTES
 
 
-@inner
-def padded(room: Pointer, n: int) -> View:
+@device
+def padded(work: Pointer, n: int) -> View:
     """The matrix of order n in its room. At least one row of padding follows it."""
-    return View(aligned(room), n, n, _stride(n), 1, 0, 0)
+    return View(aligned(work), n, n, _stride(n), 1, 0, 0)
 
 
-@inner
+@device
 def _vector(A: View, row: int) -> Pointer:
     return at(A, round_up(A.rows + 1, WIDTH) + row, 0)
 
 
-@inner
+@device
 def _sweep(A: View, rows: int, part: int, parts: int) -> None:
     """A −= uwᵀ + wuᵀ, and p = A·v, over this part's share of the first rows."""
     out_of_line()
@@ -91,7 +91,7 @@ def _sweep(A: View, rows: int, part: int, parts: int) -> None:
             p[i + r] += total(load(dots, r * WIDTH))
 
 
-@inner
+@device
 def _reflect(A: View, i: int, parts: int, diagonal: Pointer, beside: Pointer) -> None:
     """Bring row i up to date, and turn it into its reflection."""
     keep_compact()
@@ -121,7 +121,7 @@ def _reflect(A: View, i: int, parts: int, diagonal: Pointer, beside: Pointer) ->
         store(v, j, x)
 
 
-@inner
+@device
 def tridiagonalise(team: Team, parts: int, A: View, diagonal: Pointer, beside: Pointer) -> None:
     """beside[i] is left of diagonal[i]."""
     keep_compact()
@@ -134,14 +134,14 @@ def tridiagonalise(team: Team, parts: int, A: View, diagonal: Pointer, beside: P
             team.job[PERMILLE] = 1000 - 1000 * i * i * i // (A.rows * A.rows * A.rows)
             _reflect(A, i, parts, diagonal, beside)
         for _task in tasks(team, parts):
-            _sweep(A, i, familiar_part(team, marks, parts, i), parts)
+            _sweep(A, i, preferred_part(team, marks, parts, i), parts)
     for _ in tasks(team, 1):
         for i in range(shared - 1, -1, -1):
             _reflect(A, i, parts if i == shared - 1 else 1, diagonal, beside)
             _sweep(A, i, 0, 1)
 
 
-@inner
+@device
 def rotate_in(A: View, B: View) -> None:
     """x = Qᵀx, for each dense row x of B."""
     keep_compact()
@@ -152,7 +152,7 @@ def rotate_in(A: View, B: View) -> None:
             axpy(-dot(v, x, i), v, x, i)
 
 
-@inner
+@device
 def rotate_out(A: View, P: Pointer, rows: int, first: int) -> None:
     """P = Q·P, for rows of LANES values that are 0 above row `first`."""
     keep_compact()

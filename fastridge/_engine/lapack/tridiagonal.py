@@ -11,7 +11,7 @@ import numpy as np
 from ..blas.level1 import axpy, dot, fill
 from ..ridge.moments import TINY
 from ..runtime import pool
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import Pointer, keep_compact, offset, pointer_to
@@ -33,14 +33,14 @@ from .band import (
     SIDES,
     find_span,
 )
-from .sytrd import WIDTH, padded, room_size, rotate_in, tridiagonalise
+from .sytrd import WIDTH, padded, rotate_in, tridiagonalise, work_size
 
 RANGE = 1e100  # of the trace, either way; squares of entries then stay in range
 MOST_PARTS = 16
 ROWS, TARGETS = 64, 8  # in a task
 
 
-@inner
+@device
 def _choose(M: View, weights: Array, kind: int, band: View) -> None:
     """Number the variables that are in. FLOOR gets the trace, or NaN if a square underflows."""
     keep_compact()
@@ -56,7 +56,7 @@ def _choose(M: View, weights: Array, kind: int, band: View) -> None:
     facts[RANK] = count - border if 1 / RANGE < trace < RANGE else 0
 
 
-@inner
+@device
 def _centre(M: View, B: View, band: View, means: Pointer) -> None:
     """The weighted mean row of M, and then of B. LEAST gets the mean of the former."""
     keep_compact()
@@ -75,7 +75,7 @@ def _centre(M: View, B: View, band: View, means: Pointer) -> None:
         facts[LEAST] += scales[a] * scales[a] / weight * means[int(places[a])]
 
 
-@inner
+@device
 def _copy_row(M: View, band: View, means: Pointer, centred: bool, A: View, a: int) -> None:
     keep_compact()
     facts, scales, places = at(band, FACTS, 0), at(band, SCALES, 0), at(band, PLACES, 0)
@@ -92,7 +92,7 @@ def _copy_row(M: View, band: View, means: Pointer, centred: bool, A: View, a: in
         axpy(1 / scales[0], scales, row, count)
 
 
-@inner
+@device
 def _copy_side(b: View, band: View, level: float, out: Pointer) -> None:
     scales, places = at(band, SCALES, 0), at(band, PLACES, 0)
     for a in range(int(at(band, FACTS, COUNT)[0])):
@@ -109,7 +109,7 @@ def tridiagonal_form(
     precision: float,
     levels: Array,
     table: Array,
-    room: Array,
+    work: Array,
     parts: int,
 ) -> None:
     M, B, band, means = view(matrix), view(right), view(table), pointer_to(levels)
@@ -118,7 +118,7 @@ def tridiagonal_form(
         _choose(M, weights, kind, band)
         if centred:
             _centre(M, B, band, means)
-    A = padded(pointer_to(room), int(facts[ORDER]))
+    A = padded(pointer_to(work), int(facts[ORDER]))
     rows = round_up(A.rows + 1, WIDTH)
     for task in tasks(team, ceil_div(rows, ROWS)):
         for a in range(task * ROWS, min((task + 1) * ROWS, rows)):
@@ -147,6 +147,6 @@ def reduce(
     flops = 2.0 * n * n * (n + 4 * T)
     parts = min(pool.count(flops), n // 200 + 1, MOST_PARTS)
     band = np.zeros((SIDES + T, n + FACT_COUNT))
-    room = np.empty(room_size(n + 1, parts))
-    pool.run(tridiagonal_form, flops, M, B, weights, kind, precision, means, band, room, parts)
-    return band, room
+    work = np.empty(work_size(n + 1, parts))
+    pool.run(tridiagonal_form, flops, M, B, weights, kind, precision, means, band, work, parts)
+    return band, work

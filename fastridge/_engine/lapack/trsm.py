@@ -7,9 +7,9 @@ from ..blas.level1 import axpy4, dot4, fill
 from ..blas.pack import pack, panels, rows_of, scratch, scratch_size, unpack
 from ..runtime import pool
 from ..runtime.cpu import BLOCK, LANES
-from ..runtime.jit import Entry, inner, spliced
+from ..runtime.jit import Entry, device, inline
 from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, SEAT, Team, tasks
+from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
 from ..runtime.simd import (
     Pointer,
     aligned,
@@ -41,7 +41,7 @@ BAND = 64  # rows of L that one thread solves alone, before all share their effe
 FEW = 4  # right-hand sides that are not worth packing L for
 
 
-@inner
+@device
 def solve_rows(L: View, B: View, forward: bool, backward: bool) -> None:
     """One pass over L in each direction. L and B have dense rows, and B is float64.
 
@@ -87,7 +87,7 @@ def solve_rows(L: View, B: View, forward: bool, backward: bool) -> None:
                 x[j] -= row[j] * x[i]
 
 
-@inner
+@device
 def _forward_in_lanes(L: View, P: Pointer) -> None:
     """Rows go in pairs, so that each value that is loaded serves twice."""
     if L.rows & 1:
@@ -104,7 +104,7 @@ def _forward_in_lanes(L: View, P: Pointer) -> None:
         store(P, (i + 1) * LANES, left * (1.0 / b[i + 1]))
 
 
-@inner
+@device
 def _backward_in_lanes(L: View, P: Pointer) -> None:
     for i in range(L.rows - 2, -1, -2):
         a, b = at(L, i, 0), at(L, i + 1, 0)
@@ -118,13 +118,13 @@ def _backward_in_lanes(L: View, P: Pointer) -> None:
         store(P, 0, load_wide(P, 0) * (1.0 / L.data[0]))
 
 
-@spliced
-def solve_many(L: View, B: View, forward: bool, backward: bool, room: Pointer) -> None:
-    """The same on one thread, a lane for each right-hand side. `room` has LANES values a row."""
+@inline
+def solve_many(L: View, B: View, forward: bool, backward: bool, work: Pointer) -> None:
+    """The same on one thread, a lane for each right-hand side. `work` has LANES values a row."""
     if B.rows <= FEW:
         solve_rows(L, B, forward, backward)
         return
-    P = aligned(room)
+    P = aligned(work)
     for first in range(0, B.rows, LANES):
         some = part(B, first, 0, LANES, L.rows)
         fill(0.0, P, LANES * L.rows)
@@ -136,7 +136,7 @@ def solve_many(L: View, B: View, forward: bool, backward: bool, room: Pointer) -
         copy(View(P, some.rows, L.rows, 1, LANES, 0, 0), some)
 
 
-@inner
+@device
 def _subtract_block(L: View, x: Pointer, y: Pointer, backward: bool) -> None:
     """y −= L·x, or x −= Lᵀ·y if `backward`. L's rows are dense, and a multiple of four."""
     keep_compact()
@@ -175,18 +175,24 @@ def _substitution(
 
 
 @Entry
-def _solve_alone(factor: Array, sides: Array, forward: bool, backward: bool, room: Array) -> None:
-    solve_many(lower_view(factor), view(sides), forward, backward, pointer_to(room))
+def _solve_alone(factor: Array, sides: Array, forward: bool, backward: bool, work: Array) -> None:
+    solve_many(lower_view(factor), view(sides), forward, backward, pointer_to(work))
 
 
 @Job
 def _triangular_solve(
-    team: Team, factor: Array, sides: Array, backward: bool, upper: bool, shared: Array, own: Array
+    team: Team,
+    factor: Array,
+    sides: Array,
+    backward: bool,
+    upper: bool,
+    shared: Array,
+    private: Array,
 ) -> None:
     L, B = lower_view(factor), view(sides)
     n = L.rows
     step = block_columns(L.rows)
-    height = task_rows(B.rows, len(own), BLOCK)
+    height = task_rows(B.rows, len(private), BLOCK)
     for done in range(0, n, step):
         team.job[PERMILLE] = 1000 * done // n
         size, rest = min(step, n - done), max(n - done - step, 0)
@@ -209,7 +215,7 @@ def _triangular_solve(
         active = min(B.rows, done + size) if upper else B.rows
         for task in tasks(team, ceil_div(active, height)):
             i, rows = task * height, min(height, active - task * height)
-            P = panels(at(view(own), team.own[SEAT], 0), rows, size)
+            P = panels(at(view(private), team.private[THREAD_ID], 0), rows, size)
             pack(part(now, i, 0, rows, size), P)
             substitute(C, P, False)
             unpack(P, part(now, i, 0, rows, size), UNBOUNDED)
@@ -235,7 +241,9 @@ def solve(
         return B
     flops, step = float(max(count, 32)) * n * n, block_columns(n)
     shared = np.empty((1, 2 * scratch_size(n, step)), B.dtype)
-    own = scratch(min(count, BLOCK), step, B.dtype, pool.count(flops))
+    private = scratch(min(count, BLOCK), step, B.dtype, pool.count(flops))
     for direction in [False] * forward + [True] * backward:
-        pool.run(_triangular_solve, flops, L, B, direction, upper and not direction, shared, own)
+        pool.run(
+            _triangular_solve, flops, L, B, direction, upper and not direction, shared, private
+        )
     return B

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import axpy4, dot4
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.simd import Pointer, keep_compact, lanes, load, muladd, offset, store
 from ..runtime.views import Array
 
@@ -32,7 +32,7 @@ def empty_factor(capacity: int) -> Array:
     return np.empty((rows, capacity // 16 * 16 + 24))[:capacity]
 
 
-@inner
+@device
 def _four_rows(F: Support, i: int) -> tuple[Pointer, ...]:
     """Rows i to i + 3, to the right of their corner."""
     first = offset(F.U, i * F.stride + i + 4)
@@ -40,7 +40,7 @@ def _four_rows(F: Support, i: int) -> tuple[Pointer, ...]:
     return first, offset(first, stride), offset(first, 2 * stride), offset(first, 3 * stride)
 
 
-@inner
+@device
 def forward(F: Support, x: Pointer) -> None:
     """x = U⁻ᵀx"""
     keep_compact()
@@ -56,7 +56,7 @@ def forward(F: Support, x: Pointer) -> None:
             axpy4(factors, _four_rows(F, i), offset(x, stop), n - stop)
 
 
-@inner
+@device
 def backward(F: Support, x: Pointer, out: Pointer) -> None:
     """out = U⁻¹x"""
     keep_compact()
@@ -71,7 +71,7 @@ def backward(F: Support, x: Pointer, out: Pointer) -> None:
             out[r] = value / F.U[r * F.stride + r]
 
 
-@inner
+@device
 def append(F: Support, j: int, column: Pointer, pivot: float) -> None:
     """Add feature j, given U⁻ᵀ of its products with the members, and what is left of its square."""
     keep_compact()
@@ -84,7 +84,7 @@ def append(F: Support, j: int, column: Pointer, pivot: float) -> None:
     F.size[0] = n + 1
 
 
-@inner
+@device
 def remove(F: Support, k: int, solved: Pointer) -> None:
     """Take out the k-th member. If `solved` was U⁻ᵀb, it still is, for b without that entry."""
     keep_compact()
@@ -110,7 +110,7 @@ def remove(F: Support, k: int, solved: Pointer) -> None:
         F.members[i] = F.members[i + 1]
 
 
-@inner
+@device
 def clear(F: Support) -> None:
     for i in range(F.size[0]):
         F.inside[F.members[i]] = 0

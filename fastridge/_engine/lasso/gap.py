@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from ..blas.level1 import scaled
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Pointer,
     keep_compact,
@@ -46,12 +46,12 @@ class Coordinates(NamedTuple):
     gradient: Pointer
 
 
-@inner
+@device
 def row(table: Array, index: int) -> Pointer:
     return at(view(table), index, 0)
 
 
-@inner
+@device
 def coordinates(table: Array, n: int, positive: bool, l1: float, l2: float) -> Coordinates:
     """The first n features, with their penalty factors multiplied by l1 and l2."""
     keep_compact()
@@ -61,13 +61,13 @@ def coordinates(table: Array, n: int, positive: bool, l1: float, l2: float) -> C
     return Coordinates(n, positive, norms, half, ridge, row(table, W), row(table, GRADIENT))
 
 
-@inner
+@device
 def pull(c: Coordinates, j: int) -> float:
     """The whole objective's downhill slope, for a coefficient that is not 0."""
     return c.gradient[j] - c.ridge[j] * c.w[j] - math.copysign(c.half[j], c.w[j])
 
 
-@inner
+@device
 def excess(c: Coordinates, j: int) -> float:
     """By how much a feature breaks its optimality condition."""
     if c.w[j] != 0:
@@ -75,7 +75,7 @@ def excess(c: Coordinates, j: int) -> float:
     return (c.gradient[j] if c.positive else abs(c.gradient[j])) - c.half[j]
 
 
-@inner
+@device
 def minimiser(c: Coordinates, j: int, stretch: float) -> float:
     """The best value of one coefficient, with the others held; or past it, for 1 < stretch < 2."""
     curvature = (c.norms[j] * c.norms[j] + c.ridge[j]) / stretch
@@ -84,13 +84,13 @@ def minimiser(c: Coordinates, j: int, stretch: float) -> float:
     return math.copysign(size / curvature, z) if size > 0 else 0.0
 
 
-@inner
+@device
 def keeps_sign(c: Coordinates, j: int) -> bool:
     """Whether the objective has a kink or a wall where this coefficient is 0."""
     return c.positive or c.half[j] > 0
 
 
-@inner
+@device
 def sizes(c: Coordinates, squares: float) -> tuple[float, float]:
     """The penalty, and the size of the terms of y − Xw, which rounding is in proportion to."""
     keep_compact()
@@ -104,7 +104,7 @@ def sizes(c: Coordinates, squares: float) -> tuple[float, float]:
     return total(penalty), math.sqrt(squares + total(terms))
 
 
-@inner
+@device
 def next_busy(c: Coordinates, j: int) -> int:
     """Feature j, or the first after it that is not in a whole vector of them resting at 0."""
     width = lanes(c.w)
@@ -116,7 +116,7 @@ def next_busy(c: Coordinates, j: int) -> int:
     return j
 
 
-@inner
+@device
 def duality_gap(c: Coordinates, goal: Goal, loss: float, noise: float) -> float:
     """The relative gap, at the residual scaled down until it is dual feasible.
 
@@ -151,13 +151,13 @@ def duality_gap(c: Coordinates, goal: Goal, loss: float, noise: float) -> float:
     return max(gap, violation / math.sqrt(goal.squares)) if gap + loss < math.inf else math.inf
 
 
-@inner
+@device
 def hidden_gap(goal: Goal, size: float) -> float:
     """What rounding in the gradient can hide, to first order."""
     return 2 * ROUNDING * size * (size / goal.null)
 
 
-@inner
+@device
 def certified_gap(c: Coordinates, goal: Goal, loss: float, size: float) -> float:
     return duality_gap(c, goal, loss, ROUNDING * size) + hidden_gap(goal, size)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..blas.level1 import axpy, axpy4, dot, scaled
 from ..lapack.update import Support, clear
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack
 from ..runtime.views import Array, view
 from .gap import (
@@ -36,12 +36,12 @@ MOST_SWEEPS = 50
 PLAIN_SWEEPS, STRETCH = 2, 1.6  # after these, over-relaxation speeds up the slow directions
 
 
-@inner
+@device
 def _products(S: System, j: int) -> Pointer:
     return offset(S.G, j * S.stride)
 
 
-@inner
+@device
 def _refresh(c: Coordinates, S: System, xy: Pointer, squares: float) -> float:
     """Set the gradient from scratch, so that no rounding builds up. Returns the loss."""
     keep_compact()
@@ -61,7 +61,7 @@ def _refresh(c: Coordinates, S: System, xy: Pointer, squares: float) -> float:
     return squares - dot(c.w, xy, c.n) - dot(c.w, c.gradient, c.n)
 
 
-@inner
+@device
 def _sweep(
     c: Coordinates, S: System, noise: float, everyone: bool, stretch: float
 ) -> tuple[int, int]:
@@ -78,7 +78,7 @@ def _sweep(
     return moved, changed
 
 
-@inner
+@device
 def _find_support(c: Coordinates, S: System, noise: float, exact: bool) -> int:
     """Sweep for as long as that changes the support more cheaply than the factor could."""
     keep_compact()
@@ -95,7 +95,7 @@ def _find_support(c: Coordinates, S: System, noise: float, exact: bool) -> int:
     return moved
 
 
-@inner
+@device
 def _changes(c: Coordinates, F: Support) -> int:
     count = 0
     for j in range(c.n):
@@ -103,7 +103,7 @@ def _changes(c: Coordinates, F: Support) -> int:
     return count
 
 
-@inner
+@device
 def _is_pushing(c: Coordinates, noise: float) -> bool:
     """Whether a free feature would leave 0. Beside a near copy, a slight push goes a long way."""
     keep_compact()
@@ -113,7 +113,7 @@ def _is_pushing(c: Coordinates, noise: float) -> bool:
     return count > 0
 
 
-@inner
+@device
 def _certificate(c: Coordinates, S: System, goal: Goal, loss: float, size: float) -> float:
     """The gap, with all that the Gram matrix's rounding could hide."""
     noise = ROUNDING * size

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from ..blas.level1 import axpy, dot
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.llvm import I64, Code, Kind, VectorType, intrinsic, primitive, returns
 from ..runtime.simd import (
     Pointer,
@@ -59,7 +59,7 @@ class Columns(NamedTuple):
     means: Pointer
 
 
-@inner
+@device
 def column_product(Z: Columns, j: int, r: Pointer) -> Vector:
     start, stop = Z.starts[j], Z.starts[j + 1]
     result = r[Z.N] * -Z.means[j]
@@ -74,7 +74,7 @@ def column_product(Z: Columns, j: int, r: Pointer) -> Vector:
     return result
 
 
-@inner
+@device
 def add_column(Z: Columns, j: int, factor: Vector, r: Pointer) -> None:
     start, stop = Z.starts[j], Z.starts[j + 1]
     r[Z.N] += factor * Z.means[j]
@@ -88,14 +88,14 @@ def add_column(Z: Columns, j: int, factor: Vector, r: Pointer) -> None:
             r[i] = muladd(factor, Z.values[start + i], r[i])
 
 
-@inner
+@device
 def fill(r: Pointer, n: int, value: Vector) -> None:
     out_of_line()
     for i in range(n):
         r[i] = value
 
 
-@inner
+@device
 def squares_of(Z: Columns, r: Pointer) -> Vector:
     result = r[Z.N] * r[Z.N] * -1.0
     if width_of(r) == 1:
@@ -105,12 +105,12 @@ def squares_of(Z: Columns, r: Pointer) -> Vector:
     return result
 
 
-@inner
+@device
 def nonzero(w: Vector) -> Vector:
     return where_less(magnitude(w) * -1.0, 0.0, 1.0, 0.0)
 
 
-@inner
+@device
 def signed(size: Vector, like: Vector) -> Vector:
     """`size`, negated where `like` is negative. It makes no −0."""
     return where_less(like, 0.0, muladd(size, -1.0, 0.0), size)

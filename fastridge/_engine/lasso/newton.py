@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..blas.level1 import dot
 from ..lapack.update import Support, append, backward, clear, forward, remove
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.simd import Pointer, keep_compact, offset
 from .gap import ROUNDING, Coordinates, keeps_sign, pull
 
@@ -22,7 +22,7 @@ class System(NamedTuple):
     step: Pointer
 
 
-@inner
+@device
 def _advance(c: Coordinates, F: Support, step: Pointer, limit: float) -> tuple[float, int]:
     """Move the members by up to limit·step. Returns how far, and who reached 0 first, or −1."""
     keep_compact()
@@ -42,7 +42,7 @@ def _advance(c: Coordinates, F: Support, step: Pointer, limit: float) -> tuple[f
     return limit, blocker
 
 
-@inner
+@device
 def drop_zeros(c: Coordinates, S: System) -> None:
     keep_compact()
     for i in range(S.F.size[0] - 1, -1, -1):
@@ -50,7 +50,7 @@ def drop_zeros(c: Coordinates, S: System) -> None:
             remove(S.F, i, S.solved)
 
 
-@inner
+@device
 def newton(c: Coordinates, S: System, budget: float) -> int:
     """Minimise over the members, dropping each one that would change sign. Returns the solves.
 
@@ -73,7 +73,7 @@ def newton(c: Coordinates, S: System, budget: float) -> int:
             return solves
 
 
-@inner
+@device
 def _exchange(c: Coordinates, S: System, j: int, pivot: float, noise: float) -> bool:
     """If feature j is a mix of the members, trade it against them until one of them all is 0.
 
@@ -108,7 +108,7 @@ def _exchange(c: Coordinates, S: System, j: int, pivot: float, noise: float) -> 
     return True
 
 
-@inner
+@device
 def admit(c: Coordinates, S: System, j: int, noise: float) -> None:
     """Make a feature that is not 0 a member, unless the members can do its work."""
     keep_compact()
@@ -125,7 +125,7 @@ def admit(c: Coordinates, S: System, j: int, noise: float) -> None:
             return
 
 
-@inner
+@device
 def lay_out(c: Coordinates, S: System) -> None:
     """Make the whole support members, and leave its matrix in U, to be factored in place."""
     keep_compact()
@@ -145,7 +145,7 @@ def lay_out(c: Coordinates, S: System) -> None:
         line[i] += c.ridge[F.members[i]]
 
 
-@inner
+@device
 def amplification(c: Coordinates, S: System) -> float:
     """About the trace of the support's inverse matrix, at unit diagonal, from a few probes.
 

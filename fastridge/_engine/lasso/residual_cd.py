@@ -10,7 +10,7 @@ import numpy as np
 
 from ..blas.level1 import scaled
 from ..runtime.cpu import LINE_BYTES, VECTOR_BYTES
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Pointer,
     Vector,
@@ -75,12 +75,12 @@ class Lanes(NamedTuple):
     scratch: Pointer
 
 
-@inner
+@device
 def _push(c: Lanes, slope: Vector) -> Vector:
     return slope if c.positive else magnitude(slope)
 
 
-@inner
+@device
 def _objective(c: Lanes, Z: Columns, r: Pointer, size: int) -> Vector:
     keep_compact()
     result = c.head[LOSS] = squares_of(Z, r)
@@ -91,7 +91,7 @@ def _objective(c: Lanes, Z: Columns, r: Pointer, size: int) -> Vector:
     return result
 
 
-@inner
+@device
 def _residual(c: Lanes, Z: Columns, y: Pointer, r: Pointer, size: int) -> Vector:
     """Set r = y − Zw, and return the objective."""
     keep_compact()
@@ -103,7 +103,7 @@ def _residual(c: Lanes, Z: Columns, y: Pointer, r: Pointer, size: int) -> Vector
     return _objective(c, Z, r, size)
 
 
-@inner
+@device
 def _sweep(c: Lanes, Z: Columns, r: Pointer) -> tuple[int, Vector]:
     """Update the support and the violators. Returns the members, and how many came or went."""
     keep_compact()
@@ -126,7 +126,7 @@ def _sweep(c: Lanes, Z: Columns, r: Pointer) -> tuple[int, Vector]:
     return size, changed
 
 
-@inner
+@device
 def _conjugate_gradients(
     c: Lanes, Z: Columns, r: Pointer, size: int, reduction: Vector, most: int
 ) -> int:
@@ -170,7 +170,7 @@ def _conjugate_gradients(
     return most
 
 
-@inner
+@device
 def _take_step(c: Lanes, Z: Columns, y: Pointer, r: Pointer, size: int, bar: Vector) -> None:
     """Step, stopping each coefficient at 0, and back off until the objective is within `bar`."""
     keep_compact()
@@ -192,7 +192,7 @@ def _take_step(c: Lanes, Z: Columns, y: Pointer, r: Pointer, size: int, bar: Vec
         length -= too_far * (0.75 if attempt + 1 < BACKTRACKS else 1.0)
 
 
-@inner
+@device
 def _round(c: Lanes, Z: Columns, y: Pointer, r: Pointer, tol: float) -> int:
     """Returns the passes that it made over the support."""
     keep_compact()
@@ -210,7 +210,7 @@ def _round(c: Lanes, Z: Columns, y: Pointer, r: Pointer, tol: float) -> int:
     return passes + 2
 
 
-@inner
+@device
 def _start(c: Lanes, steps: Array, out: Array, goal: Goal) -> int:
     """Put each step and its guess in a lane; spare lanes repeat the last. Returns the members."""
     keep_compact()
@@ -232,7 +232,7 @@ def _start(c: Lanes, steps: Array, out: Array, goal: Goal) -> int:
     return size
 
 
-@inner
+@device
 def _measure(c: Lanes, lane: int, one: Coordinates, goal: Goal) -> float:
     """Copy a lane into `one`, and return its gap."""
     keep_compact()
@@ -246,7 +246,7 @@ def _measure(c: Lanes, lane: int, one: Coordinates, goal: Goal) -> float:
     return gap
 
 
-@inner
+@device
 def _relax(
     head: Pointer,
     values: Array,
@@ -292,13 +292,13 @@ def _relax(
 
 
 @Entry
-def relax_one(room: Array, *args: Any) -> int:
-    return _relax(as_vectors(aligned(pointer_to(room)), 1), *args)
+def relax_one(work: Array, *args: Any) -> int:
+    return _relax(as_vectors(aligned(pointer_to(work)), 1), *args)
 
 
 @Entry
-def relax_several(room: Array, *args: Any) -> int:
-    return _relax(as_vectors(aligned(pointer_to(room)), WIDTH), *args)
+def relax_several(work: Array, *args: Any) -> int:
+    return _relax(as_vectors(aligned(pointer_to(work)), WIDTH), *args)
 
 
 def workspace(n: int, N: int, width: int) -> Array:

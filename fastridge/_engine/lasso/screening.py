@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..blas.level1 import scaled
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Vector,
     keep_compact,
@@ -29,14 +29,14 @@ STAYING, COMING = -1.0, 2.0  # in OUTSIDE, for a moment; otherwise it is 0 or 1
 COPIED_ROWS = 32  # of X, whose cache lines serve the neighbouring columns too
 
 
-@inner
+@device
 def _push(G: View, b: int, j: int, positive: bool) -> Vector:
     """How hard some features push at step b, in a direction that they may take."""
     slope = load_part(at(G, b, 0), j, G.cols - j, G.data)
     return slope if positive else magnitude(slope)
 
 
-@inner
+@device
 def _larger(a: Vector, b: Vector) -> Vector:
     return where_less(a, b, b, a)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..blas.level1 import axpy, dot, fill, scaled
 from ..lapack.update import Support, backward, forward
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Pointer,
     keep_compact,
@@ -41,17 +41,17 @@ class Tableau(NamedTuple):
     positive: bool
 
 
-@inner
+@device
 def _row(T: Tableau, index: int) -> Pointer:
     return at(T.table, index, 0)
 
 
-@inner
+@device
 def _triangle(T: Tableau) -> Support:
     return Support(T.M.data, T.M.row_stride, offset(T.state, SIZE), T.state, T.state)
 
 
-@inner
+@device
 def _squares_below(T: Tableau, j: int) -> float:
     """Of the part of column j that the members do not span."""
     squares = 0.0
@@ -60,7 +60,7 @@ def _squares_below(T: Tableau, j: int) -> float:
     return squares
 
 
-@inner
+@device
 def _cycle(A: View, rows: int, first: int, last: int) -> None:
     """Move a column from first to last, and those between them one place back."""
     keep_compact()
@@ -71,14 +71,14 @@ def _cycle(A: View, rows: int, first: int, last: int) -> None:
         line[last] = value
 
 
-@inner
+@device
 def _swap(A: View, rows: int, a: int, b: int) -> None:
     for i in range(rows):
         line = at(A, i, 0)
         line[a], line[b] = line[b], line[a]
 
 
-@inner
+@device
 def _rotate(T: Tableau, i: int, k: int) -> None:
     """A Givens rotation of two rows, which leaves 0 in row k below the diagonal entry of row i."""
     keep_compact()
@@ -95,7 +95,7 @@ def _rotate(T: Tableau, i: int, k: int) -> None:
     lower[0] = 0.0
 
 
-@inner
+@device
 def _append(T: Tableau, j: int) -> None:
     k = T.state[SIZE]
     if _row(T, ROOT)[j] > 0:
@@ -109,7 +109,7 @@ def _append(T: Tableau, j: int) -> None:
     T.state[SIZE] = k + 1
 
 
-@inner
+@device
 def _remove(T: Tableau, j: int) -> None:
     k = T.state[SIZE] - 1
     _row(T, W)[j] = 0.0
@@ -120,21 +120,21 @@ def _remove(T: Tableau, j: int) -> None:
     T.state[SIZE] = k
 
 
-@inner
+@device
 def _ratio_test(T: Tableau, limit: float) -> tuple[float, int]:
     """How far the members can go along STEP, and who reaches 0 first, or −1."""
     keep_compact()
     w, sign, step = _row(T, W), _row(T, SIGN), _row(T, STEP)
     blocker = -1
     for i in range(T.state[SIZE]):
-        against, room = -step[i] * sign[i], max(w[i] * sign[i], 0.0)
+        against, work = -step[i] * sign[i], max(w[i] * sign[i], 0.0)
         keeps_sign = T.positive or T.half * _row(T, FACTOR)[i] > 0
-        if keeps_sign and against > 0 and against * limit >= room:
-            limit, blocker = room / against, i
+        if keeps_sign and against > 0 and against * limit >= work:
+            limit, blocker = work / against, i
     return limit, blocker
 
 
-@inner
+@device
 def _newton(T: Tableau) -> bool:
     """Go towards the minimum on the support. Returns False if a member left on the way."""
     keep_compact()
@@ -158,7 +158,7 @@ def _newton(T: Tableau) -> bool:
     return False
 
 
-@inner
+@device
 def _set_gradient(T: Tableau) -> tuple[float, float]:
     """Of the features outside. Returns the residual's squares, and the dual objective."""
     keep_compact()
@@ -175,7 +175,7 @@ def _set_gradient(T: Tableau) -> tuple[float, float]:
     return squares, dual
 
 
-@inner
+@device
 def _try_to_enter(T: Tableau, j: int, excess: float, residual: float, target: float) -> bool:
     """Move feature j from 0, while the members make up for all of it that they can.
 
@@ -208,7 +208,7 @@ def _try_to_enter(T: Tableau, j: int, excess: float, residual: float, target: fl
     return True
 
 
-@inner
+@device
 def _enter(T: Tableau, residual: float, target: float) -> bool:
     """Bring in the feature that pushes hardest, of those that can. Returns whether any did."""
     keep_compact()

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..blas.gemv import AHEAD, STREAMS
 from ..runtime import pool
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import (
@@ -23,7 +23,7 @@ from ..runtime.simd import (
 from ..runtime.views import Array, View, at, has_dense_rows, part, view
 
 
-@inner
+@device
 def _down_columns(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
     keep_compact()
     for j in range(X.cols):
@@ -37,7 +37,7 @@ def _down_columns(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
         out.data[j], out.data[out.row_stride + j] = total(sums), total(squares)
 
 
-@inner
+@device
 def _along_rows(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
     keep_compact()
     second = offset(out.data, out.row_stride)

@@ -3,12 +3,12 @@
 import math
 
 from ..blas.level1 import dot
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.simd import offset, pointer_to
 from ..runtime.views import Array, View, has_dense_rows, view
 
 
-@inner
+@device
 def _squares(A: View, i: int) -> float:
     row, squares = offset(A.data, i * A.row_stride), 0.0
     if has_dense_rows(A):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..runtime.cpu import LANES
 from ..runtime.elementary import log1p
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Pointer,
     keep_compact,
@@ -29,14 +29,14 @@ FIRST_STEP, LAST_STEP = 0.5, 2e-4  # in log l2
 TWO_ROWS = 2 * LANES
 
 
-class Fitness(NamedTuple):
+class EvidenceTerms(NamedTuple):
     """All that the evidence needs to know about M, once the flat priors are integrated out."""
 
     misfit: float  # yᵀM⁻¹y
     log_det: float
 
 
-class Scales(NamedTuple):
+class Variances(NamedTuple):
     """The variances that were given, or LEARNT."""
 
     prior: float
@@ -44,8 +44,8 @@ class Scales(NamedTuple):
     degrees: int  # rows, less the coefficients with a flat prior
 
 
-@inner
-def prior_variance(scales: Scales, l2: float, fitness: Fitness) -> float:
+@device
+def prior_variance(scales: Variances, l2: float, fitness: EvidenceTerms) -> float:
     if scales.prior != LEARNT:
         return scales.prior
     if scales.noise > 0:
@@ -53,14 +53,14 @@ def prior_variance(scales: Scales, l2: float, fitness: Fitness) -> float:
     return max(fitness.misfit / scales.degrees, LEAST_VARIANCE)
 
 
-@inner
-def log_evidence(scales: Scales, l2: float, fitness: Fitness) -> float:
+@device
+def log_evidence(scales: Variances, l2: float, fitness: EvidenceTerms) -> float:
     variance = prior_variance(scales, l2, fitness)
     normaliser = scales.degrees * math.log(2 * math.pi * variance) + fitness.log_det
     return -(normaliser + fitness.misfit / variance) / 2
 
 
-@inner
+@device
 def _fitnesses(
     form: View, corner: float, degrees: int, by_features: bool, l2s: Pointer, out: View
 ) -> None:
@@ -100,7 +100,7 @@ def best_l2(
     high: float,
 ) -> float:
     """The global maximum: the best of a wide grid, then of finer ones, and last of a parabola."""
-    scales = Scales(prior, noise, degrees)
+    scales = Variances(prior, noise, degrees)
     step = FIRST_STEP
     top = high
     count = int((math.log(high) - math.log(low)) / FIRST_STEP) + 2
@@ -115,7 +115,7 @@ def best_l2(
                 l2 *= ratio
             _fitnesses(view(table), corner, degrees, by_features, l2s, out)
             for lane in range(LANES):
-                fitness = Fitness(out.data[lane], out.data[LANES + lane])
+                fitness = EvidenceTerms(out.data[lane], out.data[LANES + lane])
                 values[lane] = log_evidence(scales, l2s[lane], fitness)
                 if values[lane] > highest + margin:
                     best, highest, place = l2s[lane], values[lane], lane

@@ -15,15 +15,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..blas.gemm import ZERO, Upcoming, fetch_from, upcoming
+from ..blas.gemm import ZERO, Prefetch, fetch_from, upcoming
 from ..blas.level1 import axpy, fill
 from ..blas.microkernel import tile_products
 from ..blas.pack import Panels, adjust, pack, panels, row_of, scratch_size, zero_rows
-from ..runtime import pool as threads
+from ..runtime import pool
 from ..runtime.cpu import MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from ..runtime.jit import Entry, inner
-from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, SEAT, Team, tasks
+from ..runtime.jit import Entry, device
+from ..runtime.pooled_row import Job
+from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
 from ..runtime.simd import (
     Pointer,
     Vector,
@@ -47,7 +47,7 @@ from .leverage import SPAN, chained_squares, invert, plain_squares, scale_column
 NONE = np.empty((0, 0))
 
 
-class Problem(NamedTuple):
+class Terms(NamedTuple):
     U: Array  # (N, r)
     R: Array  # (N, T)
     C: Array  # (T, r), contiguous
@@ -65,7 +65,7 @@ class Tables(NamedTuple):
     L: Array = NONE  # (K, r)
 
 
-@inner
+@device
 def _moments(squares: Pointer, weights: Pointer, count: int) -> tuple[Vector, Vector]:
     """Lane by lane, the weighted sums of a row of squared errors, and of their squares."""
     first = second = splat(0.0, squares)
@@ -76,13 +76,13 @@ def _moments(squares: Pointer, weights: Pointer, count: int) -> tuple[Vector, Ve
     return first, second
 
 
-@inner
+@device
 def _own_size(r: int, K: int, T: int) -> int:
     rows = 2 * scratch_size(SPAN, r) + scratch_size(SPAN, T)
     return rows + 2 * (K + 2 * TILE_ROWS) * SPAN + 2 * K * MAX_LANES
 
 
-@inner
+@device
 def _load_rows(A: View, shift: View, one: View, P: Panels) -> None:
     pack(A, P)
     adjust(P, shift, one, 0, 0)
@@ -102,24 +102,24 @@ class _Rows(NamedTuple):
     pools: Pointer  # squared errors summed over the targets, likewise
 
 
-@inner
+@device
 def _rows_in(
-    room: Pointer, first: int, count: int, weights: Pointer, r: int, K: int, T: int
+    work: Pointer, first: int, count: int, weights: Pointer, r: int, K: int, T: int
 ) -> _Rows:
     size = scratch_size(SPAN, r)
-    U, scaled = panels(room, SPAN, r), panels(offset(room, size), SPAN, r)
-    R = panels(offset(room, 2 * size), SPAN, T)
+    U, scaled = panels(work, SPAN, r), panels(offset(work, size), SPAN, r)
+    R = panels(offset(work, 2 * size), SPAN, T)
     inverses = aligned(offset(R.data, scratch_size(SPAN, T)))
     return _Rows(
         first, count, weights, U, scaled, R, inverses, offset(inverses, (K + TILE_ROWS) * SPAN)
     )
 
 
-@inner
+@device
 def _square_errors(rows: _Rows, line: Pointer, k: int, t: int, divided: bool, E: View) -> None:
     """Turn a row of the tile into squared errors, and pool them. Any E gets the errors."""
     in_line()
-    width, pool = lanes(line), offset(rows.pools, k * SPAN)
+    width, pooled_row = lanes(line), offset(rows.pools, k * SPAN)
     for v in range(TILE_VECTORS):
         c = v * width
         error = load(line, c) + load(rows.R.data, v * rows.R.step + t * width)
@@ -128,10 +128,10 @@ def _square_errors(rows: _Rows, line: Pointer, k: int, t: int, divided: bool, E:
         if E.rows:
             store_part(at(E, t, rows.first), c, error, 0, rows.size - c)
         store(line, c, error * error)
-        store(pool, c, muladd(error, error, load(pool, c)))
+        store(pooled_row, c, muladd(error, error, load(pooled_row, c)))
 
 
-@inner
+@device
 def _score(
     rows: _Rows,
     inside: Panels,
@@ -139,7 +139,7 @@ def _score(
     by_target: bool,
     divided: bool,
     pooled: bool,
-    following: Upcoming,
+    following: Prefetch,
     E: View,
     out: Pointer,
 ) -> None:
@@ -183,25 +183,29 @@ def held_out_errors(
     sums: Array,
     least: Array,
     errors: Array,
-    room: Array,
+    work: Array,
 ) -> None:
     U, R, F = view(coordinates), view(residuals), view(factors)
     N, r, T, parts = U.rows, U.cols, R.cols, len(sums)
     size = scratch_size(len(packed), r)
-    inside = panels(pointer_to(room), len(packed), r)
-    packed_F = panels(offset(pointer_to(room), size), K, r)
+    inside = panels(pointer_to(work), len(packed), r)
+    packed_F = panels(offset(pointer_to(work), size), K, r)
     for task in tasks(team, 1 + (len(d) > 0 and not len(links))):
         pack(F if task else view(packed), packed_F if task else inside)
-    own = offset(pointer_to(room), size + scratch_size(K, r) + team.own[SEAT] * _own_size(r, K, T))
-    one, groups = constant(1.0, stack(own, 1)), ceil_div(N, SPAN)
-    width = lanes(own)
-    totals = aligned(offset(own, _own_size(r, K, T) - 2 * K * MAX_LANES))  # pooled, lane by lane
+    private = offset(
+        pointer_to(work), size + scratch_size(K, r) + team.private[THREAD_ID] * _own_size(r, K, T)
+    )
+    one, groups = constant(1.0, stack(private, 1)), ceil_div(N, SPAN)
+    width = lanes(private)
+    totals = aligned(
+        offset(private, _own_size(r, K, T) - 2 * K * MAX_LANES)
+    )  # pooled, lane by lane
     for task in tasks(team, parts):
         team.job[PERMILLE] = 1000 * task // parts
         out = at(view(sums), task, 0)
         fill(0.0, totals, 2 * K * width)
         for i in range(task * groups // parts * SPAN, (task + 1) * groups // parts * SPAN, SPAN):
-            rows = _rows_in(own, i, min(SPAN, N - i), offset(pointer_to(weights), i), r, K, T)
+            rows = _rows_in(private, i, min(SPAN, N - i), offset(pointer_to(weights), i), r, K, T)
             _load_rows(part(U, i, 0, SPAN, r), view(u_shift), one, rows.U)
             _load_rows(part(R, i, 0, SPAN, T), view(r_shift), one, rows.R)
             if len(links):
@@ -220,16 +224,16 @@ def held_out_errors(
                     store(totals, (2 * k + m) * width, load(totals, (2 * k + m) * width) + pair[m])
         for m in range(2 * K * pooled):
             out[m] = total(load(totals, m * width))
-    for task in range(1, 0 if team.own[SEAT] else parts):
+    for task in range(1, 0 if team.private[THREAD_ID] else parts):
         axpy(1.0, at(view(sums), task, 0), pointer_to(sums), sums.shape[1])
 
 
-def room_size(packed: int, r: int, K: int, T: int, workers: int) -> int:
+def work_size(packed: int, r: int, K: int, T: int, workers: int) -> int:
     return scratch_size(packed, r) + scratch_size(K, r) + workers * _own_size(r, K, T)
 
 
-def _run(problem: Problem, F: Array | Tables, pooled: bool, errors: Array) -> tuple[Array, Array]:
-    U, R, C, *rest = problem
+def _run(terms: Terms, F: Array | Tables, pooled: bool, errors: Array) -> tuple[Array, Array]:
+    U, R, C, *rest = terms
     (N, r), T = U.shape, R.shape[1]
     if isinstance(F, Tables):
         K = len(F.solutions) // T
@@ -238,25 +242,25 @@ def _run(problem: Problem, F: Array | Tables, pooled: bool, errors: Array) -> tu
         K = len(F)
         lists = (F, C, F, NONE, K, True) if T < K else (C, F, F, NONE, K, False)
     flops = 2.0 * N * (r + 16) * (K * T + K + 16)
-    workers = threads.count(flops)
-    parts = threads.task_count(flops)
+    workers = pool.count(flops)
+    parts = pool.task_count(flops)
     parts = parts if flops < 4e9 else min(max(int(flops / 4e9), parts), 1024)
     sums = np.zeros((parts, 2 * K * (1 if pooled else T)))
-    least = np.empty(len(problem.d))
-    room = np.empty(room_size(len(lists[0]), r, K, T, workers))
-    threads.run(held_out_errors, flops, U, R, *rest, *lists, pooled, sums, least, errors, room)
+    least = np.empty(len(terms.d))
+    work = np.empty(work_size(len(lists[0]), r, K, T, workers))
+    pool.run(held_out_errors, flops, U, R, *rest, *lists, pooled, sums, least, errors, work)
     return sums[0].reshape(K, -1, 2), least
 
 
-def error_sums(problem: Problem, F: Array | Tables, pooled: bool) -> tuple[Array, Array]:
+def error_sums(terms: Terms, F: Array | Tables, pooled: bool) -> tuple[Array, Array]:
     """Σ weights·e² and Σ weights·e⁴ as (K, T, 2), and each row's least divisor.
 
     With `pooled`, e² is summed over the targets first, and the shape is (K, 1, 2).
     """
-    return _run(problem, F, pooled or problem.R.shape[1] == 1, NONE)
+    return _run(terms, F, pooled or terms.R.shape[1] == 1, NONE)
 
 
-@inner
+@device
 def summarise(sums: Array, total: float, count: int, scale: float, out: Array) -> None:
     """From pairs of sums over `count` rows to a row of mean errors, and one of standard errors."""
     means, spreads = at(view(out), 0, 0), at(view(out), 1, 0)
@@ -276,8 +280,8 @@ def across_rows(sums: Array, total: float, count: int, scale: float) -> Array:
     return out.reshape(2, len(sums), -1)
 
 
-def errors_at(problem: Problem, F: Array | Tables) -> Array:
+def errors_at(terms: Terms, F: Array | Tables) -> Array:
     """The errors (N, T) at one penalty."""
-    errors = np.empty(problem.R.shape[::-1])
-    _run(problem, F, True, errors)
+    errors = np.empty(terms.R.shape[::-1])
+    _run(terms, F, True, errors)
     return errors.T

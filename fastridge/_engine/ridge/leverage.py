@@ -5,7 +5,7 @@ import numpy as np
 from ..blas.microkernel import nothing_ahead, tile_products
 from ..blas.pack import Panels, row_of
 from ..runtime.cpu import BLOCK_STEP, TILE_ROWS, TILE_VECTORS
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.simd import (
     Pointer,
     keep_compact,
@@ -26,7 +26,7 @@ from ..runtime.views import View, at
 SPAN = BLOCK_STEP // 2  # rows in one float64 tile
 
 
-@inner
+@device
 def scale_columns(P: Panels, by: Pointer, out: Panels, square: bool) -> None:
     keep_compact()
     width = lanes(P.data)
@@ -37,7 +37,7 @@ def scale_columns(P: Panels, by: Pointer, out: Panels, square: bool) -> None:
             store(target, j * width, value * value if square else value * by[j])
 
 
-@inner
+@device
 def chained_squares(P: Panels, F: View, L: View, out: Pointer) -> None:
     """Σⱼ z[j]²·F[k, j], as a row of SPAN for each penalty."""
     out_of_line()
@@ -58,17 +58,17 @@ def chained_squares(P: Panels, F: View, L: View, out: Pointer) -> None:
             store(out, k * SPAN + v * width, load(sums, v * width))
 
 
-@inner
-def plain_squares(P: Panels, F: Panels, room: Panels, out: Pointer) -> None:
+@device
+def plain_squares(P: Panels, F: Panels, work: Panels, out: Pointer) -> None:
     """The same where z is U."""
     keep_compact()
-    scale_columns(P, out, room, True)
+    scale_columns(P, out, work, True)
     for k in range(0, F.rows, TILE_ROWS):
         target = offset(out, k * SPAN)
-        tile_products(row_of(F, k), room.data, room.step, F.depth, SPAN, target, nothing_ahead(out))
+        tile_products(row_of(F, k), work.data, work.step, F.depth, SPAN, target, nothing_ahead(out))
 
 
-@inner
+@device
 def invert(K: int, d: Pointer, weights: Pointer, count: int, out: Pointer, least: Pointer) -> None:
     """Turn those sums into inverse divisors, and note each row's least divisor."""
     keep_compact()

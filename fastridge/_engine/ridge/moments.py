@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..blas.centring import FAR, find_typical
+from ..blas.centring import FAR, find_ninther
 from ..blas.gemv import two_sum
 from ..blas.level1 import axpy, fill
 from ..blas.syrk import Factors, gram_flops, gram_size, mirror_lower, shared_gram
 from ..runtime import pool
-from ..runtime.jit import Entry, inner, spliced
+from ..runtime.jit import Entry, device, inline
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack, value_bytes
@@ -26,7 +26,7 @@ FINE, SHIFT_TOO_FAR, NOT_FINITE, UNDERFLOW = 0, 1, 2, 4
 HIGH, LOW, SHIFT, TABLE_ROWS = range(4)
 
 
-@inner
+@device
 def centre_products(G: View, table: View, tiny: float) -> None:
     """Centre the lower triangle of a Gram matrix whose last variable is the constant 1.
 
@@ -57,7 +57,7 @@ def centre_products(G: View, table: View, tiny: float) -> None:
     high[n] = status
 
 
-@spliced
+@inline
 def shifted_products(
     team: Team,
     workers: int,
@@ -67,21 +67,21 @@ def shifted_products(
     guess: bool,
     G: View,
     table: View,
-    room: Pointer,
+    work: Pointer,
 ) -> None:
     """The Gram matrix of [X, Y, 1] about the table's shift, which `guess` sets first."""
     shift = at(table, SHIFT, 0)
     for _ in tasks(team, 1 * guess):
-        find_typical(X, weights, shift)
-        find_typical(Y, weights, offset(shift, X.cols))
+        find_ninther(X, weights, shift)
+        find_ninther(Y, weights, offset(shift, X.cols))
         shift[G.rows - 1] = -1.0
         for j in range(G.rows):  # as the products will round it
-            room[0] = shift[j]
-            shift[j] = room[0]
+            work[0] = shift[j]
+            shift[j] = work[0]
     one = constant(1.0, stack(weights, 1))
     row = dense(pointer_to(weights), 1, len(weights)) if len(weights) else one
     S = Factors(transposed(X), transposed(Y), dense(shift, G.rows, 1), row)
-    shared_gram(team, workers, S, G, room)
+    shared_gram(team, workers, S, G, work)
 
 
 @Job
@@ -93,13 +93,13 @@ def moments(
     guess: bool,
     products: Array,
     means: Array,
-    room: Array,
+    work: Array,
     workers: int,
 ) -> None:
     X, G, table = view(data), view(products), view(means)
-    shifted_products(team, workers, X, view(targets), weights, guess, G, table, pointer_to(room))
+    shifted_products(team, workers, X, view(targets), weights, guess, G, table, pointer_to(work))
     for _ in tasks(team, 1):
-        centre_products(G, table, TINY if value_bytes(pointer_to(room)) == 8 else TINY_FLOAT32)
+        centre_products(G, table, TINY if value_bytes(pointer_to(work)) == 8 else TINY_FLOAT32)
     mirror_lower(team, part(G, 0, 0, X.cols, X.cols))
 
 
@@ -110,8 +110,8 @@ def dense_moments(
     n = table.shape[1]
     flops = gram_flops(n, len(X))
     workers = pool.count(flops)
-    G, room = np.empty((n, n)), np.empty(gram_size(n, len(X), workers), dtype)
-    pool.run(moments, flops, X, Y, weights, guess, G, table, room, workers)
+    G, work = np.empty((n, n)), np.empty(gram_size(n, len(X), workers), dtype)
+    pool.run(moments, flops, X, Y, weights, guess, G, table, work, workers)
     return G
 
 

@@ -3,7 +3,7 @@
 import math
 from functools import lru_cache
 
-from ..blas.centring import find_typical
+from ..blas.centring import find_ninther
 from ..blas.gemm import NOTHING, product
 from ..blas.gemv import multiply
 from ..blas.level1 import axpy, dot, fill, scaled
@@ -15,9 +15,9 @@ from ..lapack.condition import fill_probe
 from ..lapack.small_cholesky import factor_alone, inverse_norm, solve_size
 from ..lapack.trsm import solve_many
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.pool import Job
-from ..runtime.scheduler import SEAT, Team, tasks
+from ..runtime.scheduler import THREAD_ID, Team, tasks
 from ..runtime.simd import Pointer, aligned, keep_compact, offset, pointer_to, stack
 from ..runtime.views import (
     UNBOUNDED,
@@ -42,29 +42,29 @@ FEW_TARGETS = 2  # which go without a tile
 CONDITION, INVERSE_NORM, ROOT, MISFIT, LOG_DET, FACTS = range(6)
 
 
-@inner
+@device
 def _solve_bordered(
-    K: View, Y: View, weights: Array, l2: float, intercept: bool, out: View, room: Pointer
+    K: View, Y: View, weights: Array, l2: float, intercept: bool, out: View, work: Pointer
 ) -> None:
     """(K + l2/weights)·a + b = y with Σa = 0. Row t of `out` gets target t's a, and then b.
 
     A spare row follows, then L⁻¹·1 at unit length, then the facts. The room starts with K's scales.
     """
-    N, T, scales, room = K.rows, Y.cols, room, offset(room, K.rows)
+    N, T, scales, work = K.rows, Y.cols, work, offset(work, K.rows)
     probe, ones, facts = at(out, T, 0), at(out, T + 1, 0), at(out, T + 2, 0)
     for i in range(N):
         weight = weights[i] if len(weights) else 1.0
         at(K, i, i)[0] += l2 / weight if 0 < weight < TOO_LARGE**0.5 else math.nan
-    norm = factor_alone(K, scales, room)
+    norm = factor_alone(K, scales, work)
     for t in range(T):
         a = at(out, t, 0)
-        find_typical(part(Y, 0, t, N, 1), weights, offset(a, N))
+        find_ninther(part(Y, 0, t, N, 1), weights, offset(a, N))
         a[N] *= intercept
         for i in range(N):
             a[i] = at(Y, i, t)[0] - a[N]
     fill_probe(probe, scales, N)
     fill(1.0, ones, N)
-    solve_many(K, part(out, 0, 0, T + 1 + intercept, N), True, False, room)
+    solve_many(K, part(out, 0, 0, T + 1 + intercept, N), True, False, work)
     facts[ROOT] = 1 / math.sqrt(dot(ones, ones, N))
     scaled(facts[ROOT], ones, ones, N)
     for t in range(T):
@@ -74,18 +74,18 @@ def _solve_bordered(
         a[N] += along * facts[ROOT]
         facts[MISFIT] = dot(a, a, N)
         norm = norm if facts[MISFIT] < TOO_LARGE else math.inf
-    solve_many(K, part(out, 0, 0, T + 1, N), False, True, room)
+    solve_many(K, part(out, 0, 0, T + 1, N), False, True, work)
     facts[INVERSE_NORM] = inverse_norm(K, probe, scales)
     facts[CONDITION] = norm * facts[INVERSE_NORM]
 
 
-@inner
+@device
 def _spread_size(N: int, T: int) -> int:
     return scratch_size(T, N) + scratch_size(BLOCK_STEP, N)
 
 
-@inner
-def _spread(columns: View, shift: View, duals: View, out: View, room: Pointer) -> None:
+@device
+def _spread(columns: View, shift: View, duals: View, out: View, work: Pointer) -> None:
     """out = duals·(columns − shift)ᵀ"""
     keep_compact()
     if duals.rows <= FEW_TARGETS:
@@ -93,11 +93,11 @@ def _spread(columns: View, shift: View, duals: View, out: View, room: Pointer) -
             a, w = part(duals, t, 0, 1, duals.cols), dense(at(out, t, 0), 1, out.cols)
             multiply(columns, shift, a, w, has_dense_rows(columns))
         return
-    A, one = panels(room, duals.rows, duals.cols), constant(1.0, stack(room, 1))
+    A, one = panels(work, duals.rows, duals.cols), constant(1.0, stack(work, 1))
     pack(duals, A)
     for j in range(0, columns.rows, BLOCK_STEP):
         some = part(columns, j, 0, BLOCK_STEP, duals.cols)
-        B = panels(offset(room, scratch_size(duals.rows, duals.cols)), some.rows, some.cols)
+        B = panels(offset(work, scratch_size(duals.rows, duals.cols)), some.rows, some.cols)
         pack(some, B)
         adjust(B, shift, one, j, 0)
         product(A, B, part(out, 0, j, out.rows, some.rows), 1.0, False, UNBOUNDED, NOTHING)
@@ -105,8 +105,8 @@ def _spread(columns: View, shift: View, duals: View, out: View, room: Pointer) -
 
 @lru_cache(maxsize=64)
 def dual_size(N: int, D: int, T: int, workers: int) -> int:
-    room = max(gram_size(N, D, workers), solve_size(N), workers * _spread_size(N, T))
-    return D + 2 + (N + T + 4) * (N + 2 * MAX_LANES) + room
+    work = max(gram_size(N, D, workers), solve_size(N), workers * _spread_size(N, T))
+    return D + 2 + (N + T + 4) * (N + 2 * MAX_LANES) + work
 
 
 @Job
@@ -118,7 +118,7 @@ def dual_ridge(
     l2: float,
     intercept: bool,
     out: Array,
-    room: Array,
+    work: Array,
     workers: int,
 ) -> None:
     """As `ridge`, in sample space, for an even penalty and positive weights.
@@ -128,8 +128,8 @@ def dual_ridge(
     X = view(data)
     Y = view(targets)
     W = view(out)
-    one = constant(1.0, stack(room, 1))
-    (N, D), verdict = data.shape, pointer_to(room)
+    one = constant(1.0, stack(work, 1))
+    (N, D), verdict = data.shape, pointer_to(work)
     shift = offset(verdict, 2)
     duals = dense(offset(verdict, D + 2), Y.cols + 3, N + FACTS)
     stride = round_up(N, MAX_LANES) + MAX_LANES // 2  # whole vectors, and an odd count of them
@@ -139,7 +139,7 @@ def dual_ridge(
         some = part(X, 0, task * CHUNK, N, CHUNK)
         level = offset(shift, task * CHUNK)
         if intercept:
-            find_typical(some, weights, level)
+            find_ninther(some, weights, level)
         else:
             fill(0.0, level, some.cols)
     shared_gram(team, workers, Factors(X, part(one, 0, 0, 0, 1), dense(shift, 1, D), one), K, rest)
@@ -153,14 +153,18 @@ def dual_ridge(
             least, most = min(least, rest[i]), max(most, rest[i])
         verdict[0] = max(condition, math.sqrt(condition) * most / least)
     step = min(CHUNK, round_up(ceil_div(D, workers), BLOCK_STEP))
-    own = offset(rest, team.own[SEAT] * _spread_size(N, Y.cols))
+    private = offset(rest, team.private[THREAD_ID] * _spread_size(N, Y.cols))
     for task in tasks(team, ceil_div(D, step)):
         j = task * step
         columns, levels = transposed(part(X, 0, j, N, step)), dense(offset(shift, j), step, 1)
         _spread(
-            columns, levels, part(duals, 0, 0, Y.cols, N), part(W, 0, j, Y.cols, columns.rows), own
+            columns,
+            levels,
+            part(duals, 0, 0, Y.cols, N),
+            part(W, 0, j, Y.cols, columns.rows),
+            private,
         )
-    if team.own[SEAT]:
+    if team.private[THREAD_ID]:
         return
     cancellation = 0.0
     for t in range(Y.cols):
@@ -185,17 +189,17 @@ def kernel_ridge(
     intercept: bool,
     triangle: Array,
     out: Array,
-    room: Array,
+    work: Array,
     workers: int,
 ) -> None:
     """`_solve_bordered` for a kernel's program, which leaves its factor in `triangle`."""
     X = view(data)
     K = lower_view(triangle)
     table = view(out)
-    rest = pointer_to(room)
+    rest = pointer_to(work)
     none = part(table, 0, 0, 0, 0)
     shared_matrix(team, workers, X, X, Program(code, scale, last), STORE_LOWER, none, none, K, rest)
-    if team.own[SEAT]:
+    if team.private[THREAD_ID]:
         return
     _solve_bordered(K, view(targets), weights, l2, intercept, table, rest)
     facts = at(table, table.rows - 1, 0)

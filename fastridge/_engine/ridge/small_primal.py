@@ -9,9 +9,9 @@ from ..blas.syrk import gram_size
 from ..lapack.condition import fill_probe
 from ..lapack.small_cholesky import factor_alone, inverse_norm, solve_size
 from ..lapack.trsm import solve_many
-from ..runtime.jit import Entry, spliced
+from ..runtime.jit import Entry, inline
 from ..runtime.pool import Job
-from ..runtime.scheduler import SEAT, Team
+from ..runtime.scheduler import THREAD_ID, Team
 from ..runtime.simd import Pointer, offset, pointer_to
 from ..runtime.views import Array, View, at, copy, dense, part, transposed, view
 from .moments import FINE, HIGH, TABLE_ROWS, TINY, centre_products, shifted_products
@@ -28,9 +28,9 @@ class Model(NamedTuple):
     standardize: bool
 
 
-@spliced
+@inline
 def _solve_moments(
-    G: View, yy: View, means: Pointer, weight: float, model: Model, out: View, room: Pointer
+    G: View, yy: View, means: Pointer, weight: float, model: Model, out: View, work: Pointer
 ) -> tuple[float, float]:
     """G has the lower triangle of xx, then xyᵀ, then a spare row; yy is (T, 1).
 
@@ -49,14 +49,14 @@ def _solve_moments(
             penalty = model.l2 * model.factors[j if len(model.factors) > 1 else 0] * unit
             reach = max(reach, row[j] / (row[j] + penalty)) if row[j] else reach
             row[j] = row[j] + penalty if row[j] else 1.0
-    A, scales, room = part(G, 0, 0, D, D), room, offset(room, D)
-    norm = factor_alone(A, scales, room)
+    A, scales, work = part(G, 0, 0, D, D), work, offset(work, D)
+    norm = factor_alone(A, scales, work)
     if norm == math.inf:
         return math.inf, math.inf
     W = part(G, D, 0, T + 1, D)
     probe = at(W, T, 0)
     fill_probe(probe, scales, D)
-    solve_many(A, W, True, True, room)
+    solve_many(A, W, True, True, work)
     cancellation = 0.0
     for t in range(T):
         w, result = at(W, t, 0), at(out, t, 0)
@@ -89,7 +89,7 @@ def ridge(
     intercept: bool,
     standardize: bool,
     out: Array,
-    room: Array,
+    work: Array,
     workers: int,
 ) -> None:
     """Primal ridge. Row t of `out` gets target t's w, and then b.
@@ -98,11 +98,11 @@ def ridge(
     """
     X, Y = view(data), view(targets)
     n = X.cols + Y.cols + 1
-    table = dense(pointer_to(room), TABLE_ROWS, n)
+    table = dense(pointer_to(work), TABLE_ROWS, n)
     G = dense(at(table, TABLE_ROWS, 0), n, n)
     rest, means = offset(G.data, n * n), at(table, HIGH, 0)
     shifted_products(team, workers, X, Y, weights, True, G, table, rest)
-    if team.own[SEAT]:
+    if team.private[THREAD_ID]:
         return
     centre_products(G, table, TINY)
     conditions, model = (math.inf, math.inf), Model(factors, l2, intercept, standardize)
@@ -110,7 +110,7 @@ def ridge(
         weight, products = at(G, n - 1, n - 1)[0], part(G, 0, 0, n, X.cols)
         yy = View(at(G, X.cols, X.cols), Y.cols, 1, n + 1, 1, 0, 0)
         conditions = _solve_moments(products, yy, means, weight, model, view(out), rest)
-    pointer_to(room)[0], pointer_to(room)[1] = conditions
+    pointer_to(work)[0], pointer_to(work)[1] = conditions
 
 
 @Entry
@@ -125,11 +125,11 @@ def ridge_of_moments(
     intercept: bool,
     standardize: bool,
     out: Array,
-    room: Array,
+    work: Array,
 ) -> tuple[float, float]:
     """The same from moments, in the room for one row. `yy` is (T, 1)."""
     D, T = xy.shape
-    G = dense(pointer_to(room), D + T + 1, D)
+    G = dense(pointer_to(work), D + T + 1, D)
     for j in range(D):
         for t in range(0 if xx[j, j] >= TINY else T):
             if xx[j, j] or means[1, j] or xy[j, t]:  # no constant: its squares have underflowed

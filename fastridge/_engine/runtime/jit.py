@@ -28,13 +28,13 @@ OPTIONS: dict[str, Any] = {
 }
 
 
-def inner(function: Function) -> Function:
+def device(function: Function) -> Function:
     """Make a function callable from compiled code."""
     return register_jitable(**OPTIONS)(function)
 
 
-def spliced(function: Function) -> Function:
-    """As `inner`, but pasted into each caller, so it cannot be called with `*args`.
+def inline(function: Function) -> Function:
+    """As `device`, but pasted into each caller, so it cannot be called with `*args`.
 
     Numba optimises a function together with all that it calls. So each thin layer above a large
     routine would otherwise cost as much to compile as that routine.

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from .jit import Entry, inner, spliced
+from .jit import Entry, device, inline
 from .llvm import I64, Code, primitive, returns
 from .scheduler import (
     STATE_SIZE,
@@ -21,11 +21,11 @@ from .scheduler import (
     TEAM_SIZE,
     Team,
     add,
+    atomic_load,
     exchange,
-    give_way,
     join,
-    observe,
     wait_for,
+    yield_cpu,
 )
 from .simd import Pointer, offset, pointer_to, stack
 from .views import Array, at, view
@@ -51,7 +51,7 @@ def lead(helpers, slot, {names}):
 def leader(body: Callable[..., None]) -> Callable[..., int]:
     """`lead(helpers, slot, *args)` does `body(team, *args)`, and returns what that left in STOP."""
     names = ", ".join(list(inspect.signature(body).parameters)[1:])
-    used = {"body": spliced(body), "stack": stack, "pointer_to": pointer_to, "TEAM_SIZE": TEAM_SIZE}
+    used = {"body": inline(body), "stack": stack, "pointer_to": pointer_to, "TEAM_SIZE": TEAM_SIZE}
     scope: dict[str, Any] = globals() | used
     exec(compile(LEAD.format(names=names), __file__, "exec"), scope)
     scope["lead"].__name__ = body.__name__
@@ -81,19 +81,19 @@ def _enter(builder: Code, door: Code, args: Code) -> None:
     builder.call(builder.inttoptr(door, DOOR.as_pointer()), [args])
 
 
-@inner
-def _arrive(job: Pointer, helpers: int, package: tuple[int, int], room: Pointer) -> Team:
+@device
+def _arrive(job: Pointer, helpers: int, package: tuple[int, int], work: Pointer) -> Team:
     """The caller starts the job afresh, takes the first seat, and then lets the others in."""
     for word in range(STATE_SIZE * (helpers != HELPING)):
         job[word] = 0
-    team = join(job, room)
+    team = join(job, work)
     if helpers > 0:
         job[FUNCTION], job[ARGUMENTS] = package
         exchange(offset(job, VACANCIES), helpers)
     return team
 
 
-@inner
+@device
 def _leave(job: Pointer, helpers: int) -> int:
     """No helper is still in the job when its caller returns."""
     if helpers > 0:
@@ -110,10 +110,10 @@ def serve(slots: Array) -> None:
         idle += 1
         for s in range(len(slots)):
             job = at(view(slots), s, 0)
-            if observe(offset(job, VACANCIES)) > 0:
+            if atomic_load(offset(job, VACANCIES)) > 0:
                 add(offset(job, VISITORS), -1)  # first, so that the job cannot end unnoticed
                 if add(offset(job, VACANCIES), -1) > 0:
                     _enter(job[FUNCTION], job[ARGUMENTS])
                 add(offset(job, VISITORS), 1)
                 idle = 0
-        give_way()
+        yield_cpu()

@@ -76,14 +76,14 @@ class _Pool:
         self.started, self.lock = 0, threading.Lock()
         self.slots = np.zeros((SLOTS, job_queue.SLOT_SIZE), np.int64)
         self.free = list(self.slots)
-        self.alarms: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     @cached_property
     def size(self) -> int:
         """Asked for late: just after a fork, a worker does not yet know that it is one."""
         return _default_count()
 
-    def rouse(self, helpers: int) -> None:
+    def wake(self, helpers: int) -> None:
         """A worker that is awake leaves its alarm in the queue, so none can doze off unseen."""
         if self.started < helpers:
             job_queue.serve.compiled(self.slots)
@@ -91,12 +91,12 @@ class _Pool:
                 while self.started < helpers:
                     threading.Thread(target=self.serve, name="fastridge", daemon=True).start()
                     self.started += 1
-        for _ in range(helpers - self.alarms.qsize()):
-            self.alarms.put(None)
+        for _ in range(helpers - self.wakeups.qsize()):
+            self.wakeups.put(None)
 
     def serve(self) -> None:
         while True:
-            self.alarms.get()
+            self.wakeups.get()
             job_queue.serve(self.slots)
 
 
@@ -122,7 +122,7 @@ def run(job: Job, flops: float, *args: Any) -> int:
     except IndexError:  # so many callers keep the cores busy themselves
         slot, free = np.zeros(job_queue.SLOT_SIZE, np.int64), []
     try:
-        _pool.rouse(helpers)
+        _pool.wake(helpers)
         return job(helpers, slot, *args) if flops < LONG else _watch(job, slot, helpers, args)
     finally:
         free.append(slot)
@@ -138,11 +138,11 @@ def _watch(job: Job, slot: Array, helpers: int, args: tuple[Any, ...]) -> int:
     leader = threading.Thread(target=lead, name="fastridge", daemon=True)
     with Bar(job.function.__name__.strip("_").replace("_", " ")) as bar:
         try:
-            _pool.rouse(helpers)
+            _pool.wake(helpers)
             leader.start()
             while not finished.wait(0.01):
                 if slot[job_queue.VACANCIES] > 0:  # workers may have dozed off before it was posted
-                    _pool.rouse(helpers)
+                    _pool.wake(helpers)
                 bar.show(slot[PERMILLE] / 1000)
         finally:  # if interrupted, skip what is left, and wait until no task is writing
             while leader.ident and not finished.wait(0.001):

@@ -15,13 +15,13 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.extending import lower_builtin, models, register_model
 
 from .cpu import PAUSE
-from .jit import inner
+from .jit import device
 from .llvm import I32, Code, call, primitive, returns
 from .simd import Pointer, keep_compact, offset
 
 # Words of a job's shared state, a cache line apart, and of a worker's own.
-DRAWN, DONE, STOP, SEATS, PERMILLE, STATE_SIZE = 0, 8, 16, 24, 25, 32
-PHASE_START, BUSY, SEAT, TEAM_SIZE = 1, 2, 3, 16
+DRAWN, DONE, STOP, JOINED, PERMILLE, STATE_SIZE = 0, 8, 16, 24, 25, 32
+PHASE_START, BUSY, THREAD_ID, TEAM_SIZE = 1, 2, 3, 16
 # Looks at a word, some 0.2 ms of them, before giving way: another process may then keep the core
 # for milliseconds.
 EAGER = 15_000
@@ -30,7 +30,7 @@ EAGER = 15_000
 class Team(NamedTuple):
     tickets: Pointer
     job: Pointer
-    own: Pointer
+    private: Pointer
 
 
 @primitive(returns(types.int64))
@@ -51,12 +51,12 @@ def _replace(builder: Code, word: Code, old: Code, new: Code) -> Code:
 
 
 @primitive(returns(types.int64))
-def observe(builder: Code, word: Code) -> Code:
+def atomic_load(builder: Code, word: Code) -> Code:
     return builder.load_atomic(word, "acquire", 8)
 
 
 @primitive(returns(types.void))
-def give_way(builder: Code) -> None:
+def yield_cpu(builder: Code) -> None:
     call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", I32)
 
 
@@ -66,36 +66,36 @@ def _pause(builder: Code) -> None:
     call(builder, name, ir.VoidType(), *map(I32, args))
 
 
-@inner
-def alone(job: Pointer, room: Pointer) -> Team:
-    """A team of one, in TEAM_SIZE words of `room`. It still stops when its job does."""
+@device
+def alone(job: Pointer, work: Pointer) -> Team:
+    """A team of one, in TEAM_SIZE words of `work`. It still stops when its job does."""
     for word in range(TEAM_SIZE):
-        room[word] = 0
-    return Team(room, job, room)
+        work[word] = 0
+    return Team(work, job, work)
 
 
-@inner
-def solo(job: Pointer, room: Pointer) -> Team:
+@device
+def solo(job: Pointer, work: Pointer) -> Team:
     """A team of one for a job of its own, in STATE_SIZE words."""
     job[STOP] = 0
-    return alone(job, room)
+    return alone(job, work)
 
 
-@inner
-def join(job: Pointer, room: Pointer) -> Team:
-    """Take a seat at a job, with TEAM_SIZE words of `room`."""
-    room[PHASE_START] = room[BUSY] = 0
-    room[SEAT] = add(offset(job, SEATS), 1)
-    return Team(job, job, room)
+@device
+def join(job: Pointer, work: Pointer) -> Team:
+    """Take a seat at a job, with TEAM_SIZE words of `work`."""
+    work[PHASE_START] = work[BUSY] = 0
+    work[THREAD_ID] = add(offset(job, JOINED), 1)
+    return Team(job, job, work)
 
 
-@inner
+@device
 def wait_for(word: Pointer, least: int) -> None:
     looks = 0
-    while observe(word) < least:
+    while atomic_load(word) < least:
         looks += 1
         if looks > EAGER:
-            give_way()
+            yield_cpu()
         else:
             _pause()
 
@@ -103,21 +103,21 @@ def wait_for(word: Pointer, least: int) -> None:
 def _next_task(team: Team, count: int) -> int:
     """This worker's next task of the `count` in a phase, or −1 once the whole phase is done."""
     keep_compact()
-    own = team.own
+    private = team.private
     drawn = offset(team.tickets, DRAWN)
     done = offset(team.tickets, DONE)
     while True:
-        if own[BUSY]:
+        if private[BUSY]:
             add(done, 1)
         # No ticket is drawn ahead of its phase: a worker that lost its core would hold up the rest.
-        ticket = observe(drawn)
-        task = ticket - own[PHASE_START]
-        own[BUSY] = task < count and _replace(drawn, ticket, ticket + 1)
-        if own[BUSY] and not observe(offset(team.job, STOP)):
+        ticket = atomic_load(drawn)
+        task = ticket - private[PHASE_START]
+        private[BUSY] = task < count and _replace(drawn, ticket, ticket + 1)
+        if private[BUSY] and not atomic_load(offset(team.job, STOP)):
             return task
         if task >= count:
-            own[PHASE_START] += count
-            wait_for(done, own[PHASE_START])
+            private[PHASE_START] += count
+            wait_for(done, private[PHASE_START])
             return -1
 
 
@@ -150,13 +150,13 @@ def _iterate(context: Any, builder: Code, _: Any, values: list[Code], result: An
     result.yield_(task)
 
 
-@inner
-def familiar_part(team: Team, marks: Pointer, count: int, turn: int) -> int:
+@device
+def preferred_part(team: Team, marks: Pointer, count: int, turn: int) -> int:
     """Trade a task of a recurring phase for the part that this worker has in cache, if it is free.
 
     `marks` has a word for each part, and `turn` differs from one phase to the next.
     """
-    part = team.own[SEAT] % count
+    part = team.private[THREAD_ID] % count
     while exchange(offset(marks, part), turn) == turn:
         part = (part + 1) % count
     return part

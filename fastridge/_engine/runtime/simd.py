@@ -86,9 +86,9 @@ def stack(_: Any, like: Kind, size: Kind) -> Any:
 
     def generate(context: Any, builder: Code, _: Any, values: list[Code]) -> Code:
         with builder.goto_entry_block():
-            room = builder.alloca(context.get_value_type(dtype), size.literal_value)
-        room.align = LINE_BYTES
-        return room
+            work = builder.alloca(context.get_value_type(dtype), size.literal_value)
+        work.align = LINE_BYTES
+        return work
 
     if not isinstance(size, types.IntegerLiteral):
         return None

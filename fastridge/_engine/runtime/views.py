@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .jit import inner
+from .jit import device
 from .simd import Pointer, Vector, keep_compact, load_part, offset, pointer_to, splat
 
 Array: TypeAlias = NDArray[Any]
@@ -30,7 +30,7 @@ class View(NamedTuple):
     col_growth: int
 
 
-@inner
+@device
 def view(array: Array) -> View:
     """One dimension is a column."""
     rows, cols = array.shape[0], array.shape[-1] if array.ndim > 1 else 1
@@ -39,25 +39,25 @@ def view(array: Array) -> View:
     return View(pointer_to(array), rows, cols, row_stride, col_stride, 0, 0)
 
 
-@inner
+@device
 def dense(data: Pointer, rows: int, cols: int) -> View:
     return View(data, rows, cols, cols * (rows != 1), 1 * (cols != 1), 0, 0)
 
 
-@inner
-def constant(value: float, room: Pointer) -> View:
+@device
+def constant(value: float, work: Pointer) -> View:
     """One number, which broadcasts."""
-    room[0] = value
-    return dense(room, 1, 1)
+    work[0] = value
+    return dense(work, 1, 1)
 
 
-@inner
+@device
 def order(rows: int, cols: int) -> int:
     """The order of a square matrix, or of the triangle that a single longer row holds."""
     return int(math.sqrt(2 * cols)) if rows == 1 else rows
 
 
-@inner
+@device
 def lower_view(array: Array) -> View:
     """A square matrix, or the lower triangle that `empty_triangle` made room for."""
     A = view(array)
@@ -65,18 +65,18 @@ def lower_view(array: Array) -> View:
     return A if n == A.rows else View(A.data, n, n, 0, 1, 1, 0)
 
 
-@inner
+@device
 def at(A: View, i: int, j: int) -> Pointer:
     grown = (A.row_growth * i * (i + 1) + A.col_growth * j * (j + 1)) >> 1
     return offset(A.data, i * A.row_stride + j * A.col_stride + grown)
 
 
-@inner
+@device
 def four_rows(A: View, i: int) -> tuple[Pointer, ...]:
     return at(A, i, 0), at(A, i + 1, 0), at(A, i + 2, 0), at(A, i + 3, 0)
 
 
-@inner
+@device
 def part(A: View, i: int, j: int, rows: int, cols: int) -> View:
     """At most rows × cols entries, from (i, j) on."""
     row_stride, col_stride = A.row_stride + i * A.row_growth, A.col_stride + j * A.col_growth
@@ -84,12 +84,12 @@ def part(A: View, i: int, j: int, rows: int, cols: int) -> View:
     return View(at(A, i, j), rows, cols, row_stride, col_stride, A.row_growth, A.col_growth)
 
 
-@inner
+@device
 def transposed(A: View) -> View:
     return View(A.data, A.cols, A.rows, A.col_stride, A.row_stride, A.col_growth, A.row_growth)
 
 
-@inner
+@device
 def flipped(A: View) -> View:
     """The columns in reverse order."""
     stride = -A.col_stride - A.cols * A.col_growth
@@ -97,18 +97,18 @@ def flipped(A: View) -> View:
     return View(data, A.rows, A.cols, A.row_stride, stride, A.row_growth, A.col_growth)
 
 
-@inner
+@device
 def has_dense_rows(A: View) -> bool:
     return A.cols == 1 or (A.col_stride == 1 and A.col_growth == 0)
 
 
-@inner
+@device
 def along(row: View, j: int, count: int, like: Pointer) -> Vector:
     """A vector of a dense or broadcast row's entries from j on, in the dtype of `like`."""
     return load_part(row.data, j, count, like) if row.col_stride else splat(row.data[0], like)
 
 
-@inner
+@device
 def copy(A: View, out: View) -> None:
     """An entry at a time, between any two rectangular layouts."""
     keep_compact()
@@ -118,12 +118,12 @@ def copy(A: View, out: View) -> None:
             target[j * out.col_stride] = source[j * A.col_stride]
 
 
-@inner
+@device
 def ceil_div(a: int, b: int) -> int:
     return (a + b - 1) // b
 
 
-@inner
+@device
 def round_up(a: int, b: int) -> int:
     return (a + b - 1) // b * b
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime import pool
-from ..runtime.jit import inner
+from ..runtime.jit import device
 from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, Team, familiar_part, tasks
+from ..runtime.scheduler import PERMILLE, Team, preferred_part, tasks
 from ..runtime.simd import (
     Pointer,
     keep_compact,
@@ -74,7 +74,7 @@ class Outcome(NamedTuple):
     greatest: float  # about the greatest eigenvalue of the preconditioned system
 
 
-@inner
+@device
 def _multiply(
     M: Any, slices: Any, table: View, lines: View, scalars: Pointer, part: int, track: bool
 ) -> None:
@@ -113,7 +113,7 @@ def _multiply(
     sums[0], sums[1], sums[2] = total(level), total(curvature), total(size)
 
 
-@inner
+@device
 def _turn(table: View, scalars: Pointer) -> float:
     """Take the next direction from the residual. Returns Σ r_weights·r²."""
     keep_compact()
@@ -139,7 +139,7 @@ def _turn(table: View, scalars: Pointer) -> float:
     return total(size)
 
 
-@inner
+@device
 def _step(table: View, scalars: Pointer) -> None:
     keep_compact()
     p, r, x = at(table, DIRECTION, 0), at(table, R, 0), at(table, X, 0)
@@ -198,7 +198,7 @@ def _conjugate_gradients(
         if scalars[DONE]:  # set before the barrier, so every worker that has a task left sees it
             break
         for _ in tasks(team, len(marks)):
-            part = familiar_part(team, pointer_to(marks), len(marks), turn)
+            part = preferred_part(team, pointer_to(marks), len(marks), turn)
             slices = edges[part], edges[part + 1]
             _multiply(M, slices, table, lines, scalars, part, lines.rows > 1)
         for _task in tasks(team, 1):
@@ -209,8 +209,8 @@ def _conjugate_gradients(
 def _table(rows: int, width: int) -> Array:
     """Zeros, in rows of whole vectors that each start a cache line."""
     width = -(-width // 8) * 8
-    room = np.zeros(rows * width + 8)
-    return room[-room.ctypes.data // 8 % 8 :][: rows * width].reshape(rows, width)
+    work = np.zeros(rows * width + 8)
+    return work[-work.ctypes.data // 8 % 8 :][: rows * width].reshape(rows, width)
 
 
 def iterate(system: System, g: Array, stop: Stopping, most: int) -> Outcome:

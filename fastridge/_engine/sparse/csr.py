@@ -7,7 +7,7 @@ from numba import uintp
 
 from ..blas.gemv import add_exactly, sum_of_parts
 from ..runtime import pool
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import Pointer, keep_compact, pointer_to
@@ -16,7 +16,7 @@ from ..runtime.views import Array, View, at, view
 ENTRY_FLOPS = 100  # an indexed multiplication, at the tile's rate
 
 
-@inner
+@device
 def _gather(
     values: Pointer, index: Pointer, start: int, stop: int, v: View, i: int, out: View
 ) -> None:
@@ -32,7 +32,7 @@ def _gather(
     out.data[i] = high
 
 
-@inner
+@device
 def _scatter(
     values: Pointer, index: Pointer, start: int, stop: int, v: View, j: int, out: View
 ) -> None:
@@ -64,8 +64,8 @@ def _sparse_product(
     v = view(vector)
     all_sums = view(sums)
     for task in tasks(team, len(edges) - 1):
-        own = at(all_sums, 0 if by_rows else task * v.rows, 0)
-        out = View(own, v.rows, all_sums.cols, all_sums.row_stride, 1, 0, 0)
+        private = at(all_sums, 0 if by_rows else task * v.rows, 0)
+        out = View(private, v.rows, all_sums.cols, all_sums.row_stride, 1, 0, 0)
         for line in range(edges[task], edges[task + 1]):
             if by_rows:
                 _gather(values, index, starts[line], starts[line + 1], v, line, out)

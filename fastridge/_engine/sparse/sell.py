@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from ..runtime.cpu import VECTOR_BYTES
-from ..runtime.jit import Entry, inner
+from ..runtime.jit import Entry, device
 from ..runtime.llvm import I32, I64, Code, native, primitive, returns, vector_of
 from ..runtime.simd import Pointer, Vector, keep_compact, offset, pointer_to
 from ..runtime.views import Array
@@ -49,7 +49,7 @@ def scatter_add(builder: Code, x: Code, index: Code, start: Code, vector: Vector
         builder.store(builder.fadd(builder.load(place), term), place)
 
 
-@inner
+@device
 def _sort_by_length(lengths: Pointer, count: int, tally: Pointer, lines: Pointer) -> None:
     """A counting sort, the longest first. `tally` has a zero for each length there could be."""
     keep_compact()
@@ -70,7 +70,7 @@ def _fill(
     stored_index: Any,
     stored_starts: Any,
     transpose: bool,
-    room: Any,
+    work: Any,
     out_values: Array,
     out_index: Any,
     out_starts: Any,
@@ -83,7 +83,7 @@ def _fill(
     starts, lines = pointer_to(out_starts), pointer_to(out_lines)
     count = len(out_lines)
     stored = len(stored_starts) - 1
-    lengths = cursors = pointer_to(room)  # the one becomes the other
+    lengths = cursors = pointer_to(work)  # the one becomes the other
     if transpose:
         for e in range(edges[stored]):
             lengths[indices[e]] += 1
@@ -127,6 +127,6 @@ def sliced(X: Any, by_rows: bool) -> Slices:
         np.zeros(-(-count // LANES) + 1, np.int64),
         np.empty(count, np.int64),
     )
-    room = np.zeros(count + longest + 1, np.int64)
-    _fill(*stored_arrays(X), by_rows != (X.format == "csr"), room, *out)
+    work = np.zeros(count + longest + 1, np.int64)
+    _fill(*stored_arrays(X), by_rows != (X.format == "csr"), work, *out)
     return out

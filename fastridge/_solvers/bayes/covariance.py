@@ -15,7 +15,7 @@ from ..._engine.lapack import trsm
 from ..._engine.runtime.views import Array
 from ...kernels._base_kernel import row_blocks
 from ...kernels._basis import Basis
-from ..linalg.saddle_point import Bordered
+from ..linalg.saddle_point import SaddlePoint
 
 CANCELLED = 1e-4  # a variance this far below its prior has lost digits to the subtraction
 
@@ -25,7 +25,7 @@ def squares(A: Array) -> Array:
 
 
 @dataclass
-class FeatureBelief:
+class FeatureCovariance:
     """LLᵀ = XᵀX + diag(l2·factors), for centred features. L's upper triangle is not used."""
 
     L: Array
@@ -58,10 +58,10 @@ class FeatureBelief:
 
 
 @dataclass
-class KernelBelief:
+class KernelCovariance:
     """A Gaussian process."""
 
-    system: Bordered
+    system: SaddlePoint
     basis: Basis
 
     @property
@@ -73,10 +73,10 @@ class KernelBelief:
 
 
 @dataclass
-class SampleBelief:
+class SampleCovariance:
     """A linear model through its rows, with no D × D matrix."""
 
-    system: Bordered
+    system: SaddlePoint
     Z: Array  # (N, D): the training rows, less `shift`
     shift: Array
     prior: Array  # (D,): variances, with 0 where the prior is flat
@@ -117,4 +117,4 @@ class SampleBelief:
         return variances
 
 
-Belief = FeatureBelief | KernelBelief | SampleBelief
+Covariance = FeatureCovariance | KernelCovariance | SampleCovariance

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._engine.lapack.band import DIAGONAL, SIDES
-from ..._engine.ridge.evidence import LEARNT, Scales, best_l2
+from ..._engine.ridge.evidence import LEARNT, Variances, best_l2
 from ..._engine.runtime.views import Array
 from ..._problem import Space
 from ..spectral.eigen import FOR_SEARCH, FeatureSpectrum
@@ -21,7 +21,7 @@ class _Reduced(NamedTuple):
     lowest: float  # l2 that means anything
 
 
-def settled_l2(scales: Scales) -> float | None:
+def settled_l2(scales: Variances) -> float | None:
     if scales.noise == 0:
         return 0.0
     return None if LEARNT in scales[:2] else scales.noise / scales.prior
@@ -55,7 +55,7 @@ def _to_tridiagonal(space: Space) -> _Reduced | None:
     return _Reduced((table, yy, True), form.span(), yy, 0.0)
 
 
-def learn_l2(space: Space, scales: Scales) -> float:
+def learn_l2(space: Space, scales: Variances) -> float:
     reduced = _to_tridiagonal(space) or _to_spectrum(space)
     ends = list(reduced.span)
     spread = reduced.spread or 1.0

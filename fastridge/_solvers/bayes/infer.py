@@ -10,24 +10,24 @@ import numpy as np
 from ..._data.arrays import dense
 from ..._data.dataset import Dataset
 from ..._data.lapack import blas_threads
-from ..._data.products import times, typical_row
-from ..._engine.ridge.evidence import Fitness
+from ..._data.products import ninther, times
+from ..._engine.ridge.evidence import EvidenceTerms
 from ..._engine.ridge.small_dual import FACTS, ROOT
 from ..._engine.runtime.views import Array
 from ..._problem import Space
 from ...kernels import Kernel, Polynomial
-from ...kernels._basis import Basis, Sections
+from ...kernels._basis import Basis, KernelBasis
 from ..linalg.cholesky import Factor
 from ..linalg.qr import PivotedQR, compress, triangle_of, with_prior
 from ..linalg.refine import needs_refining
-from ..linalg.saddle_point import Bordered, row_noise
+from ..linalg.saddle_point import SaddlePoint, row_noise
 from ..ridge import small
 from ..ridge.dual import WORST_CONDITION, DualSystem, solve_dual
 from ..ridge.kernel import Singular, factor_kernel
 from ..ridge.primal import factor_moments, solve_factored, solve_primal
 from ..solution import EPS, Report, Solution, report_of
 from ..spectral.eigen import FOR_SEARCH
-from .covariance import Belief, FeatureBelief, KernelBelief, SampleBelief
+from .covariance import Covariance, FeatureCovariance, KernelCovariance, SampleCovariance
 
 IMPROPER = (
     "The columns whose prior_std is infinite are constant or linearly dependent, "
@@ -37,8 +37,8 @@ IMPROPER = (
 
 class Conditioned(NamedTuple):
     solution: Solution
-    belief: Belief
-    fitness: Fitness
+    belief: Covariance
+    fitness: EvidenceTerms
     route: str
 
 
@@ -48,7 +48,7 @@ def condition(space: Space, l2: float) -> Conditioned:
         return conditioned
     misfit, log_det = conditioned.fitness
     log_det -= np.log(space.units[space.factors == 0]).sum()  # a flat density is 1 in these units
-    return conditioned._replace(fitness=Fitness(misfit, log_det))
+    return conditioned._replace(fitness=EvidenceTerms(misfit, log_det))
 
 
 def _by_route(space: Space, l2: float) -> Conditioned:
@@ -71,10 +71,10 @@ def _has_low_rank(space: Space, l2: float) -> bool:
     return 0 < l2 * FOR_SEARCH < float(kernel._diagonal(seen.X) @ seen.row_weights)
 
 
-def fitness_of(system: Bordered, y: Array) -> Fitness:
+def fitness_of(system: SaddlePoint, y: Array) -> EvidenceTerms:
     U = system.factor.solve(y, backward=False)
     U -= times(system.Q, times(system.Q.T, U))
-    return Fitness(float(np.einsum("ij,ij", U, U)), system.log_determinant())
+    return EvidenceTerms(float(np.einsum("ij,ij", U, U)), system.log_determinant())
 
 
 def _in_one_call(space: Space, l2: float) -> Conditioned | None:
@@ -87,11 +87,11 @@ def _in_one_call(space: Space, l2: float) -> Conditioned | None:
     worst, inverse_norm, _, misfit, log_det = table[-1, :FACTS].tolist()
     border = table[2 : 2 + intercept, :N].T
     root = table[3 : 3 + intercept, ROOT : ROOT + intercept]
-    system = Bordered(Factor(L, 0, inverse_norm, worst), worst, border, root)
+    system = SaddlePoint(Factor(L, 0, inverse_norm, worst), worst, border, root)
     A = table[0, :N, None]
     solution = Solution(A, table[0, N : N + 1], report_of("cholesky", worst), A)
-    belief = KernelBelief(system, Basis(Sections(kernel, data.X.copy()), None))
-    return Conditioned(solution, belief, Fitness(misfit, log_det), "dual")
+    belief = KernelCovariance(system, Basis(KernelBasis(kernel, data.X.copy()), None))
+    return Conditioned(solution, belief, EvidenceTerms(misfit, log_det), "dual")
 
 
 def _in_kernel(space: Space, l2: float) -> Conditioned:
@@ -99,15 +99,15 @@ def _in_kernel(space: Space, l2: float) -> Conditioned:
         return conditioned
     basis, seen, rows = space.sections
     noise = row_noise(l2, seen.row_weights)
-    system = factor_kernel(space.kernel, seen.X, space.anchors, noise, space.intercept)
-    level = typical_row(seen.Y) * space.intercept
+    system = factor_kernel(space.kernel, seen.X, space.centers, noise, space.intercept)
+    level = ninther(seen.Y) * space.intercept
     A, rise = system.solve(seen.Y - level)
     dual_coef = np.zeros((space.data.N, 1))
     dual_coef[rows] = A
     report = Report("cholesky", system.condition)
     solution = Solution(A, level + rise.sum(axis=0), report, dual_coef)
     fitness = fitness_of(system, seen.Y - level)
-    return Conditioned(solution, KernelBelief(system, basis), fitness, "dual")
+    return Conditioned(solution, KernelCovariance(system, basis), fitness, "dual")
 
 
 def _in_samples(space: Space, l2: float) -> Conditioned | None:
@@ -128,11 +128,11 @@ def _in_samples(space: Space, l2: float) -> Conditioned | None:
         solution = dual.solution()
     unit = float(1 / relative[relative > 0].min())
     Z = dense(data.X[dual.rows]) - dual.shift
-    belief = SampleBelief(dual.system, Z, dual.shift, dual.prior, dual.noise, unit)
-    level = typical_row(data.Y, data.weights) * space.intercept
+    belief = SampleCovariance(dual.system, Z, dual.shift, dual.prior, dual.noise, unit)
+    level = ninther(data.Y, data.weights) * space.intercept
     misfit, log_det = fitness_of(dual.system, data.Y[dual.rows] - level)
     count = len(dual.noise) - len(dual.system.root)
-    fitness = Fitness(misfit / unit, log_det + count * np.log(unit))
+    fitness = EvidenceTerms(misfit / unit, log_det + count * np.log(unit))
     return Conditioned(solution, belief, fitness, "dual")
 
 
@@ -161,8 +161,8 @@ def _in_features(space: Space, l2: float) -> Conditioned:
         log_det -= float(np.log(np.where(data.weights > 0, data.weights, 1)).sum())
     total = m.total if intercept else np.inf
     basis = cast(Basis | None, data.features)
-    belief = FeatureBelief(L, l2, m.x_mean.copy(), total, basis)
-    return Conditioned(solution, belief, Fitness(misfit / l2, log_det), "primal")
+    belief = FeatureCovariance(L, l2, m.x_mean.copy(), total, basis)
+    return Conditioned(solution, belief, EvidenceTerms(misfit / l2, log_det), "primal")
 
 
 def _orthogonal_root(data: Dataset, penalties: Array, intercept: bool) -> Array:

@@ -12,13 +12,13 @@ from ..._data.lapack import blas_threads
 from ..._data.memory import require_memory
 from ..._engine.blas.gemm import matmul
 from ..._engine.lapack import trsm
-from ..._engine.ridge.evidence import LEARNT, Scales, log_evidence, prior_variance
+from ..._engine.ridge.evidence import LEARNT, Variances, log_evidence, prior_variance
 from ..._engine.runtime.views import Array
 from ..._problem import Space
 from ..._progress import Bar
 from ...kernels._algebra import Kernel
 from ...kernels._base_kernel import row_blocks
-from ..linalg.saddle_point import Bordered, row_noise
+from ..linalg.saddle_point import SaddlePoint, row_noise
 from ..ridge.kernel import Singular, factor_kernel
 from .evidence import settled_l2
 from .infer import fitness_of
@@ -40,13 +40,13 @@ class _Evidence:
     y: Array  # (N, 1)
     weights: Array
     intercept: bool
-    scales: Scales
+    scales: Variances
 
     def at(self, point: Array) -> tuple[Kernel, float]:
         values = np.exp(point).tolist()
         return self.kernel.with_parameters(iter(values)), values[-1]
 
-    def _factor(self, point: Array) -> Bordered:
+    def _factor(self, point: Array) -> SaddlePoint:
         kernel, l2 = self.at(point)
         return factor_kernel(kernel, self.X, self.X, row_noise(l2, self.weights), self.intercept)
 
@@ -83,7 +83,7 @@ class _Evidence:
         return float(np.mean(self.y**2 * self.weights[:, None])) or 1.0
 
 
-def _sensitivity(system: Bordered, a: Array) -> Iterator[tuple[slice, Array]]:
+def _sensitivity(system: SaddlePoint, a: Array) -> Iterator[tuple[slice, Array]]:
     """∂(log evidence)/∂K = (aaᵀ − M⁻¹)/2, as blocks of rows up to the diagonal.
 
     Entries left of a block's own square are doubled, to stand for their mirror images too.
@@ -205,7 +205,7 @@ class _Search:
         return best[1]
 
 
-def learn_kernel(space: Space, scales: Scales, names: tuple[str, ...]) -> tuple[Kernel, float]:
+def learn_kernel(space: Space, scales: Variances, names: tuple[str, ...]) -> tuple[Kernel, float]:
     """The kernel with its `names` learnt, and l2."""
     seen = space.sections[1]
     what = f"Learning a kernel from {seen.N:,} rows"

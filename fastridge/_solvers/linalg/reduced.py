@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._data.arrays import dense
 from ..._data.dataset import Dataset
-from ..._data.products import typical_row
+from ..._data.products import ninther
 from ..._engine.ridge.moments import ROUNDING
 from ..._engine.runtime.views import Array
 from .qr import LEAF_VALUES, PivotedQR, compress, norms_of_columns, qr_noise
@@ -70,7 +70,7 @@ def _leaves(data: Dataset, weights: Array) -> Iterator[tuple[Array, Array]]:
 
 def _dominant_rows(data: Dataset, weights: Array) -> Array:
     """For each column, a row whose value dwarfs all the lesser ones, or −1."""
-    centre = typical_row(next(_leaves(data, weights))[1])
+    centre = ninther(next(_leaves(data, weights))[1])
     rows, top, rest = np.full(data.D, -1), np.zeros(data.D), np.zeros(data.D)
     for numbers, X in _leaves(data, weights):
         distances = np.abs(X - centre)

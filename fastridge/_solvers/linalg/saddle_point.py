@@ -22,7 +22,7 @@ def row_noise(l2: Array | float, weights: Array) -> Array:
 
 
 @dataclass
-class Bordered:
+class SaddlePoint:
     """L⁻¹F = QR, and `root` is R⁻¹: root·rootᵀ is the inverse of β's own normal equations."""
 
     factor: Factor
@@ -31,7 +31,7 @@ class Bordered:
     root: Array
 
     @classmethod
-    def of(cls, K: Array, noise: Array | float, F: Array) -> "Bordered":
+    def of(cls, K: Array, noise: Array | float, F: Array) -> "SaddlePoint":
         """Factor K + diag(noise) in place. Check `condition` before solving."""
         K[diagonal_index(K)] += noise
         factor = Factor.of(K)

@@ -9,7 +9,7 @@ from ..._data.arrays import dense, in_range, is_sparse
 from ..._data.dataset import Dataset
 from ..._data.memory import require_memory
 from ..._data.moments import column_moments
-from ..._data.products import exact_times, gram_of, times, typical_row
+from ..._data.products import exact_times, gram_of, ninther, times
 from ..._data.scaling import column_norms, column_statistics, column_units
 from ..._engine.blas.gemv import exact_sum, two_sum
 from ..._engine.ridge.moments import TINY, TINY_FLOAT32
@@ -24,7 +24,7 @@ from ..linalg.refine import (
     residual,
     trusted_condition,
 )
-from ..linalg.saddle_point import Bordered, row_noise
+from ..linalg.saddle_point import SaddlePoint, row_noise
 from ..solution import EPS, Report, Solution, by_penalty
 from .qr import solve_orthogonal
 
@@ -61,7 +61,7 @@ class DualSystem:
         self.data = data
         self.intercept = intercept
         self.eps = float(np.finfo(dtype).eps)
-        self.shift = typical_row(X, data.weights) if intercept else np.zeros(data.D)
+        self.shift = ninther(X, data.weights) if intercept else np.zeros(data.D)
         # A typical row leaves K one large eigenvalue, which float32 products could not afford.
         centred = intercept and dtype is np.float32 and not is_sparse(X)
         if centred:
@@ -90,7 +90,9 @@ class DualSystem:
         self.largest = largest = float(K.diagonal().max())
         smallest = float((K.diagonal() + self.noise).min())
         underflows = not largest > (TINY if dtype is np.float64 else TINY_FLOAT32)
-        self.system = Bordered.of(K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))]))
+        self.system = SaddlePoint.of(
+            K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))])
+        )
         self.condition = np.inf if underflows else self.system.condition
         if self.condition < np.inf:
             # The factor is blind to the rows' sizes, but w = Xᵀa cancels when they differ.
@@ -111,7 +113,7 @@ class DualSystem:
         return W, beta[len(self.free) :].sum(axis=0), A
 
     def solution(self) -> Solution:
-        level = typical_row(self.data.Y, self.data.weights) * self.intercept
+        level = ninther(self.data.Y, self.data.weights) * self.intercept
         W, rise, A = self._solve(self.data.Y[self.rows] - level)
         b = level + rise - np.einsum("j,jt->t", self.shift, W)
         return Solution(W, b, Report("cholesky", self.condition), A)

@@ -7,15 +7,15 @@ import numpy as np
 
 from ..._data.arrays import is_sparse
 from ..._data.memory import fits, require_memory
-from ..._data.products import typical_row
+from ..._data.products import ninther
 from ..._engine.lapack.trsm import FEW
 from ..._engine.runtime import pool
 from ..._engine.runtime.views import Array, diagonal_index, empty_triangle
 from ..._errors import KERNEL_OVERFLOW, NotPositiveDefiniteError
 from ...kernels._algebra import Kernel
-from ...kernels._base_kernel import Similarity
+from ...kernels._base_kernel import BaseKernel
 from ...kernels._given import Precomputed
-from ..linalg.saddle_point import Bordered
+from ..linalg.saddle_point import SaddlePoint
 from ..solution import EPS, Report, Solution
 
 MOST_STEPS = 40
@@ -30,24 +30,24 @@ class Singular(NotPositiveDefiniteError):
         self.enough = enough
 
 
-def _triangle(kernel: Similarity, X: Any, anchors: Any, dtype: type) -> Array:
+def _triangle(kernel: BaseKernel, X: Any, centers: Any, dtype: type) -> Array:
     N = X.shape[0]
     require_memory(
         np.dtype(dtype).itemsize * N * (N + 1) / 2,
         f"The exact kernel matrix of {N:,} rows",
         "Use kernel=Nystrom(kernel, centers=1000), whose memory does not grow with the rows.",
     )
-    return kernel._lower(X, anchors, empty_triangle(N, dtype))
+    return kernel._lower(X, centers, empty_triangle(N, dtype))
 
 
 def factor_kernel(
-    kernel: Similarity, X: Any, anchors: Any, noise: Array, intercept: bool, lift: bool = False
-) -> Bordered:
+    kernel: BaseKernel, X: Any, centers: Any, noise: Array, intercept: bool, lift: bool = False
+) -> SaddlePoint:
     """Factor K + diag(noise) in float64, or raise Singular.
 
     `lift` adds a constant to K, which changes neither fit nor evidence if there is an intercept.
     """
-    K = _triangle(kernel, X, anchors, np.float64)
+    K = _triangle(kernel, X, centers, np.float64)
     N = X.shape[0]
     largest = float(K[diagonal_index(K)].max())
     if not largest < np.inf:
@@ -55,14 +55,14 @@ def factor_kernel(
     if lift:
         with np.errstate(all="ignore"):  # a square's other triangle is not initialised
             K += largest
-    system = Bordered.of(K, noise, np.ones((N, int(intercept))))
+    system = SaddlePoint.of(K, noise, np.ones((N, int(intercept))))
     # Rounding can leave a tiny positive pivot where the exact one is 0.
     if not system.factor.inverse_norm * EPS * math.sqrt(N) < 0.5:
         # A centred matrix has an eigenvalue of 0 along the ones, or less once it is rounded.
         # Variances would need the constant too, but a precomputed kernel gives none.
         if intercept and not lift and isinstance(kernel, Precomputed):
             del K, system
-            return factor_kernel(kernel, X, anchors, noise, intercept, lift=True)
+            return factor_kernel(kernel, X, centers, noise, intercept, lift=True)
         failed = system.factor.failed
         pivot = failed - 1 if failed else np.argmin(K[diagonal_index(K)])
         raise Singular(int(pivot), 100 * N * EPS * (largest if largest > 0 else 1.0))
@@ -102,7 +102,7 @@ def _solve_mixed(
     K = _triangle(kernel, X, X, np.float32)
     N = X.shape[0]
     diagonal = K[diagonal_index(K)].astype(np.float64)
-    system = Bordered.of(K, noise, np.ones((N, int(intercept))))
+    system = SaddlePoint.of(K, noise, np.ones((N, int(intercept))))
     if system.factor.failed:
         return None
 
@@ -137,14 +137,14 @@ def _solve_mixed(
 
 
 def solve_kernel(
-    kernel: Similarity, X: Any, anchors: Any, Y: Array, noise: Array, intercept: bool
+    kernel: BaseKernel, X: Any, centers: Any, Y: Array, noise: Array, intercept: bool
 ) -> Solution:
     """Solve (K + diag(noise))·a + b = y with Σa = 0. The solution's `coef` is a."""
-    level = typical_row(Y) if intercept else np.zeros(Y.shape[1])
+    level = ninther(Y) if intercept else np.zeros(Y.shape[1])
     if isinstance(kernel, Kernel) and _worth_float32(kernel, X, noise, Y.shape[1]):
         solution = _solve_mixed(kernel, X, Y - level, noise, intercept)
         if solution is not None:
             return solution._replace(intercept=solution.intercept + level)
-    system = factor_kernel(kernel, X, anchors, noise, intercept)
+    system = factor_kernel(kernel, X, centers, noise, intercept)
     A, rise = system.solve(Y - level)
     return Solution(A, level + rise.sum(axis=0), Report("cholesky", system.condition))

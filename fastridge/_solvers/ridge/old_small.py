@@ -10,7 +10,7 @@ from ..._engine.ridge.small_dual import CONDITION
 from ..._engine.runtime.views import Array
 from ..._results.fit import Expansion, Fit
 from ...kernels import Kernel, Polynomial
-from ...kernels._basis import Basis, Monomials, Sections
+from ...kernels._basis import Basis, KernelBasis, Monomials
 from ..solution import Report, report_of
 from . import small
 
@@ -90,4 +90,4 @@ def _with_sections(
         return None
     table = factored[0]
     report = report_of("cholesky", table.item(-1, CONDITION))
-    return _kernel_fit(data, Sections(kernel, data.X.copy()), table[:-3], "dual", report)
+    return _kernel_fit(data, KernelBasis(kernel, data.X.copy()), table[:-3], "dual", report)

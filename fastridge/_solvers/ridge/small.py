@@ -16,7 +16,7 @@ from ..._engine.runtime import pool
 from ..._engine.runtime.cpu import MAX_LANES
 from ..._engine.runtime.views import Array, empty_triangle, round_up
 from ...kernels._algebra import Kernel
-from ...kernels._expression import assemble
+from ...kernels._expression import compile_expression
 from ..linalg.refine import TRUSTED_CONDITION, TRUSTED_CONDITION_ROUGH
 
 # A problem that turns out ill-conditioned starts again, so these bound what can be wasted.
@@ -126,13 +126,13 @@ def with_kernel(
     (N, D), T = X.shape, Y.shape[1]
     if N > MOST_ROWS or T > MOST_TARGETS or N * N * (D + 8 * T) > MOST_FLOPS or not in_range(X):
         return None
-    assembly = assemble(kernel, D)
-    program, columns = assembly.program, assembly.columns(X)
+    expression = compile_expression(kernel, D)
+    program, columns = expression.program, expression.columns(X)
     flops = pairwise.kernel_flops(program, N, N) / 2
     workers = pool.count(flops)
     Y, weights = _in_float64(Y, weights)
     depth = packed_depth(columns.shape[1], program.last)
-    size = max(pairwise.room_size(N, N, depth, len(program.code), workers), solve_size(N))
+    size = max(pairwise.work_size(N, N, depth, len(program.code), workers), solve_size(N))
     table, L = np.empty((T + 3, N + small_dual.FACTS)), empty_triangle(N)
     model = Y, weights, l2, intercept
     pool.run(

@@ -50,7 +50,7 @@ class FarRows:
                 (spectrum, problem_of(spectrum, spectrum.coordinates(test.X), test, unit))
             )
 
-    def omitted(self, problems: Iterable[holdout.Problem]) -> Iterator[holdout.Problem]:
+    def omitted(self, problems: Iterable[holdout.Terms]) -> Iterator[holdout.Terms]:
         """The problems of all the rows, in order, with no error for these."""
         start = 0
         for problem in problems:

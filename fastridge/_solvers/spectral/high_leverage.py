@@ -24,7 +24,7 @@ FOR_DELICATE = 1e4  # the condition that such rows can bear
 
 
 class _Mended(NamedTuple):
-    """Some rows, and what replaces them in a `holdout.Problem`."""
+    """Some rows, and what replaces them in a `holdout.Terms`."""
 
     rows: Array
     U: Array
@@ -65,7 +65,7 @@ class LeaveOneOut:
         else:
             self.forms = {False: Remembered(partial(self._plain_problems, spectrum), self.size)}
 
-    def _plain_problems(self, spectrum: FeatureSpectrum) -> Iterator[holdout.Problem]:
+    def _plain_problems(self, spectrum: FeatureSpectrum) -> Iterator[holdout.Terms]:
         whole = 8 * self.data.N * len(spectrum.s) <= KEPT_BYTES
         start = 0
         for block in self.data.blocks(None if whole else max(1, MADE_VALUES // len(spectrum.s))):
@@ -77,7 +77,7 @@ class LeaveOneOut:
             problem = problem_of(spectrum, U, block, self.unit)
             yield problem._replace(d=1 - problem.weights * (self.space.intercept / self.total))
 
-    def _plain(self) -> Iterator[tuple[int, holdout.Problem]]:
+    def _plain(self) -> Iterator[tuple[int, holdout.Terms]]:
         start = 0
         for problem in self.forms[False]:
             yield start, problem
@@ -95,12 +95,12 @@ class LeaveOneOut:
     def _leverage(self, U: Array, weights: Array) -> Array:
         return weights * (np.einsum("ij,ij->i", U, U) + self.space.intercept / self.total)
 
-    def _unexplained(self, problem: holdout.Problem) -> tuple[Array, Array]:
+    def _unexplained(self, problem: holdout.Terms) -> tuple[Array, Array]:
         """Least squares' residuals, and 1 − leverage."""
         residuals = problem.R - times(problem.U, problem.C.T)
         return residuals, 1 - self._leverage(problem.U, problem.weights)
 
-    def _hat_columns(self, U: Array, levels: Array) -> Iterator[tuple[int, holdout.Problem, Array]]:
+    def _hat_columns(self, U: Array, levels: Array) -> Iterator[tuple[int, holdout.Terms, Array]]:
         """Blocks of the hat matrix's columns, for rows with these coordinates and intercepts."""
         for start, problem in self._plain():
             yield start, problem, times(problem.U, U.T) + levels
@@ -161,7 +161,7 @@ class LeaveOneOut:
         unresolved = rows[(rounding > UNRESOLVED * room) | (unheld & self.space.holds_all)]
         return _Mended(rows, U, -pulls * scale[:, None], weights * squares * scale, unresolved)
 
-    def _careful_problems(self, mended: _Mended) -> Iterator[holdout.Problem]:
+    def _careful_problems(self, mended: _Mended) -> Iterator[holdout.Terms]:
         for start, problem in self._plain():
             U, (R, d) = problem.U, self._unexplained(problem)
             if (own := (start <= mended.rows) & (mended.rows < start + len(d))).any():

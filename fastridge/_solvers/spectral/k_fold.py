@@ -49,7 +49,7 @@ class _Split:
     def squares(self, l2s: Array, pooled: bool) -> Array:
         F = -self.spectrum.kept(l2s)
 
-        def of_problem(problem: holdout.Problem) -> Any:
+        def of_problem(problem: holdout.Terms) -> Any:
             squares = mixed_squares(problem, F)
             if squares is None:
                 return holdout.error_sums(problem, F, pooled)[0][..., 0]
@@ -77,7 +77,7 @@ class _Split:
         return map_rows(of_block, test.X, (test.T,), max(1, MADE_VALUES // len(W)), np.float64)
 
 
-def _problem(spectrum: Any, unit: float, block: Dataset) -> holdout.Problem:
+def _problem(spectrum: Any, unit: float, block: Dataset) -> holdout.Terms:
     return problem_of(spectrum, spectrum.coordinates(block.X), block, unit)
 
 

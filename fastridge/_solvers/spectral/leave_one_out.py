@@ -77,14 +77,14 @@ class QuickLeaveOneOut:
         weights, V = data.row_weights, self.form.directions(self.form.in_samples)
         self.total = float(N if data.weights is None else weights.sum())
         if self.form.in_samples:  # least squares leaves nothing, so nothing cancels
-            self.problem = holdout.Problem(
+            self.problem = holdout.Terms(
                 V, np.zeros(data.Y.shape), holdout.NONE, np.zeros(N), weights
             )
             return
         means, share = self.form.means[None], space.intercept / self.total
         d = filled(N, 1 - share) if data.weights is None else 1 - share * weights
         U = times(data.X, V, means[:, :D])
-        self.problem = holdout.Problem(U, data.Y, holdout.NONE, d, weights, r_shift=means[:, D:])
+        self.problem = holdout.Terms(U, data.Y, holdout.NONE, d, weights, r_shift=means[:, D:])
 
     def errors(self, l2s: Array, pooled: bool) -> Any:
         N, T = self.data.Y.shape
@@ -122,13 +122,13 @@ class QuickFolds(Folds):
         self.kept = list(self._problems()) if X.size + data.Y.size <= MADE_VALUES else None
         self.is_tall = space.route == "primal" and 2 * len(folds) * data.D < data.N
 
-    def _problems(self) -> Iterator[tuple[int, holdout.Problem]]:
+    def _problems(self) -> Iterator[tuple[int, holdout.Terms]]:
         """Blocks of test rows, each with its fold's index."""
         D = self.rows.D
         for f, block in held_out_blocks(self.rows, self.folds):
             means = self.spectra[f].means[None]
             rows = block.X, block.Y, holdout.NONE, NO_DIVISOR, block.row_weights
-            yield f, holdout.Problem(*rows, means[:, :D], means[:, D:])
+            yield f, holdout.Terms(*rows, means[:, :D], means[:, D:])
 
     def _squares_from_moments(self, l2s: Array) -> Array | None:
         """(folds, K, T), with no pass over the rows. None where too many digits would cancel."""

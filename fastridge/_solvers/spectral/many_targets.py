@@ -11,7 +11,7 @@ from ..._data.blocks import MADE_VALUES
 from ..._data.lapack import blas_threads
 from ..._data.moments import or_one
 from ..._engine.blas.gemm import matmul
-from ..._engine.ridge.holdout import Problem
+from ..._engine.ridge.holdout import Terms
 from ..._engine.runtime.views import Array
 
 MANY = 64
@@ -19,9 +19,9 @@ NEGLIGIBLE = 1e-14  # of a singular value
 CANCELLED = 1e-5  # squares this far below their terms have lost too many digits
 
 
-def mixed_squares(problem: Problem, F: Array) -> Array | None:
+def mixed_squares(terms: Terms, F: Array) -> Array | None:
     """Σ weights·e² as (K, T), or None where the direct sums are cheaper or more accurate."""
-    (N, r), T = problem.U.shape, len(problem.C)
+    (N, r), T = terms.U.shape, len(terms.C)
     if min(T, r, N) < MANY:
         return None
     sizes = or_one(np.abs(F).max(axis=0))  # so each direction keeps its relative accuracy
@@ -32,13 +32,13 @@ def mixed_squares(problem: Problem, F: Array) -> Array | None:
         return None
     mix = np.column_stack([left[:, :rank] * sigma[:rank], np.ones(len(F))])
     basis = right[:rank] * sizes
-    roots = np.sqrt(problem.weights)
-    U, products = problem.U * roots[:, None], np.empty((T, rank + 1, rank + 1))
+    roots = np.sqrt(terms.weights)
+    U, products = terms.U * roots[:, None], np.empty((T, rank + 1, rank + 1))
     size = max(1, MADE_VALUES // (rank * max(N, r)))
     for start in range(0, T, size):
         some = slice(start, start + size)
-        parts = matmul((problem.C[some, None] * basis).reshape(-1, r), U.T).reshape(-1, rank, N)
-        residuals = np.multiply(problem.R.T[some], roots, order="C")
+        parts = matmul((terms.C[some, None] * basis).reshape(-1, r), U.T).reshape(-1, rank, N)
+        residuals = np.multiply(terms.R.T[some], roots, order="C")
         with blas_threads(1):
             products[some, :rank, :rank] = parts @ parts.swapaxes(1, 2)
             products[some, rank, :rank] = np.einsum("tqi,ti->tq", parts, residuals)

@@ -48,13 +48,13 @@ class Folds:
         return np.concatenate(errors, axis=1).swapaxes(0, 1)[np.argsort(-np.concatenate(l2s))]
 
 
-def problem_of(spectrum: Spectrum, U: Array, block: Dataset, unit: float) -> holdout.Problem:
+def problem_of(spectrum: Spectrum, U: Array, block: Dataset, unit: float) -> holdout.Terms:
     """Test rows with coordinates U. y is divided by `unit`, so that fourth powers stay in range."""
     weights = np.ascontiguousarray(block.row_weights)
     R = block.Y - spectrum.y_mean
     C = np.divide(spectrum.c.T, unit, order="C")
     R /= unit
-    return holdout.Problem(U, R, C, np.empty(0), weights)
+    return holdout.Terms(U, R, C, np.empty(0), weights)
 
 
 def unit_of(spectrum: Spectrum, total: float) -> float:
@@ -68,7 +68,7 @@ def unit_of(spectrum: Spectrum, total: float) -> float:
 class Remembered:
     """Problems that are made block by block, and kept if they are small enough."""
 
-    def __init__(self, make: Callable[[], Iterable[holdout.Problem]], values: int) -> None:
+    def __init__(self, make: Callable[[], Iterable[holdout.Terms]], values: int) -> None:
         self.make = make
         self.kept = list(make()) if 8 * values <= KEPT_BYTES else None
 
@@ -76,9 +76,7 @@ class Remembered:
         return iter(self.make() if self.kept is None else self.kept)
 
 
-def errors_by_target(
-    problem: holdout.Problem, l2: Array, factors: Callable[[Array], Array]
-) -> Array:
+def errors_by_target(problem: holdout.Terms, l2: Array, factors: Callable[[Array], Array]) -> Array:
     """Errors (N, T), each target at its own penalty."""
     if len(set(l2.tolist())) == 1:
         return holdout.errors_at(problem, factors(l2[:1]))

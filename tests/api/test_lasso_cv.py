@@ -139,9 +139,7 @@ def test_a_counted_grid_waits_for_held_out_rows_that_extrapolate():
 
 
 def test_a_counted_grid_ends_before_a_penalty_that_cannot_be_certified(rng, monkeypatch):
-    monkeypatch.setattr(
-        "fastridge._solvers.lasso.problem.fits", lambda size: False
-    )
+    monkeypatch.setattr("fastridge._solvers.lasso.problem.fits", lambda size: False)
     X, y = problem(rng, (200, 4))
     differences = rng.standard_normal(X.shape)
     chosen = fr.lasso_cv(np.c_[X, X + 1e-7 * differences], y + differences[:, 0])

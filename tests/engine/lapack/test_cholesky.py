@@ -97,8 +97,8 @@ def test_values_that_are_not_finite_are_refused_before_any_is_overwritten(
 
 
 def test_strided_views_are_factored_where_they_lie(rng):
-    A, room = positive_definite(70, rng), np.zeros((140, 140))
-    for view in room[::2, ::2], room[:70, :70], room[::-2, ::-2]:
+    A, work = positive_definite(70, rng), np.zeros((140, 140))
+    for view in work[::2, ::2], work[:70, :70], work[::-2, ::-2]:
         view[...] = A
         fr.cholesky_in_place(view)
         np.testing.assert_allclose(np.tril(view), linalg.cholesky(A, lower=True), atol=1e-14)

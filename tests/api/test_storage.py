@@ -22,7 +22,7 @@ import fastridge as fr
 from fastridge._api.storage import RECORDS
 
 # Written by the first release from the cases below. Never write them again.
-VERSION_1 = Path(__file__).parent / "saved_v1"
+VERSION_1 = Path(__file__).parents[1] / "saved_v1"
 
 X = np.sin(np.arange(36.0) ** 2).reshape(12, 3)
 y = X @ [1.0, -2.0, 0.0] + 0.3 * np.cos(np.arange(12.0) ** 2)

@@ -117,15 +117,15 @@ def test_more_callers_than_slots_each_get_their_own_answer(rng):
 def test_a_long_job_wakes_workers_that_missed_its_start(monkeypatch, rng):
     if threads.count() == 1:
         pytest.skip("needs two cores")
-    A, rouse, seats = rng.standard_normal((3000, 4000)), threads._pool.rouse, []
+    A, wake, seats = rng.standard_normal((3000, 4000)), threads._pool.wake, []
     gram(A[:100])
 
     def only_once_posted(helpers):
         if posted := [slot for slot in threads._pool.slots if slot[board.VACANCIES] > 0]:
             seats.extend(posted)
-            rouse(helpers)
+            wake(helpers)
 
     monkeypatch.setattr(threads._pool, "rouse", only_once_posted)
     time.sleep(0.1)  # for the workers to doze off
     gram(A)
-    assert max(slot[team.SEATS] for slot in seats or threads._pool.slots) > 1
+    assert max(slot[team.JOINED] for slot in seats or threads._pool.slots) > 1
