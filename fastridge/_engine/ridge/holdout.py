@@ -22,7 +22,7 @@ from ..blas.pack import Panels, adjust, pack, panels, row_of, scratch_size, zero
 from ..runtime import pool
 from ..runtime.cpu import MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from ..runtime.jit import Entry, device
-from ..runtime.pooled_row import Job
+from ..runtime.pool import Job
 from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
 from ..runtime.simd import (
     Pointer,
