@@ -17,6 +17,8 @@ from ._results.posterior import Posterior
 from ._solvers.solution import Report
 from .kernels import RBF, Kernel, Linear, Matern, Nystrom, Periodic, Polynomial, RationalQuadratic
 
+__version__ = "0.2.0"
+
 __all__ = [
     "RBF",
     "CheckError",

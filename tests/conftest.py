@@ -3,6 +3,7 @@ import tracemalloc
 from functools import partial
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -13,6 +14,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("FASTRIDGE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+MAX_WORKERS = 4  # each has to load or compile most of the engine
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """Benchmarks run in one process, and so do tests that are picked by file."""
+    if config.getoption("benchmark_only") or all(".py" in arg for arg in config.args):
+        return 0
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin
+    return min(numba.config.NUMBA_DEFAULT_NUM_THREADS, MAX_WORKERS)
 
 
 @pytest.fixture

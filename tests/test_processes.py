@@ -190,6 +190,8 @@ def test_the_engine_stays_inside_its_arrays():
         "-m",
         "pytest",
         "-qx",
+        "-n0",
+        "-mslow or not slow",
         "-p",
         "guarded",
         "-p",

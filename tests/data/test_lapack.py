@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from fastridge._data import lapack
 
@@ -15,7 +16,8 @@ def test_any_thread_can_hold_blas_to_one_thread_and_let_it_go(order):
         with lapack.blas_threads(order):
             return set(blas_counts())
 
-    before = blas_counts()
-    with ThreadPoolExecutor(1) as pool:
+    blas_counts()  # loads the libraries
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        before = blas_counts()
         assert inside() == pool.submit(inside).result() <= {1}
-    assert blas_counts() == before
+        assert blas_counts() == before
