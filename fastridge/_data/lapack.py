@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.runtime import pool
+from .._engine.runtime import compat, pool
 from .._engine.runtime.views import Array
 from .memory import require_memory
 
@@ -34,11 +34,6 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def _set_threads(library: Any, count: int) -> None:
-    # threadpoolctl's public setter heeds only the first thread to use it. Our lock does its job.
-    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
-
-
 @contextmanager
 def blas_threads(order: int) -> Iterator[None]:
     """Limit BLAS for work on matrices of about this order."""
@@ -47,11 +42,11 @@ def blas_threads(order: int) -> Iterator[None]:
         before = [(library, library.get_num_threads()) for library in _libraries()]
         try:
             for library, count in before:
-                _set_threads(library, min(limit, count))
+                compat.set_blas_threads(library, min(limit, count))
             yield
         finally:
             for library, count in before:
-                _set_threads(library, count)
+                compat.set_blas_threads(library, count)
 
 
 def _threads_for_square(order: int) -> AbstractContextManager[None]:

@@ -50,7 +50,7 @@ def compiled(entry, *args, original=Entry.compiled):
 
 def run(job, flops, *args):
     """One worker does the whole job, with its buffers sized for as many as were asked for."""
-    return job(0, board.NO_SLOT, *args)
+    return job(0, board.NO_SLOT, args)
 
 
 Entry.compiled, threads.run = compiled, run

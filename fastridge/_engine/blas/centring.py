@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Pointer,
@@ -69,7 +70,7 @@ def find_ninther(X: View, weights: Array, out: Pointer) -> None:
 
 
 @Entry
-def _typical(X: Array, weights: Array, out: Array) -> None:
+def _typical(X: sig.FloatMatrix, weights: sig.FloatVector, out: sig.F64Vector) -> None:
     find_ninther(view(X), weights, pointer_to(out))
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.cpu import (
     BLOCK,
     BLOCK_STEP,
@@ -176,15 +177,15 @@ def even_step(size: int, limit: int) -> int:
 @Job
 def matrix_product(
     team: Team,
-    left: Array,
-    right: Array,
-    left_shift: Array,
-    right_shift: Array,
-    scales: Array,
-    result: Array,
-    shared: Array,
-    private: Array,
-    ones: Array,
+    left: sig.FloatMatrix,
+    right: sig.FloatMatrix,
+    left_shift: sig.F64Matrix,
+    right_shift: sig.F64Matrix,
+    scales: sig.F64Matrix,
+    result: sig.FloatMatrix,
+    shared: sig.TiedMatrix,
+    private: sig.TiedMatrix,
+    ones: sig.F64Matrix,
     share: int,
 ) -> None:
     A, B, out = view(left), view(right), view(result)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.cpu import MAX_LANES
 from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
@@ -150,7 +151,12 @@ def multiply(A: View, shift: View, v: View, out: View, by_rows: bool) -> None:
 
 @Job
 def _matrix_times_vector(
-    team: Team, matrix: Array, shifts: Array, vector: Array, sums: Array, height: int
+    team: Team,
+    matrix: sig.FloatMatrix,
+    shifts: sig.F64Matrix,
+    vector: sig.F64Matrix,
+    sums: sig.F64Matrix,
+    height: int,
 ) -> None:
     A, v = view(matrix), view(vector)
     parts = len(sums) // v.rows
@@ -212,7 +218,9 @@ def exact_matvec(A: Array, v: Array) -> Array:
 
 
 @Entry
-def few_predictions(data: Array, coef: Array, intercept: float, out: Array) -> bool:
+def few_predictions(
+    data: sig.FloatMatrix, coef: sig.F64Array, intercept: float, out: sig.F64Vector
+) -> bool:
     """out = X·w + b, if X has dense rows and w is contiguous. Returns whether all went well."""
     X, w, values = view(data), view(coef), pointer_to(out)
     if not (has_dense_rows(X) and has_dense_rows(transposed(w))):
@@ -222,7 +230,9 @@ def few_predictions(data: Array, coef: Array, intercept: float, out: Array) -> b
 
 
 @Entry
-def exact_residual(fitted: Array, y: Array, b: Array, weights: Array) -> tuple[float, float]:
+def exact_residual(
+    fitted: sig.F64Matrix, y: sig.FloatVector, b: sig.F64Vector, weights: sig.FloatVector
+) -> tuple[float, float]:
     """Overwrite `fitted` with weights·(y − b − fitted), and return its sum, all in double-double.
 
     `y` and `weights` are contiguous; empty weights stand for ones.

@@ -8,6 +8,7 @@ from numba import types
 from numba.core import cgutils
 
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.cpu import BLOCK_STEP, TILE_ROWS, TILE_SIZE, TILE_VECTORS, VECTOR_BYTES
 from ..runtime.jit import device
 from ..runtime.llvm import (
@@ -26,7 +27,6 @@ from ..runtime.llvm import (
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import Pointer, address, keep_compact, pointer_to, stack
-from ..runtime.views import Array
 from .pack import panels, scratch
 
 
@@ -114,7 +114,7 @@ def nothing_ahead(near: Pointer) -> Ahead:
 
 
 @Job
-def _spin(team: Team, buffer: Array, depth: int, count: int) -> None:
+def _spin(team: Team, buffer: sig.F64Matrix, depth: int, count: int) -> None:
     P = panels(pointer_to(buffer), BLOCK_STEP, depth)
     tile = stack(buffer, TILE_SIZE)
     for _task in tasks(team, count):

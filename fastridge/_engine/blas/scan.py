@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.cpu import MAX_LANES
 from ..runtime.jit import Entry
 from ..runtime.pool import Job
@@ -28,7 +29,7 @@ from .level1 import scaled
 
 
 @Job
-def _widen(team: Team, values: Array, out: Array, parts: int) -> None:
+def _widen(team: Team, values: sig.F32Vector, out: sig.F64Vector, parts: int) -> None:
     for task in tasks(team, parts):
         first, stop = task * len(out) // parts, (task + 1) * len(out) // parts
         scaled(1.0, offset(pointer_to(values), first), offset(pointer_to(out), first), stop - first)
@@ -45,7 +46,7 @@ def widened(values: Array) -> Array:
 
 
 @Entry
-def survey(values: Array) -> tuple[float, float, int]:
+def survey(values: sig.FloatArray) -> tuple[float, float, int]:
     """The least value, the largest magnitude, and the count of positive values.
 
     The first two are NaN if a value is not finite. There are one or two dimensions.

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.cpu import BLOCK, BLOCK_STEP, DEPTH, LINE_BYTES, MAX_LANES
 from ..runtime.jit import device, inline
 from ..runtime.pool import UNEVEN, Job
@@ -200,12 +201,12 @@ def gram_flops(n: int, depth: int) -> float:
 @Job
 def gram_matrix(
     team: Team,
-    matrix: Array,
-    extra: Array,
-    shift: Array,
-    weights: Array,
-    out: Array,
-    work: Array,
+    matrix: sig.FloatMatrix,
+    extra: sig.FloatMatrix,
+    shift: sig.F64Matrix,
+    weights: sig.FloatMatrix,
+    out: sig.F64Matrix,
+    work: sig.FloatVector,
     workers: int,
 ) -> None:
     S = Factors(view(matrix), view(extra), view(shift), view(weights))
@@ -249,7 +250,7 @@ def mirror_lower(team: Team, A: View) -> None:
 
 
 @Job
-def _mirror(team: Team, matrix: Array) -> None:
+def _mirror(team: Team, matrix: sig.FloatMatrix) -> None:
     mirror_lower(team, view(matrix))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..blas.level1 import fill
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
@@ -33,7 +34,12 @@ def _fill_rows(X: View, recipe: Any, factors: Array, out: View) -> None:
 
 @Job
 def _polynomial_features(
-    team: Team, data: Array, recipe: Any, factors: Array, result: Array, parts: int
+    team: Team,
+    data: sig.TiedMatrix,
+    recipe: sig.I64Matrix,
+    factors: sig.F64Vector,
+    result: sig.TiedMatrix,
+    parts: int,
 ) -> None:
     X, out = view(data), view(result)
     for task in tasks(team, parts):  # one stretch for each thread, which it will take moments of

@@ -9,6 +9,7 @@ from ..blas.gemm import Finish, store_tile, task_rows
 from ..blas.pack import SQUARE, Panels, panels, row_of, rows_of, scratch_size
 from ..blas.scan import survey
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.cpu import (
     BLOCK,
     BLOCK_STEP,
@@ -196,16 +197,16 @@ def shared_matrix(
 @Job
 def _kernel_matrix(
     team: Team,
-    left: Array,
-    right: Array,
-    code: Array,
-    scale: Array,
+    left: sig.FloatMatrix,
+    right: sig.FloatMatrix,
+    code: sig.F64Matrix,
+    scale: sig.F64Matrix,
     last: int,
     mode: int,
-    coefficients: Array,
-    mirrors: Array,
-    result: Array,
-    work: Array,
+    coefficients: sig.F64Matrix,
+    mirrors: sig.F64Matrix,
+    result: sig.FloatMatrix,
+    work: sig.FloatVector,
     workers: int,
 ) -> None:
     X, Z, program = view(left), view(right), Program(code, scale, last)

@@ -10,6 +10,7 @@ import numpy as np
 from ..blas.level1 import fill, scaled
 from ..blas.microkernel import nothing_ahead, tile_distances, tile_products
 from ..blas.pack import Panels, pack, row_of, zero_rows
+from ..runtime import signatures as sig
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS, WIDE
 from ..runtime.elementary import exp, log1p
 from ..runtime.jit import Entry, device
@@ -190,7 +191,12 @@ def _against_one(operation: int, x: Pointer, Z: View, scale: Pointer, tile: Poin
 
 @Entry
 def few_rows(
-    left: Array, right: Array, codes: Array, scales: Array, result: Array, work: Array
+    left: sig.FloatMatrix,
+    right: sig.FloatMatrix,
+    codes: sig.F64Matrix,
+    scales: sig.F64Matrix,
+    result: sig.FloatMatrix,
+    work: sig.F64Vector,
 ) -> None:
     """k(X, Z) from dense rows as they lie: for so few rows of X, packing Z would cost more."""
     X = view(left)
@@ -215,7 +221,7 @@ def few_rows(
 
 
 @Entry
-def _transform_values(operation: int, p: float, q: float, values: Array) -> None:
+def _transform_values(operation: int, p: float, q: float, values: sig.F64Vector) -> None:
     tile = pointer_to(values)
     for start in range(0, len(values), VALUES):
         _transform(operation, p, q, offset(tile, start))

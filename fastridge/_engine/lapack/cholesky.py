@@ -9,6 +9,7 @@ from ..blas.gemm import NOTHING, product, task_rows
 from ..blas.microkernel import nothing_ahead, tile_products
 from ..blas.pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.cpu import BLOCK, DEPTH, TALL, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from ..runtime.jit import device, inline
 from ..runtime.pool import Job
@@ -186,7 +187,9 @@ def is_finite(A: View, first: int, step: int) -> bool:
 
 
 @Job
-def _cholesky_factor(team: Team, matrix: Array, buffer: Array, workers: int, check: bool) -> None:
+def _cholesky_factor(
+    team: Team, matrix: sig.TiedMatrix, buffer: sig.TiedMatrix, workers: int, check: bool
+) -> None:
     A = lower_view(matrix)
     for task in tasks(team, workers * check):
         if not is_finite(A, task, workers):

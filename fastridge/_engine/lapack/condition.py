@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
@@ -72,7 +73,7 @@ def renew_probe(x: Pointer, scales: Pointer, n: int) -> None:
 
 
 @Job
-def _row_sums(team: Team, matrix: Array, work: Array) -> None:
+def _row_sums(team: Team, matrix: sig.FloatMatrix, work: sig.F64Matrix) -> None:
     A, rows = lower_view(matrix), view(work)
     for _ in tasks(team, 1):
         unit_scales(A, rows.data)
@@ -82,7 +83,7 @@ def _row_sums(team: Team, matrix: Array, work: Array) -> None:
 
 
 @Entry
-def _renew(work: Array) -> None:
+def _renew(work: sig.F64Matrix) -> None:
     renew_probe(at(view(work), 1, 0), pointer_to(work), work.shape[1])
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..blas.level1 import fill
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.cpu import LANES, LINE_BYTES
 from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
@@ -58,13 +59,13 @@ def _solve(band: View, l2s: Array, first: int, sign: float, P: Pointer, inverses
 @Job
 def coefficients(
     team: Team,
-    table: Array,
-    reflections: Array,
-    levels: Array,
-    l2s: Array,
+    table: sig.F64Matrix,
+    reflections: sig.F64Vector,
+    levels: sig.F64Vector,
+    l2s: sig.F64Vector,
     sign: float,
-    result: Array,
-    work: Array,
+    result: sig.F64Matrix,
+    work: sig.F64Matrix,
 ) -> None:
     """With no penalties, the columns of Q take the place of the solutions."""
     band, out, means = view(table), view(result), pointer_to(levels)
@@ -116,7 +117,13 @@ def directions(band: Array, reflections: Array, means: Array, rank: int, inverse
 
 
 @device
-def fill_tables(table: Array, l2s: Array, sign: float, result: Array, work: Array) -> None:
+def fill_tables(
+    table: sig.F64Matrix,
+    l2s: sig.F64Vector,
+    sign: float,
+    result: sig.F64Matrix,
+    work: sig.F64Vector,
+) -> None:
     band, out, P = view(table), view(result), aligned(pointer_to(work))
     rank = int(at(band, FACTS, RANK)[0])
     inverses = offset(P, rank * LANES)

@@ -5,10 +5,11 @@ from functools import lru_cache
 
 from ..blas.level1 import dot
 from ..blas.pack import panels, scratch_size
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device, inline
 from ..runtime.scheduler import STATE_SIZE, STOP, TEAM_SIZE, solo
 from ..runtime.simd import Pointer, stack
-from ..runtime.views import Array, View, dense, view
+from ..runtime.views import View, dense, view
 from .cholesky import NOT_FINITE, factor, factor_block, factor_size, is_finite
 from .condition import add_row_sums, fill_probe, renew_probe, unit_scales
 from .trsm import solve_rows
@@ -50,7 +51,7 @@ def inverse_norm(L: View, probe: Pointer, scales: Pointer) -> float:
 
 
 @Entry
-def factor_with_norms(matrix: Array) -> tuple[int, float, float]:
+def factor_with_norms(matrix: sig.F64Matrix) -> tuple[int, float, float]:
     """As `cholesky`, with the scaled norms of the matrix and of its inverse. Rows are dense."""
     A, scales, probe = view(matrix), stack(matrix, ORDER), stack(matrix, ORDER)
     norm = _scaled_norm(A, scales, probe)
@@ -63,7 +64,7 @@ def factor_with_norms(matrix: Array) -> tuple[int, float, float]:
 
 
 @Entry
-def cholesky(matrix: Array) -> int:
+def cholesky(matrix: sig.FloatMatrix) -> int:
     """`cholesky.cholesky` with its check, for an order up to ORDER."""
     A = view(matrix)
     if not is_finite(A, 0, 1):

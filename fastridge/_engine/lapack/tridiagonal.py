@@ -11,6 +11,7 @@ import numpy as np
 from ..blas.level1 import axpy, dot, fill
 from ..ridge.moments import TINY
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
@@ -102,14 +103,14 @@ def _copy_side(b: View, band: View, level: float, out: Pointer) -> None:
 @Job
 def tridiagonal_form(
     team: Team,
-    matrix: Array,
-    right: Array,
-    weights: Array,
+    matrix: sig.F64Matrix,
+    right: sig.F64Matrix,
+    weights: sig.F64Vector,
     kind: int,
     precision: float,
-    levels: Array,
-    table: Array,
-    work: Array,
+    levels: sig.F64Vector,
+    table: sig.F64Matrix,
+    work: sig.F64Vector,
     parts: int,
 ) -> None:
     M, B, band, means = view(matrix), view(right), view(table), pointer_to(levels)

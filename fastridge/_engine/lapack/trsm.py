@@ -6,6 +6,7 @@ from ..blas.gemm import NOTHING, product, task_rows
 from ..blas.level1 import axpy4, dot4, fill
 from ..blas.pack import pack, panels, rows_of, scratch, scratch_size, unpack
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.cpu import BLOCK, LANES
 from ..runtime.jit import Entry, device, inline
 from ..runtime.pool import Job
@@ -151,7 +152,12 @@ def _subtract_block(L: View, x: Pointer, y: Pointer, backward: bool) -> None:
 
 @Job
 def _substitution(
-    team: Team, factor: Array, sides: Array, forward: bool, backward: bool, parts: int
+    team: Team,
+    factor: sig.FloatMatrix,
+    sides: sig.F64Matrix,
+    forward: bool,
+    backward: bool,
+    parts: int,
 ) -> None:
     L, B = lower_view(factor), view(sides)
     blocks = ceil_div(L.rows, BAND)
@@ -175,19 +181,21 @@ def _substitution(
 
 
 @Entry
-def _solve_alone(factor: Array, sides: Array, forward: bool, backward: bool, work: Array) -> None:
+def _solve_alone(
+    factor: sig.F64Matrix, sides: sig.F64Matrix, forward: bool, backward: bool, work: sig.F64Vector
+) -> None:
     solve_many(lower_view(factor), view(sides), forward, backward, pointer_to(work))
 
 
 @Job
 def _triangular_solve(
     team: Team,
-    factor: Array,
-    sides: Array,
+    factor: sig.FloatMatrix,
+    sides: sig.TiedMatrix,
     backward: bool,
     upper: bool,
-    shared: Array,
-    private: Array,
+    shared: sig.TiedMatrix,
+    private: sig.TiedMatrix,
 ) -> None:
     L, B = lower_view(factor), view(sides)
     n = L.rows

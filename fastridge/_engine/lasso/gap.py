@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 from ..blas.level1 import scaled
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Pointer,
@@ -163,7 +164,7 @@ def certified_gap(c: Coordinates, goal: Goal, loss: float, size: float) -> float
 
 
 @Entry
-def measure_gap(table: Array, goal: Goal, l1: float, l2: float, loss: float) -> float:
+def measure_gap(table: sig.F64Matrix, goal: Goal, l1: float, l2: float, loss: float) -> float:
     """The gap of a table whose gradient is set."""
     c = coordinates(table, table.shape[1], goal.positive, l1, l2)
     return certified_gap(c, goal, loss, sizes(c, goal.squares)[1])

@@ -1,13 +1,13 @@
 """The lasso on a Gram matrix: coordinate descent finds the support, and Newton's step finishes."""
 
 import math
-from typing import Any
 
 from ..blas.level1 import axpy, axpy4, dot, scaled
 from ..lapack.update import Support, clear
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device
 from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack
-from ..runtime.views import Array, view
+from ..runtime.views import view
 from .gap import (
     ROUNDING,
     SCRATCH,
@@ -126,13 +126,13 @@ def _certificate(c: Coordinates, S: System, goal: Goal, loss: float, size: float
 
 @Entry
 def descend(
-    gram: Array,
-    factor: Array,
-    table: Array,
-    words: Any,
-    numbers: Array,
-    steps: Array,
-    out: Array,
+    gram: sig.F64Matrix,
+    factor: sig.F64Matrix,
+    table: sig.F64Matrix,
+    words: sig.I64Vector,
+    numbers: sig.F64Vector,
+    steps: sig.F64Matrix,
+    out: sig.F64Matrix,
     goal: Goal,
     exact: bool,
 ) -> int:

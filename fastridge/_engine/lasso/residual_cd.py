@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..blas.level1 import scaled
+from ..runtime import signatures as sig
 from ..runtime.cpu import LINE_BYTES, VECTOR_BYTES
 from ..runtime.jit import Entry, device
 from ..runtime.simd import (
@@ -292,13 +293,37 @@ def _relax(
 
 
 @Entry
-def relax_one(work: Array, *args: Any) -> int:
-    return _relax(as_vectors(aligned(pointer_to(work)), 1), *args)
+def relax_one(
+    work: sig.F64Vector,
+    values: sig.F64Vector,
+    rows: sig.IndexVector,
+    starts: sig.I64Vector,
+    target: sig.F64Vector,
+    table: sig.F64Matrix,
+    members: sig.I64Vector,
+    goal: Goal,
+    steps: sig.F64Matrix,
+    out: sig.F64Matrix,
+) -> int:
+    head = as_vectors(aligned(pointer_to(work)), 1)
+    return _relax(head, values, rows, starts, target, table, members, goal, steps, out)
 
 
 @Entry
-def relax_several(work: Array, *args: Any) -> int:
-    return _relax(as_vectors(aligned(pointer_to(work)), WIDTH), *args)
+def relax_several(
+    work: sig.F64Vector,
+    values: sig.F64Vector,
+    rows: sig.IndexVector,
+    starts: sig.I64Vector,
+    target: sig.F64Vector,
+    table: sig.F64Matrix,
+    members: sig.I64Vector,
+    goal: Goal,
+    steps: sig.F64Matrix,
+    out: sig.F64Matrix,
+) -> int:
+    head = as_vectors(aligned(pointer_to(work)), WIDTH)
+    return _relax(head, values, rows, starts, target, table, members, goal, steps, out)
 
 
 def workspace(n: int, N: int, width: int) -> Array:

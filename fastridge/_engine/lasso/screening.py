@@ -1,9 +1,9 @@
 """Choosing the lasso's working set: how hard each feature pushes to enter, and who makes room."""
 
 import math
-from typing import Any
 
 from ..blas.level1 import scaled
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Vector,
@@ -19,7 +19,7 @@ from ..runtime.simd import (
     total,
     where_less,
 )
-from ..runtime.views import Array, View, at, view
+from ..runtime.views import View, at, view
 from .gap import L1, L2, NORMS, XY, W, row
 
 # The rows of a table of all the features. It starts as the table of a subproblem does.
@@ -43,7 +43,12 @@ def _larger(a: Vector, b: Vector) -> Vector:
 
 @Entry
 def survey(
-    gradients: Array, levels: Array, features: Array, positive: bool, noise: float, gains: Array
+    gradients: sig.F64Matrix,
+    levels: sig.F64Vector,
+    features: sig.F64Matrix,
+    positive: bool,
+    noise: float,
+    gains: sig.F64Vector,
 ) -> None:
     """Score how far each feature is past entering, at its worst over some steps or soon after.
 
@@ -81,7 +86,13 @@ def survey(
 
 
 @Entry
-def reserve(features: Array, held: Any, table: Array, factored: Any, evict: bool) -> int:
+def reserve(
+    features: sig.F64Matrix,
+    held: sig.I64Vector,
+    table: sig.F64Matrix,
+    factored: sig.I64Vector,
+    evict: bool,
+) -> int:
     """Score the held features: top if they must stay, or else no more than one about to enter.
 
     Returns how many are in use: not 0, or part of the factor.
@@ -98,7 +109,14 @@ def reserve(features: Array, held: Any, table: Array, factored: Any, evict: bool
 
 
 @Entry
-def exchange(wanted: Any, features: Array, table: Array, held: Any, n: int, changed: Any) -> int:
+def exchange(
+    wanted: sig.I64Vector,
+    features: sig.F64Matrix,
+    table: sig.F64Matrix,
+    held: sig.I64Vector,
+    n: int,
+    changed: sig.I64Vector,
+) -> int:
     """Bring the wanted features in among the n `held`: in the places of the others, then after.
 
     Returns how many places changed, and lists them.
@@ -130,7 +148,12 @@ def exchange(wanted: Any, features: Array, table: Array, held: Any, n: int, chan
 
 @Entry
 def copy_columns(
-    data: Array, means: Array, roots: Array, features: Any, places: Any, out: Array
+    data: sig.FloatMatrix,
+    means: sig.F64Matrix,
+    roots: sig.F64Vector,
+    features: sig.I64Vector,
+    places: sig.I64Vector,
+    out: sig.F64Matrix,
 ) -> None:
     """Row p of `out` gets the column features[p], centred and weighted, for p in `places`."""
     X = view(data)
@@ -148,7 +171,7 @@ def copy_columns(
 
 
 @Entry
-def set_products(gram: Array, places: Any, products: Array) -> None:
+def set_products(gram: sig.F64Matrix, places: sig.I64Vector, products: sig.F64Matrix) -> None:
     """Write dense rows of products into a symmetric matrix, as its rows and columns `places`."""
     keep_compact()
     G, block = view(gram), view(products)

@@ -6,10 +6,11 @@ then z above the rest of Qᵀy. So no gradient depends on w, whose terms may can
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..blas.level1 import axpy, dot, fill, scaled
 from ..lapack.update import Support, backward, forward
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device
 from ..runtime.simd import (
     Pointer,
@@ -21,7 +22,7 @@ from ..runtime.simd import (
     pointer_to,
     store_part,
 )
-from ..runtime.views import Array, View, at, view
+from ..runtime.views import View, at, view
 
 # The rows of a table whose columns move with the tableau's. Python sets those up to W.
 FEATURE, FACTOR, ROOT, NOISE, W, SIGN, GRADIENT, STEP, Z, TABLE_ROWS = range(10)
@@ -229,11 +230,11 @@ def _enter(T: Tableau, residual: float, target: float) -> bool:
 
 @Entry
 def pivot(
-    tableau: Array,
-    table: Array,
-    words: Any,
-    l1s: Array,
-    out: Array,
+    tableau: sig.F64Matrix,
+    table: sig.F64Matrix,
+    words: sig.I64Vector,
+    l1s: sig.F64Vector,
+    out: sig.F64Matrix,
     positive: bool,
     target: float,
     most: int,

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..blas.gemv import AHEAD, STREAMS
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
@@ -56,7 +57,13 @@ def _along_rows(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
 
 
 @Job
-def _column_sums(team: Team, matrix: Array, shifts: Array, weights: Array, sums: Array) -> None:
+def _column_sums(
+    team: Team,
+    matrix: sig.FloatMatrix,
+    shifts: sig.F64Vector,
+    weights: sig.FloatVector,
+    sums: sig.F64Matrix,
+) -> None:
     X, parts = view(matrix), len(sums) // 2
     by_rows = X.cols > 1 and has_dense_rows(X)
     for task in tasks(team, parts):

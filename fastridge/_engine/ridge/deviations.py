@@ -3,9 +3,10 @@
 import math
 
 from ..blas.level1 import dot
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device
 from ..runtime.simd import offset, pointer_to
-from ..runtime.views import Array, View, has_dense_rows, view
+from ..runtime.views import View, has_dense_rows, view
 
 
 @device
@@ -19,7 +20,9 @@ def _squares(A: View, i: int) -> float:
 
 
 @Entry
-def deviations(plus: Array, minus: Array, prior: Array, scale: float, noise: float) -> bool:
+def deviations(
+    plus: sig.F64Matrix, minus: sig.F64Matrix, prior: sig.F64Vector, scale: float, noise: float
+) -> bool:
     """Overwrite `prior` with √(scale²·(‖plus‖² + prior − ‖minus‖²) + noise), row by row.
 
     Rounding cannot take the difference below 0. Returns whether all are finite.

@@ -6,6 +6,7 @@ With M = K + l2/weights, y has covariance prior_variance·M. The formulas serve 
 import math
 from typing import NamedTuple
 
+from ..runtime import signatures as sig
 from ..runtime.cpu import LANES
 from ..runtime.elementary import log1p
 from ..runtime.jit import Entry, device
@@ -20,7 +21,7 @@ from ..runtime.simd import (
     store,
     where_less,
 )
-from ..runtime.views import Array, View, at, dense, view
+from ..runtime.views import View, at, dense, view
 
 LEARNT = -1.0  # in place of a variance
 LEAST_VARIANCE = 1e-200  # what is learnt from a y that is explained exactly
@@ -90,7 +91,7 @@ def _fitnesses(
 
 @Entry
 def best_l2(
-    table: Array,
+    table: sig.F64Matrix,
     corner: float,
     by_features: bool,
     prior: float,

@@ -20,6 +20,7 @@ from ..blas.level1 import axpy, fill
 from ..blas.microkernel import tile_products
 from ..blas.pack import Panels, adjust, pack, panels, row_of, scratch_size, zero_rows
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.cpu import MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
@@ -167,23 +168,23 @@ def _score(
 @Job
 def held_out_errors(
     team: Team,
-    coordinates: Array,
-    residuals: Array,
-    d: Array,
-    weights: Array,
-    u_shift: Array,
-    r_shift: Array,
-    packed: Array,
-    scaling: Array,
-    factors: Array,
-    links: Array,
+    coordinates: sig.FloatMatrix,
+    residuals: sig.F64Matrix,
+    d: sig.F64Vector,
+    weights: sig.F64Vector,
+    u_shift: sig.F64Matrix,
+    r_shift: sig.F64Matrix,
+    packed: sig.F64Matrix,
+    scaling: sig.F64Matrix,
+    factors: sig.F64Matrix,
+    links: sig.F64Matrix,
     K: int,
     by_target: bool,
     pooled: bool,
-    sums: Array,
-    least: Array,
-    errors: Array,
-    work: Array,
+    sums: sig.F64Matrix,
+    least: sig.F64Vector,
+    errors: sig.F64Matrix,
+    work: sig.F64Vector,
 ) -> None:
     U, R, F = view(coordinates), view(residuals), view(factors)
     N, r, T, parts = U.rows, U.cols, R.cols, len(sums)
@@ -261,7 +262,9 @@ def error_sums(terms: Terms, F: Array | Tables, pooled: bool) -> tuple[Array, Ar
 
 
 @device
-def summarise(sums: Array, total: float, count: int, scale: float, out: Array) -> None:
+def summarise(
+    sums: sig.F64Cube, total: float, count: int, scale: float, out: sig.F64Matrix
+) -> None:
     """From pairs of sums over `count` rows to a row of mean errors, and one of standard errors."""
     means, spreads = at(view(out), 0, 0), at(view(out), 1, 0)
     for k in range(out.shape[1]):

@@ -10,6 +10,7 @@ from ..blas.gemv import two_sum
 from ..blas.level1 import axpy, fill
 from ..blas.syrk import Factors, gram_flops, gram_size, mirror_lower, shared_gram
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device, inline
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
@@ -87,13 +88,13 @@ def shifted_products(
 @Job
 def moments(
     team: Team,
-    data: Array,
-    targets: Array,
-    weights: Array,
+    data: sig.FloatMatrix,
+    targets: sig.FloatMatrix,
+    weights: sig.FloatVector,
     guess: bool,
-    products: Array,
-    means: Array,
-    work: Array,
+    products: sig.F64Matrix,
+    means: sig.F64Matrix,
+    work: sig.FloatVector,
     workers: int,
 ) -> None:
     X, G, table = view(data), view(products), view(means)
@@ -116,12 +117,14 @@ def dense_moments(
 
 
 @Entry
-def centre(G: Array, table: Array) -> None:
+def centre(G: sig.F64Matrix, table: sig.F64Matrix) -> None:
     centre_products(view(G), view(table), TINY)
 
 
 @Entry
-def merge_means(heavy: Array, light: Array, share: float, out: Array) -> None:
+def merge_means(
+    heavy: sig.F64Matrix, light: sig.F64Matrix, share: float, out: sig.F64Matrix
+) -> None:
     """The joint means in double-double, and below them the step from one set's to the other's."""
     high, low, step = at(view(out), 0, 0), at(view(out), 1, 0), at(view(out), 2, 0)
     for j in range(out.shape[1]):
@@ -131,7 +134,13 @@ def merge_means(heavy: Array, light: Array, share: float, out: Array) -> None:
 
 @Entry
 def add_products(
-    xx: Array, xy: Array, yy: Array, step: Array, weight: float, add: bool, out: Array
+    xx: sig.F64Matrix,
+    xy: sig.F64Matrix,
+    yy: sig.F64Vector,
+    step: sig.F64Vector,
+    weight: float,
+    add: bool,
+    out: sig.F64Matrix,
 ) -> None:
     """Products, and weight·step·stepᵀ. `out` has rows for xx, then xyᵀ with yy at the end."""
     D, T = xy.shape

@@ -14,6 +14,7 @@ from ..kernel.programs import Program
 from ..lapack.condition import fill_probe
 from ..lapack.small_cholesky import factor_alone, inverse_norm, solve_size
 from ..lapack.trsm import solve_many
+from ..runtime import signatures as sig
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES
 from ..runtime.jit import device
 from ..runtime.pool import Job
@@ -112,13 +113,13 @@ def dual_size(N: int, D: int, T: int, workers: int) -> int:
 @Job
 def dual_ridge(
     team: Team,
-    data: Array,
-    targets: Array,
-    weights: Array,
+    data: sig.FloatMatrix,
+    targets: sig.F64Matrix,
+    weights: sig.F64Vector,
     l2: float,
     intercept: bool,
-    out: Array,
-    work: Array,
+    out: sig.F64Matrix,
+    work: sig.F64Vector,
     workers: int,
 ) -> None:
     """As `ridge`, in sample space, for an even penalty and positive weights.
@@ -179,17 +180,17 @@ def dual_ridge(
 @Job
 def kernel_ridge(
     team: Team,
-    data: Array,
-    code: Array,
-    scale: Array,
+    data: sig.FloatMatrix,
+    code: sig.F64Matrix,
+    scale: sig.F64Matrix,
     last: int,
-    targets: Array,
-    weights: Array,
+    targets: sig.F64Matrix,
+    weights: sig.F64Vector,
     l2: float,
     intercept: bool,
-    triangle: Array,
-    out: Array,
-    work: Array,
+    triangle: sig.F64Matrix,
+    out: sig.F64Matrix,
+    work: sig.F64Vector,
     workers: int,
 ) -> None:
     """`_solve_bordered` for a kernel's program, which leaves its factor in `triangle`."""

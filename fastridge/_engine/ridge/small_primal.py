@@ -9,6 +9,7 @@ from ..blas.syrk import gram_size
 from ..lapack.condition import fill_probe
 from ..lapack.small_cholesky import factor_alone, inverse_norm, solve_size
 from ..lapack.trsm import solve_many
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, inline
 from ..runtime.pool import Job
 from ..runtime.scheduler import THREAD_ID, Team
@@ -81,15 +82,15 @@ def ridge_size(N: int, D: int, T: int, workers: int) -> int:
 @Job
 def ridge(
     team: Team,
-    data: Array,
-    targets: Array,
-    weights: Array,
-    factors: Array,
+    data: sig.FloatMatrix,
+    targets: sig.FloatMatrix,
+    weights: sig.FloatVector,
+    factors: sig.F64Vector,
     l2: float,
     intercept: bool,
     standardize: bool,
-    out: Array,
-    work: Array,
+    out: sig.F64Matrix,
+    work: sig.F64Vector,
     workers: int,
 ) -> None:
     """Primal ridge. Row t of `out` gets target t's w, and then b.
@@ -115,17 +116,17 @@ def ridge(
 
 @Entry
 def ridge_of_moments(
-    xx: Array,
-    xy: Array,
-    yy: Array,
-    means: Array,
+    xx: sig.F64Matrix,
+    xy: sig.F64Matrix,
+    yy: sig.F64Matrix,
+    means: sig.F64Matrix,
     weight: float,
-    factors: Array,
+    factors: sig.F64Vector,
     l2: float,
     intercept: bool,
     standardize: bool,
-    out: Array,
-    work: Array,
+    out: sig.F64Matrix,
+    work: sig.F64Vector,
 ) -> tuple[float, float]:
     """The same from moments, in the room for one row. `yy` is (T, 1)."""
     D, T = xy.shape

@@ -16,12 +16,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from ..._progress import Bar
 from . import job_queue
 from .cpu import config
 from .jit import Entry
-from .scheduler import PERMILLE, STOP
+from .scheduler import CANCELLED, PERMILLE, STOP
+from .signatures import I64Vector, Signature, annotations, expand
 from .views import Array
 
 # Work is counted in flops at the tile's rate; a byte from memory costs about BYTE of them.
@@ -106,16 +108,25 @@ if hasattr(os, "register_at_fork"):
 
 
 class Job(Entry):
-    """An entry that several threads run at once. Its first argument is their `Team`."""
+    """An entry that several threads run at once, through `run`. Its first parameter is their Team.
+
+    Its signatures are those of `lead(helpers, slot, args)`, where `args` holds the others.
+    """
 
     def __init__(self, function: Callable[..., None]) -> None:
-        super().__init__(job_queue.leader(function))
+        super().__init__(function, job_queue.leader(function))
+
+    @cached_property
+    def signatures(self) -> list[Signature]:
+        (leading,) = expand([int, I64Vector])
+        _team, *hints = annotations(self.function).values()
+        return [(*leading, types.Tuple(args)) for args in expand(hints)]
 
 
 def run(job: Job, flops: float, *args: Any) -> int:
-    """Run a job on `count(flops)` threads. Returns what it left in STOP."""
+    """Run a job on `count(flops)` threads. Returns what it left in STOP, or raises as it did."""
     if flops < 2 * WORTH_A_THREAD:
-        return job(0, job_queue.NO_SLOT, *args)
+        return job(0, job_queue.NO_SLOT, args)
     helpers, free = count(flops) - 1, _pool.free
     try:
         slot = free.pop()
@@ -123,16 +134,21 @@ def run(job: Job, flops: float, *args: Any) -> int:
         slot, free = np.zeros(job_queue.SLOT_SIZE, np.int64), []
     try:
         _pool.wake(helpers)
-        return job(helpers, slot, *args) if flops < LONG else _watch(job, slot, helpers, args)
+        return job(helpers, slot, args) if flops < LONG else _watch(job, slot, helpers, args)
     finally:
         free.append(slot)
 
 
 def _watch(job: Job, slot: Array, helpers: int, args: tuple[Any, ...]) -> int:
-    call, finished = job.compiled(helpers, slot, *args), threading.Event()
+    """Lead a job from another thread, while this one shows progress and can see Ctrl-C."""
+    job.compiled(helpers, slot, args)  # here, where Ctrl-C can stop the compiler too
+    finished, errors = threading.Event(), []
 
     def lead() -> None:
-        call(helpers, slot, *args)
+        try:
+            job(helpers, slot, args)
+        except BaseException as error:
+            errors.append(error)
         finished.set()
 
     leader = threading.Thread(target=lead, name="fastridge", daemon=True)
@@ -141,10 +157,12 @@ def _watch(job: Job, slot: Array, helpers: int, args: tuple[Any, ...]) -> int:
             _pool.wake(helpers)
             leader.start()
             while not finished.wait(0.01):
-                if slot[job_queue.VACANCIES] > 0:  # workers may have dozed off before it was posted
+                if slot[job_queue.VACANCIES] > 0:  # helpers may have slept before it was posted
                     _pool.wake(helpers)
                 bar.show(slot[PERMILLE] / 1000)
         finally:  # if interrupted, skip what is left, and wait until no task is writing
             while leader.ident and not finished.wait(0.001):
-                slot[STOP] = -1
+                slot[STOP] = CANCELLED
+    if errors:
+        raise errors[0]
     return int(slot[STOP])

@@ -11,20 +11,21 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.imputils import RefType, iternext_impl
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import models, register_model
 
+from . import compat
 from .cpu import PAUSE
 from .jit import device
 from .llvm import I32, Code, call, primitive, returns
 from .simd import Pointer, keep_compact, offset
 
 # Words of a job's shared state, a cache line apart, and of a worker's own.
-DRAWN, DONE, STOP, JOINED, PERMILLE, STATE_SIZE = 0, 8, 16, 24, 25, 32
+DRAWN, DONE, STOP, ERROR, JOINED, PERMILLE, STATE_SIZE = 0, 8, 16, 17, 24, 25, 32
 PHASE_START, BUSY, THREAD_ID, TEAM_SIZE = 1, 2, 3, 16
 # Looks at a word, some 0.2 ms of them, before giving way: another process may then keep the core
 # for milliseconds.
 EAGER = 15_000
+CANCELLED = -1  # in STOP
 
 
 class Team(NamedTuple):
@@ -90,6 +91,14 @@ def join(job: Pointer, work: Pointer) -> Team:
 
 
 @device
+def fail(job: Pointer, exception: int) -> None:
+    """Cancel a job. The failed task will never be done, so every barrier is opened."""
+    if _replace(offset(job, ERROR), 0, exception):
+        exchange(offset(job, STOP), CANCELLED)
+        add(offset(job, DONE), 1 << 60)
+
+
+@device
 def wait_for(word: Pointer, least: int) -> None:
     looks = 0
     while atomic_load(word) < least:
@@ -121,8 +130,8 @@ def _next_task(team: Team, count: int) -> int:
             return -1
 
 
-_TEAM = types.NamedUniTuple(types.CPointer(types.int64), len(Team._fields), Team)
-_PHASE = types.Tuple([_TEAM, types.int64])
+TEAM_TYPE = types.NamedUniTuple(types.CPointer(types.int64), len(Team._fields), Team)
+_PHASE = TEAM_TYPE, types.int64
 
 
 class _TasksType(types.SimpleIteratorType):
@@ -132,7 +141,7 @@ class _TasksType(types.SimpleIteratorType):
 @register_model(_TasksType)
 class _TasksModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: _TasksType) -> None:
-        super().__init__(manager, kind, manager.lookup(_PHASE).get_value_type())
+        super().__init__(manager, kind, manager.lookup(types.Tuple(_PHASE)).get_value_type())
 
 
 @primitive(returns(_TasksType("tasks", types.int64)))
@@ -141,13 +150,7 @@ def tasks(builder: Code, team: Code, count: Code) -> Code:
     return cgutils.make_anonymous_struct(builder, [team, count])
 
 
-@lower_builtin("iternext", _TasksType)
-@iternext_impl(RefType.UNTRACKED)
-def _iterate(context: Any, builder: Code, _: Any, values: list[Code], result: Any) -> None:
-    phase = cgutils.unpack_tuple(builder, values[0], 2)
-    task = context.compile_internal(builder, _next_task, types.int64(*_PHASE), phase)
-    result.set_valid(builder.icmp_signed(">=", task, task.type(0)))
-    result.yield_(task)
+compat.lower_iterator(_TasksType, _PHASE, _next_task)
 
 
 @device

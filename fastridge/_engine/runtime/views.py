@@ -1,15 +1,14 @@
 """One description of a matrix in memory, so that no routine is compiled again for a layout."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .jit import device
+from .signatures import Array as Array
 from .simd import Pointer, Vector, keep_compact, load_part, offset, pointer_to, splat
-
-Array: TypeAlias = NDArray[Any]
 
 UNBOUNDED = 1 << 40  # further than any row or column
 

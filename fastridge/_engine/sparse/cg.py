@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import PERMILLE, Team, preferred_part, tasks
@@ -177,14 +178,14 @@ def _step(table: View, scalars: Pointer) -> None:
 @Job
 def _conjugate_gradients(
     team: Team,
-    values: Array,
-    index: Any,
-    starts: Any,
-    edges: Any,
-    marks: Any,
-    over_unknowns: Array,
-    over_lines: Array,
-    numbers: Array,
+    values: sig.FloatVector,
+    index: sig.ShortIndexVector,
+    starts: sig.I64Vector,
+    edges: sig.I64Vector,
+    marks: sig.I64Vector,
+    over_unknowns: sig.F64Matrix,
+    over_lines: sig.F64Matrix,
+    numbers: sig.F64Vector,
     most: int,
 ) -> None:
     scalars = pointer_to(numbers)

@@ -7,6 +7,7 @@ from numba import uintp
 
 from ..blas.gemv import add_exactly, sum_of_parts
 from ..runtime import pool
+from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
@@ -51,13 +52,13 @@ def _scatter(
 @Job
 def _sparse_product(
     team: Team,
-    data: Array,
-    indices: Any,
-    starts: Any,
+    data: sig.FloatVector,
+    indices: sig.IndexVector,
+    starts: sig.IndexVector,
     by_rows: bool,
-    edges: Any,
-    vector: Array,
-    sums: Array,
+    edges: sig.I64Vector,
+    vector: sig.F64Matrix,
+    sums: sig.F64Matrix,
 ) -> None:
     values = pointer_to(data)
     index = pointer_to(indices)
@@ -75,7 +76,12 @@ def _sparse_product(
 
 @Entry
 def _line_sums(
-    data: Array, indices: Any, starts: Any, as_stored: bool, weights: Array, out: Array
+    data: sig.FloatVector,
+    indices: sig.IndexVector,
+    starts: sig.IndexVector,
+    as_stored: bool,
+    weights: sig.F64Vector,
+    out: sig.F64Matrix,
 ) -> None:
     keep_compact()
     values, index, factors = pointer_to(data), pointer_to(indices), pointer_to(weights)

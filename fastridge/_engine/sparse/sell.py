@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from ..runtime import signatures as sig
 from ..runtime.cpu import VECTOR_BYTES
 from ..runtime.jit import Entry, device
 from ..runtime.llvm import I32, I64, Code, native, primitive, returns, vector_of
@@ -66,15 +67,15 @@ def _sort_by_length(lengths: Pointer, count: int, tally: Pointer, lines: Pointer
 
 @Entry
 def _fill(
-    stored_values: Array,
-    stored_index: Any,
-    stored_starts: Any,
+    stored_values: sig.TiedVector,
+    stored_index: sig.IndexVector,
+    stored_starts: sig.IndexVector,
     transpose: bool,
-    work: Any,
-    out_values: Array,
-    out_index: Any,
-    out_starts: Any,
-    out_lines: Any,
+    work: sig.I64Vector,
+    out_values: sig.TiedVector,
+    out_index: sig.ShortIndexVector,
+    out_starts: sig.I64Vector,
+    out_lines: sig.I64Vector,
 ) -> None:
     keep_compact()
     data, indices = pointer_to(stored_values), pointer_to(stored_index)
