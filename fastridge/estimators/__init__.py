@@ -23,3 +23,7 @@ __all__ = [
     "RidgeClassifier",
     "RidgeClassifierCV",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

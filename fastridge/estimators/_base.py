@@ -5,23 +5,27 @@ rest meets scikit-learn's own validation, which takes longer than a small fit.
 """
 
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from .. import ConvergenceError, Fit, Report
-from .._data.arrays import checked_sparse, is_dask, is_sparse
+from .._data.arguments import check_sign, number, per_feature
+from .._data.arrays import checked_sparse, is_dask, is_sparse, read_floats
 from .._data.frames import is_dask_frame
+from .._typing import FloatArray, FoldsLike, MatrixLike, PenaltyLike
 
-CONVERSION = {"accept_sparse": True, "ensure_all_finite": False}
+CHECK_ARRAY_OPTIONS = {"accept_sparse": True, "ensure_all_finite": False}
 
 
 def _is_numeric(values: Any) -> bool:
@@ -36,7 +40,7 @@ def _is_frame(X: Any) -> bool:
 
 
 def _convertible(values: Any, name: str) -> Any:
-    """Converting would drop a mask, which a Dask array may have too, or follow bad indices."""
+    """Refuse what scikit-learn's conversion would miss: masked values and bad sparse indices."""
     if type(values) is np.ndarray:
         return values
     values = values.compute() if is_dask(values) or is_dask_frame(values) else values
@@ -53,12 +57,11 @@ def _text_columns(X: Any) -> Any:
 
 def non_negative(value: Any, name: str) -> Any:
     """A penalty as a float, or an array of them."""
-    if isinstance(value, float | int) and 0 <= value < np.inf:
-        return float(value)
-    values = np.asarray(value)
-    if not (_is_numeric(values) and ((values >= 0) & (values < np.inf)).all()):
-        raise ValueError(f"{name} must be finite and not negative, not {value!r}")
-    return values.astype(np.float64) if values.ndim else float(values)
+    if np.isscalar(value) or not np.ndim(value):
+        return number(value, name)
+    if not np.size(value):
+        raise ValueError(f"{name} is empty")
+    return check_sign(read_floats(value, name), name)
 
 
 def per_target(alpha: Any, y: Any) -> Any:
@@ -79,11 +82,11 @@ def read_weights(sample_weight: Any, y: Any) -> Any:
     """One weight for each row of y, or None."""
     if sample_weight is None:
         return None
-    weights = np.asarray(_convertible(sample_weight, "sample_weight"), np.float64)
+    weights = check_sign(read_floats(sample_weight, "sample_weight"), "sample_weight")
     if weights.shape not in ((), y.shape[:1]):
         raise ValueError(f"y has {len(y)} rows, but sample_weight has shape {weights.shape}")
-    if not (weights.any() and ((weights >= 0) & (weights < np.inf)).all()):
-        raise ValueError("sample_weight must be finite, not negative, and not all zero")
+    if not weights.any():
+        raise ValueError("sample_weight must not be all zero")
     return weights if weights.ndim else np.full(len(y), weights)
 
 
@@ -122,17 +125,18 @@ class Routed(NamedTuple):
 
 
 class Estimator(BaseEstimator):
-    """Subclasses are dataclasses, whose `__init__` only stores: just what scikit-learn asks."""
+    """Reads input. Subclasses are dataclasses, as scikit-learn wants `__init__` only to store."""
 
-    MANY_TARGETS = True
+    _multi_output = True
 
     n_features_in_: int
-    feature_names_in_: Any
+    feature_names_in_: NDArray[np.object_]
+    report_: Report
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.target_tags.multi_output = self.MANY_TARGETS
+        tags.target_tags.multi_output = self._multi_output
         return tags
 
     def _read_X(self, X: Any, *, reset: bool) -> Any:
@@ -141,7 +145,7 @@ class Estimator(BaseEstimator):
             X = checked_sparse(X, "X")
         frame = _is_frame(X) and (is_dask_frame(X) or 0 not in X.shape)
         if not (frame or (getattr(X, "ndim", 0) == 2 and _is_numeric(X))):
-            return validate_data(self, _convertible(X, "X"), reset=reset, **CONVERSION)
+            return validate_data(self, _convertible(X, "X"), reset=reset, **CHECK_ARRAY_OPTIONS)
         names = _text_columns(X)
         if reset:
             self.n_features_in_ = X.shape[1]
@@ -157,6 +161,7 @@ class Estimator(BaseEstimator):
         return X
 
     def _read_new(self, X: Any, fitted: str) -> Any:
+        """Rows to predict, for a model that has the attribute `fitted`."""
         if fitted not in vars(self):
             check_is_fitted(self, fitted)
         return self._read_X(X, reset=False)
@@ -175,7 +180,7 @@ class Estimator(BaseEstimator):
         y = y.to_numpy() if hasattr(y, "to_numpy") else y
         if not (_is_numeric(y) and y.ndim in (1, 2) and type(y) is np.ndarray):
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y", estimator=self)
-        if y.ndim == 2 and not self.MANY_TARGETS:
+        if y.ndim == 2 and not self._multi_output:
             y = column_or_1d(y, warn=True)
         return X, y, read_weights(sample_weight, y)
 
@@ -183,13 +188,75 @@ class Estimator(BaseEstimator):
 class CrossValidated(Estimator):
     """An estimator with a `cv`, to which it routes metadata as scikit-learn's do."""
 
-    cv: Any
+    cv: FoldsLike | None
 
-    # It is the splitter that asks for them.
-    __metadata_request__fit: ClassVar = {"groups": False}
+    __metadata_request__fit: ClassVar = {"groups": False}  # it is the splitter that asks for them
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        **params: object,
+    ) -> Self:
+        """Choose the penalty by cross-validation, and fit all the rows with it.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (N, D)
+            The training rows. They are never changed.
+        y : array-like of shape (N,) or (N, T)
+            The targets or labels. `LassoCV` and `ElasticNetCV` take one target.
+        sample_weight : float or array-like of shape (N,), optional
+            Weights that are not negative. A weight of 2 repeats a row.
+        groups : array-like of shape (N,), optional
+            Each row's group, for a splitter such as `GroupKFold`.
+        **params
+            Metadata for the splitter and the scorer, if metadata routing is enabled.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If a parameter or the data is invalid. The message names which.
+
+        Examples
+        --------
+        >>> from fastridge.estimators import RidgeCV
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> print(RidgeCV(alphas=[0.1, 10]).fit(X, y).alpha_)
+        0.1
+        """
+        X, y, weights = self._read(X, y, sample_weight)
+        require_rows(y)
+        routed = self._route(weights, groups, params)
+        self._select(X, y, weights, self._folds(X, y, routed), routed)
+        return self
+
+    @abstractmethod
+    def _select(self, X: Any, y: Any, weights: Any, folds: Any, routed: Routed) -> None:
+        """Choose the penalty on the folds, and set the fitted attributes."""
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """What `fit` takes for itself, and what it passes on."""
+        """Say what metadata `fit` takes for itself, and what it passes to the splitter.
+
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRouter
+            The routing, for scikit-learn's meta-estimators.
+
+        Examples
+        --------
+        >>> from fastridge.estimators import LassoCV
+        >>> from sklearn.model_selection import GroupKFold
+        >>> LassoCV(cv=GroupKFold()).get_metadata_routing().consumes("fit", ["groups"])
+        {'groups'}
+        """
         mapping = MethodMapping().add(caller="fit", callee="split")
         router = MetadataRouter(owner=self).add_self_request(self)
         return router.add(splitter=self.cv, method_mapping=mapping)
@@ -209,7 +276,7 @@ class CrossValidated(Estimator):
 
     def _folds(self, X: Any, y: Any, routed: Routed) -> Any:
         """`cv` as the functions take it. A count stays one, since its folds need no copy of X."""
-        cv = self.cv
+        cv: Any = self.cv
         if hasattr(cv, "split") and not isinstance(cv, str):
             return list(cv.split(X, y, **routed.split))
         if routed.split:
@@ -219,41 +286,64 @@ class CrossValidated(Estimator):
 
 class LinearModel(Estimator):
     fit_intercept: bool
-    penalty_factor: Any
+    penalty_factor: PenaltyLike | None
+    coef_: FloatArray
+    intercept_: float | FloatArray
 
     def _factors(self, X: Any) -> Any:
         """`penalty_factor` in the order of X's columns, or None."""
-        factors = self.penalty_factor
-        if isinstance(factors, Mapping) or (hasattr(factors, "keys") and _is_frame(X)):
-            names = list(X.columns) if _is_frame(X) else []
-            if strays := set(names) ^ set(factors.keys()):
-                raise ValueError(
-                    "penalty_factor must be keyed by the columns of a data frame X, "
-                    f"but they differ in {sorted(strays, key=str)[:10]}"
-                )
-            factors = [factors[name] for name in names]
-        if factors is None:
+        if self.penalty_factor is None:
             return None
-        factors = non_negative(factors, "penalty_factor")
-        if np.shape(factors) not in ((), X.shape[1:]):
-            raise ValueError(
-                f"penalty_factor must have one value for each of {X.shape[1]} features"
-            )
-        return np.full(X.shape[1], factors)
+        names = tuple(X.columns) if _is_frame(X) else None
+        factors = per_feature(self.penalty_factor, "penalty_factor", X.shape[1], names)
+        return check_sign(factors, "penalty_factor")
 
     def _penalty(self, level: Any, X: Any) -> Any:
+        """A penalty, one number or (1, T), times the factors (D, 1)."""
         factors = self._factors(X)
         return level if factors is None else level * factors[:, None]
 
     def _keep(self, fit: Fit) -> None:
         """Take scikit-learn's shapes: targets come first, and a single one has no axis."""
-        self.coef_ = fit.coef.T[0] if fit.coef.shape[1:] == (1,) else fit.coef.T
-        self.intercept_ = np.float64(fit.intercept) if self.fit_intercept else 0.0
+        W = np.asarray(fit.coef)
+        self.coef_ = W[:, 0] if W.shape[1:] == (1,) else W.T
+        self.intercept_ = np.asarray(fit.intercept)[()] if self.fit_intercept else 0.0
         self.report_ = fit.report
 
-    def _decide(self, X: Any) -> Any:
+    def _linear_predictor(self, X: Any) -> Any:
         """Predict from `coef_` and `intercept_` as they are now: callers do assign to them."""
         X = self._read_new(X, "coef_")
         W = np.asarray(self.coef_, np.float64).T
         b = np.broadcast_to(self.intercept_, W.shape[1:] or 1)
         return Fit(W, b if W.ndim > 1 else b[0], "primal", Report("given")).predict(X)
+
+
+class LinearRegressor(RegressorMixin, LinearModel):
+    def predict(self, X: MatrixLike) -> FloatArray:
+        """Compute ``X @ coef_.T + intercept_``.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (M, D)
+            New rows, with the columns that `fit` saw, in the same order.
+
+        Returns
+        -------
+        ndarray of shape (M,) or (M, T)
+            The predictions, in X's dtype. They are lazy if X is a Dask collection.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            Before `fit`.
+        ValueError
+            If X has other columns, or a value that is not finite.
+
+        Examples
+        --------
+        >>> from fastridge.estimators import Ridge
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> Ridge(alpha=5).fit(X, y).predict([[4]])
+        array([6.5])
+        """
+        return self._linear_predictor(X)

@@ -1,41 +1,108 @@
 """Bayesian linear regression and Gaussian processes."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from .. import posterior
+from .._typing import FloatArray, KernelLike, MatrixLike, PenaltyLike
 from ._base import Estimator, require_rows
 
 
 @dataclass(repr=False, eq=False)
 class BayesianRegressor(RegressorMixin, Estimator):
-    """`fastridge.posterior` as an estimator, with the same parameters.
+    """Bayesian linear regression or a Gaussian process: `fastridge.posterior` as an estimator.
 
-    Attributes:
-        coef_, coef_std_: the coefficients' means and deviations; None with a kernel.
-        prior_std_, noise_std_, kernel_: as given, or as learnt from the evidence.
-        intercept_, log_evidence_: as in `posterior_`, the whole `fastridge.Posterior`.
+    Parameters
+    ----------
+    prior_std : float, array-like of shape (D,) or mapping by column name, optional
+        The prior's standard deviation; infinity is flat. With a kernel, the prior covariance is
+        prior_std²·k. By default it is learnt, by maximising the evidence.
+    noise_std : float, optional
+        The noise's standard deviation. By default it is learnt.
+    prior_mean : float, array-like of shape (D,) or mapping by column name, default=0
+        The prior's mean. It must be 0 with a kernel.
+    kernel : Kernel, Nystrom, callable or "precomputed", optional
+        The covariance function of a Gaussian process. By default the model is linear.
+    learn_kernel : bool or sequence of str, default=False
+        Whether to learn the kernel's parameters too, or the names of those to learn.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which has a flat prior.
+    standardize : bool, default=False
+        Whether the prior, or the kernel, applies to columns scaled to unit variance.
+
+    Attributes
+    ----------
+    coef_, coef_std_ : ndarray of shape (D,) or None
+        The coefficients' posterior means and standard deviations. None with a kernel.
+    intercept_ : float
+        The intercept's posterior mean.
+    prior_std_, noise_std_, kernel_
+        As given, or as learnt.
+    log_evidence_ : float
+        The log marginal likelihood of y.
+    posterior_ : Posterior
+        The whole posterior, for covariances and draws.
+    report_ : Report
+        What ran, and how good the answer is.
+    n_features_in_ : int
+        D, the number of features.
+    feature_names_in_ : ndarray of shape (D,)
+        X's column names, if all of them are text.
+
+    Examples
+    --------
+    >>> from fastridge.estimators import BayesianRegressor
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> round(BayesianRegressor().fit(X, y).noise_std_)
+    54
     """
 
-    MANY_TARGETS = False
+    _multi_output = False
 
     _: KW_ONLY
-    prior_std: Any = None
+    prior_std: PenaltyLike | None = None
     noise_std: float | None = None
-    prior_mean: Any = 0
-    kernel: Any = None
-    learn_kernel: Any = False
+    prior_mean: PenaltyLike = 0
+    kernel: KernelLike | None = None
+    learn_kernel: bool | Sequence[str] = False
     fit_intercept: bool = True
     standardize: bool = False
 
-    def fit(self, X: Any, y: Any, precision: Any = None) -> Self:
-        """Row n has noise variance noise_std²/precision[n].
+    def fit(self, X: MatrixLike, y: ArrayLike, precision: ArrayLike | None = None) -> Self:
+        """Learn the scales that were not given, and compute the posterior.
 
-        That is not scikit-learn's `sample_weight`: two copies of a row would say more about the
-        noise than one row of precision 2 does.
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (N, D)
+            The training rows. They are never changed.
+        y : array-like of shape (N,)
+            The target, paired with the rows by position.
+        precision : array-like of shape (N,), optional
+            Row n has noise variance noise_std²/precision[n]. This is no `sample_weight`: two copies
+            of a row would say more about the noise than one row of precision 2 does.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If a parameter or the data is invalid. The message names which.
+
+        Examples
+        --------
+        >>> from fastridge.estimators import BayesianRegressor
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> BayesianRegressor(prior_std=1, noise_std=2).fit(X, y).coef_std_.round(3)
+        array([0.667])
         """
         X, y, weights = self._read(X, y, precision)
         if self.prior_std is None or self.noise_std is None:
@@ -60,11 +127,46 @@ class BayesianRegressor(RegressorMixin, Estimator):
         return self
 
     @property
-    def coef_std_(self) -> Any:
+    def coef_std_(self) -> FloatArray | None:
+        """The coefficients' posterior standard deviations (D,), or None with a kernel."""
         return self.posterior_.coef_std
 
-    def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
-        """The mean and, if asked, the deviation: with noise, as in `BayesianRidge`, by default."""
+    def predict(
+        self, X: MatrixLike, return_std: bool = False, *, include_noise: bool = True
+    ) -> FloatArray | tuple[FloatArray, FloatArray]:
+        """Compute the predictive mean and, if asked, its standard deviation.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (M, D)
+            New rows, with the columns that `fit` saw, in the same order.
+        return_std : bool, default=False
+            Whether to return the standard deviation too.
+        include_noise : bool, default=True
+            Whether that is of a new observation, as in `BayesianRidge`, or of the function alone.
+
+        Returns
+        -------
+        mean : ndarray of shape (M,)
+            The predictive mean.
+        std : ndarray of shape (M,)
+            Only with `return_std`.
+
+        Raises
+        ------
+        sklearn.exceptions.NotFittedError
+            Before `fit`.
+        ValueError
+            If X has other columns, or a value that is not finite.
+
+        Examples
+        --------
+        >>> from fastridge.estimators import BayesianRegressor
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> model = BayesianRegressor(prior_std=1, noise_std=2).fit(X, y)
+        >>> model.predict([[1.5]], return_std=True, include_noise=False)
+        (array([4.]), array([1.]))
+        """
         X = self._read_new(X, "posterior_")
         mean = self.posterior_.predict(X)
         if not return_std:

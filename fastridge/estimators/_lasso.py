@@ -10,21 +10,16 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import RegressorMixin
 from sklearn.model_selection import check_cv
 
 from .. import ConvergenceError, Fit, Selection, lasso_cv, lasso_path, ridge_cv, solve
-from ._base import (
-    CrossValidated,
-    LinearModel,
-    best_effort,
-    non_negative,
-    require_rows,
-    total_weight,
-)
+from .._typing import FloatArray, FoldsLike, MatrixLike, PenaltyLike
+from ._base import CrossValidated, LinearRegressor, Routed, best_effort, non_negative, total_weight
 
-TIGHT, TIGHTEST = 1e-8, 1e-12
+PREFERRED_GAP = 1e-8  # the relative duality gap that is tried first
+MIN_GAP = 1e-12  # a smaller `tol` is raised to this
 
 
 def _penalties(alpha: Any, l1_ratio: float, total: float) -> tuple[Any, Any]:
@@ -34,7 +29,7 @@ def _penalties(alpha: Any, l1_ratio: float, total: float) -> tuple[Any, Any]:
 
 
 def _mean_squares(y: Any, weights: Any, centred: bool) -> Any:
-    """Each target's, about its mean or about 0."""
+    """Each target's weighted mean square, about its mean or about 0."""
     total = total_weight(weights, y)
 
     def mean(values: Any) -> Any:
@@ -45,51 +40,92 @@ def _mean_squares(y: Any, weights: Any, centred: bool) -> Any:
 
 
 @dataclass(repr=False, eq=False)
-class _Net(RegressorMixin, LinearModel):
+class _ElasticNetBase(LinearRegressor):
     _: KW_ONLY
     fit_intercept: bool = True
-    precompute: Any = False
+    precompute: bool | str | ArrayLike = False
     max_iter: int = 1000
     copy_X: bool = True
     tol: float = 1e-4
     positive: bool = False
-    random_state: Any = None
+    random_state: int | np.random.RandomState | None = None
     selection: str = "cyclic"
-    penalty_factor: Any = None
+    penalty_factor: PenaltyLike | None = None
 
-    def predict(self, X: Any) -> Any:
-        return self._decide(X)
-
-    def _certified(self, function: Callable[..., Any], *data: Any, **model: Any) -> Any:
-        """A tight gap costs little more than a loose one, so `tol` is only what to settle for."""
+    def _call_to_gap(self, function: Callable[..., Any], *data: Any, **model: Any) -> Any:
+        """Call a solver to the preferred gap, which costs little more, or failing that to `tol`."""
         call = partial(function, *data, intercept=self.fit_intercept, positive=self.positive)
         tol = non_negative(self.tol, "tol")
-        if tol > TIGHT:
+        if tol > PREFERRED_GAP:
             with suppress(ConvergenceError):
-                return call(tol=TIGHT, **model)
-        return best_effort(call, tol=max(tol, TIGHTEST), **model)
+                return call(tol=PREFERRED_GAP, **model)
+        return best_effort(call, tol=max(tol, MIN_GAP), **model)
 
     def _solve(self, X: Any, y: Any, weights: Any, alpha: float, l1_ratio: float) -> Fit:
         l1, l2 = _penalties(alpha, l1_ratio, total_weight(weights, y))
         l1, l2 = self._penalty(l1, X), self._penalty(l2, X)
-        return self._certified(solve, X, y, l1=l1, l2=l2, weights=weights)
+        return self._call_to_gap(solve, X, y, l1=l1, l2=l2, weights=weights)
 
     def _finish(self, fit: Fit, y: Any, weights: Any) -> Self:
         self._keep(fit)
         # The report's gap is relative to the null model's objective, and is the worst target's.
         gaps = (fit.report.gap or 0.0) / 2 * _mean_squares(y, weights, self.fit_intercept)
         steps = fit.report.iterations or 1
-        self.dual_gap_ = gaps if gaps.size > 1 else gaps.flat[0]
-        self.n_iter_ = [steps] * gaps.size if gaps.size > 1 else steps
+        self.dual_gap_: float | FloatArray = gaps if gaps.size > 1 else gaps.flat[0]
+        self.n_iter_: int | list[int] = [steps] * gaps.size if gaps.size > 1 else steps
         return self
 
 
 @dataclass(repr=False, eq=False)
-class ElasticNet(_Net):
-    """The model of `sklearn.linear_model.ElasticNet`, to a duality gap of 1e-8 or `tol` if less.
+class ElasticNet(_ElasticNetBase):
+    """The elastic net, as in `sklearn.linear_model.ElasticNet`, with a certified duality gap.
 
-    `penalty_factor` multiplies both of each feature's penalties, and may be keyed by column name.
-    `precompute`, `max_iter`, `copy_X`, `warm_start`, `random_state` and `selection` have no effect.
+    It minimises ‖y − b − Xw‖²/(2N) + alpha·l1_ratio·‖w‖₁ + alpha·(1 − l1_ratio)·‖w‖²/2, where N is
+    the total of the weights.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        The size of both penalties.
+    l1_ratio : float, default=0.5
+        The lasso's share of alpha, from 0 to 1.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    tol : float, default=1e-4
+        The relative duality gap to settle for where 1e-8 cannot be reached. A `tol` below 1e-8 is
+        the goal itself, down to 1e-12.
+    positive : bool, default=False
+        Whether to hold every coefficient at 0 or above.
+    penalty_factor : array-like of shape (D,) or mapping by column name, optional
+        A multiplier on each feature's penalty. 0 leaves a feature unpenalised.
+    precompute, max_iter, copy_X, warm_start, random_state, selection
+        Accepted as in scikit-learn, with no effect: they only pick an algorithm.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (D,) or (T, D)
+        The coefficients, in float64.
+    intercept_ : float or ndarray of shape (T,)
+        0 with ``fit_intercept=False``.
+    sparse_coef_ : scipy.sparse.csr_array of shape (T, D)
+        The coefficients as a sparse matrix.
+    dual_gap_ : float or ndarray of shape (T,)
+        The duality gap of the objective above; with several targets, a bound on each.
+    n_iter_ : int or list of int
+        The solver's iterations.
+    report_ : Report
+        What ran, and how good the answer is.
+    n_features_in_ : int
+        D, the number of features.
+    feature_names_in_ : ndarray of shape (D,)
+        X's column names, if all of them are text.
+
+    Examples
+    --------
+    >>> from fastridge.estimators import ElasticNet
+    >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+    >>> ElasticNet(alpha=1.0, l1_ratio=0.5).fit(X, y).coef_.round(3)
+    array([1.143])
     """
 
     alpha: float = 1.0
@@ -97,7 +133,48 @@ class ElasticNet(_Net):
     l1_ratio: float = 0.5
     warm_start: bool = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        check_input: bool = True,
+    ) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (N, D)
+            The training rows. They are never changed.
+        y : array-like of shape (N,) or (N, T)
+            The targets, paired with the rows by position.
+        sample_weight : float or array-like of shape (N,), optional
+            Weights that are not negative. A weight of 2 repeats a row.
+        check_input : bool, default=True
+            Accepted as in scikit-learn. The input is always checked.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If a parameter or the data is invalid. The message names which.
+
+        Warns
+        -----
+        sklearn.exceptions.ConvergenceWarning
+            If the answer could not be certified. The best one found is kept.
+
+        Examples
+        --------
+        >>> from fastridge.estimators import Lasso
+        >>> X, y = [[0], [1], [2], [3]], [1, 3, 5, 7]
+        >>> Lasso(alpha=0.5).fit(X, y).coef_
+        array([1.6])
+        """
         X, y, weights = self._read(X, y, sample_weight)
         alpha = non_negative(self.alpha, "alpha")
         if not isinstance(alpha, float):
@@ -105,45 +182,90 @@ class ElasticNet(_Net):
         return self._finish(self._solve(X, y, weights, alpha, self.l1_ratio), y, weights)
 
     @property
-    def sparse_coef_(self) -> Any:
+    def sparse_coef_(self) -> sparse.csr_array:
+        """The coefficients as a sparse matrix (T, D)."""
         return sparse.csr_array(np.atleast_2d(self.coef_))
 
 
 @dataclass(repr=False, eq=False)
 class Lasso(ElasticNet):
-    """The model of `sklearn.linear_model.Lasso`: `ElasticNet` with `l1_ratio=1`."""
+    """The lasso, as in `sklearn.linear_model.Lasso`, with a certified duality gap.
+
+    It minimises ‖y − b − Xw‖²/(2N) + alpha·‖w‖₁, where N is the total of the weights.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        The penalty.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    tol : float, default=1e-4
+        The relative duality gap to settle for where 1e-8 cannot be reached. A `tol` below 1e-8 is
+        the goal itself, down to 1e-12.
+    positive : bool, default=False
+        Whether to hold every coefficient at 0 or above.
+    penalty_factor : array-like of shape (D,) or mapping by column name, optional
+        A multiplier on each feature's penalty. 0 leaves a feature unpenalised.
+    precompute, max_iter, copy_X, warm_start, random_state, selection
+        Accepted as in scikit-learn, with no effect: they only pick an algorithm.
+
+    Attributes
+    ----------
+    l1_ratio : float
+        1: the lasso is an `ElasticNet` with no ridge part.
+    coef_ : ndarray of shape (D,) or (T, D)
+        The coefficients, in float64.
+    intercept_ : float or ndarray of shape (T,)
+        0 with ``fit_intercept=False``.
+    sparse_coef_ : scipy.sparse.csr_array of shape (T, D)
+        The coefficients as a sparse matrix.
+    dual_gap_ : float or ndarray of shape (T,)
+        The duality gap of the objective above; with several targets, a bound on each.
+    n_iter_ : int or list of int
+        The solver's iterations.
+    report_ : Report
+        What ran, and how good the answer is.
+    n_features_in_ : int
+        D, the number of features.
+    feature_names_in_ : ndarray of shape (D,)
+        X's column names, if all of them are text.
+
+    Examples
+    --------
+    >>> from fastridge.estimators import Lasso
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> Lasso(alpha=1.0).fit(X, y).coef_.nonzero()
+    (array([2, 3, 8]),)
+    """
 
     l1_ratio: float = field(default=1.0, init=False)
 
 
 @dataclass(repr=False, eq=False)
-class _NetCV(CrossValidated, _Net):
-    MANY_TARGETS = False
+class _ElasticNetCVBase(CrossValidated, _ElasticNetBase):
+    _multi_output = False
 
     _: KW_ONLY
     eps: float = 1e-3
-    alphas: Any = 100
-    precompute: Any = "auto"
-    cv: Any = None
+    alphas: int | ArrayLike = 100
+    precompute: bool | str | ArrayLike = "auto"
+    cv: FoldsLike | None = None
     verbose: int = 0
     n_jobs: int | None = None
 
-    def _search(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, params: dict[str, Any], ratios: Any
-    ) -> float:
+    def _search(self, X: Any, y: Any, weights: Any, folds: Any, ratios: Any) -> float:
         """Fit the best pair of `alpha` and a ratio, and return that ratio."""
-        X, y, weights = self._read(X, y, sample_weight)
-        require_rows(y)
-        folds = self._folds(X, y, self._route(weights, groups, params))
         folds = 5 if folds is None else folds
         grids = self._grids(X, y, weights, ratios)
         selections = list(map(partial(self._validate, X, y, weights, folds), grids, ratios))
         errors = np.array([selection.fold_errors for selection in selections])
         # scikit-learn counts each fold once, where `lasso_cv` counts each row once.
         r, k = np.unravel_index(errors.mean(axis=2).argmin(), grids.shape)
-        self.alpha_ = grids[r, k]
-        self.mse_path_ = errors.squeeze()
-        self.alphas_ = grids if len(grids) > 1 and np.ndim(self.alphas) == 0 else grids[0]
+        self.alpha_: float = grids[r, k]
+        self.mse_path_: FloatArray = errors.squeeze()
+        shared = len(grids) == 1 or np.ndim(self.alphas)
+        self.alphas_: FloatArray = grids[0] if shared else grids
         best, fit = selections[r], selections[r].fit
         if best.penalty != best.penalties[k] or not ratios[r]:
             fit = self._solve(X, y, weights, self.alpha_, ratios[r])
@@ -161,19 +283,20 @@ class _NetCV(CrossValidated, _Net):
                 "With l1_ratio=0 no alpha removes every feature; give a list of alphas"
             )
         factors = self._factors(X)
-        start = self._certified(lasso_path, X, y, 1, weights=weights, penalty_factor=factors)
+        start = self._call_to_gap(lasso_path, X, y, 1, weights=weights, penalty_factor=factors)
         tops = start.penalties[0] / (2 * total_weight(weights, y) * ratios)
         return np.outer(tops, self.eps ** np.linspace(0, 1, self.alphas))
 
     def _validate(
         self, X: Any, y: Any, weights: Any, folds: Any, alphas: Any, ratio: float
     ) -> Selection:
+        """Cross-validate one ratio's grid."""
         total = total_weight(weights, y)
         factors = self._factors(X)
         if ratio:
             l1, l2 = _penalties(1.0, ratio, total)
             options = {"cv": folds, "shuffle": False, "weights": weights, "penalty_factor": factors}
-            return self._certified(lasso_cv, X, y, l1 * alphas, l2_ratio=l2 / l1, **options)
+            return self._call_to_gap(lasso_cv, X, y, l1 * alphas, l2_ratio=l2 / l1, **options)
         if self.positive:
             raise ValueError("l1_ratio=0 cannot be cross-validated with positive=True")
         return _ridge_by_fold(X, y, weights, folds, alphas, self.fit_intercept, factors)
@@ -193,26 +316,126 @@ def _ridge_by_fold(
     return replace(parts[0], fold_errors=np.column_stack([part.errors for part in parts]))
 
 
-class LassoCV(_NetCV):
-    """The lasso with `alpha` chosen on folds, as in `sklearn.linear_model.LassoCV`. See `Lasso`."""
+class LassoCV(_ElasticNetCVBase):
+    """`Lasso` with alpha chosen on folds, as in `sklearn.linear_model.LassoCV`.
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
-    ) -> Self:
-        self._search(X, y, sample_weight, groups, params, np.ones(1))
-        return self
+    Parameters
+    ----------
+    eps : float, default=1e-3
+        The smallest alpha of a counted grid, over the largest.
+    alphas : int or array-like of shape (K,), default=100
+        The penalties, or how many to space logarithmically below the least that gives w = 0.
+    cv : int, splitter or iterable of (train, test) pairs, optional
+        The folds. By default, 5 blocks of consecutive rows.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    tol : float, default=1e-4
+        The relative duality gap to settle for where 1e-8 cannot be reached. A `tol` below 1e-8 is
+        the goal itself, down to 1e-12.
+    positive : bool, default=False
+        Whether to hold every coefficient at 0 or above.
+    penalty_factor : array-like of shape (D,) or mapping by column name, optional
+        A multiplier on each feature's penalty. 0 leaves a feature unpenalised.
+    precompute, max_iter, copy_X, random_state, selection, verbose, n_jobs
+        Accepted as in scikit-learn, with no effect: they only pick an algorithm.
+
+    Attributes
+    ----------
+    alpha_ : float
+        The chosen penalty.
+    alphas_ : ndarray of shape (K,)
+        The penalties that were tried, in falling order.
+    mse_path_ : ndarray of shape (K, folds)
+        Each fold's held-out mean squared error.
+    coef_ : ndarray of shape (D,)
+        The coefficients, in float64.
+    intercept_ : float
+        0 with ``fit_intercept=False``.
+    dual_gap_ : float
+        The duality gap of the final fit.
+    n_iter_ : int
+        Its iterations.
+    report_ : Report
+        What ran, and how good the answer is.
+    n_features_in_ : int
+        D, the number of features.
+    feature_names_in_ : ndarray of shape (D,)
+        X's column names, if all of them are text.
+
+    Examples
+    --------
+    >>> from fastridge.estimators import LassoCV
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> print(LassoCV(alphas=[0.1, 1, 10]).fit(X, y).alpha_)
+    0.1
+    """
+
+    def _select(self, X: Any, y: Any, weights: Any, folds: Any, routed: Routed) -> None:
+        self._search(X, y, weights, folds, np.ones(1))
 
 
 @dataclass(repr=False, eq=False)
-class ElasticNetCV(_NetCV):
-    """As `sklearn.linear_model.ElasticNetCV`; `l1_ratio` may be a list. See `ElasticNet`."""
+class ElasticNetCV(_ElasticNetCVBase):
+    """`ElasticNet` with its penalties chosen on folds, as in `sklearn.linear_model.ElasticNetCV`.
+
+    Parameters
+    ----------
+    l1_ratio : float or array-like of shape (R,), default=0.5
+        The lasso's share of alpha, from 0 to 1, or several to try.
+    eps : float, default=1e-3
+        The smallest alpha of a counted grid, over the largest.
+    alphas : int or array-like of shape (K,), default=100
+        The penalties, or how many to space logarithmically below the least that gives w = 0.
+    cv : int, splitter or iterable of (train, test) pairs, optional
+        The folds. By default, 5 blocks of consecutive rows.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    tol : float, default=1e-4
+        The relative duality gap to settle for where 1e-8 cannot be reached. A `tol` below 1e-8 is
+        the goal itself, down to 1e-12.
+    positive : bool, default=False
+        Whether to hold every coefficient at 0 or above.
+    penalty_factor : array-like of shape (D,) or mapping by column name, optional
+        A multiplier on each feature's penalty. 0 leaves a feature unpenalised.
+    precompute, max_iter, copy_X, random_state, selection, verbose, n_jobs
+        Accepted as in scikit-learn, with no effect: they only pick an algorithm.
+
+    Attributes
+    ----------
+    alpha_, l1_ratio_ : float
+        The choice.
+    alphas_ : ndarray of shape (K,) or (R, K)
+        The penalties that were tried, in falling order. Each ratio has its own counted grid.
+    mse_path_ : ndarray of shape (K, folds) or (R, K, folds)
+        Each fold's held-out mean squared error.
+    coef_ : ndarray of shape (D,)
+        The coefficients, in float64.
+    intercept_ : float
+        0 with ``fit_intercept=False``.
+    dual_gap_ : float
+        The duality gap of the final fit.
+    n_iter_ : int
+        Its iterations.
+    report_ : Report
+        What ran, and how good the answer is.
+    n_features_in_ : int
+        D, the number of features.
+    feature_names_in_ : ndarray of shape (D,)
+        X's column names, if all of them are text.
+
+    Examples
+    --------
+    >>> from fastridge.estimators import ElasticNetCV
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> print(ElasticNetCV(l1_ratio=[0.1, 0.9]).fit(X, y).l1_ratio_)
+    0.9
+    """
 
     _: KW_ONLY
-    l1_ratio: Any = 0.5
+    l1_ratio: ArrayLike = 0.5
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
-    ) -> Self:
+    def _select(self, X: Any, y: Any, weights: Any, folds: Any, routed: Routed) -> None:
         ratios = np.atleast_1d(non_negative(self.l1_ratio, "l1_ratio"))
-        self.l1_ratio_ = self._search(X, y, sample_weight, groups, params, ratios)
-        return self
+        self.l1_ratio_ = self._search(X, y, weights, folds, ratios)
