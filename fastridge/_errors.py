@@ -1,8 +1,12 @@
 """The exceptions that carry more than a message."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.linalg import LinAlgError
+
+if TYPE_CHECKING:
+    from . import Fit, Path, Posterior, Selection
+    from .reference import Fit as ReferenceFit
 
 KERNEL_OVERFLOW = "The kernel's values overflow; rescale X, or use standardize=True"
 SQUARES_OVERFLOW = "The weighted squares of X or y overflow; rescale them or the weights"
@@ -17,7 +21,25 @@ class _WithDetails(Exception):
 
 
 class NotPositiveDefiniteError(_WithDetails, LinAlgError):
-    """A Cholesky factorisation broke down at row `pivot`, counted from 0."""
+    """A Cholesky factorisation broke down. It is a `numpy.linalg.LinAlgError`.
+
+    Parameters
+    ----------
+    message : str
+        What went wrong, and what to try.
+    pivot : int
+        The row at which it did, counted from 0. It is kept as an attribute.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> import numpy as np
+    >>> try:
+    ...     fr.cholesky_in_place(np.diag([1.0, -1.0]))
+    ... except fr.NotPositiveDefiniteError as error:
+    ...     print(error.pivot)
+    1
+    """
 
     def __init__(self, message: str, pivot: int) -> None:
         super().__init__(message, pivot)
@@ -25,16 +47,56 @@ class NotPositiveDefiniteError(_WithDetails, LinAlgError):
 
 
 class ConvergenceError(_WithDetails, RuntimeError):
-    """An answer could not be certified. `fit` is the best one found."""
+    """An answer could not be certified. It is a `RuntimeError`.
 
-    def __init__(self, message: str, fit: Any) -> None:
+    Parameters
+    ----------
+    message : str
+        What went wrong, and what to try.
+    fit : Fit, Path or Selection
+        The best result found, of the type that the call returns. It is kept as an attribute.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> try:
+    ...     fit = fr.solve([0, 1, 2, 3], [1, 3, 5, 7], l1=4.0)
+    ... except fr.ConvergenceError as error:
+    ...     fit = error.fit  # settle for the gap in fit.report.gap
+    >>> fit.coef
+    array([1.6])
+    """
+
+    def __init__(self, message: str, fit: "Fit | Path | Selection") -> None:
         super().__init__(message, fit)
-        self.fit = fit
+        self.fit: Any = fit
 
 
 class CheckError(_WithDetails, ArithmeticError):
-    """`check=True` found that the fast answer, `fit`, differs from SciPy's, `reference`."""
+    """``check=True`` found that an answer differs from SciPy's. It is an `ArithmeticError`.
 
-    def __init__(self, message: str, fit: Any, reference: Any) -> None:
+    Parameters
+    ----------
+    message : str
+        What went wrong, and what to try.
+    fit : Fit, Path, Selection or Posterior
+        fastridge's answer. It is kept as an attribute.
+    reference : fastridge.reference.Fit
+        The reference's answer, likewise.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> try:
+    ...     fit = fr.solve([0, 1, 2, 3], [1, 3, 5, 7], l2=5.0, check=True)
+    ... except fr.CheckError as error:
+    ...     fit = error.reference
+    >>> fit.coef
+    array([1.])
+    """
+
+    def __init__(
+        self, message: str, fit: "Fit | Path | Selection | Posterior", reference: "ReferenceFit"
+    ) -> None:
         super().__init__(message, fit, reference)
         self.fit, self.reference = fit, reference

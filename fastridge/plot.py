@@ -1,27 +1,63 @@
 """Pictures of results. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from . import Path, Posterior, Selection
 from ._extras import require
+from ._typing import MatrixLike
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 require("matplotlib", "matplotlib", "plot", __name__)
 
 __all__ = ["path", "predictive", "selection"]
 
 GREY = "0.75"
-FLAT = 1e-3  # a relative change in error that cannot be seen
-BAND = 1.959964  # standard deviations that hold 95%
+INVISIBLE_CHANGE = 1e-3  # in the error, relative
+BAND_STDS = 1.959964  # standard deviations that hold 95%
 
 
-def path(result: Path, *, ax: Any = None, labels: int = 8, target: int = 0) -> Any:
-    """Each coefficient against the penalty.
+def __dir__() -> list[str]:
+    return __all__
 
-    Args:
-        labels: how many features to colour and name, the largest first. The rest are grey.
-        target: which to draw, of several.
+
+def path(result: Path, *, ax: "Axes | None" = None, labels: int = 8, target: int = 0) -> "Axes":
+    """Draw each coefficient against the penalty.
+
+    Parameters
+    ----------
+    result : Path
+        From `ridge_path` or `lasso_path`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+    labels : int, default=8
+        How many features to colour and name, the largest first. The rest are grey.
+    target : int, default=0
+        Which target to draw, of several.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If `result` is not a `Path`.
+    ValueError
+        If the path has a kernel, or no such target.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> from fastridge import plot
+    >>> X, y = [[0, 1], [1, 0], [2, 2], [3, 1], [4, 3]], [1, 2, 6, 6, 11]
+    >>> plot.path(fr.ridge_path(X, y)).get_xlabel()
+    'penalty l2'
     """
     from matplotlib.collections import LineCollection
 
@@ -48,13 +84,39 @@ def path(result: Path, *, ax: Any = None, labels: int = 8, target: int = 0) -> A
     return ax
 
 
-def selection(result: Selection, *, ax: Any = None, target: int = 0) -> Any:
-    """The held-out error against the penalty, with bars of one standard error and the choice.
+def selection(result: Selection, *, ax: "Axes | None" = None, target: int = 0) -> "Axes":
+    """Draw the held-out error against the penalty, with bars of one standard error and the choice.
 
     Ends over which the error is flat are left out, unless the choice lies there.
 
-    Args:
-        target: which to draw, after `per_target=True`.
+    Parameters
+    ----------
+    result : Selection
+        From `ridge_cv` or `lasso_cv`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+    target : int, default=0
+        Which target to draw, after ``per_target=True``.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If `result` is not a `Selection`.
+    ValueError
+        If there is no such target.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> from fastridge import plot
+    >>> X, y = [[0, 1], [1, 0], [2, 2], [3, 1], [4, 3]], [1, 2, 6, 6, 11]
+    >>> plot.selection(fr.ridge_cv(X, y)).get_ylabel()
+    'held-out mean squared error'
     """
     _expect(result, Selection)
     order = np.argsort(result.penalties)
@@ -78,20 +140,53 @@ def selection(result: Selection, *, ax: Any = None, target: int = 0) -> Any:
 
 def predictive(
     result: Posterior,
-    X: Any,
+    X: MatrixLike,
     *,
-    x: Any = None,
-    data: tuple[Any, Any] | None = None,
+    x: ArrayLike | None = None,
+    data: tuple[ArrayLike, ArrayLike] | None = None,
     samples: int = 5,
-    rng: Any = 0,
-    ax: Any = None,
-) -> Any:
-    """The predictive mean at the rows of X, its 95% bands without and with noise, and some draws.
+    rng: np.random.Generator | int | None = 0,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw the predictive mean, its 95% bands without and with noise, and some draws.
 
-    Args:
-        x: where each row lies along the horizontal axis. Needed if X has several columns.
-        data: points (x, y) to show, such as the training data.
-        samples: how many functions to draw from the posterior, using the generator or seed `rng`.
+    Parameters
+    ----------
+    result : Posterior
+        From `posterior`.
+    X : array-like, sparse matrix or data frame of shape (M, D) or (M,)
+        The rows at which to predict.
+    x : array-like of shape (M,), optional
+        Where each row lies along the horizontal axis. Needed if X has several columns.
+    data : pair of array-like, optional
+        Points (x, y) to show, such as the training data.
+    samples : int, default=5
+        How many functions to draw from the posterior.
+    rng : numpy.random.Generator, int or None, default=0
+        The generator of the draws, or its seed.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Raises
+    ------
+    TypeError
+        If `result` is not a `Posterior`.
+    ValueError
+        If there is not one position for each row.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> from fastridge import plot
+    >>> import numpy as np
+    >>> x, y = [0, 1, 3, 4], [0, 1, 0, -1]
+    >>> gp = fr.posterior(x, y, kernel=fr.RBF(1.0), prior_std=1, noise_std=0.1)
+    >>> ax = plot.predictive(gp, np.linspace(0, 4, 50), data=(x, y))
     """
     _expect(result, Posterior)
     mean = np.asarray(result.predict(X))
@@ -104,9 +199,9 @@ def predictive(
     ax = _axes(ax)
     (line,) = ax.plot(along, mean, label="mean", zorder=3)
     for noise, alpha, label in ((False, 0.3, "95%: function"), (True, 0.12, "95%: new data")):
-        half = BAND * np.asarray(result.predict_std(X, include_noise=noise))[order]
-        style = {"color": line.get_color(), "alpha": alpha, "linewidth": 0, "label": label}
-        ax.fill_between(along, mean - half, mean + half, **style)
+        half = BAND_STDS * np.asarray(result.predict_std(X, include_noise=noise))[order]
+        band = mean - half, mean + half
+        ax.fill_between(along, *band, color=line.get_color(), alpha=alpha, linewidth=0, label=label)
     if samples:
         draws = result.sample(X, samples, include_noise=False, rng=rng)
         ax.plot(along, draws.T[order], color="C1", linewidth=0.6, alpha=0.8)[0].set_label("draws")
@@ -125,7 +220,7 @@ def _expect(result: Any, kind: type) -> None:
         raise TypeError(f"result must be a {kind.__name__}, not {type(result).__name__}")
 
 
-def _axes(ax: Any) -> Any:
+def _axes(ax: "Axes | None") -> "Axes":
     from matplotlib import pyplot
 
     return pyplot.subplots(layout="constrained")[1] if ax is None else ax
@@ -140,8 +235,9 @@ def _of_target(values: Any, ndim: int, target: int) -> Any:
 
 
 def _without_flat_ends(errors: Any, chosen: int) -> slice:
-    """A search of the whole range ends in many decades over which nothing changes."""
-    moved = [np.abs(errors - end) > FLAT * min(end, np.ptp(errors)) for end in errors[[0, -1]]]
+    """The part of a curve that changes, and the choice. A whole range has long flat ends."""
+    ends = errors[[0, -1]]
+    moved = [np.abs(errors - end) > INVISIBLE_CHANGE * min(end, np.ptp(errors)) for end in ends]
     first = int(moved[0].argmax()) - 1
     last = len(errors) - int(moved[1][::-1].argmax())
     return slice(max(min(first, chosen), 0), max(last, chosen) + 1)

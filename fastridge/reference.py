@@ -10,35 +10,86 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from scipy import linalg, sparse
 from scipy.spatial.distance import cdist
 
+if TYPE_CHECKING:
+    from ._typing import KernelLike, MatrixLike
+
 __all__ = ["Fit", "Posterior", "gram", "posterior", "solve"]
 
-Array = np.ndarray
+Array = NDArray[Any]
 _EPS = np.finfo(float).eps
 # Bounds temporaries, and keeps potrf and syrk far below the size at which OpenBLAS crashes.
 _BLOCK = 1024
 _ROUNDING = 4 * _EPS  # columns that differ by less than this share of their size do not differ
-_FAINT = 1e-10  # a penalty this small against its column would let a fit chase rounding error
+_NEGLIGIBLE_PENALTY = 1e-10  # of a column's squares: too small to stop a fit chasing rounding
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 @dataclass(frozen=True)
 class Fit:
-    """`coef` is None with a kernel; `dual_coef` is None without one."""
+    """The model that `reference.solve` returns.
+
+    Attributes
+    ----------
+    coef : ndarray of shape (D,) or (D, T), or None
+        The coefficients. None with a kernel.
+    intercept : float or ndarray of shape (T,)
+        0 with ``intercept=False``.
+    dual_coef : ndarray of shape (N,) or (N, T), or None
+        Each training row's coefficient, with a kernel.
+    predict : callable
+        From rows (M, D) to predictions (M,) or (M, T).
+
+    Examples
+    --------
+    >>> from fastridge import reference
+    >>> reference.solve([0, 1, 2, 3], [1, 3, 5, 7], l2=5).predict([4])
+    array([6.5])
+    """
 
     coef: Array | None
-    intercept: Any
+    intercept: float | Array
     dual_coef: Array | None
-    predict: Callable[[Any], Array]
+    predict: Callable[["MatrixLike"], Array]
 
 
 @dataclass(frozen=True)
 class Posterior(Fit):
-    """A `Fit` with its uncertainty. `coef_std` and `covariance()` are None with a kernel."""
+    """The distribution that `reference.posterior` returns: a `Fit` with its uncertainty.
+
+    Attributes
+    ----------
+    coef : ndarray of shape (D,) or (D, T), or None
+        The coefficients. None with a kernel.
+    intercept : float or ndarray of shape (T,)
+        0 with ``intercept=False``.
+    dual_coef : ndarray of shape (N,) or (N, T), or None
+        Each training row's coefficient, with a kernel.
+    predict : callable
+        From rows (M, D) to predictions (M,) or (M, T).
+    coef_std : ndarray of shape (D,), or None
+        The coefficients' standard deviations. None with a kernel.
+    noise_std : float
+        As given.
+    log_evidence : float
+        The log marginal likelihood of y.
+
+    Examples
+    --------
+    >>> from fastridge import reference
+    >>> result = reference.posterior([0, 1, 2, 3], [1, 3, 5, 7], prior_std=1, noise_std=2)
+    >>> result.coef_std.round(3)
+    array([0.667])
+    """
 
     noise_std: float
     log_evidence: float
@@ -47,44 +98,139 @@ class Posterior(Fit):
     _coef_cov: Callable[[Array], Array] | None = None
 
     def covariance(self) -> Array | None:
+        """Compute the covariance of the coefficients.
+
+        Returns
+        -------
+        ndarray of shape (D, D), or None
+            None with a kernel.
+
+        Examples
+        --------
+        >>> from fastridge import reference
+        >>> result = reference.posterior([0, 1, 2, 3], [1, 3, 5, 7], prior_std=1, noise_std=2)
+        >>> result.covariance().round(3)
+        array([[0.444]])
+        """
         if self.coef is None or self._coef_cov is None:
             return None
         return self._coef_cov(np.eye(len(self.coef)))
 
     @cached_property
     def coef_std(self) -> Array | None:
+        """The coefficients' standard deviations (D,), or None with a kernel."""
         if self.coef is None or self._coef_cov is None:
             return None
         cov, D = self._coef_cov, len(self.coef)
         return np.sqrt(_diagonal(lambda s: cov(np.eye(s.stop - s.start, D, s.start)), D))
 
-    def predict_cov(self, X: Any, *, include_noise: bool) -> Array:
+    def predict_cov(self, X: "MatrixLike", *, include_noise: bool) -> Array:
+        """Compute the joint covariance of the predictions.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (M, D)
+            New rows.
+        include_noise : bool
+            Whether to add the noise of a new observation of weight 1.
+
+        Returns
+        -------
+        ndarray of shape (M, M)
+            The covariance.
+
+        Examples
+        --------
+        >>> from fastridge import reference
+        >>> result = reference.posterior([0, 1, 2, 3], [1, 3, 5, 7], prior_std=1, noise_std=2)
+        >>> result.predict_cov([1.5], include_noise=True)
+        array([[5.]])
+        """
         cov = self._cov(self._rows(X))
         return cov + include_noise * self.noise_std**2 * np.eye(len(cov))
 
-    def predict_std(self, X: Any, *, include_noise: bool) -> Array:
-        X = self._rows(X)
-        variance = np.maximum(_diagonal(lambda s: self._cov(X[s]), len(X)), 0)
+    def predict_std(self, X: "MatrixLike", *, include_noise: bool) -> Array:
+        """Compute the standard deviation of each prediction.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (M, D)
+            New rows.
+        include_noise : bool
+            Whether to add the noise of a new observation of weight 1.
+
+        Returns
+        -------
+        ndarray of shape (M,)
+            The standard deviations.
+
+        Examples
+        --------
+        >>> from fastridge import reference
+        >>> result = reference.posterior([0, 1, 2, 3], [1, 3, 5, 7], prior_std=1, noise_std=2)
+        >>> result.predict_std([1.5], include_noise=False)
+        array([1.])
+        """
+        rows = self._rows(X)
+        variance = np.maximum(_diagonal(lambda s: self._cov(rows[s]), len(rows)), 0)
         return np.sqrt(variance + include_noise * self.noise_std**2)
 
 
 def solve(
-    X: Any,
-    y: Any,
+    X: "MatrixLike",
+    y: ArrayLike,
     *,
-    l2: Any = None,
-    l1: Any = None,
-    kernel: Any = None,
-    weights: Any = None,
+    l2: ArrayLike | None = None,
+    l1: ArrayLike | None = None,
+    kernel: "KernelLike | None" = None,
+    weights: ArrayLike | None = None,
     intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
 ) -> Fit:
-    """Minimise Σ weights (y − b − x·w)² + Σ l2 w² + Σ l1 |w|, as `fastridge.solve` does."""
+    """Minimise Σ weights·(y − b − x·w)² + Σ l2·w² + Σ l1·|w|, as `fastridge.solve` does.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (N, D) or (N,)
+        The training rows.
+    y : array-like of shape (N,) or (N, T)
+        The targets.
+    l2, l1 : float or array-like of shape (D,), (1, T) or (D, T), optional
+        The ridge and lasso penalties. By default, 0.
+    kernel : Kernel, Nystrom, callable or "precomputed", optional
+        By default the model is linear.
+    weights : array-like of shape (N,), optional
+        One for each row, never rescaled.
+    intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    standardize : bool, default=False
+        Whether to fit on columns of unit variance. The coefficients keep X's units.
+    positive : bool, default=False
+        Whether to hold every coefficient at 0 or above.
+
+    Returns
+    -------
+    Fit
+        The reference's own, which is not `fastridge.Fit`.
+
+    Raises
+    ------
+    ValueError
+        If a kernel comes without `l2`, or with `l1` or `positive`.
+    numpy.linalg.LinAlgError
+        If the kernel matrix plus `l2` is not positive definite.
+
+    Examples
+    --------
+    >>> from fastridge import reference
+    >>> reference.solve([0, 1, 2, 3], [1, 3, 5, 7], l1=4).coef
+    array([1.6])
+    """
     data = _Data(X, y, weights, intercept, standardize, kernel)
     if kernel is None:
         return _solve_linear(data, l2, l1, positive)
-    if l2 is None or np.any(l1) or positive:
+    if l2 is None or (l1 is not None and np.any(l1)) or positive:
         raise ValueError("a kernel needs l2, and takes neither l1 nor positive")
     l2 = _penalty(l2, 1, data.Y.shape[1])[0]
     features = _feature_map(kernel, data)
@@ -99,26 +245,68 @@ def solve(
 
 
 def posterior(
-    X: Any,
-    y: Any,
+    X: "MatrixLike",
+    y: ArrayLike,
     *,
-    prior_std: Any,
+    prior_std: ArrayLike,
     noise_std: float,
-    prior_mean: Any = 0,
-    kernel: Any = None,
-    weights: Any = None,
+    prior_mean: ArrayLike = 0,
+    kernel: "KernelLike | None" = None,
+    weights: ArrayLike | None = None,
     intercept: bool = True,
     standardize: bool = False,
 ) -> Posterior:
-    """The posterior of one target at the given scales; nothing is learnt.
+    """Compute the posterior of `fastridge.posterior` at given scales. Nothing is learnt.
 
-    With `standardize`, the prior (its mean too) is on the standardised coefficients.
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (N, D) or (N,)
+        The training rows.
+    y : array-like of shape (N,)
+        The target.
+    prior_std : float or array-like of shape (D,)
+        The prior's standard deviation; infinity is flat.
+    noise_std : float
+        Row n has noise variance noise_std²/weights[n].
+    prior_mean : float or array-like of shape (D,), default=0
+        The prior's mean. With `standardize`, the prior is on the standardised coefficients.
+    kernel : Kernel, Nystrom, callable or "precomputed", optional
+        By default the model is linear.
+    weights : array-like of shape (N,), optional
+        One for each row, never rescaled.
+    intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    standardize : bool, default=False
+        Whether to fit on columns of unit variance. The coefficients keep X's units.
+
+    Returns
+    -------
+    Posterior
+        The reference's own, which is not `fastridge.Posterior`.
+
+    Raises
+    ------
+    ValueError
+        If `prior_mean` is not 0 with a kernel, or `noise_std` is 0 without one.
+    numpy.linalg.LinAlgError
+        If the columns with a flat prior are dependent, or the kernel matrix is singular.
+
+    Examples
+    --------
+    >>> from fastridge import reference
+    >>> result = reference.posterior([0, 1, 2, 3], [1, 3, 5, 7], prior_std=1, noise_std=2)
+    >>> result.coef.round(3)
+    array([1.111])
     """
     data = _Data(X, np.ravel(y), weights, intercept, standardize, kernel)
     if kernel is None:
         return _linear_posterior(data, prior_std, noise_std, prior_mean)
     if np.any(prior_mean):
         raise ValueError("prior_mean must be 0 with a kernel")
+    return _kernel_posterior(data, kernel, prior_std, noise_std)
+
+
+def _kernel_posterior(data: "_Data", kernel: Any, prior_std: Any, noise_std: float) -> Posterior:
     features = _feature_map(kernel, data)
     if features is None or noise_std == 0:
         return _gaussian_process(data, prior_std, noise_std)
@@ -135,12 +323,36 @@ def posterior(
     return _with_uncertainty(fit, data, noise_std, inner.log_evidence, cov)
 
 
-def gram(kernel: Any, X: Any, Z: Any = None) -> Array:
-    """The matrix k(X, Z), from the kernel's formula and direct differences."""
+def gram(kernel: "KernelLike", X: "MatrixLike", Z: "MatrixLike | None" = None) -> Array:
+    """Compute k(X, Z) from the kernel's formula, with direct differences.
+
+    Parameters
+    ----------
+    kernel : Kernel, Nystrom, callable or "precomputed"
+        The kernel.
+    X : array-like or sparse matrix of shape (N, D) or (N,)
+        Rows.
+    Z : array-like or sparse matrix of shape (M, D) or (M,), optional
+        Other rows. By default, X.
+
+    Returns
+    -------
+    ndarray of shape (N, M)
+        The Gram matrix, in float64.
+
+    Examples
+    --------
+    >>> from fastridge import RBF, reference
+    >>> reference.gram(RBF(2.0), [0], [0, 2, 4]).round(3)
+    array([[1.   , 0.607, 0.135]])
+    """
     X = _matrix(X)
+    return _gram(kernel, X, X if Z is None else _matrix(Z))
+
+
+def _gram(kernel: Any, X: Array, Z: Array) -> Array:
     if isinstance(kernel, str) and kernel == "precomputed":
         return X.copy()
-    Z = X if Z is None else _matrix(Z)
     if type(kernel).__name__ == "Nystrom":
         features = _nystrom_map(kernel.kernel, _centers(kernel, Z))
         return features(X) @ features(Z).T
@@ -191,7 +403,7 @@ def _formula(k: Any, X: Array, Z: Array) -> Array:
     return _dense(k(X, Z))
 
 
-def _feature_map(k: Any, data: "_Data", most: int = 0) -> Callable[[Array], Array] | None:
+def _feature_map(k: Any, data: "_Data", max_values: int = 0) -> Callable[[Array], Array] | None:
     """φ with φ·φ = k, where K has low rank: QR on φ keeps digits that factoring K would lose."""
     name = type(k).__name__
     N, D = data.X.shape
@@ -199,7 +411,11 @@ def _feature_map(k: Any, data: "_Data", most: int = 0) -> Callable[[Array], Arra
         return _nystrom_map(k.kernel, data.kernel_input(_centers(k, data.X)))
     if name == "Linear":
         return lambda X: X
-    if name == "Polynomial" and k.coef0 >= 0 and math.comb(D + k.degree, D) < max(N, most // N):
+    if (
+        name == "Polynomial"
+        and k.coef0 >= 0
+        and math.comb(D + k.degree, D) < max(N, max_values // N)
+    ):
         return lambda X: _monomials(k, X)
     return None
 
@@ -265,8 +481,8 @@ def _gaussian_process(data: "_Data", prior_std: float, noise_std: float) -> Post
     dual, b = system.solve(data.Y)
     ones = system.ones
     log_det = 2 * np.log(np.diag(system.L)).sum() + data.intercept * np.log(ones @ ones)
-    misfit = np.sum(system.whiten(data.Y - b) ** 2)
-    evidence = _log_normal(len(dual) - data.intercept, prior_std, log_det, misfit)
+    quadratic_form = np.sum(system.whiten(data.Y - b) ** 2)
+    evidence = _log_normal(len(dual) - data.intercept, prior_std, log_det, quadratic_form)
 
     def cov(X: Array) -> Array:
         if isinstance(data.kernel, str):
@@ -290,16 +506,17 @@ def _solve_linear(data: "_Data", l2: Any, l1: Any, positive: bool) -> Fit:
     W = np.zeros((D, T))
     for t in [slice(0, T)] if together else [slice(t, t + 1) for t in range(T)]:
         ridge, lasso = l2[:, t.start], l1[:, t.start]
-        held = (ridge > 0) | (lasso > 0) | positive
+        penalised = (ridge > 0) | (lasso > 0) | positive
         sizes = data.sizes(A, ridge)
-        free = _Free(A[:, ~held], sizes[~held])
-        P = free.project_out(A[:, held])
+        free = _Unpenalised(A[:, ~penalised], sizes[~penalised])
+        P = free.project_out(A[:, penalised])
         b = free.project_out(B[:, t])
         if positive or lasso.any():
-            W[held, t.start] = _active_set(P, b[:, 0], ridge[held], lasso[held], positive)
+            w = _active_set(P, b[:, 0], ridge[penalised], lasso[penalised], positive)
+            W[penalised, t.start] = w
         else:
-            W[held, t] = _Ridge(P, ridge[held], sizes[held]).solve(b)
-        W[~held, t] = free.solve(B[:, t] - A[:, held] @ W[held, t])
+            W[penalised, t] = _Ridge(P, ridge[penalised], sizes[penalised]).solve(b)
+        W[~penalised, t] = free.solve(B[:, t] - A[:, penalised] @ W[penalised, t])
     W[~A.any(axis=0)] = 0
     return data.linear_fit(W)
 
@@ -312,29 +529,29 @@ def _linear_posterior(data: "_Data", prior_std: Any, noise_std: float, mean: Any
     std = np.ones(D) * prior_std
     W = (np.ones(D) * mean)[:, None]
     flat = np.isinf(std)
-    held = (std > 0) & ~flat
-    l2 = (noise_std / std[held]) ** 2
+    penalised = (std > 0) & ~flat
+    l2 = (noise_std / std[penalised]) ** 2
     sizes = data.sizes(A, (noise_std / np.where(std > 0, std, 1e-150 * noise_std)) ** 2)
-    free = _Free(A[:, flat], sizes[flat])
+    free = _Unpenalised(A[:, flat], sizes[flat])
     if len(free.R) < flat.sum():
         raise linalg.LinAlgError("the columns with a flat prior are linearly dependent")
-    ridge = _Ridge(free.project_out(A[:, held]), l2, sizes[held])
+    ridge = _Ridge(free.project_out(A[:, penalised]), l2, sizes[penalised])
     step = ridge.solve(free.project_out(b - A @ W))
-    W[held] += step
+    W[penalised] += step
     W[flat] += free.solve(b - A @ W)
 
     total = data.weights.sum()
     log_det = ridge.log_det + free.log_det() + data.intercept * np.log(total)
-    misfit = np.sum((b - A @ W) ** 2) + l2 @ step[:, 0] ** 2
+    quadratic_form = np.sum((b - A @ W) ** 2) + l2 @ step[:, 0] ** 2
     count = N - data.intercept - flat.sum()
-    evidence = _log_normal(count, noise_std, log_det - np.log(data.weights).sum(), misfit)
-    coupling = A[:, held].T @ free.Q
+    evidence = _log_normal(count, noise_std, log_det - np.log(data.weights).sum(), quadratic_form)
+    coupling = A[:, penalised].T @ free.Q
 
     def coef_cov(X: Array) -> Array:
         """The covariance of X·coef, as a sum of squares so that nothing cancels."""
         U = (X / data.scale).T
         V = free.whiten(U[flat])
-        return noise_std**2 * (_inner(V) + _inner(ridge.whiten(U[held] - coupling @ V)))
+        return noise_std**2 * (_inner(V) + _inner(ridge.whiten(U[penalised] - coupling @ V)))
 
     def cov(X: Array) -> Array:
         return coef_cov(data.centre(X)) + data.intercept * noise_std**2 / total
@@ -343,7 +560,7 @@ def _linear_posterior(data: "_Data", prior_std: Any, noise_std: float, mean: Any
     return _with_uncertainty(fit, data, noise_std, evidence, cov, coef_cov)
 
 
-class _Free:
+class _Unpenalised:
     """Unpenalised columns: pivoted QR, cut at the numerical rank. `sizes` are `_Data.sizes`."""
 
     def __init__(self, A: Array, sizes: Array) -> None:
@@ -370,7 +587,7 @@ class _Free:
         basic = self.basic(B)
         if len(self.R) in (0, len(basic)):
             return basic
-        span, S, steps = _staircase(self.A, self.Q, self.norms, np.argsort(-_norms(self.A)))
+        span, S, steps = _echelon_form(self.A, self.Q, self.norms, np.argsort(-_norms(self.A)))
         rows = np.append(steps, np.setdiff1d(np.flatnonzero(S.any(axis=0)), steps))
         Q, R = linalg.qr(S.T[rows], mode="economic")
         W = np.zeros_like(basic)
@@ -393,8 +610,9 @@ class _Ridge:
     def __init__(self, A: Array, l2: Array, sizes: Array) -> None:
         self.root = np.sqrt(l2)[:, None]
         self.span = None
-        if (l2 < _FAINT * sizes**2).any() and 0 < (Q := _Free(A, sizes).Q).shape[1] < len(l2):
-            self.span, A, steps = _staircase(A, Q, sizes, np.argsort(np.sqrt(l2) / sizes))
+        is_weak = (l2 < _NEGLIGIBLE_PENALTY * sizes**2).any()
+        if is_weak and 0 < (Q := _Unpenalised(A, sizes).Q).shape[1] < len(l2):
+            self.span, A, steps = _echelon_form(A, Q, sizes, np.argsort(np.sqrt(l2) / sizes))
         self.wide = A.shape[1] > len(A)
         B = A.T / self.root if self.wide else A / self.root.T
         self.size = B.shape[1]
@@ -425,7 +643,7 @@ class _Ridge:
         return V - self.Q @ (self.Q.T @ V)
 
 
-def _staircase(A: Array, span: Array, sizes: Array, order: Array) -> tuple[Array, Array, Array]:
+def _echelon_form(A: Array, span: Array, sizes: Array, order: Array) -> tuple[Array, Array, Array]:
     """Gram–Schmidt within A's span: Q, QᵀA with exact zeros, and the columns that added to Q."""
     A, noise = span.T @ A, _noise(A)
     Q, C = np.empty((len(A), 0)), np.zeros_like(A)
@@ -464,13 +682,14 @@ def _active_set(A: Array, b: Array, l2: Array, l1: Array, positive: bool) -> Arr
         """Move up to `limit`; if a coefficient reaches 0 first, drop it and return False."""
         nonlocal Q, R
         rate = -(sign * direction)[support]
-        room = np.divide(np.abs(w[support]), rate, out=np.full(len(rate), np.inf), where=rate > 0)
-        k = int(room.argmin())
-        if room[k] > limit:
+        never = np.full(len(rate), np.inf)
+        distance = np.divide(np.abs(w[support]), rate, out=never, where=rate > 0)
+        k = int(distance.argmin())
+        if distance[k] > limit:
             w[:] += limit * direction
-        if room[k] > limit or np.isinf(room[k]):
+        if distance[k] > limit or np.isinf(distance[k]):
             return True
-        w[:] += room[k] * direction
+        w[:] += distance[k] * direction
         w[support.pop(k)] = 0
         Q, R = linalg.qr_delete(Q, R, k, which="col")
         Q, R = Q[:, : len(support)], R[: len(support)]
@@ -479,13 +698,13 @@ def _active_set(A: Array, b: Array, l2: Array, l1: Array, positive: bool) -> Arr
     # The objective falls at each step, so a support can only come back through rounding.
     while (state := hash(np.sign(w).tobytes())) not in seen:
         seen.add(state)
-        pull = A.T @ (b - A @ w)
-        excess = (pull if positive else np.abs(pull)) - half
-        excess[support] = 0
-        j = int(excess.argmax())
-        if excess[j] <= 4 * _EPS * linalg.norm(b):
+        correlation = A.T @ (b - A @ w)
+        violation = (correlation if positive else np.abs(correlation)) - half
+        violation[support] = 0
+        j = int(violation.argmax())
+        if violation[j] <= 4 * _EPS * linalg.norm(b):
             break
-        sign[j] = np.sign(pull[j])
+        sign[j] = np.sign(correlation[j])
         column = np.concatenate([A[:, j], root[j] * (penalty_rows == j)])
         while True:
             inside = Q.T @ column
@@ -571,7 +790,7 @@ class _Data:
         return root * X / self.scale, root * Y
 
     def sizes(self, A: Array, l2: Array) -> Array:
-        """What rounding in each column of A goes with: its norm, or an offset that dwarfs that.
+        """The scale of the rounding error in each column of A: its norm, or a far larger offset.
 
         The offset is left out where the penalties keep a fit from chasing its rounding.
         """
@@ -598,10 +817,10 @@ class _Data:
 
     def linear_fit(self, W: Array) -> Fit:
         coef = W / self.scale[:, None]
-        level = self.intercept * self.y_mean.value
+        offset = self.intercept * self.y_mean.value
 
         def predict(X: Any) -> Array:
-            return self._shaped(self.centre(self.rows(X)) @ coef + level)
+            return self._shaped(self.centre(self.rows(X)) @ coef + offset)
 
         return Fit(self._shaped(coef), predict(np.zeros((1, len(coef))))[0], None, predict)
 
@@ -616,8 +835,9 @@ class _Data:
         def predict(X: Any) -> Array:
             return fit.predict(features(self.kernel_input(self.rows(X))))
 
-        pull = self.weights[:, None] * (self.Y - _matrix(predict(self.X)))
-        return Fit(None, fit.intercept, self._every_row(pull / l2) if np.all(l2) else None, predict)
+        residuals = self.weights[:, None] * (self.Y - _matrix(predict(self.X)))
+        dual = self._every_row(residuals / l2) if np.all(l2) else None
+        return Fit(None, fit.intercept, dual, predict)
 
     def _every_row(self, values: Array) -> Array:
         padded = np.zeros((len(self.kept), values.shape[1]))
@@ -679,5 +899,5 @@ def _with_uncertainty(
     return Posterior(*mean, noise_std, evidence, data.rows, cov, coef_cov)
 
 
-def _log_normal(count: int, std: float, log_det: float, misfit: float) -> float:
-    return float(-(count * np.log(2 * np.pi * std**2) + log_det + misfit / std**2) / 2)
+def _log_normal(count: int, std: float, log_det: float, quadratic_form: float) -> float:
+    return float(-(count * np.log(2 * np.pi * std**2) + log_det + quadratic_form / std**2) / 2)

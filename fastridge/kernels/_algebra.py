@@ -8,31 +8,22 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from .._data import arrays
 from .._data.arguments import number
-from .._data.arrays import (
-    as_columns,
-    check_values,
-    in_range,
-    is_dask,
-    is_plain,
-    is_sparse,
-    native,
-    read,
-)
 from .._data.frames import Names
 from .._data.memory import require_memory
 from .._engine.kernel import pairwise, programs
-from .._engine.runtime.views import Array
+from .._typing import Array, FloatArray, MatrixLike
 from . import _sparse
 from ._base_kernel import BaseKernel, row_blocks
 from ._expression import Expression, compile_expression
 from ._sparse import stays_sparse
 
-Learnt = tuple[tuple[str, str], ...]  # fields, and their kinds
+Learnable = tuple[tuple[str, str], ...]  # each field's name, and its `Parameter.kind`
 
 
 class Parameter(NamedTuple):
-    """Something that the evidence can learn. `kind` tells the search what scale suits it."""
+    """A hyperparameter. From its `kind` and the data, the optimiser picks a start and bounds."""
 
     name: str
     kind: str  # "length", "period", "amplitude", "gamma" or "shape"
@@ -40,13 +31,58 @@ class Parameter(NamedTuple):
 
 
 class Kernel(BaseKernel):
-    """A kernel that runs on the engine."""
+    """The base class of the exact kernels, which are immutable values.
+
+    Calling a kernel gives its Gram matrix. Sums, products and positive multiples are kernels too.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> kernel = 2.5 * fr.RBF(1.0) + fr.Linear()
+    >>> kernel
+    2.5 * RBF(length_scale=1.0) + Linear()
+    >>> kernel([2.0])
+    array([[6.5]])
+    """
 
     __array_ufunc__ = None  # so that a NumPy number times a kernel reaches __rmul__
 
-    def __call__(self, X: Any, Z: Any = None, *, out: Array | None = None) -> Array:
-        """The Gram matrix k(X, Z) of shape (N, M), in X's dtype. Z defaults to X."""
-        X, Z = read_pair(X, Z, self)
+    def __call__(
+        self, X: MatrixLike, Z: MatrixLike | None = None, *, out: FloatArray | None = None
+    ) -> FloatArray:
+        """Compute the Gram matrix k(X, Z).
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (N, D) or (N,)
+            Rows. One dimension is one feature.
+        Z : array-like, sparse matrix or data frame of shape (M, D) or (M,), optional
+            Other rows. By default, X.
+        out : ndarray of shape (N, M), optional
+            Where to write the result. It must have the result's dtype.
+
+        Returns
+        -------
+        ndarray of shape (N, M)
+            float32 if X is, and otherwise float64.
+
+        Raises
+        ------
+        ValueError
+            If a value is not finite, the columns of X and Z differ, or `out` does not fit.
+        MemoryError
+            If the matrix would not fit in memory.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> fr.Linear()([[1, 0], [1, 2]], [[3, 4]])
+        array([[ 3.],
+               [11.]])
+        """
+        return self._gram(*read_pair(X, Z, self), out)
+
+    def _gram(self, X: Any, Z: Any, out: Array | None) -> Array:
         shape = X.shape[0], Z.shape[0]
         if out is None:
             size = float(X.dtype.itemsize) * shape[0] * shape[1]
@@ -54,19 +90,21 @@ class Kernel(BaseKernel):
             return self._fill(X, Z, np.empty(shape, X.dtype))
         check_out(out, X, Z)
         target = np.asarray(out)
-        if target.flags.forc and target.flags.aligned and not _overlaps(target, X, Z):
-            self._fill(*((X, Z, target) if target.flags.c_contiguous else (Z, X, target.T)))
-        else:
+        if not (target.flags.forc and target.flags.aligned) or _overlaps(target, X, Z):
             out[...] = self._fill(X, Z, np.empty(shape, X.dtype))
+        elif target.flags.c_contiguous:
+            self._fill(X, Z, target)
+        else:
+            self._fill(Z, X, target.T)
         return out
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: "Kernel") -> "Kernel":
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
         if isinstance(other, Kernel):
             return Product(self, other)
-        return Scaled(self, float(other)) if isinstance(other, Real) else NotImplemented
+        return Scaled(self, float(other)) if isinstance(other, float | Real) else NotImplemented
 
     __rmul__ = __mul__
 
@@ -76,7 +114,7 @@ class Kernel(BaseKernel):
 
     @abstractmethod
     def parameters(self) -> list[Parameter]:
-        """What can be learnt, in a fixed order."""
+        """The hyperparameters that can be learnt, in a fixed order."""
 
     @abstractmethod
     def with_parameters(self, values: Iterator[float]) -> "Kernel":
@@ -101,6 +139,7 @@ class Kernel(BaseKernel):
                 part.check_names(names)
 
     def _fill(self, X: Any, Z: Any, out: Array) -> Array:
+        """Write k(X, Z) into a C-contiguous `out` (N, M)."""
         if not (stays_sparse(X) or stays_sparse(Z)):
             return pairwise.matrix(*compile_expression(self, X.shape[1]).operands(X, Z), out)
         expression = Expression(self, X.shape[1])
@@ -124,17 +163,17 @@ class Kernel(BaseKernel):
 
 def read_pair(X: Any, Z: Any, kernel: Kernel) -> tuple[Any, Any]:
     """The arguments of a kernel call, checked. One dimension is one feature."""
-    if Z is None and is_plain(X) and X.ndim == 2 and in_range(X):
+    if Z is None and arrays.is_plain(X) and X.ndim == 2 and arrays.in_range(X):
         return X, X
-    (X, names), same = read(X, "X"), Z is None or Z is X
+    (X, names), same = arrays.read(X, "X"), Z is None or Z is X
     if names:
         kernel.check_names(names)
-    pair = {"X": X} if same else {"X": X, "Z": read(Z, "Z", names)[0]}
+    pair = {"X": X} if same else {"X": X, "Z": arrays.read(Z, "Z", names)[0]}
     for name, rows in pair.items():
-        if is_dask(rows):
+        if arrays.is_dask(rows):
             raise TypeError(f"{name} is a Dask array; call the kernel on its blocks")
-        pair[name] = native(as_columns(rows, name))
-        check_values(pair[name], name, names)
+        pair[name] = arrays.native(arrays.as_columns(rows, name))
+        arrays.check_values(pair[name], name, names)
     X, Z = pair["X"], pair.get("Z", pair["X"])
     if X.shape[1] != Z.shape[1]:
         raise ValueError(f"X has {X.shape[1]} columns, but Z has {Z.shape[1]}")
@@ -150,7 +189,7 @@ def check_out(out: Any, X: Any, Z: Any) -> None:
 
 
 def _overlaps(out: Array, *inputs: Any) -> bool:
-    return any(not is_sparse(rows) and np.may_share_memory(out, rows) for rows in inputs)
+    return any(not arrays.is_sparse(rows) and np.may_share_memory(out, rows) for rows in inputs)
 
 
 @dataclass(frozen=True, repr=False)
@@ -166,7 +205,19 @@ class _Pair(Kernel):
 
 
 class Sum(_Pair):
-    """`left + right`"""
+    """The kernel ``left + right``.
+
+    Parameters
+    ----------
+    left, right : Kernel
+        The terms.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> (fr.RBF(1.0) + fr.Linear())([2.0])
+    array([[5.]])
+    """
 
     def _emit(self, expression: Expression) -> None:
         self.left._emit(expression)
@@ -188,7 +239,19 @@ def _factor_text(kernel: Kernel) -> str:
 
 
 class Product(_Pair):
-    """`left * right`"""
+    """The kernel ``left * right``, whose Gram matrix is the elementwise product of theirs.
+
+    Parameters
+    ----------
+    left, right : Kernel
+        The factors.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> (fr.Linear() * fr.Linear())([2.0])
+    array([[16.]])
+    """
 
     def _emit(self, expression: Expression) -> None:
         self.left._emit(expression)
@@ -208,7 +271,26 @@ class Product(_Pair):
 
 @dataclass(frozen=True, repr=False)
 class Scaled(Kernel):
-    """`factor * kernel`"""
+    """The kernel ``factor * kernel``.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel to scale.
+    factor : float
+        The multiplier, which scales the prior's variance.
+
+    Raises
+    ------
+    ValueError
+        If `factor` is not finite and positive.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> (2.5 * fr.RBF(1.0)).factor
+    2.5
+    """
 
     kernel: Kernel
     factor: float
@@ -230,28 +312,30 @@ class Scaled(Kernel):
         return replace(self, factor=next(values), kernel=self.kernel.with_parameters(values))
 
     def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        own = float(np.einsum("ij,ij", G, self.kernel._matrix(X, Z)))
-        return [self.factor * value for value in (own, *self.kernel._gradient(X, Z, G))]
+        of_factor = float(np.einsum("ij,ij", G, self.kernel._matrix(X, Z)))
+        return [self.factor * value for value in (of_factor, *self.kernel._gradient(X, Z, G))]
 
     def __repr__(self) -> str:
         return f"{self.factor!r} * {_factor_text(self.kernel)}"
 
 
-class Leaf(Kernel):
-    """A kernel that is a dataclass of its own parameters."""
+class Primitive(Kernel):
+    """A kernel that is not built from others: a frozen dataclass of its hyperparameters."""
 
-    LEARNT: ClassVar[Learnt] = ()
+    _LEARNABLE: ClassVar[Learnable] = ()
 
     def _set(self, **values: Any) -> None:
         """Store checked fields, although the dataclass is frozen."""
-        vars(self).update(values)
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
 
     def parameters(self) -> list[Parameter]:
-        return [Parameter(f, kind, tuple(np.ravel(getattr(self, f)))) for f, kind in self.LEARNT]
+        fields = self._LEARNABLE
+        return [Parameter(f, kind, tuple(np.ravel(getattr(self, f)))) for f, kind in fields]
 
     def with_parameters(self, values: Iterator[float]) -> Kernel:
         def drawn(old: Any) -> Any:
             return tuple(next(values) for _ in old) if isinstance(old, tuple) else next(values)
 
-        fields = {field: drawn(getattr(self, field)) for field, _ in self.LEARNT}
+        fields = {field: drawn(getattr(self, field)) for field, _ in self._LEARNABLE}
         return replace(self, **fields)  # type: ignore[type-var]

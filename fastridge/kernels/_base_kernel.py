@@ -14,6 +14,7 @@ BLOCK_VALUES = 3 << 20  # in a block of K
 
 
 def row_blocks(rows: int, columns: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
+    """Slices that cut a (rows, columns) matrix into blocks of about `values`, under a bar."""
     size = max(64, values // columns)
     starts = range(0, rows, size)
     return (slice(at, min(at + size, rows)) for at in track(starts, len(starts), "kernel"))
@@ -27,15 +28,16 @@ class BaseKernel:
         """k(X, Z) in float64."""
 
     def _centers(self, X: Any, rows: Any) -> Any:
-        """What stands for these training rows as Z. A copy, since a fit keeps it."""
+        """The argument Z for these training rows. A copy, since a fit keeps it."""
         return X[rows].copy()
 
     def _diagonal(self, X: Any) -> Array:
+        """k(x, x) for each row, (N,)."""
         blocks = row_blocks(X.shape[0], 1, 64)
         return np.concatenate([self._matrix(X[rows], X[rows]).diagonal() for rows in blocks])
 
     def _lower(self, X: Any, Z: Any, out: Array) -> Array:
-        """The lower triangle of k(X, Z), where Z is X's anchors, into a triangle."""
+        """Write the lower triangle of K into `out`, square or packed. Z is `_centers` of X."""
         for rows in row_blocks(X.shape[0], X.shape[0]):
             block = self._matrix(X[rows], Z[: rows.stop])
             self._check_block(block[:, rows])
@@ -43,11 +45,11 @@ class BaseKernel:
         return out
 
     def _check_block(self, square: Array) -> None:
-        """Look over a block on the diagonal of K. Only a caller's kernel can be at fault."""
+        """Refuse a diagonal block of K that is not symmetric, as only a caller's can be."""
         return
 
     def _apply(self, X: Any, Z: Any, A: Array) -> Array:
-        """k(X, Z)·A, in bounded memory."""
+        """k(X, Z)·A for A (M, T), without holding the whole of k(X, Z)."""
         out = np.empty((X.shape[0], A.shape[1]))
         for rows in row_blocks(X.shape[0], Z.shape[0]):
             matmul(self._matrix(X[rows], Z), A, out=out[rows])

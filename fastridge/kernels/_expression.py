@@ -22,34 +22,37 @@ class Expression:
         self.D = D
         self.code: list[tuple[float, float, float]] = []
         self.scales: list[Array] = []
-        self.changes: list[Callable[[Any], Any] | None] = []
+        self.transforms: list[Callable[[Any], Any] | None] = []
         kernel._emit(self)
         scale = np.concatenate(self.scales)[None]
         self.program = Program(np.array(self.code, float), scale, scale.size - len(self.scales[-1]))
 
-    def push(self, operation: int, scale: Any = 1.0, change: Any = None, growth: int = 1) -> None:
-        """Push the squared distances or dot products of the rows, or of `change(rows)`.
+    def push(self, operation: int, scale: Any = 1.0, transform: Any = None, width: int = 1) -> None:
+        """Push the squared distances or dot products of the rows, or of `transform(rows)`.
 
-        That makes `growth` columns from each feature.
+        The transform makes `width` columns from each feature.
         """
-        self.code.append((operation, sum(map(len, self.scales)), growth * self.D))
-        self.scales.append(np.full(growth * self.D, scale))
-        self.changes.append(change)
+        self.code.append((operation, sum(map(len, self.scales)), width * self.D))
+        self.scales.append(np.full(width * self.D, scale))
+        self.transforms.append(transform)
 
     def then(self, operation: int, p: float = 0.0, q: float = 0.0) -> None:
+        """Append an operation on the top of the stack, with its constants p and q."""
         self.code.append((operation, p, q))
 
     def inputs(self, X: Any) -> list[Any]:
-        """What each push reads."""
-        return [X if change is None else change(X) for change in self.changes]
+        """The matrix that each `push` reads."""
+        return [X if transform is None else transform(X) for transform in self.transforms]
 
     def columns(self, X: Any) -> Array:
-        if self.changes == [None] and type(X) is np.ndarray:
+        """All the `inputs` side by side, as one dense matrix."""
+        if self.transforms == [None] and type(X) is np.ndarray:
             return X
         parts = self.inputs(dense(X))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def operands(self, X: Any, Z: Any) -> tuple[Program, Array, Array]:
+        """The engine's arguments for k(X, Z)."""
         if X.shape[1] != Z.shape[1]:  # the engine would read and write past their ends
             raise ValueError(f"X has {X.shape[1]} columns, but Z has {Z.shape[1]}")
         columns = self.columns(X)

@@ -1,9 +1,13 @@
-"""The Nyström approximation: a kernel seen through its values at a few centres."""
+"""The Nyström approximation of a kernel, from its values at M centres.
+
+Williams and Seeger, "Using the Nyström method to speed up kernel machines" (2001).
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._data.arguments import whole_number
 from .._data.arrays import as_columns, check_values, dense, read_floats
@@ -12,61 +16,120 @@ from .._data.lapack import pivoted_cholesky
 from .._data.memory import require_memory
 from .._engine.blas.gemm import matmul
 from .._engine.lapack import trsm
-from .._engine.runtime.views import Array
 from .._errors import KERNEL_OVERFLOW
+from .._typing import Array, FloatArray, MatrixLike
 from ._algebra import Kernel, check_out, read_pair
 
 # A centre goes when the others explain all but this share of its variance. Its feature would be
 # mostly rounding error, and dropping it changes the kernel by no more than this.
-REDUNDANT = 1e-13
+MIN_PIVOT = 1e-13
+
+
+def _read_centers(given: Any) -> int | tuple[tuple[float, ...], ...]:
+    """A count or the centres themselves, as a hashable value."""
+    if not np.ndim(given):
+        return whole_number(given, "centers")
+    centers = as_columns(read_floats(given, "centers"), "centers")
+    check_values(centers, "centers")
+    return tuple(map(tuple, centers.tolist()))
 
 
 @dataclass(frozen=True)
 class Nystrom:
-    """k(x, C)·k(C, C)⁻¹·k(C, z), which costs O(N·M²) time and O(M²) memory for M centres.
+    """The low-rank approximation k(x, C)·k(C, C)⁻¹·k(C, z) of a kernel, for M centres C.
 
-    `centers` is how many training rows to draw with `seed`, or the centres themselves as (M, D).
+    A fit with it takes O(N·M²) time and O(M²) memory, against O(N³) and O(N²) for the exact kernel.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel to approximate.
+    centers : int or array-like of shape (M, D), default=1000
+        How many training rows to draw, or the centres themselves in X's units.
+    seed : int, default=0
+        The seed of the draw.
+
+    Raises
+    ------
+    TypeError
+        If `kernel` is not one of fastridge's exact kernels.
+    ValueError
+        If `centers` or `seed` is invalid.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> import numpy as np
+    >>> x = np.linspace(0, 6, 5000)
+    >>> fit = fr.solve(x, np.sin(x), l2=1e-6, kernel=fr.Nystrom(fr.RBF(1.0), centers=50))
+    >>> fit.predict([np.pi / 2]).round(3)
+    array([1.])
     """
 
     kernel: Kernel
-    centers: Any = 1000
+    centers: int | ArrayLike = 1000
     seed: int = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, Kernel):
             raise TypeError(f"kernel must be one of fastridge's exact kernels, not {self.kernel!r}")
-        if np.ndim(self.centers):
-            centers = as_columns(read_floats(self.centers, "centers"), "centers")
-            check_values(centers, "centers")
-            vars(self)["centers"] = tuple(map(tuple, centers.tolist()))
-        else:
-            vars(self)["centers"] = whole_number(self.centers, "centers")
-        vars(self)["seed"] = whole_number(self.seed, "seed", 0)
+        object.__setattr__(self, "centers", _read_centers(self.centers))
+        object.__setattr__(self, "seed", whole_number(self.seed, "seed", 0))
 
     def __repr__(self) -> str:
-        centers = self.centers if isinstance(self.centers, int) else f"<{len(self.centers)} given>"
+        given = isinstance(self.centers, tuple)
+        centers = f"<{np.shape(self.centers)[0]} given>" if given else repr(self.centers)
         return f"Nystrom({self.kernel}, centers={centers}, seed={self.seed})"
 
-    def __call__(self, X: Any, Z: Any = None, *, out: Array | None = None) -> Array:
-        """The approximate Gram matrix. Centres are drawn from Z, which defaults to X."""
-        X, Z = read_pair(X, Z, self.kernel)
+    def __call__(
+        self, X: MatrixLike, Z: MatrixLike | None = None, *, out: FloatArray | None = None
+    ) -> FloatArray:
+        """Compute the approximate Gram matrix. Centres that were not given are drawn from Z.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (N, D) or (N,)
+            Rows. One dimension is one feature.
+        Z : array-like, sparse matrix or data frame of shape (M, D) or (M,), optional
+            Other rows. By default, X.
+        out : ndarray of shape (N, M), optional
+            Where to write the result. It must have the result's dtype.
+
+        Returns
+        -------
+        ndarray of shape (N, M)
+            float32 if X is, and otherwise float64.
+
+        Raises
+        ------
+        ValueError
+            If a value is not finite, the columns of X and Z differ, or `out` does not fit.
+        MemoryError
+            If the matrix would not fit in memory.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> fr.Nystrom(fr.Linear(), centers=[[1, 0]])([[2, 5]], [[3, 7]])
+        array([[6.]])
+        """
+        left, right = read_pair(X, Z, self.kernel)
         if out is not None:
-            check_out(out, X, Z)
-        basis = Whitened.of(self.kernel, self._choose(Z))
-        K = matmul(basis(X), basis(Z).T).astype(X.dtype, copy=False)
+            check_out(out, left, right)
+        basis = Whitened.of(self.kernel, self._choose(right))
+        K = matmul(basis(left), basis(right).T).astype(left.dtype, copy=False)
         if out is None:
             return K
         out[...] = K
         return out
 
     def _choose(self, X: Any, weights: Any = None, names: Any = None) -> Array:
-        """The centres for these training rows."""
+        """The centres (M, D): those given, or a draw from the rows of positive weight."""
         if not isinstance(self.centers, int):
-            if len(self.centers[0]) != X.shape[1]:
-                raise ValueError(
-                    f"centers has {len(self.centers[0])} columns, but X has {X.shape[1]}"
-                )
-            return np.array(self.centers)
+            centers = np.array(self.centers)
+            if centers.shape[1] != X.shape[1]:
+                raise ValueError(f"centers has {centers.shape[1]} columns, but X has {X.shape[1]}")
+            return centers
         N = X.shape[0] if weights is None else int((weights > 0).sum())
         rng = np.random.default_rng(self.seed)
         rows = np.sort(rng.choice(N, min(self.centers, N), replace=False))
@@ -90,13 +153,14 @@ class Whitened:
 
     @classmethod
     def of(cls, kernel: Kernel, centers: Array) -> "Whitened":
+        """Factor k(C, C) by pivoted Cholesky at unit diagonal, and drop the redundant centres."""
         what = f"A Nyström model of {len(centers):,} centres"
         require_memory(4 * 8.0 * len(centers) ** 2, what, "Use fewer centers.")
         K = kernel._matrix(centers, centers)
         sizes = np.sqrt(np.where(K.diagonal() > 0, K.diagonal(), 1.0))
         if not np.isfinite(sizes).all():
             raise ValueError(KERNEL_OVERFLOW)
-        L, order = pivoted_cholesky(K / sizes / sizes[:, None], REDUNDANT)
+        L, order = pivoted_cholesky(K / sizes / sizes[:, None], MIN_PIVOT)
         kept = order[: max(L.shape[1], 1)]
         L = L[: len(kept)] * sizes[kept, None] if L.size else np.ones((1, 1))
         return cls(kernel, centers[kept], np.ascontiguousarray(L))

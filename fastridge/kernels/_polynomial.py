@@ -13,14 +13,21 @@ from .._data.arrays import dense, is_sparse
 from .._data.memory import require_memory
 from .._engine.kernel import programs
 from .._engine.kernel.monomials import monomials
-from .._engine.runtime.views import Array
-from ._algebra import Leaf, read_pair
+from .._typing import Array, FloatArray, MatrixLike
+from ._algebra import Primitive, read_pair
 from ._expression import Expression
 
 
 @dataclass(frozen=True)
-class Linear(Leaf):
-    """x·z. Kernel ridge with it is ridge."""
+class Linear(Primitive):
+    """The kernel x·z. Kernel ridge with it is ridge.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> fr.Linear()([[1, 2]], [[3, 4]])
+    array([[11.]])
+    """
 
     is_stationary = False
 
@@ -37,14 +44,35 @@ class Linear(Leaf):
 
 
 @dataclass(frozen=True)
-class Polynomial(Leaf):
-    """(gamma·x·z + coef0)^degree"""
+class Polynomial(Primitive):
+    """The kernel (gamma·x·z + coef0)^degree.
+
+    Parameters
+    ----------
+    degree : int, default=3
+        The highest power, 1 or more.
+    gamma : float, default=1.0
+        The scale of the dot product, above 0.
+    coef0 : float, default=1.0
+        The weight of the lower powers, 0 or more. 0 leaves them out.
+
+    Raises
+    ------
+    ValueError
+        If a parameter is out of its range.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> fr.Polynomial(2)([[1, 2]], [[3, 4]])
+    array([[144.]])
+    """
 
     degree: int = 3
     gamma: float = 1.0
     coef0: float = 1.0
 
-    LEARNT = (("gamma", "gamma"), ("coef0", "shape"))
+    _LEARNABLE = (("gamma", "gamma"), ("coef0", "shape"))
     is_stationary = False
 
     def __post_init__(self) -> None:
@@ -68,24 +96,49 @@ class Polynomial(Leaf):
         H = self.degree * G * (products + self.coef0) ** (self.degree - 1)
         return [float(np.einsum("ij,ij", H, products)), self.coef0 * float(H.sum())]
 
-    def features(self, X: Any) -> Array:
-        """The basis Φ with ΦΦᵀ = K: scaled monomials, by rising degree, in X's dtype."""
-        X, _ = read_pair(X, None, self)
-        return self._basis(X, X.dtype)
+    def features(self, X: MatrixLike) -> FloatArray:
+        """Compute a basis Φ with ΦΦᵀ = k(X, X): scaled monomials, by rising degree.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (N, D) or (N,)
+            Rows. One dimension is one feature.
+
+        Returns
+        -------
+        ndarray of shape (N, W)
+            A column for each monomial; float32 if X is, and otherwise float64.
+
+        Raises
+        ------
+        ValueError
+            If a value is not finite.
+        MemoryError
+            If the basis would not fit in memory.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> fr.Polynomial(2).features([3.0]).round(3)
+        array([[1.   , 4.243, 9.   ]])
+        """
+        rows, _ = read_pair(X, None, self)
+        return self._basis(rows, rows.dtype)
 
     def basis_size(self, D: int) -> int:
+        """The number of monomials in D features."""
         return math.comb(D + self.degree - (self.coef0 == 0), self.degree)
 
     def _basis(self, X: Any, dtype: Any = np.float64) -> Array:
         N, D = X.shape
         size = math.comb(D + self.degree, self.degree)
         require_memory(min(8 * (N + 40) * size, 1e300), "The polynomial basis", 'Use route="dual".')
-        features = monomials(np.asarray(dense(X), dtype), *_recipe(self, D))
+        features = monomials(np.asarray(dense(X), dtype), *_monomial_recurrence(self, D))
         return features if self.coef0 else features[:, -self.basis_size(D) :]
 
 
 @lru_cache(maxsize=16)
-def _recipe(kernel: Polynomial, D: int) -> tuple[Any, Array]:
+def _monomial_recurrence(kernel: Polynomial, D: int) -> tuple[Any, Array]:
     """Each monomial as an earlier one times a feature, and the factor that gives it its weight."""
     constant = kernel.coef0 or 1.0  # without one, only the monomials of full degree are kept
     index: dict[tuple[int, ...], int] = {(): 0}

@@ -8,17 +8,14 @@ from .._data.arrays import is_sparse
 from .._engine.kernel import programs
 from .._engine.runtime.views import Array
 
-PAIRS = 1 << 14  # whose differences are taken at one time
+PAIRS_PER_BLOCK = 1 << 14
 
 
 def stays_sparse(X: Any) -> bool:
-    """Rows that are short or well filled are no larger, and much faster, as a dense block."""
-    return (
-        type(X) is not np.ndarray
-        and is_sparse(X)
-        and X.shape[1] > 64
-        and 8 * X.nnz < X.shape[0] * X.shape[1]
-    )
+    """Whether to keep X sparse. Short or well-filled rows are no larger dense, and much faster."""
+    if type(X) is np.ndarray or not is_sparse(X):
+        return False
+    return X.shape[1] > 64 and 8 * X.nnz < X.shape[0] * X.shape[1]
 
 
 def as_rows(X: Any) -> Any:
@@ -32,12 +29,13 @@ def _squared_norms(X: Any) -> Array:
 
 
 def _squared_distances(X: Any, Z: Any, scale: Array) -> Array:
+    """‖u‖² + ‖v‖² − 2u·v for the scaled rows, (N, M), or direct differences where that cancels."""
     U, V = (X * scale).tocsr(), (Z * scale).tocsr()
     sizes = _squared_norms(U)[:, None] + _squared_norms(V)
     values = sizes - 2 * (U @ V.T).toarray()
     close = np.argwhere(programs.CANCELLATION * values < sizes)
-    for start in range(0, len(close), PAIRS):
-        i, j = close[start : start + PAIRS].T
+    for start in range(0, len(close), PAIRS_PER_BLOCK):
+        i, j = close[start : start + PAIRS_PER_BLOCK].T
         values[i, j] = _squared_norms((X[i] - Z[j]) * scale)
     return values
 
