@@ -4,7 +4,8 @@ from ._api.cholesky import cholesky_in_place, cholesky_solve_in_place
 from ._api.lasso_cv import lasso_cv
 from ._api.lasso_path import lasso_path
 from ._api.moments import Moments
-from ._api.posterior import l1_from_prior, l2_from_prior, posterior
+from ._api.posterior import posterior
+from ._api.priors import l1_from_prior, l2_from_prior
 from ._api.ridge_cv import ridge_cv
 from ._api.ridge_path import ridge_path
 from ._api.solve import solve

@@ -1,85 +1,566 @@
-"""Primal or dual: the choice by cost, unless the cheaper one would lose digits."""
+"""Every choice of method by size, dtype or cost, and the one loop that falls back.
+
+A plan lists the methods that suit a problem, fastest first. Each answers or raises `Declined`; none
+calls its successor. Choices that need the numbers, such as whether to refine, stay in the solvers.
+"""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
-from ._data.arguments import one_of
+import numpy as np
+
+from ._data.arrays import LARGEST, is_sparse
 from ._data.dataset import Dataset
+from ._data.folds import Fold, is_partition
 from ._data.memory import fits
 from ._data.products import gram_cost
-from ._data.scaling import column_norms
+from ._engine.blas.scan import survey
+from ._engine.blas.syrk import gram_flops
+from ._engine.lapack import trsm
+from ._engine.runtime import pool
 from ._engine.sparse.cg import SLICED_FLOPS
 from ._engine.sparse.csr import ENTRY_FLOPS
-from ._solvers.ridge.primal import mixes_precision
-from .kernels import Linear, Nystrom, Polynomial
+from ._problem import Penalty, Problem
+from ._solvers.bayes import infer
+from ._solvers.bayes.evidence import Variances, given_l2, learn_l2
+from ._solvers.bayes.optimize import learn_kernel
+from ._solvers.linalg.refine import TRUSTED_CONDITION
+from ._solvers.ridge import cg, dual, kernel, primal, qr, small
+from ._solvers.selection import Criterion
+from ._solvers.solution import EPS, Declined, Report, Solution, by_penalty
+from ._solvers.spectral import eigen, many_targets, sample_eigen, scoring, tridiagonal
+from ._solvers.spectral.hat_blocks import HatBlocks
+from ._solvers.spectral.high_leverage import HighLeverage
+from ._solvers.spectral.k_fold import KFold
+from ._solvers.spectral.leave_one_out import LeaveOneOut
+from ._solvers.spectral.path import PATH_CONDITION, PathSolution, along_path, hard_steps
+from ._solvers.spectral.reduction import SEARCH_CONDITION
+from ._solvers.spectral.search import counted_grid, search
+from ._typing import Array
+from .kernels import Kernel, Nystrom, Polynomial
 
-ROUTES = ("auto", "primal", "dual")
+# Costs are in flops at the register tile's rate, fitted to `bench.crossover`.
+VALUE_FLOPS = 40  # to read a value of X, or to make one of Φ or K
+SPARSE_START_FLOPS = 2e8  # SciPy's conversions, on the way to a sparse Gram matrix
+MIN_CG_STEPS, MAX_CG_STEPS = 30, 20_000
 
-# Costs are in flops at the tile's rate, fitted to `bench.crossover`.
-DIRECT_START = 2e8  # SciPy's conversions, on the way to a sparse Gram matrix
-FEWEST_STEPS, MOST_STEPS = 30, 20_000
+# A small problem that turns out ill-conditioned starts again, so these bound what can be wasted.
+SMALL_FLOPS, SMALL_TARGETS, SMALL_KERNEL_ROWS = 4e7, 128, 400
+SMALL_AT_ANY_LENGTH = 5  # columns, whose one pass costs little beside what a hard problem needs
+SMALL_AT_ANY_WIDTH = 128  # rows, with which passes over a vector of D values rival the products
+REDONE_FLOPS = 2e6  # of products that cost less to take again than to factor from Python
+
+FLOAT32_MIN_ORDER = 128  # with less, checking float32 products costs more than they save
+MIXED_MIN_ORDER = 600  # the same for float64 data, which takes more steps
 MIXED_SHARE = 0.7  # of the time, for products in float32 and their refinement
-PER_VALUE = 40  # reading a value of X, or making one of Φ or K
-AFFORDABLE = 1e8  # for a polynomial's features, whose search by QR and SVD costs many times this
-WIDEST_RANGE = 1e8  # of a polynomial kernel's values over its lowest term, on the dual route
+MIXED_MIN_KERNEL_ROWS = 1000
+
+FEATURE_SEARCH_FLOPS = 1e8  # of a polynomial's features, whose QR and SVD cost many times this
+MAX_TERM_RANGE = 1e8  # of a polynomial kernel's values over its lowest term, on the dual route
+
+TRIDIAGONAL_BYTES = 32.0  # for each entry of the matrix, with its reflections and directions
+TRIDIAGONAL_MAX_VALUES = 1 << 24  # in its solutions at all the penalties
+TRIDIAGONAL_MAX_FOLDS = 10  # in sample space; with more, one spectrum of all the rows costs less
+TRIDIAGONAL_WEIGHT_RANGE = 1e6  # in sample space
+TRIDIAGONAL_SCALE_RANGE = 1e40  # of y and the weights, since errors are summed to the fourth power
+EIGENVECTORS_MIN_SHAPE = 150, 25  # rows to a column, and columns, from which leverages repay them
+EIGENVECTORS_MAX_ROWS = 4000  # of a kernel, beyond which a few Cholesky factors find l2 sooner
 
 
-def system_cost(size: float, depth: float) -> float:
-    """Forming and solving a size × size system from size × depth values."""
-    return size * size * (depth + size / 2.5 + 200) + PER_VALUE * size * depth
+Refusals = tuple[tuple[str, Declined], ...]  # by the method's name
 
 
-def can_factor(data: Dataset) -> bool:
+class Method(NamedTuple):
+    name: str
+    run: Callable[..., Any]
+    max_condition: float = math.inf  # it is skipped once another has found the condition worse
+    route: str | None = None  # where that is not the plan's own
+
+
+Candidates = dict[Method, Any]  # those that can apply, in order, and whether each is worth its cost
+
+
+class Outcome(NamedTuple):
+    result: Any
+    method: Method
+    declined: tuple[tuple[str, str], ...]
+
+    def stamped(self, report: Report) -> Report:
+        """A result's report, saying which method answered and which declined."""
+        solver = report.solver or self.method.name
+        return report._replace(solver=solver, declined=self.declined + report.declined)
+
+
+def first_accepted(methods: Iterable[Method], *args: Any, tried: Refusals = ()) -> Outcome:
+    """Run methods on these arguments until one answers. Those in `tried` have declined already."""
+    refusals = dict(tried)
+    for method in methods:
+        condition = max((refusal.condition for refusal in refusals.values()), default=0.0)
+        if method.name in refusals or condition > method.max_condition:
+            continue
+        try:
+            result = method.run(*args)
+        except Declined as refusal:
+            refusals[method.name] = refusal.with_traceback(None)  # whose frames hold large arrays
+            continue
+        return Outcome(result, method, tuple((name, r.reason) for name, r in refusals.items()))
+    last = list(refusals.values())[-1]
+    raise last.error or last
+
+
+_forced: ContextVar[tuple[str, ...]] = ContextVar("forced", default=())
+
+
+@contextmanager
+def forced(*names: str) -> Iterator[None]:
+    """For tests: wherever one of these methods can apply, it runs, and no other."""
+    token = _forced.set(names)
+    try:
+        yield
+    finally:
+        _forced.reset(token)
+
+
+def chosen(candidates: Candidates) -> list[Method]:
+    named = [method for method in candidates if method.name in _forced.get()]
+    return named or [method for method, is_worth_it in candidates.items() if is_worth_it]
+
+
+# Ridge at one penalty: run(problem, l2) gives a Solution.
+SMALL_PRIMAL = Method(small.PRIMAL, small.primal, route="primal")
+SMALL_DUAL = Method(small.DUAL, small.dual, route="dual")
+SMALL_KERNEL = Method(small.KERNEL, small.kernel, route="dual")
+FLOAT32_PRIMAL = Method("float32 primal", primal.solve_float32, primal.WORST_CONDITION_FLOAT32)
+PRIMAL = Method("primal", primal.solve, primal.WORST_CONDITION, "primal")
+MOMENTS = Method("moments", primal.solve_without_rows)
+FLOAT32_DUAL = Method("float32 dual", partial(dual.solve, dtype=np.float32), 1e4)
+DUAL = Method("dual", dual.solve, dual.WORST_CONDITION)
+QR = Method("qr", qr.solve)
+FLOAT32_KERNEL = Method("float32 kernel", kernel.solve_float32)
+KERNEL = Method("kernel", kernel.solve)
+
+# Ridge at every penalty: run(problem, least_l2, limit) gives a Reduction. An infinite condition
+# stands for a problem that needs its rows.
+TRIDIAGONAL = Method("tridiagonal", tridiagonal.in_features, 1e300)
+EIGH = Method("eigh", eigen.by_eigh, 1e300)
+CHOLESKY_SVD = Method("cholesky+svd", eigen.by_cholesky, 1e300)
+QR_SVD = Method(eigen.QR, eigen.by_qr)
+SAMPLE_TRIDIAGONAL = Method("sample tridiagonal", tridiagonal.in_samples)
+SAMPLE_EIGH = Method("sample eigh", sample_eigen.by_eigh)
+
+# Posteriors: run(problem, l2, refit) gives an Inference.
+SMALL_PROCESS = Method("small process", infer.small_process)
+PROCESS = Method("process", infer.process)
+SAMPLE_POSTERIOR = Method("sample posterior", infer.in_samples)
+FEATURE_POSTERIOR = Method("feature posterior", infer.in_features, route="primal")
+
+
+def _system_cost(order: float, depth: float) -> float:
+    """Forming and solving a system of this order from order × depth values."""
+    return order * order * (depth + order / 2.5 + 200) + VALUE_FLOPS * order * depth
+
+
+def _mixes_precision(N: int, D: int, T: int) -> bool:
+    """Whether half the time of float64 products pays for a few more passes over the rows."""
+    return (MIXED_MIN_ORDER if T == 1 else 40 * max(T, 32)) <= D <= 1.2 * N
+
+
+def _float32_pays(order: int, depth: int, T: int) -> bool:
+    """The same for float32 data. Far from square, one step of refinement mostly does."""
+    return order >= (FLOAT32_MIN_ORDER + 16 * (T - 1) if depth > 3 * order else 500 + 40 * T)
+
+
+def _linear_route(N: int, D: int, T: int) -> str:
+    if _mixes_precision(N, D, T):
+        return "primal" if MIXED_SHARE * _system_cost(D, N) <= _system_cost(N, D) else "dual"
+    return "primal" if D <= N else "dual"  # the two are mirror images
+
+
+def _polynomial_route(problem: Problem) -> str:
+    """The cheaper, unless K would round away the terms of low degree, as it does in raw units."""
+    (N, D), polynomial = problem.data.X.shape, problem.kernel
+    cost = _system_cost(min(polynomial.basis_size(D), 1e50), N)
+    if cost <= _system_cost(N, D) + VALUE_FLOPS * N * N:
+        return "primal"
+    if cost > FEATURE_SEARCH_FLOPS or problem.standardize:
+        return "dual"
+    terms = polynomial.gamma * problem.columns.norms(False) ** 2 / problem.columns.total
+    lowest = polynomial.coef0 or terms[terms > 0].min(initial=math.inf)
+    swamps = terms.sum() + polynomial.coef0 > lowest * MAX_TERM_RANGE ** (1 / polynomial.degree)
+    return "primal" if swamps else "dual"
+
+
+def _route(problem: Problem, asked: str) -> str:
+    data = problem.data
+    if isinstance(problem.kernel, Nystrom):
+        if asked == "dual":
+            raise ValueError('A Nystrom kernel has only route="primal"')
+        return "primal"
+    if not (problem.is_linear or isinstance(problem.kernel, Polynomial)):
+        if asked == "primal":
+            raise ValueError('route="primal" needs a finite basis: Linear, Polynomial or Nystrom')
+        return "dual"
+    if asked == "dual":
+        data.require_local("The dual route", 'Use route="primal", or compute X first.')
+    if asked != "auto" or data.is_distributed:
+        return "dual" if asked == "dual" else "primal"
+    return (
+        _linear_route(data.N, data.D, data.T) if problem.is_linear else _polynomial_route(problem)
+    )
+
+
+def _is_small(order: int, depth: int, T: int) -> bool:
+    flops = gram_flops(order, depth + order // 2 + 4 * T) * (order > SMALL_AT_ANY_LENGTH)
+    return flops <= SMALL_FLOPS and T <= SMALL_TARGETS
+
+
+@lru_cache(maxsize=64)
+def _small_linear(N: int, D: int, T: int, route: str = "auto") -> Method | None:
+    if (_linear_route(N, D, T) if route == "auto" else route) == "primal":
+        return SMALL_PRIMAL if _is_small(D + T, N, T) else None
+    return SMALL_DUAL if N > 1 and _is_small(N, D * (N > SMALL_AT_ANY_WIDTH), T) else None
+
+
+def _small_kernel(problem: Problem) -> Method | None:
+    (N, D), T = problem.data.X.shape, problem.data.T
+    is_small = N <= SMALL_KERNEL_ROWS and T <= SMALL_TARGETS and N * N * (D + 8 * T) <= SMALL_FLOPS
+    return SMALL_KERNEL if is_small and isinstance(problem.kernel, Kernel) else None
+
+
+def early_exit(problem: Problem, l2: float) -> Method | None:
+    """The method that a plan for route="auto" would start with, if that is a small one.
+
+    Making the plan would take longer than such a fit.
+    """
+    X, Y = problem.data.X, problem.data.Y
+    if type(X) is not np.ndarray or type(Y) is not np.ndarray or not 0 <= l2 < LARGEST:
+        return None
+    if _forced.get():
+        return None
+    if problem.kernel is None:
+        method = _small_linear(*X.shape, Y.shape[1])
+        return method if method is SMALL_PRIMAL or (l2 and not problem.standardize) else None
+    return _small_kernel(problem) if getattr(problem.kernel, "is_stationary", False) else None
+
+
+def _can_factor(data: Dataset) -> bool:
     """Whether the smaller of the two routes' systems fits in memory, with its workspace."""
     return fits(10.0 * min(data.N, data.D) ** 2)
 
 
-def iteration_allowance(data: Dataset) -> int:
+def _cg_steps(data: Dataset) -> int:
     """How many steps of conjugate gradients cost as much as solving sparse X directly."""
-    X, size = data.X, min(data.N, data.D)
-    if not can_factor(data):
-        return MOST_STEPS
-    products = min(gram_cost(X.T if size == data.D else X))
-    direct = system_cost(size, 0) + products + 20 * ENTRY_FLOPS * X.nnz
-    step = data.T * (SLICED_FLOPS * (X.nnz + data.N + data.D) + 400 * size + 1e5)
-    return int(min((DIRECT_START + direct) / step, MOST_STEPS))
+    X, order = data.X, min(data.N, data.D)
+    if not _can_factor(data):
+        return MAX_CG_STEPS
+    products = min(gram_cost(X.T if order == data.D else X))
+    direct = SPARSE_START_FLOPS + _system_cost(order, 0) + products + 20 * ENTRY_FLOPS * X.nnz
+    step = data.T * (SLICED_FLOPS * (X.nnz + data.N + data.D) + 400 * order + 1e5)
+    return int(min(direct / step, MAX_CG_STEPS))
 
 
-def features_fit(kernel: Any, data: Dataset) -> bool:
-    """Whether this is a polynomial whose primal system fits in memory, with its workspace."""
-    return isinstance(kernel, Polynomial) and fits(64.0 * min(kernel.basis_size(data.D), 1e50) ** 2)
+def _has_moderate_values(data: Dataset) -> bool:
+    least, largest, _ = (1, 1, 1) if data.weights is None else survey(data.weights)
+    sizes = least, largest, survey(data.Y)[1]
+    return all(1 / TRIDIAGONAL_SCALE_RANGE < size < TRIDIAGONAL_SCALE_RANGE for size in sizes)
 
 
-def _swamps_low_terms(kernel: Polynomial, data: Dataset) -> bool:
-    """Whether K would round away the terms of low degree, as it does on columns in raw units."""
-    terms = kernel.gamma * column_norms(data, False) ** 2 / data.row_weights.sum()
-    lowest = kernel.coef0 or terms[terms > 0].min(initial=math.inf)
-    return terms.sum() + kernel.coef0 > lowest * WIDEST_RANGE ** (1 / kernel.degree)
+def _weight_range(data: Dataset) -> float:
+    least, largest, _ = (1, 1, 1) if data.weights is None else survey(data.weights)
+    return largest / least if least > largest * 1e-300 else math.inf
 
 
-def choose_route(route: str, data: Dataset, kernel: Any = None, standardize: bool = False) -> str:
-    one_of(route, "route", ROUTES)
-    linear = kernel is None or isinstance(kernel, Linear)
-    if isinstance(kernel, Nystrom):
-        if route == "dual":
-            raise ValueError('A Nystrom kernel has only route="primal"')
-        return "primal"
-    if not linear and not isinstance(kernel, Polynomial):
-        if route == "primal":
-            raise ValueError('route="primal" needs a finite basis: Linear, Polynomial or Nystrom')
-        return "dual"
-    if route == "dual":
-        data.require_local("The dual route", 'Use route="primal", or compute X first.')
-    if route != "auto" or data.is_distributed:
-        return "dual" if route == "dual" else "primal"
-    N, D = data.X.shape
-    if linear and not mixes_precision(N, D, data.T):  # the two routes are mirror images
-        return "primal" if D <= N else "dual"
-    if linear:
-        return "primal" if MIXED_SHARE * system_cost(D, N) <= system_cost(N, D) else "dual"
-    primal = system_cost(min(kernel.basis_size(D), 1e50), N)
-    dual = system_cost(N, D) + PER_VALUE * N * N
-    if primal <= dual:
-        return "primal"
-    raw = primal <= AFFORDABLE and not standardize and _swamps_low_terms(kernel, data)
-    return "primal" if raw else "dual"
+class Plan:
+    """The methods for one problem, on the route that was asked for or else the cheaper one."""
+
+    def __init__(self, problem: Problem, route: str = "auto") -> None:
+        self.problem, self.asked, self.route = problem, route, _route(problem, route)
+        self.has_samples = self.route == "dual" and problem.penalises_all
+        self.is_exact_kernel = self.route == "dual" and not problem.is_linear
+
+    def with_problem(self, problem: Problem) -> "Plan":
+        return Plan(
+            problem, self.route if self.asked == "auto" and not problem.is_linear else self.asked
+        )
+
+    # Ridge at one penalty
+
+    def ridge(self, l2: Array, tried: Refusals = ()) -> tuple[Solution, str]:
+        """The solution for penalties that broadcast against (D, T), and its route."""
+        penalty: Any = l2
+        if l2.shape[1] > 1:
+            methods = self._for_each_target(l2)
+        else:
+            penalty = l2[:, 0] if len(l2) > 1 else l2.item()
+            methods = self._ridge_methods(penalty)
+        outcome = first_accepted(methods, self.problem, penalty, tried=tried)
+        solution = outcome.result._replace(report=outcome.stamped(outcome.result.report))
+        return solution, outcome.method.route or self.route
+
+    def _ridge_methods(self, l2: Penalty) -> list[Method]:
+        problem, data = self.problem, self.problem.data
+        if not data.N:
+            return [MOMENTS]
+        if self.is_exact_kernel:
+            return self._kernel_methods(float(np.min(l2)))
+        is_new = "moments" not in problem.known and "gram" not in problem.known
+        direct = (
+            self._primal_methods(is_new)
+            if self.route == "primal"
+            else self._dual_methods(l2, is_new)
+        )
+        if not (problem.is_linear and is_sparse(data.X)) or self.asked == "dual":
+            return chosen(direct | {QR: True})
+        steps = MAX_CG_STEPS if "conjugate gradients" in _forced.get() else _cg_steps(data)
+        iterative = Method("conjugate gradients", partial(cg.solve, steps=steps), route="primal")
+        if not _can_factor(data):
+            return [iterative]
+        # Only QR can tell a singular problem's rank, so free features go to it while they can.
+        enough = MIN_CG_STEPS if np.all(l2) and problem.penalises_all else MAX_CG_STEPS
+        return chosen(
+            {iterative: steps >= enough and "moments" not in problem.known} | direct | {QR: True}
+        )
+
+    def _primal_methods(self, is_new: bool) -> Candidates:
+        problem, data = self.problem, self.problem.data
+        methods: Candidates = {}
+        N, D, T = data.N, problem.features.D, data.T
+        if data.is_in_memory and not isinstance(problem.kernel, Nystrom):
+            is_cheap = (is_new and (problem.is_linear or N * D <= SMALL_FLOPS / 8)) or gram_flops(
+                D, N
+            ) <= REDONE_FLOPS
+            methods[SMALL_PRIMAL] = is_cheap and _small_linear(N, D, T, "primal")
+        if isinstance(data.X, np.ndarray) and problem.is_linear:
+            # Refinement cannot mend the variances that scale a penalty to float64's precision.
+            mixes = _mixes_precision(N, D, T) and not problem.standardize
+            methods[FLOAT32_PRIMAL] = is_new and (
+                _float32_pays(D, N, T) if data.eps > EPS else mixes
+            )
+        return methods | {PRIMAL: True}
+
+    def _dual_methods(self, l2: Penalty, is_new: bool) -> Candidates:
+        problem, data = self.problem, self.problem.data
+        methods: Candidates = {}
+        is_even = not (np.ndim(l2) or problem.standardize) and problem.penalty_factor is None
+        if data.is_in_memory and problem.kernel is None and is_even and l2:
+            is_cheap = is_new or gram_flops(data.N, data.D) <= REDONE_FLOPS
+            methods[SMALL_DUAL] = is_cheap and _small_linear(data.N, data.D, data.T, "dual")
+        if data.eps > EPS:
+            methods[FLOAT32_DUAL] = is_new and _float32_pays(data.N, data.D, data.T)
+        return methods | {DUAL: True}
+
+    def _kernel_methods(self, l2: float) -> list[Method]:
+        problem, data = self.problem, self.problem.data
+        methods: Candidates = {}
+        if isinstance(problem.kernel, Kernel) and not is_sparse(data.X) and not data.is_distributed:
+            methods[SMALL_KERNEL] = _small_kernel(problem)
+            methods[FLOAT32_KERNEL] = self._float32_kernel_pays(l2)
+        size = problem.kernel.basis_size(data.D) if isinstance(problem.kernel, Polynomial) else None
+        if not (size and l2 and self.asked != "dual" and fits(64.0 * min(size, 1e50) ** 2)):
+            return chosen(methods | {KERNEL: True})
+        # A polynomial whose K + l2·I is singular to rounding, or nearly, turns to its features.
+        wary = KERNEL._replace(run=partial(kernel.solve, limit=kernel.WORST_CONDITION))
+        return chosen(methods | dict.fromkeys([wary, PRIMAL, QR._replace(route="primal")], True))
+
+    def _float32_kernel_pays(self, l2: float) -> bool:
+        """Whether half the factoring time, or half the memory, pays for the steps that follow."""
+        data = self.problem.data
+        N = data.count
+        if N < MIXED_MIN_KERNEL_ROWS or data.T > trsm.FEW or not l2:
+            return False
+        steps = kernel.float32_steps(self.problem, l2)
+        step_flops = data.D + 45 + 4 * pool.BYTE  # for each entry of K, with the two solves
+        is_faster = steps < kernel.MOST_STEPS and steps * step_flops < N / 6
+        return is_faster or (steps < math.inf and not fits(4.0 * N * N))
+
+    def _for_each_target(self, l2: Array) -> list[Method]:
+        problem, data = self.problem, self.problem.data
+        if self.is_exact_kernel:  # all the targets must end up on the same basis
+            return [m._replace(run=partial(_each, m.run)) for m in self._kernel_methods(l2.min())]
+        methods = {}
+        if len(l2) == 1 and l2.all() and problem.kernel is None and data.is_in_memory:
+            repays = len(set(l2[0].tolist())) > 1 + min(data.X.shape) / 150
+            for form in self._tridiagonal():
+                methods[Method("shared tridiagonal", partial(_shared, form))] = repays
+        return chosen(methods | {Method("each target", self._each_target): True})
+
+    def _each_target(self, problem: Problem, l2: Array) -> Solution:
+        first = self._ridge_methods(l2.min(axis=1) if len(l2) > 1 else l2.min())[0]
+        if self.route == "primal" and first.name != "conjugate gradients":
+            problem = problem.with_moments(problem.moments)
+        return _each(lambda part, l2: self.with_problem(part).ridge(np.c_[l2])[0], problem, l2)
+
+    # Ridge at every penalty
+
+    def _tridiagonal(self) -> list[Method]:
+        """The one that can apply, or none."""
+        problem, data = self.problem, self.problem.data
+        order = problem.features.D if self.route == "primal" else data.N
+        if not (problem.penalises_all and fits(TRIDIAGONAL_BYTES * order**2)):
+            return []
+        if self.route == "primal":
+            return [TRIDIAGONAL]
+        is_even = not data.is_distributed and _weight_range(data) < TRIDIAGONAL_WEIGHT_RANGE
+        return [SAMPLE_TRIDIAGONAL] * is_even
+
+    def _in_features(self) -> list[Method]:
+        if self.route == "primal":
+            return [EIGH, CHOLESKY_SVD, QR_SVD]
+        return [QR_SVD] * self.problem.is_linear
+
+    def reductions(self, tridiagonal_pays: bool = True) -> list[Method]:
+        spectra = [SAMPLE_EIGH] * self.has_samples + self._in_features()
+        return chosen(
+            dict.fromkeys(self._tridiagonal(), tridiagonal_pays) | dict.fromkeys(spectra, True)
+        )
+
+    def path(self, grid: Array | int) -> tuple[Array, PathSolution, list[Report]]:
+        """The penalties, their solutions and their reports."""
+        problem, least = self.problem, grid.min() if isinstance(grid, np.ndarray) else None
+        methods = self.reductions(least != 0)  # at 0 the rank is wanted
+        outcome = first_accepted(methods, problem, least, PATH_CONDITION)
+        reduction, solver, declined = outcome.result, outcome.method.name, outcome.declined
+        l2s = grid if isinstance(grid, np.ndarray) else counted_grid([reduction], grid)
+        sample_eigen.check_resolved(problem, [reduction], l2s.min())
+        path = along_path(problem, reduction, l2s)
+        conditions = reduction.condition(l2s).tolist()
+        reports = [
+            Report(reduction.method, c, solver=solver, declined=declined) for c in conditions
+        ]
+        for k in hard_steps(problem, reduction, l2s, path):
+            path.coefs[:, k], path.intercepts[k], reports[k], _ = self.ridge(l2s[k].reshape(1, 1))[
+                0
+            ]
+        return l2s, path, reports
+
+    def _tridiagonal_scores(self, count: int) -> bool:
+        """Whether that form suits held-out errors at so many penalties."""
+        problem, data = self.problem, self.problem.data
+        order = problem.features.D if self.route == "primal" else data.N
+        if data.is_distributed or type(data.Y) is not np.ndarray or not _has_moderate_values(data):
+            return False
+        shares_eigenvectors = many_targets.MANY <= order < data.T
+        if shares_eigenvectors or count * data.T * order > TRIDIAGONAL_MAX_VALUES:
+            return False
+        is_held = problem.is_linear or 8 * data.N * order <= scoring.KEPT_BYTES
+        return self.route == "dual" or (data.is_in_memory and is_held)
+
+    def _leave_one_out(self, least_l2: float | None, count: int) -> Candidates:
+        problem, N, pays = self.problem, self.problem.data.N, self._tridiagonal_scores(count)
+        if self.route == "primal":
+            D, (ratio, least) = problem.features.D, EIGENVECTORS_MIN_SHAPE
+            pays = pays and (ratio * D >= N or least > D) and 8 * N * D <= scoring.KEPT_BYTES
+
+        def on(method: Method) -> LeaveOneOut:
+            return LeaveOneOut(problem, method.run(problem, least_l2, SEARCH_CONDITION))
+
+        def spectrum_of(part: Problem, limit: float) -> eigen.FeatureSpectrum:
+            return first_accepted(self._in_features(), part, 0.0, limit).result
+
+        methods = {
+            Method(f"leave-one-out by {m.name}", partial(on, m), 1e300): True
+            for m in self.reductions(pays and N > 2)
+        }
+        careful = Method("high leverage", partial(HighLeverage, problem, spectrum_of))
+        return methods | {careful: True} if self._in_features() else methods
+
+    def _k_fold(self, folds: list[Fold], least_l2: float | None, count: int) -> Candidates:
+        problem, data, pays = self.problem, self.problem.data, self._tridiagonal_scores(count)
+
+        def over(reductions: list[Method], share: str | None, name: str = "k-fold") -> Method:
+            def reduce(training: Problem) -> Any:
+                return first_accepted(reductions, training, least_l2, SEARCH_CONDITION).result
+
+            return Method(name, partial(KFold, problem, folds, reduce, share))
+
+        if self.route == "primal":
+            same_features = problem.is_linear or not problem.standardize
+            shares = same_features and is_partition(folds, data.N)
+            return {over(self.reductions(pays and shares), "moments" if shares else None): True}
+        if problem.standardize or not self.has_samples:  # each fold has a matrix of its own
+            return {
+                over([m for m in self.reductions(False) if m != SAMPLE_TRIDIAGONAL], None): True
+            }
+        pays = pays and len(folds) <= TRIDIAGONAL_MAX_FOLDS
+        methods = {over([m], "gram", f"k-fold by {m.name}"): pays for m in self._tridiagonal()}
+        if _weight_range(data) < SEARCH_CONDITION and all(fold.train is None for fold in folds):
+            whole = partial(sample_eigen.by_eigh, problem, least_l2, SEARCH_CONDITION)
+            methods[Method("hat blocks", lambda: HatBlocks(problem, folds, whole()))] = True
+        return methods | {over(self.reductions(False), "gram"): True}
+
+    def search(
+        self, grid: Array | int | None, folds: list[Fold] | None, criterion: Criterion
+    ) -> Outcome:
+        """The curves of cross-validation. A scorer may decline at any penalty."""
+        least, count = (
+            (grid.min(), len(grid)) if isinstance(grid, np.ndarray) else (None, grid or 80)
+        )
+        scorers = self._k_fold(folds, least, count) if folds else self._leave_one_out(least, count)
+        return first_accepted(
+            _then(scorer, lambda made: search(made, grid, criterion)) for scorer in chosen(scorers)
+        )
+
+    # Posteriors
+
+    def learn(self, variances: Variances, names: tuple[str, ...]) -> tuple["Plan", float]:
+        """The plan for the kernel with its `names` learnt, and l2 as given or learnt."""
+        problem, l2 = self.problem, given_l2(variances)
+        can_ascend = self.is_exact_kernel and isinstance(problem.kernel, Kernel)
+        is_large = problem.data.N > EIGENVECTORS_MAX_ROWS or "ascent" in _forced.get()
+        if names or (l2 is None and can_ascend and is_large):
+            learnt, ratio = learn_kernel(problem, variances, names)
+            return self.with_problem(problem.with_kernel(learnt)), ratio if l2 is None else l2
+        if l2 is None:
+            methods = (_then(m, lambda form: learn_l2(form, variances)) for m in self.reductions())
+            l2 = first_accepted(methods, problem, None, SEARCH_CONDITION).result
+        return self, l2
+
+    def posterior(self, l2: float) -> Outcome:
+        problem = self.problem
+        methods: Candidates = {}
+        if self.is_exact_kernel and not self._has_low_rank(l2):
+            if isinstance(problem.kernel, Kernel) and problem.data.is_in_memory:
+                methods[SMALL_PROCESS] = _small_kernel(problem)
+            methods[PROCESS] = True
+        else:
+            methods = {SAMPLE_POSTERIOR: True} if self.route == "dual" and problem.is_linear else {}
+            methods[FEATURE_POSTERIOR] = True
+
+        def with_refit(method: Method) -> Method:
+            def refit() -> Solution:
+                return Plan(problem, method.route or "dual").ridge(np.array([[l2]]))[0]
+
+            return method._replace(run=partial(method.run, problem, l2, refit))
+
+        return first_accepted(map(with_refit, chosen(methods)))
+
+    def _has_low_rank(self, l2: float) -> bool:
+        """Whether K's few features fix the function so well that its variances would cancel."""
+        problem, data = self.problem, self.problem.data
+        if (
+            not isinstance(problem.kernel, Polynomial)
+            or problem.kernel.basis_size(data.D) >= data.count
+        ):
+            return False
+        trace = float(problem.kernel._diagonal(problem.kernel_inputs.X) @ data.row_weights)
+        return 0 < l2 * SEARCH_CONDITION < trace
+
+
+def _then(method: Method, finish: Callable[[Any], Any]) -> Method:
+    """The method followed by a step that may decline for it."""
+    return method._replace(run=lambda *args: finish(method.run(*args)))
+
+
+def _each(run: Callable[[Problem, Penalty], Solution], problem: Problem, l2: Array) -> Solution:
+    return by_penalty(l2, lambda penalty, targets: run(problem.with_targets(targets), penalty))
+
+
+def _shared(reduction: Method, problem: Problem, l2: Array) -> Solution:
+    """Targets with several penalties among them share one reduction, rather than a factor each."""
+    form = reduction.run(problem, l2.min(), TRUSTED_CONDITION)
+    W, b, _ = along_path(problem, form, l2)
+    return Solution(W[:, 0], b[0], Report(form.method, form.condition(l2.min())))

@@ -1,198 +1,257 @@
-"""A ridge problem on its route, ready to give a spectrum for all of its rows or for a fold's."""
+"""A regression problem, and what is derived from its data: centring, scaling and products.
 
+Each is computed when a solver first asks, and then shared with the solvers that follow.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
+from ._data.arrays import is_sparse
 from ._data.dataset import Dataset
-from ._data.folds import Fold, moments_by_fold
-from ._data.lapack import require_eigh
+from ._data.folds import Fold, moments_by_fold, training_weights
+from ._data.frames import Names
 from ._data.moments import MomentRecord, moments_of
-from ._data.products import ninther
-from ._data.scaling import column_units
-from ._engine.blas.centring import NO_WEIGHTS
-from ._engine.blas.gemm import ONE
+from ._data.products import ninther, sample_gram
+from ._data.scaling import Columns, Scaling, column_statistics
 from ._engine.blas.syrk import mirror
-from ._engine.runtime.views import Array, filled
-from ._solvers.ridge.dual import sample_gram
-from ._solvers.spectral.eigen import (
-    FOR_SEARCH,
-    FeatureSpectrum,
-    SampleSpectrum,
-    feature_spectrum,
-    sample_spectrum,
-)
-from .kernels import Linear, Nystrom
-from .kernels._basis import Basis, KernelBasis, finite_basis, sample_basis
+from ._typing import Array
+from .kernels import Kernel, Linear, Nystrom, Polynomial
+from .kernels._basis import Basis, KernelBasis, Monomials
+from .kernels._given import Precomputed
+from .kernels._nystrom import Whitened
+
+Penalty = float | Array  # one for all the features, or (D,)
 
 
-@dataclass
-class Space:
+def _cached(compute: Callable[[Any], Any]) -> Any:
+    """A property that is kept in `known`, from where a derived problem can inherit it."""
+    name = compute.__name__
+
+    def get(problem: "Problem") -> Any:
+        if name not in problem.known:
+            problem.known[name] = compute(problem)
+        return problem.known[name]
+
+    return property(get, doc=compute.__doc__)
+
+
+@dataclass(slots=True, eq=False)
+class Problem:
+    """Checked data and a model, with no penalty and no method."""
+
     data: Dataset
-    kernel: Any  # from `read_kernel`, or None
-    route: str
-    penalty_factor: Array | None
-    intercept: bool
-    standardize: bool
-    forced_dual: bool = False
-    # Once they are made: the moments, those of each fold's two sides, and a linear model's XXᵀ.
-    known: MomentRecord | None = field(default=None, init=False)
-    known_folds: list[MomentRecord] | None = field(default=None, init=False)
-    known_tests: list[MomentRecord] = field(default_factory=list, init=False)
-    known_gram: Array | None = field(default=None, init=False)
+    kernel: Any = None  # from `read_kernel`
+    intercept: bool = True
+    standardize: bool = False
+    penalty_factor: Array | None = None  # (D,)
+    known: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of_moments(
+        cls, moments: MomentRecord, names: Names | None, one_target: bool, **model: bool
+    ) -> "Problem":
+        """A problem whose rows are gone."""
+        X, Y = (np.empty((0, width)) for width in moments.xy.shape)
+        data = Dataset(X, Y, None, names, one_target)
+        return cls(data, None, penalty_factor=None, known={"moments": moments}, **model)
 
     @property
     def is_linear(self) -> bool:
         return self.kernel is None or isinstance(self.kernel, Linear)
 
     @property
-    def is_even(self) -> bool:
-        return self.penalty_factor is None
-
-    @property
-    def factors(self) -> Array:
-        """On each feature's penalty."""
-        return filled(self.data.D, 1.0) if self.penalty_factor is None else self.penalty_factor
-
-    @property
-    def holds_all(self) -> bool:
-        """Whether every feature has a penalty."""
+    def penalises_all(self) -> bool:
         return self.penalty_factor is None or bool(self.penalty_factor.all())
 
-    def reweighted(self, weights: Any, same_features: bool) -> "Space":
-        """The same problem with other weights. Nyström's centres always stay as they are."""
-        space = replace(self, data=replace(self.data, weights=weights))
-        if same_features and self.route == "primal":
-            space._with_features = replace(self.mapped, weights=weights)
-        elif isinstance(self.kernel, Nystrom):
-            centers = self.kernel._choose(self.data.X, self.data.weights)
-            space.kernel = replace(self.kernel, centers=centers)
-        return space
+    def count_free(self) -> int:
+        """The coefficients that have no penalty, the intercept among them."""
+        factors = self.penalty_factor
+        return self.intercept + (0 if factors is None else int(np.count_nonzero(factors == 0)))
 
-    @property
-    def mapped(self) -> Dataset:
-        """The rows as features."""
-        return self.data if self.is_linear else self._with_features
+    # In feature space
 
-    @cached_property
-    def _with_features(self) -> Dataset:
-        return finite_basis(self.kernel, self.data, self.intercept, self.standardize)
+    @_cached
+    def features(self) -> Dataset:
+        """The rows as the primal route sees them: X itself, or a kernel's finite features."""
+        data, kernel = self.data, self.kernel
+        if self.is_linear:
+            return data
+        if isinstance(kernel, Polynomial):
+            monomials = Monomials(kernel, kernel.basis_size(data.D))
+            return replace(data, features=Basis(monomials, self.scaling))
+        centers = (
+            self.nystrom_centers if self.scaling is None else self.scaling(self.nystrom_centers)
+        )
+        return replace(data, features=Basis(Whitened.of(kernel.kernel, centers), self.scaling))
 
-    @property
+    @_cached
+    def nystrom_centers(self) -> Array:
+        return self.kernel._choose(self.data.X, self.data.weights, self.data.names)
+
+    @_cached
     def moments(self) -> MomentRecord:
-        self.known = self.known or moments_of(self.mapped)
-        return self.known
+        """Of the features, about their means."""
+        return moments_of(self.features)
 
-    def fold_moments(self, folds: list[Fold]) -> list[MomentRecord]:
-        """Each fold's training moments, from one pass. The folds are a partition."""
-        if self.known_folds is None:
-            self.known, self.known_tests, self.known_folds = moments_by_fold(self.mapped, folds)
-        return self.known_folds
+    @_cached
+    def products(self) -> MomentRecord:
+        """The moments as the loss sees them: about the origin, if there is no intercept."""
+        return self.moments if self.intercept else self.moments.about_origin()
 
-    @property
-    def basis(self) -> Any:
-        """What a solution's coefficients multiply. None for the features themselves."""
-        if self.is_linear or self.route == "primal":
-            return self.mapped.features
-        return self.sections[0]
+    @_cached
+    def columns(self) -> Columns:
+        """Of X itself."""
+        return column_statistics(self.data)
 
     @property
-    def feature_factors(self) -> Array:
-        return self.factors if self.is_linear else filled(self.mapped.D, 1.0)
+    def norms(self) -> Array:
+        """(D,) of X's columns, as the loss sees them."""
+        return self.columns.norms(self.intercept)
 
-    @cached_property
+    @_cached
     def units(self) -> Array:
-        """What `standardize` multiplies each feature's penalty by."""
+        """(D,) what `standardize` multiplies each feature's l2 by, in place of scaling X."""
         if not (self.standardize and self.is_linear):
-            return filled(self.mapped.D, 1.0)
-        if self.route == "primal":
-            return self.moments.variances()
-        return column_units(self.data)
+            return np.ones(self.features.D)
+        return self.moments.variances() if "moments" in self.known else self.columns.variances()
 
-    def in_features(self, least_l2: float = 0.0, limit: float = FOR_SEARCH) -> FeatureSpectrum:
-        factors = self.feature_factors
-        moments = self.moments if self.route == "primal" else None
-        if moments is not None:
-            moments.check_no_underflow(least_l2 * factors)
-        data, units = self.mapped, self.units
-        return feature_spectrum(data, moments, factors, units, self.intercept, least_l2, limit)
+    def penalties(self, l2: Penalty = 1.0) -> Array:
+        """(D,) the multipliers of w² in the objective."""
+        return l2 * self.units * (1.0 if self.penalty_factor is None else self.penalty_factor)
 
-    @cached_property
-    def rows(self) -> Any:
-        """Those of positive weight."""
+    # In sample space
+
+    @_cached
+    def rows(self) -> Array:
+        """The numbers of the rows of positive weight."""
         weights = self.data.weights
         return np.arange(self.data.N) if weights is None else np.flatnonzero(weights)
 
-    @cached_property
+    @property
+    def weighted(self) -> Array | slice:
+        """The same as an index, which copies nothing where it can."""
+        return slice(None) if self.data.count == self.data.N else self.rows
+
+    def on_all_rows(self, values: Array, fill: float = 0.0) -> Array:
+        """(N, …) from the values of the rows of positive weight."""
+        if len(values) == self.data.N:
+            return values
+        padded = np.full((self.data.N, *values.shape[1:]), fill)
+        padded[self.rows] = values
+        return padded
+
+    @_cached
     def shift(self) -> Array:
+        """(D,) a row near the centre, about which XXᵀ is taken so that offsets cost no digits."""
         data = self.data.loaded()
         return ninther(data.X, data.weights) if self.intercept else np.zeros(data.D)
 
-    @cached_property
-    def sections(self) -> tuple[Basis, Dataset, Any]:
-        return sample_basis(self.kernel, self.data, self.intercept, self.standardize)
+    @_cached
+    def scaling(self) -> Scaling | None:
+        """What `standardize` does to X before a kernel."""
+        if not self.standardize:
+            return None
+        if isinstance(self.kernel, Precomputed):
+            raise ValueError(
+                'standardize acts before a kernel, so kernel="precomputed" cannot take it'
+            )
+        # A stationary kernel cannot tell where the origin is, and centring would fill a sparse X.
+        exact = self.kernel.kernel if isinstance(self.kernel, Nystrom) else self.kernel
+        any_origin = isinstance(exact, Kernel) and exact.is_stationary
+        centred = self.intercept
+        if any_origin and (is_sparse(self.data.X) or not self.intercept):
+            centred = self.columns.far_from_zero()
+        return Scaling(self.columns.means[0] * centred, np.sqrt(self.columns.variances()))
 
-    @property
-    def centers(self) -> Any:
-        """What stands for the rows of positive weight in an exact kernel."""
-        return cast(KernelBasis, self.sections[0].functions).centers
+    @_cached
+    def kernel_inputs(self) -> Dataset:
+        """All the rows, as an exact kernel sees them."""
+        self.data.require_local(
+            "An exact kernel", "Use kernel=Nystrom(kernel), or compute X first."
+        )
+        data = self.data.loaded()
+        data.check_values()
+        X = data.X if self.scaling is None else self.scaling(data.X)
+        X = X.tocsr() if is_sparse(X) else X
+        return data if X is data.X else replace(data, X=X)
 
-    @property
-    def prior(self) -> Array:
-        """The inverses of what multiplies each feature's penalty; none, if all are 1."""
-        if self.is_linear and (self.standardize or not self.is_even):
-            return 1 / (self.factors * self.units)
-        return NO_WEIGHTS
+    @_cached
+    def kernel_basis(self) -> Basis:
+        """k(·, x) for each row x of positive weight."""
+        centers = self.kernel._centers(self.kernel_inputs.X, self.weighted)
+        return Basis(KernelBasis(self.kernel, centers), self.scaling)
 
-    @property
-    def square(self) -> Array:
-        """The kernel matrix of all the rows. It may be shared, so must not be changed."""
-        if not self.is_linear:
-            return self.gram()
-        prior = self.prior
-        largest = prior.max() if len(prior) else 1.0
-        if self.known_gram is None:
-            relative = prior / largest if len(prior) else ONE[0]
-            self.known_gram = mirror(sample_gram(self.data.loaded(), self.shift, relative))
-        return self.known_gram if largest == 1 else self.known_gram * largest
+    def basis(self, route: str) -> Any:
+        """What a solution's coefficients multiply. None for X itself."""
+        return self.features.features if route == "primal" or self.is_linear else self.kernel_basis
 
-    def gram(self) -> Array:
-        """A new kernel matrix of every row against those of positive weight."""
-        way_out = "Use kernel=Nystrom(kernel), or call solve at a few penalties."
-        require_eigh(len(self.rows), way_out)
+    @_cached
+    def gram(self) -> tuple[Array, Array]:
+        """The kernel matrix of every row against some, and the numbers of those.
+
+        They include all that have weight. The matrix is shared, so it must not be changed.
+        """
         data = self.data.loaded()
         if self.is_linear:
-            K = self.square.copy()
-            return K if len(self.rows) == data.N else K[:, self.rows]
-        K = self.sections[0](data.X)
-        self.kernel._check_block(K if len(self.rows) == data.N else K[self.rows])
-        return K.copy() if np.may_share_memory(K, data.X) or not K.flags.owndata else K
+            return mirror(sample_gram(data, self.shift, 1 / self.penalties())), np.arange(data.N)
+        K = self.kernel_basis(data.X)
+        self.kernel._check_block(K[self.weighted])
+        return K, self.rows
 
-    def in_samples(
-        self, K: Array, least_l2: float = 0.0, limit: float = FOR_SEARCH
-    ) -> SampleSpectrum | None:
-        """From the square K of the rows of positive weight. None if features would do better."""
-        data, rows = self.data.loaded(), self.rows
-        weights = np.ones(data.N) if data.weights is None else data.weights[rows]
-        spectrum = sample_spectrum(K, data.Y[rows], weights, self.intercept)
-        least, greatest = spectrum.span()
-        resolved = max(greatest, spectrum.floor * 1e15) <= limit * (least + least_l2)
-        return spectrum if resolved or not self.is_linear else None
+    # Derived problems
 
-    @property
-    def has_samples(self) -> bool:
-        """Whether sample space is the first choice. Free features are left to feature space."""
-        return self.route == "dual" and self.holds_all
+    def _derived(self, data: Dataset, *inherited: str, **known: Any) -> "Problem":
+        kept = {name: self.known[name] for name in inherited if name in self.known}
+        return replace(self, data=data, known=kept | known)
 
-    def spectrum(
-        self, least_l2: float = 0.0, limit: float = FOR_SEARCH
-    ) -> FeatureSpectrum | SampleSpectrum:
-        """Good for every l2 ≥ `least_l2`, with a condition within `limit` if that can be had."""
-        if self.has_samples:
-            K = self.gram()
-            square = K if len(K) == len(self.rows) else K[self.rows]
-            if spectrum := self.in_samples(square, least_l2, limit):
-                return spectrum
-        return self.in_features(least_l2, limit)
+    def with_kernel(self, kernel: Kernel) -> "Problem":
+        return replace(self._derived(self.data, "columns"), kernel=kernel)
+
+    def with_moments(self, moments: MomentRecord) -> "Problem":
+        return self._derived(self.data, "features", moments=moments)
+
+    def with_targets(self, targets: Array) -> "Problem":
+        """Some columns of Y. It keeps XᵀX and K."""
+        shared = "columns", "scaling", "shift", "gram", "kernel_basis"
+        problem = self._derived(self.data.with_targets(targets), *shared)
+        if "features" in self.known:
+            problem.known["features"] = self.features.with_targets(targets)
+        if "moments" in self.known:
+            problem.known["moments"] = self.moments.with_targets(targets)
+        return problem
+
+    def with_weights(self, weights: Any, rescale: bool = True) -> "Problem":
+        """Other weights. `standardize` is learnt from them if `rescale`; Nyström's centres stay."""
+        problem = self._derived(replace(self.data, weights=weights))
+        if isinstance(self.kernel, Nystrom):
+            problem.known["nystrom_centers"] = self.nystrom_centers
+        if rescale and self.standardize:
+            return problem
+        if "features" in self.known:
+            problem.known["features"] = replace(self.features, weights=weights)
+        if "units" in self.known:
+            problem.known["units"] = self.units
+        return problem
+
+    def training_problems(
+        self, folds: list[Fold], share: str | None = None
+    ) -> Iterator[tuple["Problem", MomentRecord | None]]:
+        """Each fold's problem, as all the rows reweighted.
+
+        `share="gram"` gives them one kernel matrix. `share="moments"`, for folds that partition the
+        rows, gives all their moments from one pass, and those of each fold's test rows with them.
+        """
+        tested: list[Any] = [None] * len(folds)
+        shared: list[dict[str, Any]] = [{}] * len(folds)
+        if share == "moments":
+            self.known["moments"], tested, trained = moments_by_fold(self.features, folds)
+            shared = [{"moments": moments} for moments in trained]
+        elif share == "gram":
+            shared = [{"gram": self.gram}] * len(folds)
+        for fold, known, test in zip(folds, shared, tested, strict=True):
+            problem = self.with_weights(training_weights(self.data, fold))
+            problem.known |= known
+            yield problem, test

@@ -11,8 +11,11 @@ MOST_ROWS, MOST_TARGETS, LONGEST_NAME = 10, 4, 32
 
 
 def of_report(report: Any) -> str:
-    known = (f"{k}={_text(v, 2)}" for k, v in report._asdict().items() if v is not None)
-    return f"Report({', '.join(known)})"
+    fields = report._asdict() | {"solver": None, "declined": None}
+    known = (f"{k}={_text(v, 2)}" for k, v in fields.items() if v is not None)
+    declined = (f"  {name} declined: {reason}" for name, reason in report.declined)
+    answered = [f"  {report.solver} answered"] if report.declined else []
+    return "\n".join([f"Report({', '.join(known)})", *declined, *answered])
 
 
 def of_fit(fit: Any) -> str:

@@ -4,13 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .._data.arrays import FLOAT32, FLOAT64, is_native
-from .._engine.lapack import small_cholesky, trsm
-from .._engine.lapack.cholesky import NOT_FINITE, cholesky
-from .._engine.runtime.views import Array
+from .._data.arrays import FLOAT32, FLOAT64
 from .._errors import NotPositiveDefiniteError
-
-_known_small: dict[Any, Any] = {}  # compiled code, by shape, dtype and flags
+from .._solvers.linalg.cholesky import NOT_FINITE, factor_in_place, solve_factored
+from .._typing import Array
 
 
 def _check_array(A: Any, name: str, written: bool) -> None:
@@ -38,26 +35,8 @@ def cholesky_in_place(A: Array) -> Array:
     The upper triangle is neither used nor changed. After NotPositiveDefiniteError the lower one
     is partly overwritten; after any other error, A is as it was.
     """
-    # At the smallest orders the checks cost as much as the factor, so the usual case goes first.
-    kind = (A.shape, A.dtype, A.flags.num) if type(A) is np.ndarray else None
-    if compiled := _known_small.get(kind):
-        failed = compiled(A)
-        if not failed:
-            return A
-    else:
-        _check_square(A, "A", True)
-        if (
-            0 < len(A) <= small_cholesky.ORDER
-            and type(A) is np.ndarray
-            and A.flags.forc
-            and A.flags.aligned
-        ):
-            _known_small[kind] = small_cholesky.cholesky.compiled(A)
-            return cholesky_in_place(A)
-        work = np.asarray(A) if is_native(A) else np.array(A, order="C")
-        failed = cholesky(work, check=True) if len(A) else 0
-        if not is_native(A) and not failed:
-            A[...] = work
+    _check_square(A, "A", True)
+    failed = factor_in_place(A)
     if failed == NOT_FINITE:
         _refuse_not_finite(np.tril(A), "A")
     if failed:
@@ -77,10 +56,7 @@ def cholesky_solve_in_place(L: Array, B: Array) -> Array:
         raise ValueError(f"L has shape {L.shape}, but B has shape {B.shape}")
     if not B.size:
         return B
-    columns = np.asarray(B).reshape(len(B), -1)
-    few = columns.shape[1] <= trsm.FEW
-    rows = np.array(columns.T, FLOAT64 if few else B.dtype, order="C")
-    trsm.solve(np.asarray(L) if is_native(L) else np.array(L), rows)
+    rows = solve_factored(L, np.asarray(B).reshape(len(B), -1))
     if not np.isfinite(rows).all():
         for values, name in (np.tril(L), "L"), (B, "B"):
             if not np.isfinite(values).all():

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _progress as bars
 from .._check.lasso import Lasso, check_selection
-from .._data.arguments import number, one_of
+from .._data.arguments import number, one_of, read_factors, read_grid
 from .._data.arrays import is_sparse, native
 from .._data.blocks import MADE_VALUES, map_rows
 from .._data.dataset import Dataset, read_dataset
@@ -33,12 +33,13 @@ from .._engine.runtime import pool
 from .._engine.runtime.views import Array
 from .._errors import ConvergenceError
 from .._results.fit import Fit
-from .._results.path import RULES, Selection, choose, read_factors, read_grid
+from .._results.path import Selection
 from .._solvers.lasso.headroom import Headroom
 from .._solvers.lasso.path import Trace
 from .._solvers.lasso.problem import Options, Problem, certify, prefers_moments
 from .._solvers.lasso.side_by_side import side_by_side
 from .._solvers.lasso.subproblem import EVERY
+from .._solvers.selection import RULES, choose
 from .lasso_path import as_path, counted_grid, fit_lasso, read_options, trace
 
 LOWEST = 1e-12  # of its start, is as far as a grid is extended
@@ -89,7 +90,7 @@ def lasso_cv(
     given = read_grid(l1s, "l1s")
     options = read_options(intercept, standardize, positive, tol)
     folds = read_folds(cv, groups, data, shuffle, seed)
-    factors = read_factors(penalty_factor, data)
+    factors = read_factors(penalty_factor, data.D, data.names)
     l2_ratio = number(l2_ratio, "l2_ratio")
     one_of(rule, "rule", RULES)
     with bars.shown(progress):

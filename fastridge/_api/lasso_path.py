@@ -7,16 +7,18 @@ import numpy as np
 
 from .. import _progress as bars
 from .._check.lasso import Lasso, check_path
-from .._data.arguments import flag, number
+from .._data.arguments import flag, number, read_factors, read_grid
 from .._data.dataset import Dataset, read_dataset
 from .._engine.runtime.views import Array
 from .._errors import ConvergenceError
+from .._plan import Plan
+from .._problem import Problem as Model
 from .._results.fit import Fit, make_fit
-from .._results.path import Path, read_factors, read_grid
+from .._results.path import Path
 from .._solvers.lasso.path import Part, Trace
 from .._solvers.lasso.problem import Options, Problem, certify
 from .._solvers.lasso.subproblem import EVERY, Piece
-from .ridge import fit_ridge, make_space
+from .ridge import fit_ridge
 
 NO_PENALTY = np.zeros((1, 1))
 END, WIDE_END = 1e-3, 1e-2  # of a grid, over its start
@@ -35,13 +37,13 @@ def fit_lasso(
     data: Dataset, options: Options, l1: Array, l2: Array, problem: Problem | None = None
 ) -> Fit:
     """`l1` and `l2` broadcast against (D, T). `problem` is the data's, if it is made already."""
+    model = Model(data, None, options.intercept, options.standardize)
     if not (options.positive or np.count_nonzero(l1)):
-        space = make_space(data, None, None, options.intercept, options.standardize, "auto")
-        return fit_ridge(space, l2)
+        return fit_ridge(Plan(model), l2)
     try:
-        return make_fit(data, (problem or Problem.of(data, options)).solve(l1, l2), "primal")
+        return make_fit(model, (problem or Problem.of(data, options)).solve(l1, l2), "primal")
     except ConvergenceError as error:
-        raise ConvergenceError(str(error), make_fit(data, error.fit, "primal")) from None
+        raise ConvergenceError(str(error), make_fit(model, error.fit, "primal")) from None
 
 
 def lasso_path(
@@ -76,7 +78,7 @@ def lasso_path(
     data = read_dataset(X, y, weights)
     grid = read_grid(l1s, "l1s")
     options = read_options(intercept, standardize, positive, tol)
-    factors = read_factors(penalty_factor, data)
+    factors = read_factors(penalty_factor, data.D, data.names)
     l2_ratio = number(l2_ratio, "l2_ratio")
     with bars.shown(progress):
         if isinstance(grid, int):

@@ -8,14 +8,16 @@ import numpy as np
 from .. import _progress as bars
 from .. import _summary
 from .._data.arguments import flag, penalty
-from .._data.dataset import Dataset, read_dataset
+from .._data.dataset import read_dataset
 from .._data.frames import Names, positions
 from .._data.moments import MomentRecord, moments_of
 from .._errors import SQUARES_OVERFLOW, ConvergenceError
+from .._plan import Plan
+from .._problem import Problem
 from .._results.fit import Fit, make_fit
-from .._solvers.lasso.problem import Problem
-from .._solvers.ridge.primal import ridge_from_moments
+from .._solvers.lasso.problem import Problem as LassoProblem
 from .lasso_path import read_options
+from .ridge import fit_ridge
 
 
 @dataclass(eq=False)
@@ -86,10 +88,11 @@ class Moments:
         l2 = penalty(l2, "l2", D, T, names)
         options = flag(intercept, "intercept"), flag(standardize, "standardize")
         lasso = l1 is not None and penalty(l1, "l1", D, T, names).any()
-        data = Dataset(None, None, None, names, self.one_target)
+        model = {"intercept": options[0], "standardize": options[1]}
+        data = Problem.of_moments(self._record, names, self.one_target, **model)
         if not (flag(positive, "positive") or lasso):
-            return make_fit(data, ridge_from_moments(self._record, l2, *options), "primal")
-        problem = Problem(self._record, read_options(*options, positive, tol))
+            return fit_ridge(Plan(data, "primal"), l2)
+        problem = LassoProblem(self._record, read_options(*options, positive, tol))
         try:
             solution = problem.solve(penalty(l1, "l1", D, T, names), l2)
         except ConvergenceError as error:

@@ -1,109 +1,160 @@
 """`posterior`: the Bayesian reading of ridge and kernel ridge."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .. import _progress as bars
+from .. import _progress
 from .._check.compare import check_posterior
 from .._data.arguments import NUMBER, check_sign, flag, number, per_feature
-from .._data.arrays import LARGEST, read_floats
+from .._data.arrays import LARGEST
 from .._data.blocks import map_rows
 from .._data.dataset import Dataset, read_dataset
 from .._data.products import times
-from .._data.scaling import column_statistics
-from .._engine.ridge.evidence import LEARNT, Variances, log_evidence, prior_variance
-from .._engine.runtime.views import Array
 from .._errors import NotPositiveDefiniteError
-from .._problem import Space
+from .._plan import Plan
 from .._results.posterior import Posterior
-from .._solvers.bayes.evidence import learn_l2, settled_l2
-from .._solvers.bayes.infer import condition
-from .._solvers.bayes.optimize import learn_kernel as learn
-from .._solvers.ridge.kernel import Singular
+from .._solvers.bayes.evidence import LEARNT, Variances
+from .._solvers.ridge.kernel import Singular, not_positive_definite, round_up
+from .._solvers.solution import Solution
+from .._typing import Array, KernelLike, MatrixLike, PenaltyLike, Route
 from ..kernels import Kernel, Linear, Polynomial
-from .ridge import can_turn_primal, make_space, not_positive_definite, round_up, wrap
-
-SPECTRUM_ROWS = 4000  # beyond this, a few Cholesky factors cost less than an eigendecomposition
-
-
-def _scale_pair(scale: Any, name: str, noise_std: Any) -> tuple[Array, Array]:
-    scale = check_sign(read_floats(scale, name), name, zero=False, infinity=True)
-    return scale, check_sign(read_floats(noise_std, "noise_std"), "noise_std")
-
-
-def l2_from_prior(prior_std: Any, noise_std: Any) -> Any:
-    """The `l2` of a prior N(0, prior_std²) under noise N(0, noise_std²), for each value given."""
-    prior, noise = _scale_pair(prior_std, "prior_std", noise_std)
-    return (noise / prior) ** 2
-
-
-def l1_from_prior(scale: Any, noise_std: Any) -> Any:
-    """The `l1` of a Laplace prior ∝ exp(−|w|/scale) under noise N(0, noise_std²)."""
-    prior, noise = _scale_pair(scale, "scale", noise_std)
-    return 2 * noise**2 / prior
+from .ridge import read_plan, read_problem, wrap
 
 
 def posterior(
-    X: Any,
-    y: Any,
+    X: MatrixLike,
+    y: MatrixLike,
     *,
-    prior_std: Any = None,
+    prior_std: PenaltyLike | None = None,
     noise_std: float | None = None,
-    prior_mean: Any = 0,
-    kernel: Any = None,
-    learn_kernel: Any = False,
-    weights: Any = None,
+    prior_mean: PenaltyLike = 0,
+    kernel: KernelLike | None = None,
+    learn_kernel: bool | str | Iterable[str] = False,
+    weights: ArrayLike | None = None,
     intercept: bool = True,
     standardize: bool = False,
-    route: str = "auto",
+    route: Route = "auto",
     check: bool = False,
     progress: bool = True,
 ) -> Posterior:
-    """Bayesian linear regression or, with a kernel, a Gaussian process, for one target.
+    """Bayesian linear regression or, with a kernel, a Gaussian process.
 
-    Args:
-        prior_std, prior_mean: of each coefficient, as one number or one per feature; an infinite
-            `prior_std` is flat. With a kernel, the prior covariance is prior_std²·k.
-        noise_std: row n's noise variance is noise_std²/weights[n].
-            A scale that is left as None is learnt, by maximising the evidence.
-        learn_kernel: True to learn the kernel's parameters too, or the names of some of them.
+    Parameters
+    ----------
+    X : array-like, sparse matrix, data frame or Dask array of shape (N, D)
+        The rows. A vector of shape (N,) is one feature.
+    y : array-like of shape (N,)
+        One target.
+    prior_std : float, array-like of shape (D,) or mapping, optional
+        Each coefficient's prior deviation; infinity is flat. With a kernel it is one number, and
+        the prior covariance is prior_std²·k. None learns it, by maximising the evidence.
+    noise_std : float, optional
+        Row n has a noise variance of noise_std²/weights[n]. 0 interpolates, and None learns it.
+    prior_mean : float, array-like of shape (D,) or mapping, default=0
+        Each coefficient's prior mean. With a kernel it must be 0.
+    kernel : Kernel, Nystrom, callable or "precomputed", optional
+        A kernel, or a function ``(X, Z) -> matrix``. With ``"precomputed"``, X is the N × N matrix.
+    learn_kernel : bool, str or iterable of str, default=False
+        Whether to learn the kernel's parameters too, or the names of those to learn.
+    weights : array-like of shape (N,), optional
+        One for each row, never rescaled. A weight of 2 repeats a row, and 0 drops it.
+    intercept : bool, default=True
+        Whether there is an intercept. It has a flat prior, whose uncertainty is carried.
+    standardize : bool, default=False
+        Put the prior on the coefficients of columns of unit variance.
+    route : {"auto", "primal", "dual"}, default="auto"
+        "primal" is O(ND² + D³), "dual" is O(N²D + N³), and "auto" takes the cheaper.
+    check : bool, default=False
+        Compare the mean, the deviations and the evidence with `fastridge.reference`.
+    progress : bool, default=True
+        Show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
 
-    The other arguments are those of `solve`. The intercept has a flat prior.
+    Returns
+    -------
+    Posterior
+        With the scales and the kernel as they were given or learnt.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If an argument is bad, or columns with a flat prior are linearly dependent.
+    NotPositiveDefiniteError
+        If there is too little noise for the rows. The message suggests enough.
+    CheckError
+        If `check` finds a difference that the conditioning does not explain.
+    MemoryError
+        If the problem is too large, before anything is allocated.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> result = fr.posterior([-1, 0, 1], [-2, 0, 2], prior_std=1, noise_std=2**0.5)
+    >>> result.coef.round(3), result.coef_std.round(3)
+    (array([1.]), array([0.707]))
     """
     data = read_dataset(X, y, weights)
     if data.T > 1:
         raise ValueError(f"posterior takes one target, but y has {data.T} columns")
     data.one_target = True
-    spread = _read_spread(prior_std, data, kernel)
-    mean = _read_mean(prior_mean, data, kernel)
+    stds, mean = _read_prior_std(prior_std, data, kernel), _read_mean(prior_mean, data, kernel)
     noise_std = None if noise_std is None else number(noise_std, "noise_std")
-    _check_squares(prior_std=spread, noise_std=noise_std)
-    noise = LEARNT if noise_std is None else noise_std**2
-    finite = kernel is None or isinstance(kernel, (Polynomial, Linear))
-    if noise == 0 and finite and route == "auto":
+    _check_squares(prior_std=stds, noise_std=noise_std)
+    if noise_std == 0 and route == "auto" and isinstance(kernel, None | Linear | Polynomial):
         route = "dual"  # interpolation is a statement about the rows
     # A prior that differs by feature is a penalty factor on a prior variance of 1.
-    even = spread is None or (isinstance(spread, float) and spread < np.inf)
-    space = make_space(data, kernel, None if even else spread**-2.0, intercept, standardize, route)
+    factors = (
+        None if stds is None or (np.isscalar(stds) and stds != np.inf) else np.power(stds, -2.0)
+    )
+    plan = read_plan(read_problem(data, kernel, intercept, standardize, factors), route)
     names = _learnt_names(learn_kernel, kernel)
-    rows = data.count
-    prior = LEARNT if spread is None else float(spread) ** 2 if even else 1.0
-    flat = space.intercept + (0 if even else int(np.count_nonzero(space.factors == 0)))
-    scales = Variances(prior, noise, rows - flat)
-    if scales.degrees < 1 and (names or LEARNT in (prior, noise)):
-        raise ValueError(f"{rows} rows are too few to learn from; give prior_std and noise_std")
+    prior = LEARNT if stds is None else stds**2 if factors is None else 1.0
+    degrees = data.count - plan.problem.count_free()
+    variances = Variances(prior, LEARNT if noise_std is None else noise_std**2, degrees)
+    if degrees < 1 and (names or LEARNT in variances[:2]):
+        raise ValueError(
+            f"{data.count} rows are too few to learn from; give prior_std and noise_std"
+        )
 
-    with bars.shown(progress):
-        result = _infer(space, None if mean is None else mean / np.sqrt(space.units), scales, names)
-    result.prior_std = result._scale if spread is None else spread
+    with _progress.shown(progress):
+        result = _infer(plan, mean, variances, names)
+    result.prior_std = result.prior_std if stds is None else stds
     result.kernel = result.kernel if names else kernel
     if check:
-        mean_or_zero = 0 if mean is None else mean
         options = {"intercept": intercept, "standardize": standardize}
-        check_posterior(result, data, prior_mean=mean_or_zero, **options)
+        check_posterior(result, data, prior_mean=0 if mean is None else mean, **options)
     return result
+
+
+def _infer(
+    plan: Plan, mean: Array | None, variances: Variances, names: tuple[str, ...]
+) -> Posterior:
+    if mean is not None:  # then it is the departure from that mean which is inferred
+        problem, data = plan.problem, plan.problem.data
+        start = (mean / np.sqrt(problem.units))[:, None]
+        centre = problem.columns.means[:1] * problem.intercept  # or an offset would swamp y
+        expected = map_rows(lambda X, _: times(X, start, centre), data.X, (1,), None, float)
+        plan = plan.with_problem(
+            replace(problem, data=replace(data, Y=data.Y - expected), known={})
+        )
+    plan, l2 = plan.learn(variances, names)
+    try:
+        outcome = plan.posterior(l2)
+    except Singular as error:
+        raise _too_little_noise(error, plan, variances, l2) from None
+    (W, b, report, A), covariance, _ = outcome.result
+    if mean is not None:
+        W, b = W + start, b - centre[0] @ start
+    solution = Solution(W, b, outcome.stamped(report), A)
+    fit = wrap(plan.problem, solution, outcome.method.route or plan.route, np.array([[l2]]))
+    prior, evidence = outcome.result.evidence(variances, l2)
+    noise = l2 * prior if variances.noise == LEARNT else variances.noise
+    return Posterior(
+        fit, covariance, prior**0.5, prior**0.5, noise**0.5, plan.problem.kernel, evidence
+    )
 
 
 def _read_mean(prior_mean: Any, data: Dataset, kernel: Any) -> Array | None:
@@ -117,13 +168,13 @@ def _read_mean(prior_mean: Any, data: Dataset, kernel: Any) -> Array | None:
     return mean if mean.any() else None
 
 
-def _read_spread(prior_std: Any, data: Dataset, kernel: Any) -> Any:
+def _read_prior_std(prior_std: Any, data: Dataset, kernel: Any) -> Any:
     if prior_std is None:
         return None
     if kernel is not None or np.isscalar(prior_std):
         return number(prior_std, "prior_std", zero=False, infinity=kernel is None)
-    spread = per_feature(prior_std, "prior_std", data.D, data.names)
-    return check_sign(spread, "prior_std", zero=False, infinity=True)
+    stds = per_feature(prior_std, "prior_std", data.D, data.names)
+    return check_sign(stds, "prior_std", zero=False, infinity=True)
 
 
 def _check_squares(**scales: Any) -> None:
@@ -152,55 +203,14 @@ def _learnt_names(wanted: Any, kernel: Any) -> tuple[str, ...]:
     return names
 
 
-def _less_prior_mean(space: Space, mean: Array) -> tuple[Space, float]:
-    """The problem for the coefficients' departure from `mean`, and what its intercept gains."""
-    data = space.data
-    centre = column_statistics(data)[1][:1] * space.intercept  # or an offset would swamp y
-    expected = map_rows(lambda X, _: times(X, mean[:, None], centre), data.X, (1,), None, float)
-    return replace(space, data=replace(data, Y=data.Y - expected)), float(centre[0] @ mean)
-
-
-def _infer(
-    space: Space, mean: Array | None, scales: Variances, names: tuple[str, ...]
-) -> Posterior:
-    if mean is not None:
-        space, level = _less_prior_mean(space, mean)
-    l2 = settled_l2(scales)
-    exact = space.route == "dual" and not space.is_linear
-    large = exact and isinstance(space.kernel, Kernel) and space.data.N > SPECTRUM_ROWS
-    if names or (l2 is None and large):
-        kernel, learnt = learn(space, scales, names)
-        space = replace(space, kernel=kernel)
-        l2 = learnt if l2 is None else l2
-    elif l2 is None:
-        l2 = learn_l2(space, scales)
-    try:
-        solution, belief, fitness, route = condition(space, l2)
-    except Singular as error:
-        if not (l2 and can_turn_primal(space)):
-            raise _too_little_noise(error, space, scales, l2) from None
-        solution, belief, fitness, route = condition(replace(space, route="primal"), l2)
-    if mean is not None:
-        coef = solution.coef + mean[:, None]
-        b = solution.intercept - level
-        solution = solution._replace(coef=coef, intercept=b)
-    variance = float(prior_variance(scales, l2, fitness))
-    noise = l2 * variance if scales.noise == LEARNT else scales.noise
-    if route != space.route:
-        space = replace(space, route=route)
-    fit = wrap(space, solution, np.array([[l2]]), belief.basis)
-    evidence = float(log_evidence(scales, l2, fitness))
-    return Posterior(fit, belief, variance**0.5, None, noise**0.5, space.kernel, evidence)
-
-
-def _too_little_noise(error: Singular, space: Space, scales: Variances, l2: float) -> Exception:
-    heaviest = 1.0 if space.data.weights is None else float(space.data.weights.max())
+def _too_little_noise(error: Singular, plan: Plan, variances: Variances, l2: float) -> Exception:
+    heaviest = 1.0 if plan.problem.data.weights is None else float(plan.problem.data.weights.max())
     if l2 >= error.enough * heaviest:  # then more noise is no cure
-        return not_positive_definite(l2, 0.0, int(space.rows[error.pivot]))
-    variance = scales.prior if scales.prior > 0 else float(space.data.Y.var()) or 1.0
+        return not_positive_definite(l2, 0.0, int(plan.problem.rows[error.pivot]))
+    variance = variances.prior if variances.prior > 0 else float(plan.problem.data.Y.var()) or 1.0
     enough = round_up((error.enough * heaviest * variance) ** 0.5)
     cause = "The rows' covariance is singular, as it is when rows repeat or outnumber the features"
-    if space.route == "primal":  # whose precision matrix would be infinite
+    if plan.route == "primal":  # whose precision matrix would be infinite
         cause = 'Only route="dual" can interpolate, and the primal route needs some noise'
     message = f"{cause}: noise_std={enough:g} or more will work."
-    return NotPositiveDefiniteError(message, int(space.rows[error.pivot]))
+    return NotPositiveDefiniteError(message, int(plan.problem.rows[error.pivot]))

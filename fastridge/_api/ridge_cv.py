@@ -1,148 +1,140 @@
 """`ridge_cv`: every penalty scored from one reduction of each training set."""
 
-from contextlib import suppress
-from functools import partial
-from operator import attrgetter
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .. import _progress as bars
+from .. import _progress
 from .._check.ridge import check_choice
-from .._data.arguments import flag, one_of
+from .._data.arguments import flag, one_of, read_grid
 from .._data.dataset import read_dataset
-from .._data.folds import Fold, read_folds, read_shuffle
+from .._data.folds import check_leave_one_out, read_folds, read_shuffle
 from .._data.frames import check_same_index
-from .._engine.blas.scan import survey
-from .._engine.runtime.views import Array
-from .._problem import Space
-from .._results.path import RULES, Selection, choose, least_of, read_grid
-from .._solvers.spectral.high_leverage import LeaveOneOut
-from .._solvers.spectral.k_fold import KFold
-from .._solvers.spectral.leave_one_out import Declined, QuickFolds, QuickLeaveOneOut
-from .._solvers.spectral.scoring import Folds, Scorer
-from .._solvers.spectral.search import counted_grid, refine_grid, whole_range
-from .ridge import check_resolved, fit_ridge, make_space
+from .._results.path import Selection
+from .._solvers.selection import RULES, Criterion
+from .._solvers.solution import Report
+from .._typing import FoldsLike, KernelLike, MatrixLike, PenaltyLike, Route, Rule
+from .ridge import fit_ridge, read_plan, read_problem
 
 
 def ridge_cv(
-    X: Any,
-    y: Any,
-    l2s: Any = None,
+    X: MatrixLike,
+    y: MatrixLike,
+    l2s: int | ArrayLike | None = None,
     *,
-    cv: Any = None,
-    groups: Any = None,
+    cv: FoldsLike | None = None,
+    groups: ArrayLike | None = None,
     shuffle: bool = True,
     seed: int = 0,
-    kernel: Any = None,
+    kernel: KernelLike | Sequence[KernelLike] | None = None,
     per_target: bool = False,
-    rule: str = "min",
-    weights: Any = None,
+    rule: Rule = "min",
+    weights: ArrayLike | None = None,
     intercept: bool = True,
     standardize: bool = False,
-    penalty_factor: Any = None,
-    route: str = "auto",
+    penalty_factor: PenaltyLike | None = None,
+    route: Route = "auto",
     check: bool = False,
     progress: bool = True,
 ) -> Selection:
     """Choose `l2` by cross-validation, with no refit for each penalty.
 
-    Args:
-        l2s: as in `ridge_path`. None searches the whole range, and refines around its minima.
-        cv: None for exact leave-one-out, a count of folds, a scikit-learn splitter,
-            or (train, test) pairs of row numbers.
-        groups: a label for each row; a group stays in one fold. With `cv=None`, each is a fold.
-        shuffle, seed: deal the rows to a count of folds at random, or else keep them in order.
-        kernel: a kernel, or a list of kernels to choose from.
-        per_target: choose a penalty for each target.
-        rule: "min", or "1se" for the largest penalty within a standard error of the minimum.
-        check: compare the fit and the held-out predictions with `fastridge.reference`'s refits.
+    Parameters
+    ----------
+    X : array-like, sparse matrix, data frame or Dask array of shape (N, D)
+        The rows. A vector of shape (N,) is one feature.
+    y : array-like of shape (N,) or (N, T)
+        The targets. Results have a last axis T if `y` has one.
+    l2s : int or array-like of shape (K,), optional
+        The penalties, or how many to space over the range in which they change the fit. None
+        searches that whole range, and refines around its minima.
+    cv : int, splitter or iterable of (train, test), optional
+        None for exact leave-one-out, a count of folds, a scikit-learn splitter, or pairs of row
+        numbers.
+    groups : array-like of shape (N,), optional
+        A label for each row; a group stays in one fold. With ``cv=None``, each group is a fold.
+    shuffle : bool, default=True
+        Deal the rows to a count of folds at random, or else keep them in order.
+    seed : int, default=0
+        The seed of that deal.
+    kernel : Kernel, Nystrom, callable or "precomputed", or a list of them, optional
+        A kernel, or several to choose from.
+    per_target : bool, default=False
+        Choose a penalty for each target.
+    rule : {"min", "1se"}, default="min"
+        The least error, or the largest penalty within a standard error of it.
+    weights : array-like of shape (N,), optional
+        One for each row, never rescaled. A weight of 2 repeats a row, and 0 drops it.
+    intercept : bool, default=True
+        Whether to fit b, which is never penalised.
+    standardize : bool, default=False
+        Fit on columns of unit variance. Coefficients come back in the caller's units.
+    penalty_factor : array-like of shape (D,) or mapping, optional
+        A multiplier on each feature's penalty; 0 leaves the feature free.
+    route : {"auto", "primal", "dual"}, default="auto"
+        "primal" is O(ND² + D³), "dual" is O(N²D + N³), and "auto" takes the cheaper.
+    check : bool, default=False
+        Compare the chosen fit and its held-out predictions with refits by `fastridge.reference`.
+    progress : bool, default=True
+        Show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
 
-    The other arguments are those of `ridge_path`.
+    Returns
+    -------
+    Selection
+        The chosen penalty, the fit of all the rows at it, and the curve of errors.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If an argument is bad, or a row alone determines a free feature and so cannot be left out.
+    NotPositiveDefiniteError
+        If a kernel matrix is singular at the penalty, or is not a valid one.
+    CheckError
+        If `check` finds a difference that the conditioning does not explain.
+    MemoryError
+        If the problem is too large, before anything is allocated.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> chosen = fr.ridge_cv([[0, 0], [0, 1], [1, 0], [1, 1]], [0, -1, 1, 3], [1.0, 100.0])
+    >>> chosen.penalty, chosen.errors.round(3)
+    (1.0, array([3.875, 3.883]))
     """
-    if groups is not None:
-        check_same_index(X=X, y=y, groups=groups)
+    check_same_index(X=X, y=y, groups=groups)
     data = read_dataset(X, y, weights)
-    shuffle, seed = read_shuffle(shuffle, seed)
     grid = None if l2s is None else read_grid(l2s, "l2s")
+    shuffle, seed = read_shuffle(shuffle, seed)
+    criterion = Criterion(one_of(rule, "rule", RULES), not flag(per_target, "per_target"))
     folds = None if cv is None and groups is None else read_folds(cv, groups, data, shuffle, seed)
-    kernels = list(kernel) if isinstance(kernel, (list, tuple)) else [kernel]
+    if folds is None:
+        check_leave_one_out(data)
+    kernels: list[Any] = list(kernel) if isinstance(kernel, (list, tuple)) else [kernel]
     if not kernels:
         raise ValueError("kernel is an empty list")
-    spaces = [make_space(data, k, penalty_factor, intercept, standardize, route) for k in kernels]
-    pooled = not flag(per_target, "per_target")
-    search = partial(_search, grid, folds, pooled, one_of(rule, "rule", RULES))
-    with bars.shown(progress):
-        # Popped, so that only the best kernel's factorisation and the current one are in memory.
-        outcomes = (search(spaces.pop(0), k) for k in bars.track(kernels, len(kernels), "kernels"))
-        best = min(outcomes, key=attrgetter("least_error")) if kernels[1:] else next(outcomes)
-        fit = fit_ridge(best.space, best.penalty[None])
-    held_out = best.held_out
-    if folds is None and data.weights is not None and np.isnan(held_out[:, 0]).any():
+    problems = (read_problem(data, k, intercept, standardize, penalty_factor) for k in kernels)
+    plans = [read_plan(problem, route) for problem in problems]
+
+    with _progress.shown(progress):
+        # Popped, so that only the best kernel's matrix and the current one's are in memory.
+        pending = ((k, plans.pop(0)) for k in _progress.track(kernels, len(kernels), "kernels"))
+        searched = ((k, plan, plan.search(grid, folds, criterion)) for k, plan in pending)
+        best, plan, outcome = min(searched, key=lambda s: s[2].result.errors.min(axis=0).mean())
+        chosen, tried, errors, std_errors, held_out, by_fold, method = outcome.result
+        fit = fit_ridge(plan, chosen[None])
+    if folds is None and data.weights is not None:  # a row with no say is predicted by the fit
         idle = np.flatnonzero(np.isnan(held_out[:, 0]))
-        held_out[idle] = fit.predict(data.X[idle]).reshape(len(idle), -1)
+        held_out[idle] = fit.predict(data.X[idle]).reshape(len(idle), data.T)
     if check:
-        check_choice(fit, held_out, best.space, best.kernel, best.penalty, folds)
-    if data.one_target:
-        held_out = held_out[:, 0]
-    penalty: Any = best.penalty
-    errors, std_errors = best.errors, best.std_errors
-    if pooled or data.one_target:
-        penalty = float(penalty[0])
-        errors, std_errors = errors[:, 0], std_errors[:, 0]
-    return Selection(penalty, best.kernel, fit, best.l2s, errors, std_errors, held_out, best.folds)
+        check_choice(fit, held_out, plan.problem, best, chosen, folds)
 
-
-class _Outcome(NamedTuple):
-    """One kernel's curves and choice, which keep their axis of targets."""
-
-    space: Space
-    kernel: Any  # as the caller gave it
-    penalty: Array
-    l2s: Array
-    errors: Array
-    std_errors: Array
-    held_out: Any
-    folds: Array | None  # the errors by fold
-
-    @property
-    def least_error(self) -> float:
-        """With each target at its best penalty."""
-        return self.errors.min(axis=0).mean()
-
-
-def _search(
-    grid: Array | int | None,
-    folds: list[Fold] | None,
-    pooled: bool,
-    rule: str,
-    space: Space,
-    kernel: Any,
-) -> _Outcome:
-    least = least_of(grid)
-    score = partial(_score, grid, pooled, rule, space, kernel)
-    with suppress(Declined):
-        return score(QuickFolds(space, folds, least) if folds else QuickLeaveOneOut(space, least))
-    least = least or 0.0
-    return score(KFold(space, folds, least) if folds else LeaveOneOut(space, least))
-
-
-def _score(
-    grid: Array | int | None, pooled: bool, rule: str, space: Space, kernel: Any, scorer: Scorer
-) -> _Outcome:
-    splits: tuple[int, ...] = ()
-    if grid is None:
-        grid = whole_range(scorer.spectra)
-        splits = (4, 4, 4) if pooled or space.data.T <= 8 else (4,)
-    elif isinstance(grid, int):
-        grid = counted_grid(scorer.spectra, grid)
-    check_resolved(space, scorer.spectra, survey(grid)[0])
-    score = partial(scorer.errors, pooled=pooled)
-    pick = partial(choose, rule=rule)
-    grid, errors, std_errors = refine_grid(grid, score, pick, splits)
-    penalty = grid[pick(grid, errors, std_errors)]
-    held_out = scorer.held_out(penalty.repeat(space.data.T // len(penalty)))
-    by_fold = None
-    if isinstance(scorer, Folds):
-        by_fold = scorer.by_fold()[..., 0 if pooled or space.data.one_target else slice(None)]
-    return _Outcome(space, kernel, penalty, grid, errors, std_errors, held_out, by_fold)
+    target: Any = 0 if criterion.pooled or data.one_target else slice(None)
+    penalty = chosen.item() if target == 0 else chosen
+    curves = tried, errors[:, target], std_errors[:, target]
+    held_out = held_out[:, 0] if data.one_target else held_out
+    by_fold = None if by_fold is None else by_fold[..., target]
+    return Selection(
+        penalty, best, fit, *curves, held_out, by_fold, outcome.stamped(Report(method))
+    )

@@ -1,31 +1,31 @@
-"""`solve`: check, choose a route, solve, wrap."""
+"""`solve`: check, plan, run, wrap."""
 
-from typing import Any
+from numpy.typing import ArrayLike
 
-from .. import _progress as bars
+from .. import _progress
 from .._check.compare import check_fit
 from .._data.arguments import NUMBER, flag, one_of, penalty
-from .._data.arrays import LARGEST
-from .._data.dataset import at_a_glance, read_dataset
-from .._plan import ROUTES
-from .._results.fit import Fit
-from .._solvers.ridge.old_small import EVEN, try_small
+from .._data.dataset import read_dataset
+from .._plan import Refusals, early_exit
+from .._results.fit import Fit, make_fit
+from .._solvers.solution import Declined
+from .._typing import KernelLike, MatrixLike, PenaltyLike, Route
 from .lasso_path import fit_lasso, read_options
-from .ridge import fit_ridge, make_space
+from .ridge import ROUTES, fit_ridge, read_plan, read_problem
 
 
 def solve(
-    X: Any,
-    y: Any,
+    X: MatrixLike,
+    y: MatrixLike,
     *,
-    l2: Any = None,
-    l1: Any = None,
-    kernel: Any = None,
-    weights: Any = None,
+    l2: PenaltyLike | None = None,
+    l1: PenaltyLike | None = None,
+    kernel: KernelLike | None = None,
+    weights: ArrayLike | None = None,
     intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
-    route: str = "auto",
+    route: Route = "auto",
     tol: float = 1e-8,
     check: bool = False,
     progress: bool = True,
@@ -34,51 +34,82 @@ def solve(
 
     With a kernel, f(x) = b + Σ a·k(x, xₙ) and the penalty is l2·aᵀKa.
 
-    Args:
-        X: (N, D), or (N,) for one feature: an array, a sparse matrix, a frame or a Dask array.
-        y: (N,) or (N, T).
-        l2, l1: one number, one per feature (D,), or 2-D to broadcast against (D, T).
-            Left out, each is 0; a kernel needs `l2`, as a number or (1, T).
-        kernel: a kernel, a function (X, Z) -> matrix, or "precomputed".
-        weights: one per row, never rescaled.
-        intercept: whether to fit b, which is never penalised.
-        standardize: fit on columns of unit variance; coefficients keep the caller's units.
-        positive: hold every coefficient at 0 or above.
-        route: "primal" is O(ND² + D³), "dual" is O(N²D + N³), and "auto" takes the cheaper.
-        tol: the relative duality gap to reach, with `l1` or `positive`.
-        check: solve again with `fastridge.reference`, and raise CheckError if the two differ.
-        progress: show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
+    Parameters
+    ----------
+    X : array-like, sparse matrix, data frame or Dask array of shape (N, D)
+        The rows. A vector of shape (N,) is one feature.
+    y : array-like of shape (N,) or (N, T)
+        The targets. Results have a last axis T if `y` has one.
+    l2, l1 : float, array-like or mapping, optional
+        One number; one for each feature, as (D,) or keyed by column name; or 2-D, to broadcast
+        against (D, T). Left out, each is 0. A kernel needs `l2`, as a number or (1, T).
+    kernel : Kernel, Nystrom, callable or "precomputed", optional
+        A kernel, or a function ``(X, Z) -> matrix``. With ``"precomputed"``, X is the N × N matrix.
+    weights : array-like of shape (N,), optional
+        One for each row, never rescaled. A weight of 2 repeats a row, and 0 drops it.
+    intercept : bool, default=True
+        Whether to fit b, which is never penalised.
+    standardize : bool, default=False
+        Fit on columns of unit variance. Coefficients come back in the caller's units.
+    positive : bool, default=False
+        Hold every coefficient at 0 or above.
+    route : {"auto", "primal", "dual"}, default="auto"
+        "primal" is O(ND² + D³), "dual" is O(N²D + N³), and "auto" takes the cheaper.
+    tol : float, default=1e-8
+        The relative duality gap to reach, with `l1` or `positive`.
+    check : bool, default=False
+        Solve again with `fastridge.reference`, and compare.
+    progress : bool, default=True
+        Show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
+
+    Returns
+    -------
+    Fit
+        The model. Its `report` says what ran, and how good the answer is.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If an argument is bad. The message names it, and the row and column where there is one.
+    NotPositiveDefiniteError
+        If a kernel matrix is singular at the penalty, or is not a valid one.
+    ConvergenceError
+        If a lasso, or a sparse problem that is too large to factor, could not be certified.
+    CheckError
+        If `check` finds a difference that the conditioning does not explain.
+    MemoryError
+        If the problem is too large, before anything is allocated.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> fit = fr.solve([[0, 5], [1, 7], [2, 11], [3, 13]], [17, 19, 23, 29], l2=0.1)
+    >>> fit.coef.round(3), round(fit.intercept, 3)
+    (array([2.115, 0.658]), 12.905)
     """
-    # The commonest arguments go straight to the engine: the checks would outlast a small fit.
-    plain = l1 is None and positive is False and route == "auto"
-    plain = (
-        plain
-        and type(intercept) is type(standardize) is bool
-        and isinstance(l2, NUMBER)
-        and 0 <= l2 < LARGEST
-    )
-    glance = at_a_glance(X, y, weights) if plain else None
-    data = glance or read_dataset(X, y, weights)
-    fit = try_small(data, kernel, float(l2), EVEN, intercept, standardize, route) if plain else None
-    if fit and not check:
-        return fit
-    data = read_dataset(X, y, weights) if glance else data
+    data = read_dataset(X, y, weights)
+    problem = read_problem(data, kernel, intercept, standardize)
+    tried: Refusals = ()
+    is_plain_ridge = l1 is None and positive is False and check is False and route == "auto"
+    if is_plain_ridge and isinstance(l2, NUMBER) and (small := early_exit(problem, l2)):
+        try:
+            return make_fit(problem, small.run(problem, l2), small.route or route)
+        except Declined as refusal:
+            tried = ((small.name, refusal),)
+
     if kernel is not None and (l1 is not None or positive):
         raise ValueError("l1 and positive cannot go with a kernel")
-    shape = data.D, data.T, data.names
-    ridge = penalty(l2, "l2", *shape)
-    lasso = penalty(l1, "l1", *shape)
-    with bars.shown(progress):
-        if flag(positive, "positive") or lasso.any():
-            if one_of(route, "route", ROUTES) == "dual":
-                raise ValueError('l1 and positive cannot go with route="dual"')
-            fit = fit_lasso(data, read_options(intercept, standardize, positive, tol), lasso, ridge)
-        elif not fit:
-            if kernel is not None and (l2 is None or len(ridge) > 1):
-                raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")
-            space = make_space(data, kernel, None, intercept, standardize, route)
-            fit = fit_ridge(space, ridge, declined=plain and kernel is None)
+    l2s, l1s = (penalty(*given, data.D, data.T, data.names) for given in ((l2, "l2"), (l1, "l1")))
+    if kernel is not None and (l2 is None or len(l2s) > 1):
+        raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")
+    with _progress.shown(progress):
+        if not (flag(positive, "positive") or l1s.any()):
+            fit = fit_ridge(read_plan(problem, route), l2s, tried)
+        elif one_of(route, "route", ROUTES) == "dual":
+            raise ValueError('l1 and positive cannot go with route="dual"')
+        else:
+            fit = fit_lasso(data, read_options(intercept, standardize, positive, tol), l1s, l2s)
     if check:
         options = {"intercept": intercept, "standardize": standardize, "positive": positive}
-        check_fit(fit, data, kernel=kernel, l2=ridge, l1=lasso, **options)
+        check_fit(fit, data, kernel=kernel, l2=l2s, l1=l1s, **options)
     return fit

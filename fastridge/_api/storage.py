@@ -50,14 +50,17 @@ RECORDS: dict[str, tuple[Any, str]] = {
         "penalties intercepts route reports stored:_stored feature_names dual_coefs "
         "expansion:_expansion",
     ),
-    "selection": (Selection, "penalty kernel fit penalties errors std_errors held_out fold_errors"),
+    "selection": (
+        Selection,
+        "penalty kernel fit penalties errors std_errors held_out fold_errors report",
+    ),
     "posterior": (
         Posterior,
         "fit belief:_covariance scale:_scale prior_std noise_std kernel log_evidence",
     ),
     "moments": (Moments, "record:_record feature_names one_target"),
     "moment_record": (MomentRecord, "count total means xx xy yy eps"),
-    "report": (Report, "method condition rank gap iterations check_error"),
+    "report": (Report, "method condition rank gap iterations check_error solver declined"),
     "expansion": (Expansion, "basis weights n_features"),
     "basis": (Basis, "functions scaling"),
     "scaling": (Scaling, "shift scale"),

@@ -6,12 +6,12 @@ import numpy as np
 
 from .._data.arrays import is_sparse
 from .._data.dataset import Dataset
-from .._data.scaling import column_norms, column_units
-from .._engine.runtime.views import Array
 from .._errors import CheckError
+from .._problem import Problem
 from .._results.fit import Fit
 from .._results.posterior import Posterior
 from .._solvers.solution import EPS
+from .._typing import Array
 from ..kernels import Nystrom
 
 PROMISE, PROMISE_FLOAT32 = 1e-10, 1e-4
@@ -57,7 +57,7 @@ def _excess_objective(fit: Fit, expected: Any, data: Dataset, model: dict[str, A
     """The root of our objective less the reference's, beyond the rounding of the reference's."""
     data = data.loaded()
     roots = np.sqrt(data.row_weights)[:, None]
-    units = column_units(data)[:, None] if model["standardize"] else 1
+    units = Problem(data, standardize=model["standardize"]).units[:, None]
     l1, l2 = model.get("l1", 0) * np.sqrt(units), model["l2"] * units
 
     def cost(W: Array, b: Array) -> Array:
@@ -101,12 +101,13 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
         if error > allowed:  # among near copies of a column, the reference may be the worse
             error, allowed = _excess_objective(fit, expected, data, model), OBJECTIVE
     elif kernel is None:
-        norms = column_norms(data, model["intercept"])
+        columns = Problem(data).columns
+        norms = columns.norms(model["intercept"])
 
         def from_expected(answer: Any) -> float:
             return distance((norms * answer.coef.T).T, (norms * expected.coef.T).T)
 
-        raw = column_norms(data, False)[norms > 0]
+        raw = columns.norms(False)[norms > 0]
         if "qr" in fit.report.method and len(raw):  # it takes X's own rounding for no signal
             allowed *= np.max(raw / norms[norms > 0])
         if (fit.report.rank or data.D) < data.D:  # which answer is shortest depends on the units
@@ -137,8 +138,9 @@ def check_posterior(result: Posterior, data: Dataset, **model: Any) -> None:
     rows = _some_rows(X)
     errors = [_prediction_distance(result.fit, expected, rows, y, model["intercept"])]
     # Variances are measured from X's mean, whose rounding shows if it dwarfs the spread.
-    spread = column_norms(data, model["intercept"])
-    offset = np.max(column_norms(data, False) / np.where(spread > 0, spread, np.inf))
+    columns = Problem(data).columns
+    spread = columns.norms(model["intercept"])
+    offset = np.max(columns.norms(False) / np.where(spread > 0, spread, np.inf))
     allowed = SLACK * EPS * max(result.report.condition or 1.0, offset)
     if allowed < LOOSEST:  # beyond this, the misfit is mostly rounding error
         errors.append(_evidence_distance(result, expected, y * np.sqrt(data.row_weights)))

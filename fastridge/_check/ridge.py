@@ -8,12 +8,11 @@ import numpy as np
 from .._data.arrays import dense
 from .._data.dataset import Dataset
 from .._data.folds import Fold, mean_held_out, training_weights
-from .._data.scaling import scaling_of
-from .._engine.runtime.views import Array
-from .._problem import Space
+from .._problem import Problem
 from .._results.fit import Fit
 from .._results.path import Path
 from .._solvers.solution import EPS
+from .._typing import Array
 from ..kernels import Nystrom
 from .compare import NYSTROM, SLACK, check_fit, distance, judge
 
@@ -21,16 +20,16 @@ HELD_OUT = 1e-6  # a search works to 8 digits, and a high leverage costs it some
 REFITS = 12  # leave-one-out is checked on so many rows at even steps, and so many of the worst
 
 
-def _model(space: Space, l2: Array) -> dict[str, Any]:
+def _model(problem: Problem, l2: Array) -> dict[str, Any]:
     """The arguments of `solve` at one penalty, or one for each target."""
-    penalties = l2[None] if space.is_even else np.outer(space.factors, l2)
-    return {"l2": penalties, "intercept": space.intercept, "standardize": space.standardize}
+    penalties = np.outer(1 if problem.penalty_factor is None else problem.penalty_factor, l2)
+    return {"l2": penalties, "intercept": problem.intercept, "standardize": problem.standardize}
 
 
-def check_path(path: Path, space: Space, kernel: Any) -> None:
+def check_path(path: Path, problem: Problem, kernel: Any) -> None:
     fits = list(path)
     for fit, l2 in zip(fits, path.penalties[:, None], strict=True):
-        check_fit(fit, space.data, kernel=kernel, **_model(space, l2))
+        check_fit(fit, problem.data, kernel=kernel, **_model(problem, l2))
     path.reports = tuple(fit.report for fit in fits)
 
 
@@ -43,7 +42,8 @@ def _refits(
     X = dense(data.X).astype(np.float64)
     centers = kernel._choose(X, data.weights) if isinstance(kernel, Nystrom) else None
     if scales_once and model["standardize"]:
-        scaling, model = scaling_of(data, model["intercept"]), model | {"standardize": False}
+        scaling = Problem(data, None, model["intercept"], True).scaling
+        model = model | {"standardize": False}
         X, centers = scaling(X), None if centers is None else scaling(centers)
     kernel = kernel if centers is None else replace(kernel, centers=centers)
     fits = (
@@ -55,23 +55,23 @@ def _refits(
 
 
 def check_choice(
-    fit: Fit, held_out: Array, space: Space, kernel: Any, l2: Array, folds: list[Fold] | None
+    fit: Fit, held_out: Array, problem: Problem, kernel: Any, l2: Array, folds: list[Fold] | None
 ) -> None:
     """The chosen fit, and the held-out predictions (N, T) at its penalty."""
-    model = _model(space, l2)
-    check_fit(fit, space.data, kernel=kernel, **model)
-    data, of_fit = space.data.loaded(), fit.report.check_error or 0.0
+    model = _model(problem, l2)
+    check_fit(fit, problem.data, kernel=kernel, **model)
+    data, of_fit = problem.data.loaded(), fit.report.check_error or 0.0
     allowed = SLACK * EPS * (fit.report.condition or 1.0)
     if allowed * EPS > HELD_OUT:  # rounding decides the rank, and so what refits make of new rows
         return
     tested = folds
     if tested is None:
-        rows, misses = space.rows, abs(held_out - data.Y).max(axis=1)[space.rows]
+        rows, misses = problem.rows, abs(held_out - data.Y).max(axis=1)[problem.rows]
         rows = np.union1d(rows[:: -(-len(rows) // REFITS)], rows[np.argsort(misses)[-REFITS:]])
         tested = [Fold(row) for row in rows[:, None]]
     expected = _refits(data, kernel, tested, model, folds is None)
     known = ~np.isnan(expected[:, 0])
-    level = space.intercept * data.Y.mean(axis=0) + data.Y.std(axis=0)
+    level = problem.intercept * data.Y.mean(axis=0) + data.Y.std(axis=0)
     error = distance(held_out[known], expected[known], level)
     least = 100 * NYSTROM if isinstance(kernel, Nystrom) else HELD_OUT
     judge(fit, expected, error, max(allowed, least), data)

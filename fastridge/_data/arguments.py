@@ -92,3 +92,20 @@ def penalty(value: Any, name: str, D: int, T: int, names: Names | None) -> Array
             f"one per target (1, {T}), or ({D}, {T})"
         )
     return matrix
+
+
+def read_grid(grid: Any, name: str) -> int | Array:
+    """A count of penalties to make, or the penalties themselves."""
+    if isinstance(grid, WHOLE):
+        return whole_number(grid, name)
+    values = check_sign(read_floats(grid, name), name)
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"{name} must be a count, or a list of penalties, not {grid!r}")
+    return values.copy()
+
+
+def read_factors(penalty_factor: Any, D: int, names: Names | None) -> Array:
+    """(D,) multipliers on the features' penalties."""
+    if penalty_factor is None:
+        return np.ones(D)
+    return check_sign(per_feature(penalty_factor, "penalty_factor", D, names), "penalty_factor")

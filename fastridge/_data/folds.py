@@ -173,6 +173,12 @@ def mean_held_out(data: Dataset, folds: list[Fold], predictions: list[Any]) -> A
     return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
 
 
+def check_leave_one_out(data: Dataset) -> None:
+    data.require_local("Leave-one-out", "Use K-fold, such as cv=5.")
+    if data.count < 2:
+        raise ValueError("Leave-one-out needs at least 2 rows of positive weight")
+
+
 def read_shuffle(shuffle: Any, seed: Any) -> tuple[bool, int]:
     return flag(shuffle, "shuffle"), whole_number(seed, "seed", 0)
 

@@ -61,6 +61,10 @@ class MomentRecord:
         products = _sum_of_products(self.means[0], self.total, self)
         return MomentRecord(self.count, self.total, np.zeros(self.means.shape), *products, self.eps)
 
+    def with_targets(self, targets: Array) -> "MomentRecord":
+        means = self.means[:, np.append(np.arange(len(self.xx)), len(self.xx) + targets)]
+        return replace(self, means=means, xy=self.xy[:, targets], yy=self.yy[targets])
+
     def reordered(self, columns: list[int]) -> "MomentRecord":
         means = self.means[:, [*columns, *range(len(columns), self.means.shape[1])]]
         return replace(self, means=means, xx=self.xx[np.ix_(columns, columns)], xy=self.xy[columns])
@@ -104,12 +108,6 @@ def refuse_underflow(squares: Array, varies: Any) -> None:
     lost = np.flatnonzero((squares < TINY) & varies)
     if len(lost):
         raise ValueError(f"X has values in column {lost[0]} whose squares underflow; rescale it")
-
-
-def standard_units(total: float, squares: Array) -> Array:
-    """What `standardize` multiplies l2 by, from the squares that `column_moments` gives."""
-    refuse_underflow(squares, squares > 0)
-    return or_one(squares / total)
 
 
 def merged_means(a: float, a_means: Array, b: float, b_means: Array) -> tuple[Array, float, Array]:

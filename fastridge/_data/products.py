@@ -13,7 +13,8 @@ from .._engine.blas.gemm import ONE, ZERO, matmul
 from .._engine.runtime.views import Array
 from .._engine.sparse.csr import line_sums, sparse_matvec
 from .._progress import track
-from .arrays import is_native, is_sparse
+from .arrays import in_range, is_native, is_sparse
+from .memory import require_memory
 
 SINGLE_THREADED = 1 << 16  # multiplications that no BLAS would share between threads
 FEW_ROWS = 3
@@ -175,3 +176,17 @@ def _gram_by_dense_blocks(S: Any) -> Array:
     for some in _blocks(depth, n):
         out += syrk.gram(columns[some].toarray().T)
     return out
+
+
+def sample_gram(data: Any, shift: Array, prior: Array, dtype: type = np.float64) -> Array:
+    """The lower triangle of (X − shift)·diag(prior)·(X − shift)ᵀ, for a loaded dataset."""
+    require_memory(
+        8.0 * data.N**2,
+        f"The dual route, with {data.N:,} rows,",
+        "Use fewer rows, or the primal route if there are fewer features.",
+    )
+    weights = ONE if (prior == 1).all() else prior[None]
+    K = gram_of(data.X, shift=shift[None], weights=weights, dtype=dtype)
+    if not np.isfinite(K.diagonal()).all() or not in_range(data.Y):
+        data.check_values()
+    return K

@@ -1,7 +1,7 @@
-"""Column means and deviations, for `standardize` where it cannot be folded into the penalty."""
+"""The means and spreads of columns, and the scaling that `standardize` applies before a kernel."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from .._engine.runtime.views import Array
 from .arrays import dense, is_sparse
 from .dataset import Dataset
 from .memory import require_memory
-from .moments import column_moments, is_constant, merged_means, standard_units
+from .moments import column_moments, is_constant, merged_means, or_one, refuse_underflow
 from .products import shifted
 
 
@@ -27,40 +27,42 @@ class Scaling:
         return (dense(X) - self.shift) / self.scale
 
 
-def column_statistics(data: Dataset) -> tuple[float, Array, Array]:
-    """The weight total, the means in double-double, and the squares about them."""
+class Columns(NamedTuple):
+    """Weighted statistics of D columns."""
 
-    def of_block(block: Dataset) -> tuple[float, Array, Array]:
+    total: float  # of the weights
+    means: Array  # (2, D), in double-double
+    squares: Array  # (D,): about the means, and exactly 0 for a constant
+
+    def norms(self, centred: bool) -> Array:
+        return np.sqrt(self.squares if centred else self.squares + self.total * self.means[0] ** 2)
+
+    def variances(self) -> Array:
+        """With 1 for a constant, which keeps its units."""
+        refuse_underflow(self.squares, self.squares > 0)
+        return or_one(self.squares / self.total)
+
+    def far_from_zero(self) -> Array:
+        """Which columns have an offset that would cost digits. They have few zeros."""
+        return self.total * self.means[0] ** 2 > FAR * self.squares
+
+
+def column_statistics(data: Dataset) -> Columns:
+    """One pass over the rows."""
+
+    def of_block(block: Dataset) -> Columns:
         total = block.N if block.weights is None else block.weights.sum()
         if not total:
-            return 0.0, np.zeros((2, block.D)), np.zeros(block.D)
+            return Columns(0.0, np.zeros((2, block.D)), np.zeros(block.D))
         means, squares = column_moments(block.X, block.weights)
         if not np.isfinite(squares).all():
             block.check_values()
-        return total, means, squares
+        return Columns(total, means, squares)
 
     return data.fold(of_block, _merge)
 
 
-def _merge(a: Any, b: Any) -> tuple[float, Array, Array]:
-    step, weight, means = merged_means(a[0], a[1], b[0], b[1])
-    total, squares = a[0] + b[0], a[2] + b[2] + weight * step**2
-    return total, means, np.where(is_constant(total, means[0], squares), 0.0, squares)
-
-
-def column_norms(data: Dataset, centre: bool) -> Array:
-    total, means, squares = column_statistics(data)
-    return np.sqrt(squares if centre else squares + total * means[0] ** 2)
-
-
-def column_units(data: Dataset) -> Array:
-    """What `standardize` multiplies each feature's l2 by."""
-    total, _, squares = column_statistics(data)
-    return standard_units(total, squares)
-
-
-def scaling_of(data: Dataset, centre: bool, only_far: bool = False) -> Scaling:
-    """`only_far` shifts just the columns whose offset would cost digits, which have few zeros."""
-    total, means, squares = column_statistics(data)
-    chosen = total * means[0] ** 2 > FAR * squares if only_far else centre
-    return Scaling(means[0] * chosen, np.sqrt(standard_units(total, squares)))
+def _merge(a: Columns, b: Columns) -> Columns:
+    step, weight, means = merged_means(a.total, a.means, b.total, b.means)
+    total, squares = a.total + b.total, a.squares + b.squares + weight * step**2
+    return Columns(total, means, np.where(is_constant(total, means[0], squares), 0.0, squares))

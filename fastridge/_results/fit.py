@@ -8,12 +8,12 @@ import numpy as np
 from .. import _progress, _summary
 from .._data.arrays import FLOAT64, check_values, in_range, is_plain, native, read_rows
 from .._data.blocks import MADE_VALUES, map_rows
-from .._data.dataset import Dataset
 from .._data.frames import Names
 from .._data.products import SINGLE_THREADED, times
 from .._engine.blas.gemv import few_predictions
 from .._engine.blas.scan import survey
 from .._engine.runtime.views import Array
+from .._problem import Problem
 from .._solvers.solution import Report, Solution
 from ..kernels._basis import Basis
 
@@ -114,15 +114,12 @@ class Fit:
         return values if getattr(self.intercept, "ndim", 0) else values[:, 0]
 
 
-def make_fit(
-    data: Dataset, solution: Solution, route: str, kernel: Any = None, basis: Any = None
-) -> Fit:
-    """Wrap a solution. With a kernel, its `coef` are the weights of `basis`."""
-
-    W, intercept, report, A = solution
-    intercept = intercept.item() if data.one_target else intercept
-    if kernel is None:
-        return Fit(W[:, 0] if data.one_target else W, intercept, route, report, data.names)
+def make_fit(problem: Problem, solution: Solution, route: str) -> Fit:
+    """Wrap a solution. With a kernel, its `coef` are the weights of the route's basis."""
+    data, (W, intercept, report, A) = problem.data, solution
+    b = intercept.item() if data.one_target else intercept
+    if problem.kernel is None:
+        return Fit(W[:, 0] if data.one_target else W, b, route, report, data.names)
     dual_coef = A[:, 0] if data.one_target and A is not None else A
-    expansion = Expansion(basis, W, data.X.shape[1])
-    return Fit(None, intercept, route, report, data.names, dual_coef, expansion)
+    expansion = Expansion(problem.basis(route), W, data.X.shape[1])
+    return Fit(None, b, route, report, data.names, dual_coef, expansion)

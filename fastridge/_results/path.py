@@ -9,31 +9,13 @@ from typing import Any
 import numpy as np
 
 from .. import _summary
-from .._data.arguments import WHOLE, check_sign, per_feature, whole_number
-from .._data.arrays import is_sparse, read_floats
-from .._data.dataset import Dataset
+from .._data.arrays import is_sparse
 from .._data.frames import Names
-from .._engine.blas.scan import survey
-from .._engine.runtime.views import Array, filled
+from .._engine.runtime.views import Array
+from .._problem import Problem
 from .._solvers.solution import Report
+from .._solvers.spectral.path import PathSolution
 from .fit import Expansion, Fit
-
-TIE = 1e-13  # errors this close differ only by rounding
-RULES = ("min", "1se")
-
-
-class _Later:
-    """A path's reports, which may be given as a function: making them outlasts a small path."""
-
-    def __get__(self, path: Any, _: Any = None) -> tuple[Report, ...]:
-        if path is None:
-            raise AttributeError("reports")  # which tells the dataclass that there is no default
-        if callable(path._reports):
-            path._reports = path._reports()
-        return path._reports
-
-    def __set__(self, path: Any, reports: Any) -> None:
-        path._reports = reports
 
 
 @dataclass(eq=False)
@@ -49,7 +31,7 @@ class Path:
     penalties: Array
     intercepts: Array
     route: str
-    reports: _Later = _Later()
+    reports: tuple[Report, ...]
     _stored: Any = None  # (K, width·T), each row a flattened (width, T): CSR for a large lasso
     feature_names: Names | None = None
     dual_coefs: Array | None = None
@@ -103,6 +85,7 @@ class Selection:
         std_errors: their standard errors across folds.
         held_out: each row's prediction by the folds that left it out; NaN if none did.
         fold_errors: (K, folds) or (K, folds, T): `errors` by fold. None for ridge's leave-one-out.
+        report: which scorer gave the errors, and which declined.
     """
 
     penalty: Any
@@ -113,6 +96,7 @@ class Selection:
     std_errors: Array
     held_out: Any
     fold_errors: Array | None = None
+    report: Report | None = None
 
     __repr__ = _summary.of_selection
 
@@ -120,40 +104,15 @@ class Selection:
         return self.fit.predict(X)
 
 
-def read_grid(grid: Any, name: str) -> int | Array:
-    """A count of penalties to make, or the penalties themselves."""
-    if isinstance(grid, WHOLE):
-        return whole_number(grid, name)
-    values = check_sign(read_floats(grid, name), name)
-    if values.ndim != 1 or not len(values):
-        raise ValueError(f"{name} must be a count, or a list of penalties, not {grid!r}")
-    return values.copy()
-
-
-def least_of(grid: Array | int | None) -> float | None:
-    """None for a grid that is yet to be made."""
-    return survey(grid)[0] if isinstance(grid, np.ndarray) else None
-
-
-def read_factors(penalty_factor: Any, data: Dataset) -> Array:
-    """One multiplier for each feature's penalties."""
-    if penalty_factor is None:
-        return filled(data.D, 1.0)
-    factors = per_feature(penalty_factor, "penalty_factor", data.D, data.names)
-    return check_sign(factors, "penalty_factor")
-
-
-def is_clear_minimum(errors: Array, best: int) -> bool:
-    return np.count_nonzero(errors <= errors.item(best) * (1 + TIE)) == 1
-
-
-def choose(penalties: Array, errors: Array, std_errors: Array, rule: str) -> Any:
-    """The index of the chosen penalty, for each column of `errors`. Ties go to the largest."""
-    if errors.size == len(errors) and rule == "min":  # one curve, whose minimum is seldom tied
-        best = errors.argmin(axis=0)
-        if is_clear_minimum(errors, best.item()):
-            return best
-    bar = errors.min(axis=0) * (1 + TIE)
-    if rule == "1se":
-        bar = bar + np.take_along_axis(std_errors, errors.argmin(axis=0)[None], axis=0)[0]
-    return np.where((errors <= bar).T, penalties, -1.0).argmax(axis=-1)
+def make_path(
+    problem: Problem, l2s: Array, path: PathSolution, reports: list[Report], route: str
+) -> Path:
+    """Wrap ridge's solutions."""
+    data, (W, b, A) = problem.data, path
+    target: Any = 0 if data.one_target else slice(None)
+    stored = W.swapaxes(0, 1).reshape(len(l2s), -1)
+    made = Path(l2s, b[:, target], route, tuple(reports), stored, data.names)
+    if problem.kernel is not None:
+        made._expansion = Expansion(problem.basis(route), W[:, 0].copy(), data.D)
+        made.dual_coefs = None if A is None else A.swapaxes(0, 1)[..., target]
+    return made

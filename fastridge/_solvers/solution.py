@@ -1,4 +1,4 @@
-"""What solvers return."""
+"""What solvers return, and how they decline."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,55 +6,99 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _summary
-from .._engine.runtime.views import Array
+from .._typing import Array
 
 EPS = float(np.finfo(np.float64).eps)
 
 
 class Report(NamedTuple):
-    """What really ran, and how good the answer is. A field is None where it does not apply."""
+    """What really ran, and how good the answer is. A field is None where it does not apply.
+
+    Attributes
+    ----------
+    method : str
+        The algorithm, such as ``"cholesky+refinement"``.
+    condition : float or None
+        The estimated condition of the system that was solved, at unit diagonal.
+    rank : int or None
+        The numerical rank, for least squares.
+    gap : float or None
+        The relative duality gap, for the lasso.
+    iterations : int or None
+        The number of steps of refinement, conjugate gradients or descent.
+    check_error : float or None
+        The relative distance from `fastridge.reference`, after ``check=True``.
+    solver : str or None
+        The solver that answered.
+    declined : tuple of (str, str)
+        Each solver that was tried before it, with its reason for declining.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> report = fr.solve([[1, 1], [2, 2], [3, 3]], [2, 4, 6]).report
+    >>> report.solver, report.rank
+    ('qr', 1)
+    """
 
     method: str
-    condition: float | None = None  # estimated, of the system solved, at unit diagonal
+    condition: float | None = None
     rank: int | None = None
-    gap: float | None = None  # the relative duality gap
+    gap: float | None = None
     iterations: int | None = None
-    check_error: float | None = None  # the relative distance from the reference
+    check_error: float | None = None
+    solver: str | None = None
+    declined: tuple[tuple[str, str], ...] = ()
 
     def __repr__(self) -> str:
         return _summary.of_report(self)
 
 
-def report_of(method: str, condition: float, rank: int | None = None) -> Report:
-    """At half the cost of the constructor, which shows in a small fit."""
-    return tuple.__new__(Report, (method, condition, rank, None, None, None))
-
-
 class Solution(NamedTuple):
-    coef: Array  # (D, T)
+    coef: Array  # (D, T); with a kernel, the weights of its basis
     intercept: Array  # (T,)
     report: Report
     dual_coef: Array | None = None  # (N, T)
 
 
+class Declined(Exception):
+    """A method cannot vouch for an answer, so the plan is to try its next.
+
+    `condition` is a lower bound that rules out other methods too. `error` is what the caller is to
+    see if no method is left.
+    """
+
+    def __init__(self, reason: str, condition: float = 0.0, error: Exception | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.condition, self.error = reason, condition, error
+
+
+def ill_conditioned(condition: float, is_reliable: bool = True) -> Declined:
+    """An infinite estimate stands for a failed factorisation, whose cause may be anything."""
+    if not condition < np.inf:
+        return Declined("it could not factor the system")
+    return Declined(f"the condition is {condition:.0e}", condition * is_reliable)
+
+
 def worst(reports: list[Report]) -> Report:
     """One report for several solves."""
 
-    def extreme(pick: Callable[..., Any], field: str) -> Any:
-        return pick((v for r in reports if (v := getattr(r, field)) is not None), default=None)
+    def merged(field: str) -> Any:
+        values = [v for report in reports if (v := getattr(report, field)) is not None]
+        if field == "declined":
+            return tuple(dict(sum(values, ())).items())
+        if field in ("method", "solver"):
+            return ", ".join(dict.fromkeys(values)) or None
+        return (min if field == "rank" else max)(values, default=None)
 
-    method = ", ".join(dict.fromkeys(report.method for report in reports))
-    fields = {f: extreme(min if f == "rank" else max, f) for f in Report._fields[1:]}
-    return Report(method, **fields)
+    return Report(*map(merged, Report._fields))
 
 
-def by_penalty(l2: Array, solve: Callable[[Array, slice | Array], Solution]) -> Solution:
-    """Call `solve(penalties, targets)` once for each distinct column of a penalty matrix."""
-    if l2.shape[1] == 1:
-        return solve(l2[:, 0], slice(None))
+def by_penalty(l2: Array, solve: Callable[[Any, Array], Solution]) -> Solution:
+    """Call `solve(penalties, targets)` once for each distinct column of `l2` (1 or D, T)."""
     columns, which = np.unique(l2, axis=1, return_inverse=True)
     groups = [np.flatnonzero(which == k) for k in range(columns.shape[1])]
-    parts = [solve(column, targets) for column, targets in zip(columns.T, groups, strict=True)]
+    parts = list(map(solve, columns[0].tolist() if len(l2) == 1 else columns.T, groups))
     order = np.argsort(np.concatenate(groups))
 
     def joined(arrays: list[Array]) -> Array:

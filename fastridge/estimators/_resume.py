@@ -9,12 +9,12 @@ import numpy as np
 
 from .. import Fit, Moments, solve
 from .. import _progress as bars
-from .._api.ridge import fit_ridge, make_space
+from .._api.ridge import fit_ridge, read_problem
 from .._data.arguments import flag, penalty
 from .._data.arrays import is_sparse
 from .._data.dataset import read_dataset
 from .._data.frames import is_dask_frame
-from .._solvers.linalg.refine import FLOAT32_FROM
+from .._plan import FLOAT32_MIN_ORDER, Plan
 from ._base import best_effort
 
 KEPT_FEATURES = 256  # whose moments take 0.5 MB
@@ -50,9 +50,9 @@ def solve_and_keep(
     if min(KEPT_FEATURES, len(y)) < D or flag(positive, "positive") or is_sparse(X):
         return plain(X, y), None
     data = read_dataset(X, y, weights)
-    if data.X.dtype.type is np.float32 and D >= FLOAT32_FROM:  # its own products are twice as fast
+    if data.X.dtype.type is np.float32 and D >= FLOAT32_MIN_ORDER:  # its products are twice as fast
         return plain(X, y), None
-    space = make_space(data, None, None, intercept, False, "primal")
+    plan = Plan(read_problem(data, None, intercept, False), "primal")
     with bars.shown(True):
-        moments = Moments(space.moments, data.names, data.one_target)
-        return fit_ridge(space, penalty(l2, "l2", D, data.T, data.names)), moments
+        moments = Moments(plan.problem.moments, data.names, data.one_target)
+        return fit_ridge(plan, penalty(l2, "l2", D, data.T, data.names)), moments

@@ -1,15 +1,13 @@
 """A kernel bound to its training data: the functions whose weighted sum is the fitted model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._data.arrays import is_sparse
-from .._data.dataset import Dataset
 from .._data.frames import Names
 from .._data.products import times
-from .._data.scaling import Scaling, scaling_of
+from .._data.scaling import Scaling
 from .._engine.runtime.views import Array
 from ._algebra import Kernel
 from ._base_kernel import BaseKernel, row_blocks
@@ -88,41 +86,3 @@ class Basis:
     def apply(self, X: Any, W: Array) -> Array:
         """The functions at X, times W, in bounded memory."""
         return self.functions.apply(self.inputs(X), W)
-
-
-def _scaling(kernel: Any, data: Dataset, intercept: bool, standardize: bool) -> Scaling | None:
-    if standardize and isinstance(kernel, Precomputed):
-        raise ValueError('standardize acts before a kernel, so kernel="precomputed" cannot take it')
-    # A stationary kernel cannot tell where the origin is, and centring would fill a sparse X.
-    exact = kernel.kernel if isinstance(kernel, Nystrom) else kernel
-    any_origin = isinstance(exact, Kernel) and exact.is_stationary
-    only_far = any_origin and (is_sparse(data.X) or not intercept)
-    return scaling_of(data, intercept, only_far) if standardize else None
-
-
-def finite_basis(
-    kernel: Polynomial | Nystrom, data: Dataset, intercept: bool, standardize: bool
-) -> Dataset:
-    """The data, seen through the kernel's features."""
-    scaling = _scaling(kernel, data, intercept, standardize)
-    if isinstance(kernel, Polynomial):
-        return replace(data, features=Basis(Monomials(kernel, kernel.basis_size(data.D)), scaling))
-    centers = kernel._choose(data.X, data.weights, data.names)
-    functions = Whitened.of(kernel.kernel, centers if scaling is None else scaling(centers))
-    return replace(data, features=Basis(functions, scaling))
-
-
-def sample_basis(
-    kernel: BaseKernel, data: Dataset, intercept: bool, standardize: bool
-) -> tuple[Basis, Dataset, Any]:
-    """The kernel's sections, the rows of positive weight as it sees them, and which those are."""
-    data.require_local("An exact kernel", "Use kernel=Nystrom(kernel), or compute X first.")
-    data = data.loaded()
-    data.check_values()
-    scaling = _scaling(kernel, data, intercept, standardize)
-    X: Any = data.X if scaling is None else scaling(data.X)
-    X = X.tocsr() if is_sparse(X) else X
-    all_count = data.weights is None or data.weights.all()
-    rows = slice(None) if all_count else np.flatnonzero(data.weights)
-    basis = Basis(KernelBasis(kernel, kernel._centers(X, rows)), scaling)
-    return basis, replace(data, X=X).take(rows), rows

@@ -12,8 +12,7 @@ import fastridge as fr
 from bench import exact
 from fastridge import reference
 from fastridge._data.dealt import deal
-from fastridge._solvers.spectral import high_leverage as leave_one_out
-from fastridge._solvers.spectral import scoring
+from fastridge._solvers.spectral import leave_one_out, scoring
 
 L2S = [0.5, 20.0, 0.01]
 MODELS = {
@@ -213,8 +212,7 @@ def test_rows_that_are_too_many_to_keep_give_the_same_errors(problem, monkeypatc
     X, y, weights = problem(50, 4)
     X[7, 1] = 1e5
     expected = fr.ridge_cv(X, y, L2S, cv=cv, weights=weights)
-    for module in scoring, leave_one_out:
-        monkeypatch.setattr(module, "KEPT_BYTES", 0)
+    monkeypatch.setattr(scoring, "KEPT_BYTES", 0)
     monkeypatch.setattr(leave_one_out, "MADE_VALUES", 64)
     found = fr.ridge_cv(X, y, L2S, cv=cv, weights=weights)
     assert_allclose([*found.errors, *found.held_out], [*expected.errors, *expected.held_out], 1e-9)

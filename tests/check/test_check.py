@@ -8,9 +8,8 @@ from scipy import sparse
 
 import fastridge as fr
 from bench import problems
+from fastridge import _plan
 from fastridge._api import posterior as _posterior
-from fastridge._api import ridge_cv as _ridge_cv
-from fastridge._api import ridge_path as _ridge_path
 from fastridge._api import solve as _solve
 
 KERNELS = [None, fr.Linear(), fr.RBF(4.0), fr.Polynomial(2), fr.Nystrom(fr.Matern(4.0), 8)]
@@ -48,9 +47,8 @@ def test_awkward_problems_raise_no_false_alarm(first):
 @pytest.mark.parametrize("offset", [0, 1e4])
 def test_a_slightly_wrong_penalty_is_caught(tall_or_wide, monkeypatch, kernel, offset):
     X, y, _ = tall_or_wide
-    small, general = _solve.try_small, _solve.fit_ridge
-    monkeypatch.setattr(_solve, "try_small", lambda d, k, l2, *a: small(d, k, l2 * 1.01, *a))
-    monkeypatch.setattr(_solve, "fit_ridge", lambda space, l2, **_: general(space, l2 * 1.01))
+    right = _solve.fit_ridge
+    monkeypatch.setattr(_solve, "fit_ridge", lambda plan, l2, _: right(plan, l2 * 1.01))
     with pytest.raises(fr.CheckError, match="from SciPy's") as caught:
         fr.solve(X, y + offset, l2=1.0, kernel=kernel, check=True)
     ours, theirs = caught.value.fit.predict(X), caught.value.reference.predict(X)
@@ -100,18 +98,18 @@ def test_right_paths_and_searches_pass(tall_or_wide, kernel, standardize):
 
 
 def test_a_wrong_path_is_caught(tall_or_wide, monkeypatch):
-    right = _ridge_path.along_path
-    monkeypatch.setattr(_ridge_path, "along_path", lambda s, f, l2s: right(s, f, l2s * 1.01))
+    right = _plan.along_path
+    monkeypatch.setattr(_plan, "along_path", lambda s, f, l2s: right(s, f, l2s * 1.01))
     with pytest.raises(fr.CheckError):
         fr.ridge_path(*tall_or_wide[:2], [1.0, 10.0], check=True)
 
 
 @pytest.mark.parametrize("cv", [None, 4])
 def test_wrong_held_out_predictions_are_caught(tall_or_wide, monkeypatch, cv):
-    def wrong(*args, right=_ridge_cv._score):
+    def wrong(*args, right=_plan.search):
         outcome = right(*args)
         return outcome._replace(held_out=outcome.held_out * 1.001)
 
-    monkeypatch.setattr(_ridge_cv, "_score", wrong)
+    monkeypatch.setattr(_plan, "search", wrong)
     with pytest.raises(fr.CheckError):
         fr.ridge_cv(*tall_or_wide[:2], [1.0, 10.0], cv=cv, check=True)

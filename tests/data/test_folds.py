@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastridge as fr
 from fastridge._data import blocks, dealt, folds
 from fastridge._data.dataset import read_dataset
-from fastridge._solvers.spectral import leave_one_out as quick_scores
-from fastridge._solvers.spectral import scoring
+from fastridge._solvers.spectral import k_fold, scoring
 
 EACH_CALL = pytest.mark.parametrize("call", [fr.ridge_cv, fr.lasso_cv])
 PENALTIES = [30.0, 0.3]
@@ -83,7 +82,7 @@ def make_large(monkeypatch):
     """Shrinks the limits, so that a matrix of more than `values` is a large one."""
 
     def shrink(values):
-        for module in folds, blocks, quick_scores:
+        for module in folds, blocks, k_fold:
             monkeypatch.setattr(module, "MADE_VALUES", values)
         monkeypatch.setattr(folds, "GATHERED_VALUES", values // 8)
         monkeypatch.setattr(scoring, "KEPT_BYTES", 8 * values)

@@ -12,7 +12,7 @@ import numpy as np
 from ..._data.arrays import dense
 from ..._data.products import times
 from ..._engine.lapack import trsm
-from ..._engine.runtime.views import Array
+from ..._typing import Array
 from ...kernels._base_kernel import row_blocks
 from ...kernels._basis import Basis
 from ..linalg.saddle_point import SaddlePoint

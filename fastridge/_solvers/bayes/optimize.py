@@ -13,22 +13,23 @@ from ..._data.memory import require_memory
 from ..._engine.blas.gemm import matmul
 from ..._engine.lapack import trsm
 from ..._engine.ridge.evidence import LEARNT, Variances, log_evidence, prior_variance
-from ..._engine.runtime.views import Array
-from ..._problem import Space
+from ..._problem import Problem
 from ..._progress import Bar
+from ..._typing import Array
 from ...kernels._algebra import Kernel
 from ...kernels._base_kernel import row_blocks
+from ...kernels._expression import compile_expression
 from ..linalg.saddle_point import SaddlePoint, row_noise
 from ..ridge.kernel import Singular, factor_kernel
-from .evidence import settled_l2
-from .infer import fitness_of
+from .evidence import given_l2
+from .infer import evidence_terms
 
 STRETCHES = (0.03, 0.3, 1.0, 3.0, 10.0)  # of the data's spread, as starting length scales
 NOISE_SHARES = (1e-6, 1e-4, 1e-2, 0.1, 1.0)  # of the kernel's variance, as starting l2
 REACH = 1e5  # how far a parameter may go, either way, from the size that suits the data
-REHEARSAL_ROWS = 400  # a larger problem is solved on this many first, which costs next to nothing
+SUBSAMPLE_ROWS = 400  # a larger problem is solved on this many first, which costs next to nothing
 BLOCK_VALUES = 1 << 18  # of the inverse at a time, so that the gradient's passes stay in cache
-MOST_STEPS = 300
+MAX_ITERATIONS = 300
 
 
 @dataclass
@@ -40,7 +41,7 @@ class _Evidence:
     y: Array  # (N, 1)
     weights: Array
     intercept: bool
-    scales: Variances
+    variances: Variances
 
     def at(self, point: Array) -> tuple[Kernel, float]:
         values = np.exp(point).tolist()
@@ -52,30 +53,32 @@ class _Evidence:
 
     def value(self, point: Array) -> float:
         try:
-            fitness = fitness_of(self._factor(point), self.y)
+            terms = evidence_terms(self._factor(point), self.y)
         except Singular:
             return -np.inf
-        return float(log_evidence(self.scales, np.exp(point[-1]), fitness))
+        return float(log_evidence(self.variances, np.exp(point[-1]), terms))
 
     def with_gradient(self, point: Array) -> tuple[float, Array]:
         kernel, l2 = self.at(point)
         system = self._factor(point)
-        scales = self.scales
-        fitness = fitness_of(system, self.y)
-        variance = prior_variance(scales, l2, fitness)
+        variances = self.variances
+        terms = evidence_terms(system, self.y)
+        variance = prior_variance(variances, l2, terms)
         slope = np.zeros(len(point))
         for rows, G in _sensitivity(system, system.solve(self.y)[0] / variance**0.5):
             slope[:-1] += kernel._gradient(self.X[rows], self.X[: rows.stop], G)
             slope[-1] += (G[:, rows].diagonal() * row_noise(l2, self.weights[rows])).sum()
-        if scales.prior == LEARNT and scales.noise > 0:  # then the prior's variance moves with l2
-            slope[-1] += (scales.degrees - fitness.misfit / variance) / 2
-        return float(log_evidence(scales, l2, fitness)), slope
+        if (
+            variances.prior == LEARNT and variances.noise > 0
+        ):  # then the prior's variance moves with l2
+            slope[-1] += (variances.degrees - terms.misfit / variance) / 2
+        return float(log_evidence(variances, l2, terms)), slope
 
-    def rehearsal(self) -> "_Evidence":
-        rows = np.sort(np.random.default_rng(0).choice(len(self.X), REHEARSAL_ROWS, replace=False))
-        scales = self.scales._replace(degrees=REHEARSAL_ROWS - self.intercept)
+    def subsample(self) -> "_Evidence":
+        rows = np.sort(np.random.default_rng(0).choice(len(self.X), SUBSAMPLE_ROWS, replace=False))
+        variances = self.variances._replace(degrees=SUBSAMPLE_ROWS - self.intercept)
         X, y, weights = self.X[rows], self.y[rows], self.weights[rows]
-        return replace(self, X=X, y=y, weights=weights, scales=scales)
+        return replace(self, X=X, y=y, weights=weights, variances=variances)
 
     @property
     def spread(self) -> float:
@@ -107,27 +110,27 @@ def _kinds(kernel: Kernel, names: tuple[str, ...], X: Array) -> tuple[Array, Any
     spread = X.std(axis=0)
     overall = float(np.sqrt(np.mean(spread**2))) or 1.0
     values: list[float] = []
-    suited: list[float] = []
+    typical: list[float] = []
     kinds = []
     for name, kind, given in kernel.parameters():
         values += given
         kinds += [kind if name in names and given[0] else ""] * len(given)
         if kind == "length" and len(given) > 1:
-            suited += np.where(spread > 0, spread, overall).tolist()
+            typical += np.where(spread > 0, spread, overall).tolist()
         elif kind == "length":
-            suited.append(overall)
+            typical.append(overall)
         elif kind == "gamma":
-            suited.append(1 / (np.mean(X**2) * X.shape[1] or 1.0))
+            typical.append(1 / (np.mean(X**2) * X.shape[1] or 1.0))
         else:
-            suited += given
-    return np.array(values), np.array(kinds, str), np.array(suited)
+            typical += given
+    return np.array(values), np.array(kinds, str), np.array(typical)
 
 
 class _Search:
     def __init__(self, evidence: _Evidence, names: tuple[str, ...]) -> None:
-        self.given, self.kinds, self.suited = _kinds(evidence.kernel, names, evidence.X)
+        self.given, self.kinds, self.typical = _kinds(evidence.kernel, names, evidence.X)
         self.evidence = evidence
-        self.l2 = settled_l2(evidence.scales)
+        self.l2 = given_l2(evidence.variances)
         self.free = np.append(self.kinds != "", self.l2 is None)
 
     def _size(self, values: Array) -> float:
@@ -140,7 +143,7 @@ class _Search:
         size = self._size(values)
         l2s = [self.l2] if self.l2 is not None else [share * size for share in NOISE_SHARES]
         spread = evidence.spread
-        prior, noise, _ = evidence.scales
+        prior, noise, _ = evidence.variances
         if self.l2 is None and prior > 0:  # the other scale then has to suit y
             l2s.append(0.1 * spread / prior)
         elif self.l2 is None and noise > 0:
@@ -149,10 +152,10 @@ class _Search:
             return [np.log(np.append(values, l2)) for l2 in l2s]
 
     def scaled_starts(self) -> list[Array]:
-        starts, prior = [], self.evidence.scales.prior
+        starts, prior = [], self.evidence.variances.prior
         for stretch in STRETCHES:
-            values = np.where(self.kinds == "length", stretch * self.suited, self.given)
-            values = np.where(self.kinds == "gamma", self.suited / stretch**2, values)
+            values = np.where(self.kinds == "length", stretch * self.typical, self.given)
+            values = np.where(self.kinds == "gamma", self.typical / stretch**2, values)
             if prior > 0:
                 variance = prior * self._size(values)
                 values[self.kinds == "amplitude"] *= self.evidence.spread / variance
@@ -166,17 +169,17 @@ class _Search:
         """For each free value, a range about the size that suits it, widened to hold the start."""
         values, free = np.exp(start[:-1]), self.free
         amplitude = self.kinds == "amplitude"
-        suited = np.append(np.where(amplitude, values, self.suited), 1e-3 * self._size(values))
-        centre = np.log(suited[free])
+        typical = np.append(np.where(amplitude, values, self.typical), 1e-3 * self._size(values))
+        centre = np.log(typical[free])
         reach = np.log(np.append(np.where(amplitude, REACH**2, REACH), 1e7))[free]
         low = np.minimum(centre - reach, start[free] - 1)
         high = np.maximum(centre + reach, start[free] + 1)
         return np.column_stack([low, high])
 
-    def climb(self, evidence: _Evidence, start: Array) -> Array:
+    def maximise(self, evidence: _Evidence, start: Array) -> Array:
         from scipy.optimize import minimize
 
-        free, count = self.free, evidence.scales.degrees
+        free, count = self.free, evidence.variances.degrees
         best: list[Any] = [-np.inf, start]
         first: list[float] = []
 
@@ -192,10 +195,15 @@ class _Search:
             best[:] = max(best, [value, point], key=lambda pair: pair[0])
             return (first[0] - value) / count, -slope[free] / count
 
-        options = {"maxiter": MOST_STEPS, "ftol": 1e-5 / count, "gtol": 1e-3 / count, "maxcor": 30}
+        options = {
+            "maxiter": MAX_ITERATIONS,
+            "ftol": 1e-5 / count,
+            "gtol": 1e-3 / count,
+            "maxcor": 30,
+        }
         descend = partial(minimize, jac=True, method="L-BFGS-B", options=options)
         bounds = self._bounds(start)
-        steps = iter(range(1, MOST_STEPS + 2))
+        steps = iter(range(1, MAX_ITERATIONS + 2))
         with Bar("learning") as bar:
 
             def show(_: Array) -> None:
@@ -205,23 +213,25 @@ class _Search:
         return best[1]
 
 
-def learn_kernel(space: Space, scales: Variances, names: tuple[str, ...]) -> tuple[Kernel, float]:
+def learn_kernel(
+    problem: Problem, variances: Variances, names: tuple[str, ...]
+) -> tuple[Kernel, float]:
     """The kernel with its `names` learnt, and l2."""
-    seen = space.sections[1]
+    seen = problem.kernel_inputs.take(problem.weighted)
     what = f"Learning a kernel from {seen.N:,} rows"
     require_memory(13.0 * seen.N**2, what, "Learn it from a sample.")
-    y = seen.Y - np.average(seen.Y, axis=0, weights=seen.weights) * space.intercept
+    y = seen.Y - np.average(seen.Y, axis=0, weights=seen.weights) * problem.intercept
     X = np.asarray(dense(seen.X), np.float64)
-    space.kernel._matrix(X[:1], X[:1])  # which refuses the wrong number of length scales
-    evidence = _Evidence(space.kernel, X, y, seen.row_weights, space.intercept, scales)
+    compile_expression(problem.kernel, seen.D)  # checks the number of length scales
+    evidence = _Evidence(problem.kernel, X, y, seen.row_weights, problem.intercept, variances)
     search = _Search(evidence, names)
     given = search.given_starts()
     scaled = search.scaled_starts()
     if not search.free.any():
         return evidence.at(given[0])
     with blas_threads(1):
-        if seen.N > 2 * REHEARSAL_ROWS:
-            few = evidence.rehearsal()
-            scaled = [search.climb(few, max(scaled + given, key=few.value))]
+        if seen.N > 2 * SUBSAMPLE_ROWS:
+            few = evidence.subsample()
+            scaled = [search.maximise(few, max(scaled + given, key=few.value))]
         start = max(given + scaled, key=evidence.value)
-        return evidence.at(search.climb(evidence, start))
+        return evidence.at(search.maximise(evidence, start))

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._data.arrays import is_native
 from ..._engine.lapack import small_cholesky, trsm
+from ..._engine.lapack.cholesky import NOT_FINITE as NOT_FINITE
 from ..._engine.lapack.cholesky import cholesky
 from ..._engine.lapack.condition import Estimator
 from ..._engine.runtime.views import Array, diagonal_index
@@ -36,3 +38,18 @@ class Factor:
 
     def log_determinant(self) -> float:
         return 2 * float(np.log(self.L[diagonal_index(self.L)]).sum())
+
+
+def factor_in_place(A: Array) -> int:
+    """Overwrite a lower triangle with its factor. Returns 0, the failed order, or NOT_FINITE."""
+    work = np.asarray(A) if is_native(A) else np.array(A, order="C")
+    failed = cholesky(work, check=True) if len(A) else 0
+    if not is_native(A) and not failed:
+        A[...] = work
+    return failed
+
+
+def solve_factored(L: Array, B: Array) -> Array:
+    """(LLᵀ)⁻¹B as (T, n), for the caller's own L and a matrix B of any layout."""
+    rows = np.array(B.T, np.float64 if B.shape[1] <= trsm.FEW else B.dtype, order="C")
+    return trsm.solve(np.asarray(L) if is_native(L) else np.array(L), rows)

@@ -14,7 +14,7 @@ import numpy as np
 from ..._data.dataset import Dataset
 from ..._data.products import BLOCK_VALUES, exact_times, line_lengths
 from ..._engine.blas.gemv import two_sum
-from ..._engine.runtime.views import Array
+from ..._typing import Array
 from ..solution import EPS
 
 NOISE = 32 * EPS  # a singular value this small, on columns of unit norm, is rounding error

@@ -12,7 +12,7 @@ from ..._data.lapack import blas_threads
 from ..._data.memory import require_memory
 from ..._data.moments import or_one
 from ..._data.scaling import column_statistics
-from ..._engine.runtime.views import Array
+from ..._typing import Array
 from ..solution import EPS
 
 LEAF_VALUES = 1 << 21  # in one QR call: small enough to stay in cache and to see Ctrl-C
@@ -66,7 +66,7 @@ def compress(data: Dataset, intercept: bool) -> tuple[Array, Array, Array, float
     data.fold(Dataset.check_values, lambda *_: None)
     targets = replace(data, X=data.Y, features=None)
     parts = [column_statistics(part) for part in (data, targets)]
-    means, squares = np.hstack([p[1][0] for p in parts]), np.hstack([p[2] for p in parts])
+    means, squares = np.hstack([p.means[0] for p in parts]), np.hstack([p.squares for p in parts])
     shift = means * intercept
     R = data.fold(partial(_block_triangle, shift=shift), _merge)
     constant = np.flatnonzero(squares == 0)  # if only up to rounding, then exactly

@@ -10,7 +10,7 @@ from ..._data.arrays import dense
 from ..._data.dataset import Dataset
 from ..._data.products import ninther
 from ..._engine.ridge.moments import ROUNDING
-from ..._engine.runtime.views import Array
+from ..._typing import Array
 from .qr import LEAF_VALUES, PivotedQR, compress, norms_of_columns, qr_noise
 
 FAR = 1e10  # times the squares that all the other rows have in a column

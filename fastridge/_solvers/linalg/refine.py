@@ -1,10 +1,10 @@
-"""Iterative refinement of a ridge fit against the rows themselves.
+"""Iterative refinement of a ridge fit against the rows themselves (Björck, 1967).
 
 Residuals and gradients are in double-double, on the uncentred X with the intercept included, so
 neither a large residual nor a large offset limits the accuracy.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from operator import add
@@ -17,7 +17,7 @@ from ..._data.dataset import Dataset
 from ..._data.products import exact_times, times
 from ..._engine.blas.centring import NO_WEIGHTS
 from ..._engine.blas.gemv import exact_residual, exact_sum, two_sum
-from ..._engine.runtime.views import Array
+from ..._typing import Array
 from ..solution import EPS
 
 # Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
@@ -25,7 +25,6 @@ TRUSTED_CONDITION = 2e4
 # Enough for float32 data, and for an approximate kernel, where only the predictions matter and they
 # lose half as many digits.
 TRUSTED_CONDITION_ROUGH = TRUSTED_CONDITION**2
-FLOAT32_FROM = 128  # with fewer columns, checking the products costs more than they save
 MOST_STEPS = 12
 CANCELLING_STEPS = 3
 WORST_LEAK = 1e-13  # into W at each step; beyond this the intercept gets a pass of its own first
@@ -47,14 +46,6 @@ def needs_refining(
     if features is not None and features.is_approximate:
         return condition > TRUSTED_CONDITION_ROUGH
     return condition > (trusted_condition(owed) if eps <= EPS else 0)
-
-
-def float32_pays(T: int, long: int, short: int) -> bool:
-    """Whether products in float32 save more than refining T targets is likely to cost.
-
-    Rows that are far from square are usually so well conditioned that one step does it.
-    """
-    return short >= (FLOAT32_FROM + 16 * (T - 1) if long > 3 * short else 500 + 40 * T)
 
 
 def residual(X: Array, y: Array, w: Array, b: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -120,6 +111,52 @@ def _exact_slope(
     return slope, drift, B
 
 
+def converge(
+    corrections: Callable[..., Iterator[float]], state: tuple[Array, ...], rate: float, goal: float
+) -> tuple[int, float]:
+    """Apply corrections until the error is below `goal`, or they stop shrinking.
+
+    `corrections(*state)` changes the arrays in place, and yields each change's relative size. One
+    that does not shrink is undone. `rate` is the share of the error that each should leave. Returns
+    the number of steps, and an estimate of the error left.
+    """
+    # A small leak from an offset is undone by the next step, so progress is judged over two.
+    older = previous = np.inf
+    before = state
+    for steps, size in enumerate(corrections(*state), 1):
+        if steps > 2:
+            if not size < older / 2:
+                for array, values in zip(state, before, strict=True):
+                    array[:] = values
+                return steps, size
+            rate = min(rate, 4 * (size / older) ** 0.5)
+        if size * rate <= goal or steps == MOST_STEPS:
+            break
+        older, previous, before = previous, size, tuple(array.copy() for array in state)
+    return steps, size * rate
+
+
+def _corrections(
+    data: Dataset, targets: Array, equations: NormalEquations, plain: bool, W: Array, b: Array
+) -> Iterator[float]:
+    """Newton's steps on W and b, in place. The gradient is in float64 if `plain`."""
+    mean, B = equations.mean, np.array([b, np.zeros_like(b)])
+    while True:
+        if plain:
+            gradient = partial(_plain_gradient, targets=targets, W=W, level=b + mean @ W, mean=mean)
+            g = data.fold(gradient, add)
+            slope, drift = g[:-1] - equations.l2[:, None] * W, g[-1]
+        else:
+            slope, drift, B = _exact_slope(data, targets, W, B, equations)
+        slope[equations.norms == 0] = 0  # a constant column has only rounding error here
+        step = equations.inverse(slope)
+        size, improved = relative_size(step, W, equations.norms), W + step
+        # The intercept follows the step as it was rounded: on offset data the difference shows.
+        B = np.array(two_sum(B[0], B[1] + drift / equations.total - mean @ (improved - W)))
+        W[:], b[:] = improved, B.sum(axis=0)
+        yield size
+
+
 def refine(
     data: Dataset,
     targets: Array,
@@ -132,36 +169,13 @@ def refine(
 
     `cancels` says that y is so nearly orthogonal to X that a gradient in float64 would not do.
     """
-    inverse, l2, mean, total, norms, condition, eps = equations
-    B = np.array([b, np.zeros_like(b)])
-    plain = eps > EPS or (len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION)
-    plain = plain and not cancels
+    W, b, condition, eps = W.copy(), b.copy(), equations.condition, equations.eps
+    many = len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION
+    plain = (eps > EPS or many) and not cancels
     goal = 1e-7 if min(eps, data.eps) > EPS else 1e-14 if plain else 1e-15
-    # A small leak from an offset is undone by the next step, so progress is judged over two.
-    older = previous = np.inf
     rate = min(1.0, 4 * condition * (eps + EPS * equations.offset))
-    for steps in range(1, MOST_STEPS + 1):
-        if plain:
-            level = B.sum(axis=0) + mean @ W
-            gradient = partial(_plain_gradient, targets=targets, W=W, level=level, mean=mean)
-            g = data.fold(gradient, add)
-            slope, drift = g[:-1] - l2[:, None] * W, g[-1]
-        else:
-            slope, drift, B = _exact_slope(data, targets, W, B, equations)
-        slope[norms == 0] = 0  # a constant column has only rounding error here
-        step = inverse(slope)
-        size = relative_size(step, W, norms)
-        if steps > 2 and not size < older / 2:
-            return W, B.sum(axis=0), steps, size
-        improved = W + step
-        # The intercept follows the step as it was rounded: on offset data the difference shows.
-        B = np.array(two_sum(B[0], B[1] + drift / total - mean @ (improved - W)))
-        if steps > 2:
-            rate = min(rate, 4 * (size / older) ** 0.5)
-        W, older, previous = improved, previous, size
-        if size * rate <= goal:
-            break
-    return W, B.sum(axis=0), steps, size * rate
+    corrections = partial(_corrections, data, targets, equations, plain)
+    return W, b, *converge(corrections, (W, b), rate, goal)
 
 
 def beyond_rows(data: Dataset, V: Array, equations: NormalEquations) -> Array:

@@ -6,20 +6,23 @@ rounding errors do not cancel. So every answer is checked in double-double, and 
 
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from ..._data.centred import CentredSparse
 from ..._data.dataset import Dataset
-from ..._data.moments import column_moments, or_one, refuse_underflow, standard_units
+from ..._data.moments import column_moments, or_one, refuse_underflow
 from ..._data.products import exact_times
-from ..._engine.runtime.views import Array
 from ..._engine.sparse.cg import Stopping, System, iterate
 from ..._engine.sparse.csr import line_sums
 from ..._engine.sparse.sell import Slices, sliced
+from ..._errors import ConvergenceError
+from ..._problem import Penalty, Problem
+from ..._typing import Array
 from ..linalg.null_space import NullSpace, orthonormal_basis
 from ..linalg.refine import NormalEquations, refine
-from ..solution import EPS, Report, Solution, by_penalty, worst
+from ..solution import EPS, Declined, Report, Solution, worst
 
 PROMISED = 1e-10  # what the true residual has to prove
 ACCURATE = 0.9 * PROMISED  # what the iteration aims for, leaving room for its drift
@@ -240,25 +243,22 @@ def _solve_rotated(solver: _Solver, columns: Array, targets: Array) -> tuple[Sol
     return Solution(W, b - levels @ inner, report._replace(method=method)), accurate
 
 
-def solve_iterative(
-    data: Dataset, l2: Array, intercept: bool, standardize: bool, steps: int
-) -> tuple[Solution, bool]:
-    """The best solution within `steps` for each penalty, and whether it is accurate."""
-    data = data.loaded()
-    matrix = _Matrix(data, intercept)
-    outcomes = []
-    units = np.ones(data.D)
-    if standardize:  # the matrix's own squares are plain sums, which are only good enough to steer
-        units = standard_units(matrix.total, column_moments(data.X, data.weights)[1])
-
-    def solve(penalties: Array, chosen: slice | Array) -> Solution:
-        targets = np.arange(data.T)[chosen]
-        solver = _Solver(matrix, penalties * units, units, steps)
-        weak = solver.nearly_dependent()
-        solution, accurate = (
-            _solve_rotated(solver, weak, targets) if len(weak) else solver.fit(targets)
-        )
-        outcomes.append(accurate)
+def solve(problem: Problem, l2: Penalty, steps: int) -> Solution:
+    """Within `steps` for each target."""
+    solver = _Solver(
+        _Matrix(problem.data.loaded(), problem.intercept),
+        problem.penalties(l2),
+        problem.units,
+        steps,
+    )
+    targets, weak = np.arange(problem.data.T), solver.nearly_dependent()
+    solution, accurate = _solve_rotated(solver, weak, targets) if len(weak) else solver.fit(targets)
+    if accurate:
         return solution
-
-    return by_penalty(l2, solve), all(outcomes)
+    reason = f"{steps:,} steps did not solve it"
+    message = (
+        f"This sparse problem is too large to factor, and {reason}. "
+        "A larger l2, or standardize=True, would make it better conditioned."
+    )
+    unwrapped: Any = solution  # the facade makes a Fit of it
+    raise Declined(reason, error=ConvergenceError(message, unwrapped))

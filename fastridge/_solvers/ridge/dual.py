@@ -1,234 +1,205 @@
-"""Ridge in sample space, through XXᵀ."""
+"""Ridge in sample space: Cholesky on XXᵀ, bordered by the intercept and any free features."""
 
 import math
-from functools import cache
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from ..._data.arrays import dense, in_range, is_sparse
-from ..._data.dataset import Dataset
-from ..._data.memory import require_memory
+from ..._data.arrays import dense, is_sparse
 from ..._data.moments import column_moments
-from ..._data.products import exact_times, gram_of, ninther, times
-from ..._data.scaling import column_norms, column_statistics, column_units
+from ..._data.products import exact_times, ninther, sample_gram, times
 from ..._engine.blas.gemv import exact_sum, two_sum
 from ..._engine.ridge.moments import TINY, TINY_FLOAT32
-from ..._engine.runtime.views import Array
-from ..linalg.refine import (
-    EXACT_TARGETS,
-    MOST_STEPS,
-    PLAIN_CONDITION,
-    float32_pays,
-    needs_refining,
-    relative_size,
-    residual,
-    trusted_condition,
-)
+from ..._problem import Penalty, Problem
+from ..._typing import Array
+from ..linalg import refine
 from ..linalg.saddle_point import SaddlePoint, row_noise
-from ..solution import EPS, Report, Solution, by_penalty
-from .qr import solve_orthogonal
+from ..solution import EPS, Declined, Report, Solution, ill_conditioned
 
 WORST_CONDITION = 1e10  # rounding w costs eps·√condition, which refinement cannot recover
 
 
-def sample_gram(data: Dataset, shift: Array, prior: Array, dtype: type = np.float64) -> Array:
-    """The lower triangle of (X − shift)·diag(prior)·(X − shift)ᵀ."""
-    require_memory(
-        8.0 * data.N**2,
-        f"The dual route, with {data.N:,} rows,",
-        "Use fewer rows, or the primal route if there are fewer features.",
-    )
-    K = gram_of(data.X, shift=shift[None], weights=prior[None], dtype=dtype)
-    if not np.isfinite(K.diagonal()).all() or not in_range(data.Y):
-        data.check_values()
-    return K
-
-
 class DualSystem:
-    """The bordered system for one vector of penalties, on the rows of positive weight."""
+    """(X·diag(prior)·Xᵀ + diag(noise))·a + F·β = y on the rows of positive weight, factored.
+
+    `relative` (D,) are the penalties up to a factor, and 0 for a free feature. At l2 = 0 the
+    solution is the interpolant that is shortest in that metric.
+    """
 
     def __init__(
-        self,
-        data: Dataset,
-        l2: Array,
-        units: Array,
-        intercept: bool,
-        dtype: type,
-        known: Array | None = None,
+        self, problem: Problem, l2: float, relative: Array, dtype: type = np.float64
     ) -> None:
-        """`known` is this system's K, if it has been made before."""
-        X = data.X
-        self.data = data
-        self.intercept = intercept
-        self.eps = float(np.finfo(dtype).eps)
-        self.shift = ninther(X, data.weights) if intercept else np.zeros(data.D)
-        # A typical row leaves K one large eigenvalue, which float32 products could not afford.
-        centred = intercept and dtype is np.float32 and not is_sparse(X)
-        if centred:
-            self.shift = column_statistics(data)[1][0].astype(dtype).astype(np.float64)
-        # With no penalty at all, the shortest interpolant is the limit of an even one.
-        relative = l2 if l2.any() else units
-        self.free = np.flatnonzero(relative == 0)
+        self.problem, self.data = problem, problem.data.loaded()
+        self.rows, self.eps = problem.weighted, float(np.finfo(dtype).eps)
         least = np.min(relative, where=relative > 0, initial=np.inf)
-        self.prior = np.divide(least, relative, out=np.zeros(data.D), where=relative > 0)
-        K = sample_gram(data, self.shift, self.prior, dtype) if known is None else known.copy()
-        if centred:  # this changes nothing where Σa = 0, and keeps K from being singular
-            K += K.trace() / K.size
-        self.rows: slice | Array = slice(None)
-        self.noise = np.full(data.N, least if l2.any() else 0.0)
-        if data.weights is not None:
-            if not data.weights.all():
-                self.rows = np.flatnonzero(data.weights)
-                K = K[np.ix_(self.rows, self.rows)]
-            self.noise = row_noise(self.noise[self.rows], data.weights[self.rows])
-        F = dense(X[:, self.free])
-        if intercept and F.size:  # the intercept stands for any that are constant up to rounding
-            F = np.where(column_moments(F, data.weights)[1] == 0, self.shift[self.free], F)
-        F = (F - self.shift[self.free])[self.rows]
-        self.free = self.free[F.any(axis=0)]
-        F = F[:, F.any(axis=0)]
-        self.largest = largest = float(K.diagonal().max())
+        self.prior = np.divide(least, relative, out=np.zeros(len(relative)), where=relative > 0)
+        self.noise = row_noise(l2 * least, self.data.row_weights[self.rows])
+        K = self._gram(relative, least, dtype)
+        self.largest = float(K.diagonal().max())
         smallest = float((K.diagonal() + self.noise).min())
-        underflows = not largest > (TINY if dtype is np.float64 else TINY_FLOAT32)
-        self.system = SaddlePoint.of(
-            K, self.noise, np.hstack([F, np.ones((len(K), int(intercept)))])
-        )
+        self.system = SaddlePoint.of(K, self.noise, self._border(relative))
+        underflows = not self.largest > (TINY if dtype is np.float64 else TINY_FLOAT32)
         self.condition = np.inf if underflows else self.system.condition
         if self.condition < np.inf:
             # The factor is blind to the rows' sizes, but w = Xᵀa cancels when they differ.
-            self.condition = max(self.condition, math.sqrt(self.condition * largest / smallest))
+            self.condition = max(
+                self.condition, math.sqrt(self.condition * self.largest / smallest)
+            )
 
-    def _spread(self, A: Array) -> Array:
-        """Values for the rows of positive weight, among zeros for the rest."""
-        full = np.zeros((self.data.N, *A.shape[1:]))
-        full[self.rows] = A
-        return full
+    def _gram(self, relative: Array, least: float, dtype: type) -> Array:
+        problem = self.problem
+        # An ordinary shift leaves K one large eigenvalue, which float32 products could not afford.
+        centred = problem.intercept and dtype is np.float32 and not is_sparse(self.data.X)
+        self.shift = (
+            problem.columns.means[0].astype(dtype).astype(float) if centred else problem.shift
+        )
+        if (
+            "gram" in problem.known
+            and not centred
+            and np.array_equal(relative, problem.penalties())
+        ):
+            K = problem.gram[0] * least
+        else:
+            K = sample_gram(self.data, self.shift, self.prior, dtype)
+        if centred:  # this changes nothing where Σa = 0, and keeps K from being singular
+            K += K.trace() / K.size
+        return K if isinstance(self.rows, slice) else K[np.ix_(self.rows, self.rows)]
+
+    def _border(self, relative: Array) -> Array:
+        """F: the free columns that vary, which become `free`, and then the intercept's ones."""
+        free = np.flatnonzero(relative == 0)
+        F = dense(self.data.X[:, free])
+        varies = F[self.rows].any(axis=0)
+        if self.problem.intercept and len(free):
+            varies = column_moments(F, self.data.weights)[1] > 0
+        self.free = free[varies]
+        F = (F[:, varies] - self.shift[self.free])[self.rows]
+        return np.hstack([F, np.ones((len(F), int(self.problem.intercept)))])
 
     def _solve(self, R: Array) -> tuple[Array, Array, Array]:
-        """W, the intercepts for X − shift, and a, for values on the rows of positive weight."""
+        """W, the intercepts for X − shift, and a, for values R on the rows of positive weight."""
         A, beta = self.system.solve(R)
-        A = self._spread(A)
+        A = self.problem.on_all_rows(A)
         W = self.prior[:, None] * times(self.data.X.T, A, self.shift[:, None])
         W[self.free] = beta[: len(self.free)]
         return W, beta[len(self.free) :].sum(axis=0), A
 
-    def solution(self) -> Solution:
-        level = ninther(self.data.Y, self.data.weights) * self.intercept
-        W, rise, A = self._solve(self.data.Y[self.rows] - level)
-        b = level + rise - np.einsum("j,jt->t", self.shift, W)
-        return Solution(W, b, Report("cholesky", self.condition), A)
+    def _shifted(self, W: Array) -> Array:
+        return np.einsum("j,j...->...", self.shift, W)
 
-    def magnification(self, solution: Solution) -> float:
-        """The factor by which rounding grows in w = Xᵀa, if y is nearly orthogonal to X."""
+    def targets(self) -> tuple[Array, Array]:
+        """Y on the rows of positive weight, less an offset (T,) that the intercept will absorb."""
+        offset = ninther(self.data.Y, self.data.weights) * self.problem.intercept
+        return self.data.Y[self.rows] - offset, offset
+
+    def solution(self) -> Solution:
+        Y, offset = self.targets()
+        W, b, A = self._solve(Y)
+        return Solution(W, offset + b - self._shifted(W), Report("cholesky", self.condition), A)
+
+    def cancels(self, solution: Solution) -> bool:
+        """Whether some y is so nearly orthogonal to X that w = Xᵀa loses digits that are owed."""
         W, _, _, A = solution
         assert A is not None
         inverse = np.divide(1, self.prior, out=np.zeros(len(W)), where=self.prior > 0)
         with np.errstate(all="ignore"):
             ratios = np.einsum("it,it->t", A, A) / np.einsum("j,jt,jt->t", inverse, W, W)
-        return math.sqrt(self.condition * self.largest * float(np.fmax.reduce(ratios, initial=0)))
+        growth = math.sqrt(self.condition * self.largest * float(np.fmax.reduce(ratios, initial=0)))
+        return growth > max(10 * self.condition, refine.trusted_condition(self.data.eps))
 
-    def refine_together(self, solution: Solution) -> tuple[int, float]:
-        """Improve all targets in place, at matrix-product speed. Returns steps and error."""
-        W, b, _, A = solution
-        X = self.data.X
-        rows = self.rows
-        assert A is not None
-        level = b + np.einsum("j,jt->t", self.shift, W)
-        rate = 4 * self.condition * self.eps
-        steps, error = 0, np.inf
-        while steps < MOST_STEPS and not error < (1e-13 if self.eps == EPS else 1e-7):
-            misfit = (self.data.Y - level - times(X, W, self.shift[None]))[rows]
-            step, rise, change = self._solve(misfit - self.noise[:, None] * A[rows])
+    def _plain_corrections(self, W: Array, b: Array, A: Array) -> Iterator[float]:
+        """For all the targets in place, at matrix-product speed."""
+        level = b + self._shifted(W)
+        while True:
+            misfit = (self.data.Y - level - times(self.data.X, W, self.shift[None]))[self.rows]
+            step, rise, change = self._solve(misfit - self.noise[:, None] * A[self.rows])
             W += step
             A += change
-            level = level + rise
-            error = rate * relative_size(change, A, np.ones(len(A)))
-            steps += 1
-        b[:] = level - np.einsum("j,jt->t", self.shift, W)
-        return steps, error
+            level += rise
+            b[:] = level - self._shifted(W)
+            yield refine.relative_size(change, A, np.ones(len(A)))
 
-    def refine_each(self, solution: Solution, norms: Array) -> tuple[int, float]:
-        """The same, one target at a time in double-double."""
-        W, b, _, A = solution
-        Y = self.data.Y
-        most = 0
-        worst = 0.0
-        assert A is not None
-        for t in range(len(b)):
-            b[t], steps, error = self._refine(Y[:, t], W[:, t], b[t], A[:, t], norms)
-            most = max(most, steps)
-            worst = max(worst, error)
-        return most, worst
+    def _exact_corrections(self, y: Array, w: Array, b: Array, a: Array) -> Iterator[float]:
+        """For one target in place, with a and the intercept b (1,) carried in double-double."""
+        X, free, intercept, norms = (
+            self.data.X,
+            self.free,
+            self.problem.intercept,
+            self.problem.norms,
+        )
+        exact_a, exact_b = np.array([a, np.zeros_like(a)]), np.array([b.item(), 0.0])
 
-    def _refine(
-        self, y: Array, w: Array, intercept: float, a: Array, norms: Array
-    ) -> tuple[float, int, float]:
-        """Improve one target's w in place, carrying a in double-double. Returns b, steps, error."""
-        X = self.data.X
-        free = self.free
-        exact_a = np.array([a, np.zeros_like(a)])
-        b = np.array([intercept, 0.0])
-        for steps in range(MOST_STEPS):
+        def move(step: Array, rise: float = 0.0) -> None:
+            before = w.copy()
+            w[:] += step
+            exact_b[:] = two_sum(exact_b[0], exact_b[1] + rise - self._shifted(w - before))
+
+        def follow_a() -> tuple[float, Array]:
+            """Set w from a. Returns how far it moved, and Fᵀa, which should be 0."""
             total = math.fsum(exact_a.ravel())
             high, low = exact_times(X.T, exact_a)
-            pull = high - self.shift * total + low
-            step = np.where((self.prior > 0) & (norms > 0), self.prior * pull - w, 0.0)
-            size = relative_size(step[:, None], w[:, None], norms)
-            b = self._move(w, b, step, 0.0)
-            if steps and size < 1e-11:
-                break
-            misfit = residual(X, y, w, b, None)[0].sum(axis=0)[self.rows]
+            gradient = high - self.shift * total + low
+            step = np.where((self.prior > 0) & (norms > 0), self.prior * gradient - w, 0.0)
+            size = refine.relative_size(step[:, None], w[:, None], norms)
+            move(step)
+            return size, np.append(gradient[free], [total] * intercept)
+
+        excess = follow_a()[1]
+        while True:
+            misfit = refine.residual(X, y, w, exact_b, None)[0].sum(axis=0)[self.rows]
             misfit -= self.noise * exact_a[0, self.rows]
-            excess = np.append(pull[free], [total] * self.intercept)
             change, beta = (v[:, 0] for v in self.system.solve(misfit[:, None], excess[:, None]))
-            exact_a = exact_sum(exact_a, np.array([self._spread(change), np.zeros_like(a)]))
-            step[:] = 0
-            step[free] = beta[: len(free)]
-            b = self._move(w, b, step, beta[-1] if self.intercept else 0.0)
-        a[:] = exact_a.sum(axis=0)
-        return b.sum(), steps, size
+            change = self.problem.on_all_rows(change)
+            exact_a[:] = exact_sum(exact_a, np.array([change, np.zeros_like(a)]))
+            move(np.bincount(free, beta[: len(free)], len(w)), beta[len(free) :].sum())
+            size, excess = follow_a()
+            a[:], b[:] = exact_a.sum(axis=0), exact_b.sum()
+            yield size
 
-    def _move(self, w: Array, b: Array, step: Array, rise: float) -> Array:
-        """Step w in place, and return the intercept that keeps pace with it."""
-        before = w.copy()
-        w += step
-        return np.array(two_sum(b[0], b[1] + rise - np.einsum("j,j", self.shift, w - before)))
+    def refined(self) -> Solution:
+        data, is_float64 = self.data, self.eps == EPS
+        plain = data.T > refine.EXACT_TARGETS or not is_float64
+        doubtful = refine.needs_refining(self.condition, self.eps, None, data.eps)
+        limit = min(refine.PLAIN_CONDITION if plain else WORST_CONDITION, 1e-3 / self.eps)
+        if doubtful and not self.condition <= limit:
+            raise ill_conditioned(self.condition, is_float64)
+        W, b, report, A = solution = self.solution()
+        assert A is not None
+        cancels = self.cancels(solution)
+        if not (doubtful or cancels):
+            return solution
+        if plain and not cancels:
+            rate, goal = 4 * self.condition * self.eps, 1e-13 if is_float64 else 1e-7
+            outcomes = [refine.converge(self._plain_corrections, (W, b, A), rate, goal)]
+        else:
+            outcomes = [
+                refine.converge(partial(self._exact_corrections, y), tuple(state), 1.0, 1e-11)
+                for y, *state in zip(data.Y.T, W.T, b[:, None], A.T, strict=True)
+            ]
+        steps, error = np.max(outcomes, axis=0)
+        if not error < (1e-10 if is_float64 else 1e-6):
+            raise Declined(f"refinement stopped at an error of {error:.0e}")
+        return Solution(
+            W, b, report._replace(method="cholesky+refinement", iterations=int(steps)), A
+        )
 
 
-def solve_dual(
-    data: Dataset, l2: Array, intercept: bool, standardize: bool, known: Array | None = None
-) -> Solution:
-    """`l2` broadcasts against (D, T). With one l2 for all features, w = Xᵀa."""
-    data = data.loaded()
-    units = column_units(data) if standardize else np.ones(data.D)
-    measure = cache(lambda: column_norms(data, intercept))
+def solve(problem: Problem, l2: Penalty, dtype: type = np.float64) -> Solution:
+    factor, relative = (1.0, problem.penalties(l2)) if np.ndim(l2) else (l2, problem.penalties())
+    if not (factor and relative.any()):  # the shortest interpolant is the limit of an even penalty
+        factor, relative = 0.0, problem.units
+    if np.count_nonzero(relative == 0) + problem.intercept > problem.data.N:
+        raise Declined("there are more free features than rows")
+    return DualSystem(problem, float(factor), relative, dtype).refined()
 
-    def solve(penalties: Array, targets: slice | Array) -> Solution:
-        some = data.with_targets(targets)
-        scaled = penalties * units
-        if np.count_nonzero(scaled == 0) in range(data.N + 1 - intercept, data.D):
-            return solve_orthogonal(some, scaled, units, intercept)
-        K = known if scaled.any() else None
-        rough = data.eps > EPS and K is None and float32_pays(some.T, data.D, data.N)
-        for dtype in [np.float32, np.float64] if rough else [np.float64]:
-            dual = DualSystem(some, scaled, units, intercept, dtype, K)
-            plain = some.T > EXACT_TARGETS or dtype is np.float32
-            refines = needs_refining(dual.condition, dual.eps, None, data.eps)
-            limit = min(PLAIN_CONDITION if plain else WORST_CONDITION, 1e-3 / dual.eps)
-            if refines and dual.condition > limit:
-                continue
-            solution = dual.solution()
-            magnified = dual.magnification(solution)
-            cancels = magnified > max(10 * dual.condition, trusted_condition(data.eps))
-            if not (refines or cancels):
-                return solution
-            if plain and not cancels:
-                steps, error = dual.refine_together(solution)
-            else:
-                steps, error = dual.refine_each(solution, measure())
-            if error < (1e-10 if dual.eps == EPS else 1e-6):
-                report = Report("cholesky+refinement", dual.condition, iterations=steps)
-                return solution._replace(report=report)
-        return solve_orthogonal(some, scaled, units, intercept)
 
-    return by_penalty(l2, solve)
+def kernel_coefficients(problem: Problem, solution: Solution, l2: Array) -> Array | None:
+    """The dual coefficients (N, T) of a linear kernel, or None where K is singular."""
+    if solution.dual_coef is not None:  # the solver's kernel has the least of the units as 1
+        return solution.dual_coef * problem.units.min()
+    if not np.all(l2):
+        return None
+    data = problem.data.loaded()
+    residuals = data.Y - solution.intercept - times(data.X, solution.coef)
+    return data.row_weights[:, None] * residuals / l2

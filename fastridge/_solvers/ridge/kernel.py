@@ -5,21 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.arrays import is_sparse
-from ..._data.memory import fits, require_memory
+from ..._data.memory import require_memory
 from ..._data.products import ninther
-from ..._engine.lapack.trsm import FEW
-from ..._engine.runtime import pool
 from ..._engine.runtime.views import Array, diagonal_index, empty_triangle
-from ..._errors import KERNEL_OVERFLOW, NotPositiveDefiniteError
-from ...kernels._algebra import Kernel
+from ..._errors import INVALID_KERNEL, KERNEL_OVERFLOW, NotPositiveDefiniteError
+from ..._problem import Problem
 from ...kernels._base_kernel import BaseKernel
 from ...kernels._given import Precomputed
-from ..linalg.saddle_point import SaddlePoint
-from ..solution import EPS, Report, Solution
+from ..linalg.saddle_point import SaddlePoint, row_noise
+from ..solution import EPS, Declined, Report, Solution, ill_conditioned
 
 MOST_STEPS = 40
-SURE = 0.02
+FAST_RATE = 0.02  # of the residual in a step, below which the next step is sure to do as well
+WORST_CONDITION = 1e12  # beyond this, K may be singular to rounding
 
 
 class Singular(NotPositiveDefiniteError):
@@ -69,18 +67,64 @@ def factor_kernel(
     return system
 
 
-def _worth_float32(kernel: Kernel, X: Any, noise: Array, T: int) -> bool:
-    """Whether half the factoring time, or half the memory, pays for the steps that follow."""
-    N, D = X.shape
-    if N < 1000 or is_sparse(X) or T > FEW or not noise.min() > 0:
-        return False
-    diagonal = kernel._diagonal(X)
-    rate = 1e-7 * math.sqrt(N) * float((diagonal / noise).max())
+class KernelSystem:
+    """(K + diag(noise))·a + b = y with Σa = 0, on the rows of positive weight."""
+
+    def __init__(self, problem: Problem, l2: float) -> None:
+        data = problem.kernel_inputs.take(problem.weighted)
+        self.problem, self.X = problem, data.X
+        self.centers = problem.kernel_basis.functions.centers
+        self.noise = row_noise(l2, data.row_weights)
+        self.offset = ninther(data.Y) * problem.intercept
+        self.Y = data.Y - self.offset
+
+    def factor(self) -> SaddlePoint:
+        problem = self.problem
+        return factor_kernel(problem.kernel, self.X, self.centers, self.noise, problem.intercept)
+
+    def solution(self, system: SaddlePoint) -> Solution:
+        A, b = system.solve(self.Y)
+        report = Report("cholesky", system.condition)
+        return Solution(A, self.offset + b.sum(axis=0), report, self.problem.on_all_rows(A))
+
+
+def round_up(value: float) -> float:
+    """To a power of 10."""
+    return 10.0 ** math.ceil(math.log10(value))
+
+
+def not_positive_definite(l2: float, enough: float, pivot: int) -> NotPositiveDefiniteError:
+    if l2 < enough:
+        cure = f"l2={round_up(enough):g} or more will work"
+        cause = f"Rows that repeat, or nearly, make it singular: {cure}"
+    else:
+        cause = f"{INVALID_KERNEL}; if that is from rounding its values, use a larger l2"
+    message = f"K + l2·I is not positive definite at row {pivot}. {cause}."
+    return NotPositiveDefiniteError(message, pivot)
+
+
+def solve(problem: Problem, l2: float, limit: float = np.inf) -> Solution:
+    """By Cholesky in float64. It declines a condition beyond `limit`."""
+    equations = KernelSystem(problem, l2)
+    try:
+        system = equations.factor()
+    except Singular as singular:
+        enough = singular.enough * problem.data.row_weights.max()
+        error = not_positive_definite(l2, enough, int(problem.rows[singular.pivot]))
+        raise Declined("K + l2·I is not positive definite", error=error) from None
+    if system.condition > limit:
+        raise ill_conditioned(system.condition, is_reliable=False)
+    return equations.solution(system)
+
+
+def float32_steps(problem: Problem, l2: float) -> float:
+    """An estimate of how many steps `solve_float32` would take. Infinite if out of its range."""
+    data = problem.kernel_inputs.take(problem.weighted)
+    diagonal, noise = problem.kernel._diagonal(data.X), row_noise(l2, data.row_weights)
     if not (diagonal.max() < 1e30 and 1e-30 < noise.min() <= noise.max() < 1e30):
-        return False
-    steps = 1 + 15 / -math.log10(max(rate, 1e-7)) if rate < 0.4 else MOST_STEPS
-    step_flops = D + 45 + 4 * pool.BYTE  # for each entry of K, with the two solves
-    return (steps < MOST_STEPS and steps * step_flops < N / 6) or not fits(4.0 * N * N)
+        return np.inf
+    rate = 1e-7 * math.sqrt(data.N) * float((diagonal / noise).max())
+    return min(1 + 15 / -math.log10(min(max(rate, 1e-7), 0.5)), MOST_STEPS)
 
 
 def _dots(U: Array, V: Array) -> Array:
@@ -91,20 +135,19 @@ def _ratio(top: Array, bottom: Array) -> Array:
     return np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0)
 
 
-def _solve_mixed(
-    kernel: Kernel, X: Any, Y: Array, noise: Array, intercept: bool
-) -> Solution | None:
-    """Conjugate gradients in float64, preconditioned by a float32 factor. None if it stalls.
+def solve_float32(problem: Problem, l2: float) -> Solution:
+    """Conjugate gradients in float64, preconditioned by a float32 factor.
 
     K is made afresh in each step, so memory is that of one float32 triangle. The preconditioner
-    solves the bordered system, which keeps every step within Σa = 0.
+    solves the saddle-point system, which keeps every step within Σa = 0.
     """
+    equations, kernel = KernelSystem(problem, l2), problem.kernel
+    X, Y, noise, offset = equations.X, equations.Y, equations.noise, equations.offset
     K = _triangle(kernel, X, X, np.float32)
-    N = X.shape[0]
     diagonal = K[diagonal_index(K)].astype(np.float64)
-    system = SaddlePoint.of(K, noise, np.ones((N, int(intercept))))
+    system = SaddlePoint.of(K, noise, np.ones((len(Y), int(problem.intercept))))
     if system.factor.failed:
-        return None
+        raise Declined("it could not factor K in float32")
 
     A = np.zeros_like(Y)
     P = np.zeros_like(Y)
@@ -116,7 +159,9 @@ def _solve_mixed(
     for count in range(1, MOST_STEPS + 1):
         Z, rise = system.solve(R)
         b, R = b + rise.sum(axis=0), R - rise.sum(axis=0)  # the intercept takes its share at once
-        if 0 < rate < SURE and left * rate < SURE:  # K need not be made to size a last small step
+        if (
+            0 < rate < FAST_RATE and left * rate < FAST_RATE
+        ):  # K need not be made to size a last small step
             A, left = A + Z, 0.0
         else:
             current = _dots(R, Z)
@@ -132,19 +177,6 @@ def _solve_mixed(
             left, rate = now, max(rate, now / left)
         if left <= 1:
             method = "float32 cholesky+conjugate gradients"
-            return Solution(A, b, Report(method, system.condition, iterations=count))
-    return None
-
-
-def solve_kernel(
-    kernel: BaseKernel, X: Any, centers: Any, Y: Array, noise: Array, intercept: bool
-) -> Solution:
-    """Solve (K + diag(noise))·a + b = y with Σa = 0. The solution's `coef` is a."""
-    level = ninther(Y) if intercept else np.zeros(Y.shape[1])
-    if isinstance(kernel, Kernel) and _worth_float32(kernel, X, noise, Y.shape[1]):
-        solution = _solve_mixed(kernel, X, Y - level, noise, intercept)
-        if solution is not None:
-            return solution._replace(intercept=solution.intercept + level)
-    system = factor_kernel(kernel, X, centers, noise, intercept)
-    A, rise = system.solve(Y - level)
-    return Solution(A, level + rise.sum(axis=0), Report("cholesky", system.condition))
+            report = Report(method, system.condition, iterations=count)
+            return Solution(A, offset + b, report, problem.on_all_rows(A))
+    raise Declined(f"conjugate gradients stalled after {MOST_STEPS} steps")

@@ -1,179 +1,119 @@
-"""Ridge in feature space: the normal equations, refined or replaced as their condition demands."""
+"""Ridge in feature space: Cholesky on the normal equations, refined as their condition demands."""
 
 import numpy as np
 
-from ..._data.dataset import Dataset
-from ..._data.moments import MomentRecord, moments_of, or_one
+from ..._data.moments import moments_of, or_one
 from ..._engine.blas.syrk import gram
 from ..._engine.ridge.moments import ROUNDING
-from ..._engine.runtime.views import Array, diagonal_index, empty_triangle, fill_triangle
+from ..._engine.runtime.views import diagonal_index, empty_triangle, fill_triangle
+from ..._problem import Penalty, Problem
+from ..._typing import Array
 from ..linalg.cholesky import Factor
-from ..linalg.refine import NormalEquations, float32_pays, needs_refining, refine, trusted_condition
-from ..solution import EPS, Report, Solution, by_penalty, report_of
-from . import small
-from .qr import solve_orthogonal
+from ..linalg.refine import NormalEquations, needs_refining, refine
+from ..solution import EPS, Declined, Report, Solution, ill_conditioned
 
 WORST_CONDITION, WORST_CONDITION_FLOAT32 = 1e13, 1e6  # beyond these, refinement may not converge
 SIX_DIGITS = 1e9  # the condition that leaves them, with a few roundings to spare
 ACCURATE = 1e-11
-MIXED_FROM = 600  # columns of float64 data
+FLOAT32_FACTOR_FROM = 1200  # columns, whose products were taken in float32
 
 
-def factor_moments(moments: MomentRecord, l2: Array, overwrite: bool = False) -> Factor:
-    """Factor XᵀX + diag(l2). A free column of zeros gets a coefficient of 0."""
-    diagonal = or_one(moments.xx.diagonal() + l2)
-    if moments.eps > EPS and len(diagonal) >= 2 * MIXED_FROM and diagonal.max() < 1e30:
-        A = fill_triangle(empty_triangle(len(diagonal), np.float32), moments.xx)
-    else:
-        A = moments.xx if overwrite else moments.xx.copy()
-    A[diagonal_index(A)] = diagonal
-    return Factor.of(A)
+class PrimalSystem:
+    """XᵀX + diag(penalties), factored. A free column of zeros gets a coefficient of 0."""
+
+    def __init__(self, problem: Problem, l2: Penalty, overwrite: bool = False) -> None:
+        self.problem, self.m = problem, problem.products
+        self.penalties = problem.penalties(l2)
+        problem.moments.check_no_underflow(self.penalties)
+        self.squares = self.m.xx.diagonal().copy()
+        self.diagonal = diagonal = or_one(self.squares + self.penalties)
+        if self.m.eps > EPS and len(diagonal) >= FLOAT32_FACTOR_FROM and diagonal.max() < 1e30:
+            A = fill_triangle(empty_triangle(len(diagonal), np.float32), self.m.xx)
+        else:
+            A = self.m.xx if overwrite else self.m.xx.copy()
+        A[diagonal_index(A)] = diagonal
+        self.factor = Factor.of(A)
+        self.condition = self.factor.condition
+
+    def solution(self) -> Solution:
+        m, W = self.m, self.factor.solve(self.m.xy)
+        rank = None if self.penalties.any() else int(np.count_nonzero(self.squares))
+        b = m.y_mean - np.einsum("j,jt->t", m.x_mean, W)
+        return Solution(W, b, Report("cholesky", self.condition, rank))
+
+    def check_resolved(self) -> None:
+        """Decline unless refinement will converge, and columns differ by more than X's rounding."""
+        m, is_float64 = self.m, self.m.eps == EPS
+        if not self.condition <= (WORST_CONDITION if is_float64 else WORST_CONDITION_FLOAT32):
+            raise ill_conditioned(self.condition, is_float64)
+        rounding = m.total * np.max((ROUNDING * m.x_mean * (self.squares > 0)) ** 2 / self.diagonal)
+        if self.condition * rounding > 1e-2:
+            raise Declined("columns are dependent up to the rounding of their offsets")
+
+    def doubts(self, W: Array) -> tuple[Array, Array]:
+        """Which targets need refining, and which are so nearly orthogonal to X that Xᵀy cancels."""
+        data, m = self.problem.features, self.m
+        error = self.factor.inverse_norm * np.sqrt(m.yy * (self.squares / self.diagonal).max())
+        with np.errstate(all="ignore"):
+            magnified = error / np.sqrt(np.einsum("j,jt,jt->t", self.diagonal, W, W))
+        cancels = needs_refining(magnified, EPS, data.features, data.eps)
+        cancels &= magnified > self.condition
+        return cancels | needs_refining(self.condition, m.eps, data.features, data.eps), cancels
+
+    def refined(self) -> Solution:
+        self.check_resolved()
+        W, b, report, _ = solution = self.solution()
+        doubtful, cancels = self.doubts(W)
+        if not doubtful.any():
+            return solution
+        data, m = self.problem.features, self.m
+        centring = m.x_mean, m.total if self.problem.intercept else np.inf
+        sizes = np.sqrt(self.squares), self.condition, m.eps
+        equations = NormalEquations(self.factor.solve, self.penalties, *centring, *sizes)
+        most = 0
+        for exact in np.unique(cancels[doubtful]).tolist():
+            t = np.flatnonzero(doubtful & (cancels == exact))
+            W[:, t], b[t], steps, error = refine(data, t, W[:, t], b[t], equations, exact)
+            if not error <= (ACCURATE if data.eps == EPS else 1e-6):
+                raise Declined(f"refinement stopped at an error of {error:.0e}")
+            most = max(most, steps)
+        method = f"{'' if m.eps == EPS else 'float32 '}cholesky+refinement"
+        return Solution(W, b, report._replace(method=method, iterations=most))
 
 
-def _prepared(
-    moments: MomentRecord, l2: Array, intercept: bool, standardize: bool
-) -> tuple[MomentRecord, Array]:
-    """The moments that the model sees, and what multiplies each feature's penalty."""
-    moments.check_no_underflow(l2.min(axis=1))
-    units = moments.variances() if standardize else np.ones(len(moments.xx))
-    return moments if intercept else moments.about_origin(), units
+def solve(problem: Problem, l2: Penalty) -> Solution:
+    if "moments" in problem.known:
+        return PrimalSystem(problem, l2).refined()
+    own = problem.with_moments(moments_of(problem.features))  # which spares a copy of XᵀX
+    return PrimalSystem(own, l2, overwrite=True).refined()
 
 
-def _rank(m: MomentRecord, l2: Array) -> int | None:
-    """Of least squares, if the factorisation succeeds."""
-    return None if l2.any() else int(np.count_nonzero(m.xx.diagonal()))
+def solve_float32(problem: Problem, l2: Penalty) -> Solution:
+    """With products in float32, at twice the speed. Refinement restores the digits."""
+    data = problem.data
+    if data.eps == EPS:
+        _check_sample(data.X)
+    own = problem.with_moments(moments_of(data, np.float32))
+    return PrimalSystem(own, l2, overwrite=True).refined()
 
 
-def solve_factored(
-    m: MomentRecord, factor: Factor, targets: slice | Array, rank: int | None
-) -> Solution:
-    W = factor.solve(m.xy[:, targets])
-    b = m.y_mean[targets] - np.einsum("j,jt->t", m.x_mean, W)
-    return Solution(W, b, Report("cholesky", factor.condition, rank))
-
-
-def _in_one_call(
-    m: MomentRecord, l2: Array, intercept: bool, standardize: bool, limit: float
-) -> Solution | None:
-    if l2.shape[1] > 1 or m.eps > EPS:
-        return None
-    if not (solved := small.of_moments(m, l2[:, 0], intercept, standardize, limit)):
-        return None
-    rows, condition = solved
-    report = report_of("cholesky", condition, None if np.count_nonzero(l2) else len(m.xx))
-    return Solution(rows[:, :-1].T, rows[:, -1], report)
-
-
-def _worth_float32(data: Dataset, l2: Array, standardize: bool) -> bool:
-    """Whether to take the products in float32, at twice the speed."""
-    if not isinstance(data.X, np.ndarray) or data.features is not None:
-        return False
-    if data.eps > EPS:
-        return float32_pays(data.T, data.N, data.D)
-    # float64 data then needs refining, which cannot mend the variances that scale a penalty.
-    if standardize or l2.shape[1] > 1 or not mixes_precision(data.N, data.D, data.T):
-        return False
-    # A glance at some rows spares most problems that would have to start again.
-    sample = np.asarray(data.X[:: max(data.N // 256, 1)][:256], np.float64)
+def _check_sample(X: Array) -> None:
+    """A look at some rows spares most of the problems that float32 would fail on."""
+    sample = np.asarray(X[:: max(len(X) // 256, 1)][:256], np.float64)
     with np.errstate(all="ignore"):
         if not (np.abs(sample[0]) < 10 * np.ptp(sample[::4], axis=0)).all():
-            return False
+            raise Declined("a column's offset is too large for float32")
         corner = gram(sample[:, :64].T, shift=sample[:, :64].mean(axis=0)[:, None])
-    return Factor.of(corner).condition < WORST_CONDITION_FLOAT32 / 100
+    if not Factor.of(corner).condition < WORST_CONDITION_FLOAT32 / 100:
+        raise Declined("a sample of the rows is too ill-conditioned for float32")
 
 
-def mixes_precision(N: int, D: int, T: int) -> bool:
-    """Whether half the time of the products pays for a few more passes over the rows."""
-    return (MIXED_FROM if T == 1 else 40 * max(T, 32)) <= D <= 1.2 * N
-
-
-def _magnification(
-    yy: Array, norms: Array, diagonal: Array, inverse_norm: float, W: Array
-) -> Array:
-    """For each target, the factor by which rounding in Xᵀy grows in w.
-
-    It exceeds the condition when y is nearly orthogonal to X.
-    """
-    error = inverse_norm * np.sqrt(yy * (norms**2 / diagonal).max())
-    with np.errstate(all="ignore"):
-        return np.nan_to_num(error / np.sqrt(np.einsum("j,jt,jt->t", diagonal, W, W)))
-
-
-def _is_resolved(m: MomentRecord, diagonal: Array, norms: Array, condition: float) -> bool:
-    """Whether refinement will converge, and the columns differ by more than X's own rounding."""
-    rounding = m.total * np.max((ROUNDING * m.x_mean * (norms > 0)) ** 2 / diagonal)
-    worst = WORST_CONDITION if m.eps == EPS else WORST_CONDITION_FLOAT32
-    return condition <= worst and condition * float(rounding) < 1e-2
-
-
-def solve_primal(
-    data: Dataset,
-    l2: Array,
-    intercept: bool,
-    standardize: bool,
-    moments: MomentRecord | None = None,
-) -> Solution:
-    """`l2` broadcasts against (D, T). `moments` are the data's, if they are known already."""
-    overwrite = moments is None and l2.shape[1] == 1
-    if moments is None:
-        rough = _worth_float32(data, l2, standardize)
-        moments = moments_of(data, np.float32 if rough else np.float64)
-    if solution := _in_one_call(moments, l2, intercept, standardize, trusted_condition(data.eps)):
-        return solution
-    m, units = _prepared(moments, l2, intercept, standardize)
-    norms = np.sqrt(m.xx.diagonal())
-    wanted = data.eps
-
-    def solve(penalties: Array, chosen: slice | Array) -> Solution:
-        targets = np.arange(data.T)[chosen]
-        scaled = penalties * units
-        rank = _rank(m, scaled)
-        diagonal = or_one(norms**2 + scaled)
-        factor = factor_moments(m, scaled, overwrite)
-        if _is_resolved(m, diagonal, norms, factor.condition):
-            W, b, *_ = solution = solve_factored(m, factor, chosen, rank)
-            magnified = _magnification(m.yy[chosen], norms, diagonal, factor.inverse_norm, W)
-            rough = needs_refining(factor.condition, m.eps, data.features, wanted)
-            cancels = needs_refining(magnified, EPS, data.features, wanted)
-            cancels &= magnified > factor.condition
-            if not (rough or cancels.any()):
-                return solution
-            total = m.total if intercept else np.inf
-            equations = NormalEquations(
-                factor.solve, scaled, m.x_mean, total, norms, factor.condition, m.eps
-            )
-            steps, error = 0, 0.0
-            for some, exact in (rough & ~cancels, False), (cancels, True):
-                if some.any():
-                    start = targets[some], W[:, some], b[some]
-                    W[:, some], b[some], taken, left = refine(data, *start, equations, exact)
-                    steps, error = max(steps, taken), np.maximum(error, left)
-            if error <= (ACCURATE if wanted == EPS else 1e-6):
-                method = f"{'' if m.eps == EPS else 'float32 '}cholesky+refinement"
-                return Solution(W, b, Report(method, factor.condition, rank, None, steps))
-        if m.eps > EPS:
-            part = data.with_targets(chosen)
-            return solve_primal(part, penalties[:, None], intercept, standardize, moments_of(part))
-        return solve_orthogonal(data.with_targets(chosen), scaled, units, intercept)
-
-    return by_penalty(l2, solve)
-
-
-def ridge_from_moments(
-    moments: MomentRecord, l2: Array, intercept: bool, standardize: bool
-) -> Solution:
-    """Ridge with no rows to refine against. Raises where fewer than 6 digits would be right."""
-    if solution := _in_one_call(moments, l2, intercept, standardize, SIX_DIGITS):
-        return solution
-    m, units = _prepared(moments, l2, intercept, standardize)
-
-    def solve(penalties: Array, targets: slice | Array) -> Solution:
-        factor = factor_moments(m, penalties * units)
-        if factor.condition > SIX_DIGITS:
-            raise np.linalg.LinAlgError(
-                f"The moments have a condition of {factor.condition:.0e}, so fewer than 6 digits "
-                "would be right. Raise l2, drop dependent columns, or give solve the rows."
-            )
-        return solve_factored(m, factor, targets, _rank(m, penalties))
-
-    return by_penalty(l2, solve)
+def solve_without_rows(problem: Problem, l2: Penalty) -> Solution:
+    """From the moments alone, with nothing to refine against."""
+    system = PrimalSystem(problem, l2)
+    if system.condition > SIX_DIGITS:
+        raise np.linalg.LinAlgError(
+            f"The moments have a condition of {system.condition:.0e}, so fewer than 6 digits "
+            "would be right. Raise l2, drop dependent columns, or give solve the rows."
+        )
+    return system.solution()

@@ -9,7 +9,8 @@ import numpy as np
 from ..._data.dataset import Dataset
 from ..._data.lapack import blas_threads
 from ..._data.products import times
-from ..._engine.runtime.views import Array
+from ..._problem import Penalty, Problem
+from ..._typing import Array
 from ..linalg.qr import PivotedQR, RowSpace, norms_of_columns, with_prior
 from ..linalg.reduced import Reduced, reduce_rows, reduce_with_outliers
 from ..linalg.refine import TRUSTED_CONDITION, NormalEquations, beyond_rows, refine, relative_size
@@ -160,8 +161,10 @@ def _first_sound(data: Dataset, rows: Reduced, l2: Array, candidates: list[Solut
     return Solution(W[chosen, :, targets].T, b[chosen, targets], report)
 
 
-def solve_orthogonal(data: Dataset, l2: Array, units: Array, intercept: bool) -> Solution:
-    """`l2` is (D,). Where the answer is not unique, it is the one with the least Σ units·w²."""
+def solve(problem: Problem, penalty: Penalty) -> Solution:
+    """Where the answer is not unique, it is the one with the least Σ units·w²."""
+    data, intercept = problem.features, problem.intercept
+    l2, units = problem.penalties(penalty), problem.units
     rows = reduce_rows(data, intercept)
     candidates, is_exact = _candidates(data, rows, l2, units, intercept)
     if graded := reduce_with_outliers(data, intercept):

@@ -1,11 +1,11 @@
-"""Small, ordinary ridge problems in one call into the engine. Each gives None if it is not one."""
+"""Small problems in one call into the engine, where a trip through Python outlasts any stage.
 
-from functools import lru_cache
+Each declines whatever is unusual, bad values included. The general methods have the messages.
+"""
 
 import numpy as np
 
-from ..._data.arrays import in_range
-from ..._data.moments import MomentRecord
+from ..._data.dataset import Dataset
 from ..._engine.blas.centring import NO_WEIGHTS
 from ..._engine.blas.syrk import gram_flops
 from ..._engine.kernel import pairwise
@@ -14,128 +14,92 @@ from ..._engine.lapack.small_cholesky import solve_size
 from ..._engine.ridge import small_dual, small_primal
 from ..._engine.runtime import pool
 from ..._engine.runtime.cpu import MAX_LANES
-from ..._engine.runtime.views import Array, empty_triangle, round_up
-from ...kernels._algebra import Kernel
+from ..._engine.runtime.views import empty_triangle, round_up
+from ..._problem import Penalty, Problem
+from ..._typing import Array
 from ...kernels._expression import compile_expression
+from ..linalg.cholesky import Factor
 from ..linalg.refine import TRUSTED_CONDITION, TRUSTED_CONDITION_ROUGH
+from ..linalg.saddle_point import SaddlePoint
+from ..solution import Declined, Report, Solution, ill_conditioned
+from .kernel import WORST_CONDITION
 
-# A problem that turns out ill-conditioned starts again, so these bound what can be wasted.
-MOST_FLOPS = 4e7
-NARROW = 5  # columns, whose one pass costs little beside what an ill-conditioned problem needs
-LONG_COLUMN = 1 << 15
-MOST_TARGETS = 128
-MOST_FEATURES = 200  # of moments, which are then factored on one thread
-MOST_ROWS = 400  # in sample space
-FEW_ROWS = 128  # with these, passes over a vector of D values would rival the products
-WORST_KERNEL_CONDITION = 1e12  # beyond this the general route decides whether K is singular
-TRUSTED = {8: TRUSTED_CONDITION, 4: TRUSTED_CONDITION_ROUGH}  # by the size of X's values
-
-Rows = tuple[Array, float]  # a row for each target, of w and then b; and the condition
+EVEN = np.ones(1)
+TRUSTED = {8: TRUSTED_CONDITION, 4: TRUSTED_CONDITION_ROUGH}  # by the bytes of X's values
+PRIMAL, DUAL, KERNEL = "small primal", "small dual", "small kernel"
 
 
-@lru_cache(maxsize=64)
-def _flops(size: int, depth: int, T: int) -> float:
-    """Of a system, or infinity if it is not small."""
-    total = gram_flops(size, depth + size // 2 + 4 * T) * (size > NARROW)
-    return gram_flops(size, depth) if total <= MOST_FLOPS and T <= MOST_TARGETS else np.inf
+def _solution(data: Dataset, rows: Array, work: Array, solver: str, rank: int | None) -> Solution:
+    """From a row of w and b for each target, if the condition and the cancellation allow."""
+    condition, limit, D = work.item(0), TRUSTED[data.X.itemsize], data.X.shape[1]
+    if not condition <= limit:
+        raise ill_conditioned(condition)
+    if not work.item(1) <= limit:
+        raise Declined("y is nearly orthogonal to X")
+    report = Report("cholesky", condition, rank, None, None, None, solver)
+    return Solution(rows[:, :D].T, rows[:, D], report)
 
 
-def _in_float64(Y: Array, weights: Array | None) -> tuple[Array, Array]:
-    if weights is None:
-        return Y if Y.itemsize == 8 else Y.astype(np.float64), NO_WEIGHTS
-    return Y.astype(np.float64, copy=False), weights.astype(np.float64, copy=False)
-
-
-def _has_full_rank(rows: Array) -> bool:
-    """Of a solved problem: only a constant column, whose coefficient is 0, can lower it."""
-    return np.count_nonzero(rows[0, :-1]) == rows.shape[1] - 1
-
-
-def primal(
-    X: Array,
-    Y: Array,
-    weights: Array | None,
-    factors: Array,
-    l2: float,
-    intercept: bool,
-    standardize: bool,
-) -> Rows | None:
-    """The penalties are l2·factors, and a single factor is every feature's."""
+def primal(problem: Problem, l2: Penalty) -> Solution:
+    data = problem.data if problem.kernel is None else problem.features.loaded()
+    X, Y, weights = data.X, data.Y, NO_WEIGHTS if data.weights is None else data.weights
     (N, D), T = X.shape, Y.shape[1]
-    flops = _flops(D + T, N, T)
-    if flops == np.inf:
-        return None
-    if N < LONG_COLUMN:  # converting is then cheaper than compiling for another dtype
-        Y, weights = _in_float64(Y, weights)
-    workers, weights = pool.count(flops), NO_WEIGHTS if weights is None else weights
-    out, room = np.empty((T, D + 1)), np.empty(small_primal.ridge_size(N, D, T, workers))
-    pool.run(
-        small_primal.ridge,
-        flops,
-        X,
-        Y,
-        weights,
-        factors,
-        l2,
-        intercept,
-        standardize,
-        out,
-        room,
-        workers,
-    )
-    condition, limit = room.item(0), TRUSTED[X.itemsize]
-    if condition <= limit and room.item(1) <= limit and (l2 or _has_full_rank(out)):
-        return out, condition
-    return None
+    factors = EVEN if problem.penalty_factor is None else problem.penalty_factor
+    if isinstance(l2, np.ndarray):
+        factors, l2 = l2 * factors, float(l2.any())
+    flops = gram_flops(D + T, N)
+    workers = pool.count(flops)
+    out, work = np.empty((T, D + 1)), np.empty(small_primal.ridge_size(N, D, T, workers))
+    model = factors, l2, problem.intercept, problem.standardize and problem.is_linear
+    pool.run(small_primal.ridge, flops, X, Y, weights, *model, out, work, workers)
+    solution = _solution(data, out, work, PRIMAL, None if l2 else D)
+    if not l2 and not out[0, :D].all():  # a constant column lowers the rank
+        raise Declined("a column is constant")
+    return solution
 
 
-def of_moments(
-    m: MomentRecord, factors: Array, intercept: bool, standardize: bool, limit: float
-) -> Rows | None:
-    D, T = m.xy.shape
-    if D > MOST_FEATURES or T > MOST_TARGETS:
-        return None
-    out, room = np.empty((T, D + 1)), np.empty(small_primal.ridge_size(1, D, T, 1))
-    moments, model = (m.xx, m.xy, m.yy[:, None], m.means, m.total), (factors, 1.0)
-    condition, magnified = small_primal.ridge_of_moments(
-        *moments, *model, intercept, standardize, out, room
-    )
-    if condition <= limit and magnified <= limit and (factors.item(0) or _has_full_rank(out)):
-        return out, condition
-    return None
-
-
-def dual(X: Array, Y: Array, weights: Array | None, l2: float, intercept: bool) -> Rows | None:
+def dual(problem: Problem, l2: float) -> Solution:
+    data = problem.data
+    X, Y, weights = data.X, data.Y, NO_WEIGHTS if data.weights is None else data.weights
     (N, D), T = X.shape, Y.shape[1]
     flops = gram_flops(N, D) + 16.0 * N * D * T
-    if N < 2 or not l2 or _flops(N, D * (N > FEW_ROWS), T) == np.inf:
-        return None
     workers = pool.count(flops)
-    Y, weights = _in_float64(Y, weights)
     out = np.empty((T, round_up(D + 1, MAX_LANES)))
-    room = np.empty(small_dual.dual_size(N, D, T, workers))
-    pool.run(small_dual.dual_ridge, flops, X, Y, weights, l2, intercept, out, room, workers)
-    condition, limit = room.item(0), TRUSTED[X.itemsize]
-    return (out, condition) if condition <= limit and room.item(1) <= limit else None
+    work = np.empty(small_dual.dual_size(N, D, T, workers))
+    pool.run(small_dual.dual_ridge, flops, X, Y, weights, l2, problem.intercept, out, work, workers)
+    return _solution(data, out, work, DUAL, None)
 
 
-def with_kernel(
-    kernel: Kernel, X: Array, Y: Array, weights: Array | None, l2: float, intercept: bool
-) -> tuple[Array, Array] | None:
-    """The engine's table of results, and the factor."""
+def _factor_kernel(problem: Problem, l2: float) -> tuple[Solution, Array, Array]:
+    """The solution, the engine's table of results, and the factor."""
+    data = problem.kernel_inputs
+    X, Y, weights = data.X, data.Y, NO_WEIGHTS if data.weights is None else data.weights
     (N, D), T = X.shape, Y.shape[1]
-    if N > MOST_ROWS or T > MOST_TARGETS or N * N * (D + 8 * T) > MOST_FLOPS or not in_range(X):
-        return None
-    expression = compile_expression(kernel, D)
+    expression = compile_expression(problem.kernel, D)
     program, columns = expression.program, expression.columns(X)
     flops = pairwise.kernel_flops(program, N, N) / 2
     workers = pool.count(flops)
-    Y, weights = _in_float64(Y, weights)
     depth = packed_depth(columns.shape[1], program.last)
-    size = max(pairwise.work_size(N, N, depth, len(program.code), workers), solve_size(N))
+    work = np.empty(max(pairwise.work_size(N, N, depth, len(program.code), workers), solve_size(N)))
     table, L = np.empty((T + 3, N + small_dual.FACTS)), empty_triangle(N)
-    model = Y, weights, l2, intercept
-    pool.run(
-        small_dual.kernel_ridge, flops, columns, *program, *model, L, table, np.empty(size), workers
-    )
-    return (table, L) if table.item(-1, small_dual.CONDITION) <= WORST_KERNEL_CONDITION else None
+    model = Y, weights, l2, problem.intercept
+    pool.run(small_dual.kernel_ridge, flops, columns, *program, *model, L, table, work, workers)
+    condition, A = table.item(-1, small_dual.CONDITION), table[:T, :N].T
+    if not condition <= WORST_CONDITION:
+        raise ill_conditioned(condition, is_reliable=False)
+    return Solution(A, table[:T, N], Report("cholesky", condition), A), table, L
+
+
+def kernel(problem: Problem, l2: float) -> Solution:
+    solution = _factor_kernel(problem, l2)[0]
+    return solution._replace(report=Report(*solution.report[:2], solver=KERNEL))
+
+
+def process(problem: Problem, l2: float) -> tuple[Solution, SaddlePoint, tuple[float, float]]:
+    """A Gaussian process's mean, its factored system, and its misfit and log determinant."""
+    solution, table, L = _factor_kernel(problem, l2)
+    condition, inverse_norm, root, misfit, log_det = table[-1, : small_dual.FACTS].tolist()
+    free = int(problem.intercept)
+    factor, border = Factor(L, 0, inverse_norm, condition), table[2 : 2 + free, : problem.data.N].T
+    system = SaddlePoint(factor, condition, border, np.full((free, free), root))
+    return solution, system, (misfit, log_det)

@@ -1,10 +1,10 @@
-"""K-fold ridge: one spectrum for each fold serves every penalty and target."""
+"""K-fold ridge: one reduction for each fold serves every penalty and target."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from operator import add
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -13,168 +13,124 @@ from ..._data.dataset import Dataset
 from ..._data.folds import (
     Fold,
     count_of,
+    held_out_blocks,
     held_out_rows,
-    is_partition,
     mean_held_out,
-    training_weights,
+    squares_from_moments,
 )
-from ..._data.products import SINGLE_THREADED, times
-from ..._engine.blas.syrk import gram
 from ..._engine.ridge import holdout
-from ..._engine.runtime.views import Array
-from ..._problem import Space
+from ..._problem import Problem
 from ..._progress import track
-from ..linalg.cholesky import Factor
-from .eigen import FeatureSpectrum, SampleSpectrum, Spectrum
-from .many_targets import mixed_squares
-from .scoring import Folds, Remembered, problem_of, unit_of
+from ..._typing import Array
+from . import scoring
+from .reduction import Reduction
+from .tridiagonal import Tridiagonal
 
-SHARED_CONDITION = 1e8  # up to which all folds can be scored from the spectrum of all the rows
+CANCELLATION = 1e4  # leaves an error from the moments some 10 digits
 
 
-class _Split:
-    """One fold's spectrum, and its test rows in that spectrum's coordinates."""
-
+class KFold(scoring.Folds):
     def __init__(
-        self, spectrum: Spectrum, test: Dataset, unit: float, U: Array | None, size: int
+        self,
+        problem: Problem,
+        folds: list[Fold],
+        reduce: Callable[[Problem], Reduction],
+        share: str | None,
     ) -> None:
-        self.spectrum, self.test, self.unit = spectrum, test, unit
-        if U is not None:
-            self.problems = Remembered(lambda: [problem_of(spectrum, U, test.loaded(), unit)], 0)
-        elif not test.is_distributed:
-            blocks = partial(test.blocks, max(1, 4 * MADE_VALUES // len(spectrum.s)))
-            make = partial(_problem, spectrum, unit)
-            self.problems = Remembered(lambda: map(make, blocks()), size)
+        """`share` is as `Problem.training_problems` takes it."""
+        super().__init__(problem, folds)
+        data = problem.data
+        self.reductions = []
+        self.test_moments: list[Any] = []
+        self.feature_maps: dict[int, Any] = {}  # of the folds that are in feature space
+        self.kernel_rows: list[tuple[int, Dataset]] = []  # of the others: their test rows of K
+        trainings = problem.training_problems(folds, share)
+        for f, (training, moments) in enumerate(track(trainings, len(folds), "folds")):
+            self.reductions.append(reduce(training))
+            self.test_moments.append(moments)
+            if self.reductions[f].in_samples:
+                rows = Dataset(training.gram[0], data.loaded().Y, data.weights).take(folds[f].test)
+                self.kernel_rows.append((f, rows))
+            else:
+                self.feature_maps[f] = training.features.features
+        self.are_tridiagonal = all(isinstance(r, Tridiagonal) for r in self.reductions)
+        width = problem.features.D if self.feature_maps else 0
+        size = 8 * sum(count_of(data, fold.test) for fold in folds) * (min(width, data.N) + data.T)
+        # A tridiagonal form's terms are only copies of X, which are not worth much memory.
+        keep = size <= (8 * MADE_VALUES if self.are_tridiagonal else scoring.KEPT_BYTES)
+        self.terms = scoring.Replayed(self._terms, keep and not data.is_distributed)
+        self.is_tall = not keep and share == "moments" and 2 * len(folds) * width < data.N
+
+    def _blocks(self) -> Iterator[tuple[int, Dataset]]:
+        """The test rows, a block at a time, each with its fold's index."""
+        yield from self.kernel_rows
+        chosen = list(self.feature_maps)
+        folds = [self.folds[f] for f in chosen]
+        for k, rows in held_out_blocks(self.problem.data, folds) if folds else ():
+            rows = replace(rows, features=self.feature_maps[chosen[k]])
+            for block in rows.blocks(max(1, 4 * MADE_VALUES // min(rows.D, self.problem.data.N))):
+                yield chosen[k], block
+
+    def _terms(self) -> Iterator[tuple[int, holdout.Terms]]:
+        return ((f, _terms_of(self.reductions[f], block)) for f, block in self._blocks())
+
+    def _from_moments(self, l2s: Array) -> Array | None:
+        """With no pass over the rows. None where too many digits would cancel."""
+        D, T = self.test_moments[0].xy.shape
+        targets = np.tile(np.arange(T), len(l2s))
+        squares, sizes = np.empty((2, len(self.folds), len(targets)))
+        for f, (form, test) in enumerate(zip(self.reductions, self.test_moments, strict=True)):
+            W = form.coefficients(l2s)[0].reshape(D, -1)
+            step = (test.means[0] - form.means) + test.means[1]
+            biases = step[D + targets] - np.einsum("j,jk->k", step[:D], W)
+            squares[f], sizes[f] = squares_from_moments(test, W, targets, biases)
+        return squares.reshape(-1, len(l2s), T) if (sizes <= CANCELLATION * squares).all() else None
 
     def squares(self, l2s: Array, pooled: bool) -> Array:
-        F = -self.spectrum.kept(l2s)
-
-        def of_problem(problem: holdout.Terms) -> Any:
-            squares = mixed_squares(problem, F)
-            if squares is None:
-                return holdout.error_sums(problem, F, pooled)[0][..., 0]
-            return squares.sum(axis=1, keepdims=True) if pooled else squares
-
-        make = partial(_problem, self.spectrum, self.unit)
-        if self.test.is_distributed:
-            sums = self.test.fold(lambda block: of_problem(make(block)), add)
+        if self.are_tridiagonal and self.is_tall and (found := self._from_moments(l2s)) is not None:
+            return found
+        squares = np.zeros((len(self.folds), len(l2s), 1 if pooled else self.problem.data.T))
+        if self.problem.data.is_distributed:
+            for f, reduction in enumerate(self.reductions):
+                squares[f] = self._lazy_rows(f).fold(
+                    partial(_squares_of, reduction, l2s, pooled), add
+                )
         else:
-            sums = sum(map(of_problem, self.problems))
-        return sums * self.unit**2
+            for f, terms in self.terms:
+                squares[f] += self.reductions[f].squared_errors(terms, l2s, pooled)
+        return squares
 
-    def predict(self, l2: Array) -> Any:
-        spectrum, test = self.spectrum, self.test
-        shrunk = spectrum.kept(l2).T * spectrum.c
-        if not test.is_distributed:
-            return spectrum.y_mean + np.concatenate([times(p.U, shrunk) for p in self.problems])
-        primal = cast(FeatureSpectrum, spectrum)  # the only route for distributed rows
-        W = times(primal.V, shrunk)
-        features = test.features or (lambda X: X)
-
-        def of_block(X: Any, _: int) -> Array:
-            return primal.y_mean + times(features(X), W, primal.x_mean[None])
-
-        return map_rows(of_block, test.X, (test.T,), max(1, MADE_VALUES // len(W)), np.float64)
-
-
-def _problem(spectrum: Any, unit: float, block: Dataset) -> holdout.Terms:
-    return problem_of(spectrum, spectrum.coordinates(block.X), block, unit)
-
-
-def _training_spaces(space: Space, folds: list[Fold]) -> Iterator[Space]:
-    """Each fold's problem. Where folds share their features, one pass gives all their moments."""
-    same_features = space.is_linear or not space.standardize
-    shared = space.route == "primal" and same_features and is_partition(folds, space.data.N)
-    trained = space.fold_moments(folds) if shared else []
-    for k, fold in enumerate(track(folds, len(folds), "folds")):
-        training = space.reweighted(training_weights(space.data, fold), same_features)
-        if shared:
-            training.known = trained[k]
-        yield training
-
-
-def _can_share(data: Dataset, folds: list[Fold]) -> bool:
-    """Whether each fold is all the rows less some that the spectrum of all the rows resolves."""
-    weights = data.row_weights
-    even = weights.max() < SHARED_CONDITION * weights.min()
-    return even and all(fold.train is None for fold in folds)
-
-
-class KFold(Folds):
-    def __init__(self, space: Space, folds: list[Fold], least_l2: float) -> None:
-        super().__init__(space, folds)
-        self.least_l2 = least_l2
-        self.splits: list[_Split] = []
-        self.whole: SampleSpectrum | None = None
-        if space.has_samples and not space.standardize and _can_share(space.data, folds):
-            self.whole = space.in_samples(space.gram(), least_l2)
-        if self.whole is None:
-            self._split()
-
-    @property
-    def spectra(self) -> list[Spectrum]:
-        return [self.whole] if self.whole else [split.spectrum for split in self.splits]
-
-    def _split(self) -> None:
-        space, self.whole = self.space, None
-        fixed = space.has_samples and not space.standardize
-        K = space.gram() if fixed else None
-        tested = sum(count_of(space.data, fold.test) for fold in self.folds)
-        for fold, training in zip(self.folds, _training_spaces(space, self.folds), strict=True):
-            samples = U = None
-            if training.has_samples:
-                if K is None:
-                    cross = training.gram()
-                else:
-                    cross = K[:, np.searchsorted(space.rows, training.rows)]
-                if samples := training.in_samples(cross[training.rows], self.least_l2):
-                    U = samples.coordinates(cross[fold.test])
-            spectrum = samples or training.in_features(self.least_l2)
-            needed = space.data.X if U is None else space.data.Y[:, :0]  # U stands in for X
-            test = held_out_rows(replace(space.data, X=needed), fold)
-            test.features = training.mapped.features if space.route == "primal" else None
-            unit = unit_of(spectrum, self.weights.sum())
-            size = tested * (len(spectrum.s) + test.T)
-            self.splits.append(_Split(spectrum, test, unit, U, size))
-
-    def _from_whole(self, fold: Fold, l2s: Array, targets: Any = slice(None)) -> Iterator[Array]:
-        """A fold's errors at each penalty: as leave-one-out, on a block of the hat matrix."""
-        assert self.whole is not None
-        U = self.whole.U[fold.test]
-        c = self.whole.c[:, targets]
-        lost = self.whole.lost(l2s)
-        weights = self.whole.weights[fold.test, None]
-        if U.size * (len(U) + c.shape[1]) < SINGLE_THREADED:  # then all at once spares Python
-            scaled = U * lost[:, None]
-            return iter(np.linalg.solve(scaled @ U.T, scaled @ c) / weights)
-
-        def solve(row: Array) -> Array:
-            factor = Factor.of(gram(U, weights=row[None]))
-            return factor.solve(times(U, row[:, None] * c)) / weights
-
-        return map(solve, lost)
-
-    def _squares_from_whole(self, fold: Fold, l2s: Array) -> list[Array]:
-        weights = self.space.data.row_weights[fold.test]
-        return [np.einsum("i,it,it->t", weights, E, E) for E in self._from_whole(fold, l2s)]
-
-    def errors(self, l2s: Array, pooled: bool) -> tuple[Array, Array]:
-        least = l2s.min()
-        if self.whole and not (least > 0 and self.whole.condition(least) < SHARED_CONDITION):
-            self._split()
-        if self.whole:
-            folds = track(self.folds, len(self.folds), "folds")
-            squares = np.array([self._squares_from_whole(fold, l2s) for fold in folds])
-            squares = squares.sum(axis=2, keepdims=True) if pooled else squares
-        else:
-            squares = np.array([split.squares(l2s, pooled) for split in self.splits])
-        return self._record(l2s, squares, pooled)
+    def _lazy_rows(self, f: int) -> Dataset:
+        rows = held_out_rows(self.problem.data, self.folds[f])
+        return replace(rows, features=self.feature_maps[f])
 
     def held_out(self, l2: Array) -> Any:
-        if not self.whole:
-            return mean_held_out(self.space.data, self.folds, [s.predict(l2) for s in self.splits])
-        predictions = [np.array(self.space.data.Y[fold.test], np.float64) for fold in self.folds]
-        for fold, values in zip(self.folds, predictions, strict=True):
-            for value in np.unique(l2)[:, None]:
-                values[:, l2 == value] -= next(self._from_whole(fold, value, l2 == value))
-        return mean_held_out(self.space.data, self.folds, predictions)
+        data, predictors = (
+            self.problem.data,
+            [reduction.predictor(l2) for reduction in self.reductions],
+        )
+        if data.is_distributed:
+            tests = map(self._lazy_rows, range(len(self.folds)))
+            predictions = list(map(_predict_lazily, self.reductions, predictors, tests))
+            return mean_held_out(data, self.folds, predictions)
+        parts: list[list[Array]] = [[] for _ in self.folds]
+        for f, terms in self.terms:
+            parts[f].append(predictors[f](terms.U))
+        return mean_held_out(data, self.folds, list(map(np.concatenate, parts)))
+
+
+def _terms_of(reduction: Reduction, block: Dataset) -> holdout.Terms:
+    return reduction.terms(reduction.coordinates(block.X), block)
+
+
+def _squares_of(reduction: Reduction, l2s: Array, pooled: bool, block: Dataset) -> Array:
+    return reduction.squared_errors(_terms_of(reduction, block), l2s, pooled)
+
+
+def _predict_lazily(reduction: Reduction, predict: Callable[[Array], Array], test: Dataset) -> Any:
+    features = test.features
+
+    def of_block(X: Any, _: int) -> Array:
+        return predict(reduction.coordinates(X if features is None else features(X)))
+
+    return map_rows(of_block, test.X, (test.T,), max(1, MADE_VALUES // test.D), np.float64)

@@ -12,7 +12,7 @@ from ..._data.lapack import blas_threads
 from ..._data.moments import or_one
 from ..._engine.blas.gemm import matmul
 from ..._engine.ridge.holdout import Terms
-from ..._engine.runtime.views import Array
+from ..._typing import Array
 
 MANY = 64
 NEGLIGIBLE = 1e-14  # of a singular value

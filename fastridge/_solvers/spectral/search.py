@@ -1,40 +1,46 @@
-"""Grids of ridge penalties, made from the spectrum so that they are free of the data's units."""
+"""The search for a ridge penalty, on grids that are made from the spectrum and so free of units."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.runtime.views import Array
-from .eigen import Spread
+from ..._typing import Array
+from ..selection import Criterion, choose
+from .reduction import Reduction
+from .sample_eigen import check_resolved
+from .scoring import Scorer
 
 PER_DECADE = 3  # an error curve is a smooth sum of steps that are each two decades wide
 MARGIN = 1e2  # beyond the spectrum by this much, a curve only creeps towards its limit
 TAILS = np.array([1e1, 1e2, 1e4, 1e6])
+ROUNDS, PIECES = 3, 4  # each round cuts an interval into so many pieces
+FEW_TARGETS = 8  # with more curves, nearly every interval is at some minimum
 NEAR_BEST = 1.02  # a local minimum this close may turn out the best once it is refined
 
 
-def lowest_useful(spectra: Sequence[Spread]) -> float:
-    return max(spectrum.lowest_useful() for spectrum in spectra)
+def lowest_useful(reductions: Sequence[Reduction]) -> float:
+    return max(reduction.lowest_useful() for reduction in reductions)
 
 
-def useful_range(spectra: Sequence[Spread]) -> tuple[float, float]:
-    least, greatest = zip(*(spectrum.resolved_span() for spectrum in spectra), strict=True)
-    low = max(min(least) / MARGIN, lowest_useful(spectra))
+def useful_range(reductions: Sequence[Reduction]) -> tuple[float, float]:
+    least, greatest = zip(*(reduction.resolved_span() for reduction in reductions), strict=True)
+    low = max(min(least) / MARGIN, lowest_useful(reductions))
     return low, max(max(greatest) * MARGIN, low * MARGIN)
 
 
-def counted_grid(spectra: Sequence[Spread], count: int) -> Array:
-    low, high = useful_range(spectra)
+def counted_grid(reductions: Sequence[Reduction], count: int) -> Array:
+    low, high = useful_range(reductions)
     return high * (low / high) ** (np.arange(count) / max(count - 1, 1))
 
 
-def whole_range(spectra: Sequence[Spread]) -> Array:
+def whole_range(reductions: Sequence[Reduction]) -> Array:
     """Falling penalties, from those that leave no model to those that change nothing."""
-    low, high = useful_range(spectra)
+    low, high = useful_range(reductions)
     steps = np.arange(np.ceil(PER_DECADE * np.log10(high / low) - 1e-6) + 1)
     middle = high * 10 ** (-steps / PER_DECADE)
     grid = np.concatenate([high * TAILS[::-1], middle, middle[-1] / TAILS])
-    return grid[grid >= lowest_useful(spectra)]
+    return grid[grid >= lowest_useful(reductions)]
 
 
 def _worth_refining(errors: Array, chosen: Array) -> Array:
@@ -48,19 +54,34 @@ def _worth_refining(errors: Array, chosen: Array) -> Array:
     return points[:-1] | points[1:]
 
 
-def refine_grid(
-    l2s: Array,
-    score: Callable[[Array], tuple[Array, Array]],
-    choose: Callable[[Array, Array, Array], Array],
-    splits: tuple[int, ...],
-) -> tuple[Array, Array, Array]:
-    """Score a falling grid, then split the intervals at its minima, once for each of `splits`."""
-    errors, std_errors = score(l2s)
-    for pieces in splits:
-        at = np.flatnonzero(_worth_refining(errors, choose(l2s, errors, std_errors)))
+class Curves(NamedTuple):
+    """The outcome of a search. Arrays keep their axis of targets, of length 1 if pooled."""
+
+    chosen: Array  # (targets,)
+    l2s: Array  # (K,)
+    errors: Array  # (K, targets)
+    std_errors: Array
+    held_out: Any  # (N, T)
+    by_fold: Array | None  # (K, folds, targets)
+    method: str  # of the reductions
+
+
+def search(scorer: Scorer, grid: Array | int | None, criterion: Criterion) -> Curves:
+    """Score a grid. With none, score the whole range, and split the intervals at its minima."""
+    (rule, pooled), T, reductions = criterion, scorer.problem.data.T, scorer.reductions
+    rounds = 0 if grid is not None else ROUNDS if pooled or T <= FEW_TARGETS else 1
+    if not isinstance(grid, np.ndarray):
+        grid = whole_range(reductions) if grid is None else counted_grid(reductions, grid)
+    check_resolved(scorer.problem, reductions, grid.min())
+    l2s, (errors, std_errors) = grid, scorer.errors(grid, pooled)
+    for _ in range(rounds):
+        at = np.flatnonzero(_worth_refining(errors, choose(l2s, errors, std_errors, rule)))
         ratios = (l2s[at + 1] / l2s[at])[:, None]
-        new = (l2s[at, None] * ratios ** (np.arange(1, pieces) / pieces)).ravel()
+        new = (l2s[at, None] * ratios ** (np.arange(1, PIECES) / PIECES)).ravel()
         order = np.argsort(-np.concatenate([l2s, new]))
-        joined = zip((l2s, errors, std_errors), (new, *score(new)), strict=True)
+        joined = zip((l2s, errors, std_errors), (new, *scorer.errors(new, pooled)), strict=True)
         l2s, errors, std_errors = (np.concatenate(pair)[order] for pair in joined)
-    return l2s, errors, std_errors
+    chosen = l2s[choose(l2s, errors, std_errors, rule)]
+    held_out = scorer.held_out(chosen.repeat(T // len(chosen)))
+    method = ", ".join(dict.fromkeys(reduction.method for reduction in reductions))
+    return Curves(chosen, l2s, errors, std_errors, held_out, scorer.by_fold(), method)

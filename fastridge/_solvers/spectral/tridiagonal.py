@@ -1,39 +1,32 @@
-"""The quick way to every penalty, for a problem that is well conditioned at the least of them.
+"""The quick reduction, by Householder reflections, for a problem that is well conditioned.
 
-Anything else gets a spectrum, which can tell rounding error from signal in each direction.
+Each penalty then costs a tridiagonal solve (Eldén, 1977). Anything else gets a spectrum, which can
+tell rounding error from signal in each direction.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from ..._data.memory import fits
-from ..._data.moments import MomentRecord
+from ..._data.dataset import Dataset
+from ..._data.products import times
 from ..._engine.blas.centring import NO_WEIGHTS
-from ..._engine.lapack import shifted
-from ..._engine.lapack.band import (
-    CENTRED_SAMPLES,
-    FACT_COUNT,
-    FACTS,
-    FEATURES,
-    PRECISE,
-    ROUGH,
-    SAMPLES,
-    SIDES,
-    serves,
-)
+from ..._engine.blas.gemm import ZERO
+from ..._engine.lapack import band, shifted
 from ..._engine.lapack.tridiagonal import reduce
-from ..._engine.ridge.holdout import Tables
-from ..._engine.runtime.views import Array
-from ..._problem import Space
-from .eigen import ABOVE_FLOOR, FOR_SEARCH, Spread
+from ..._engine.ridge import holdout
+from ..._problem import Problem
+from ..._typing import Array
+from ..solution import Declined
+from .reduction import ABOVE_FLOOR, SEARCH_CONDITION, EvidenceForm, Reduction
 
-UNEVEN = 1e6  # the rows' weights may differ by this much, in sample space
-BYTES = 32.0  # for each entry of the matrix, with its reflections and directions
+ROTATED_FROM = 25  # the rank from which rotating test rows can cost less than rotating solutions
 
 
-@dataclass(slots=True)
-class Tridiagonal(Spread):
+@dataclass
+class Tridiagonal(Reduction):
     """A model predicts y_mean + (x − x_mean)·w. In sample space, x is a row of K."""
 
     band: Array
@@ -46,8 +39,13 @@ class Tridiagonal(Spread):
     resolved: float
     greatest: float
     floor: float
+    yy: Array | None = None  # (T,) the squares of Y, in feature space
 
     method = "tridiagonal"
+
+    @property
+    def T(self) -> int:
+        return len(self.band) - band.SIDES
 
     def span(self) -> tuple[float, float]:
         return self.least, self.greatest
@@ -58,98 +56,110 @@ class Tridiagonal(Spread):
     def lowest_useful(self) -> float:
         return ABOVE_FLOOR * self.floor * self.in_samples
 
-    def serves(self, least_l2: float, limit: float) -> bool:
-        return serves(self.least + least_l2, self.greatest, self.floor, limit)
+    def serves(self, least_l2: float | None, limit: float) -> bool:
+        return band.serves(self.least + (least_l2 or 0.0), self.greatest, self.floor, limit)
 
     def _by_column(self, l2s: Array) -> Array:
-        T = len(self.band) - SIDES
-        return l2s if T == 1 else l2s.ravel() if l2s.ndim == 2 else l2s.repeat(T)
+        """A penalty for each pair of a step and a target, from (K,) or (K, T)."""
+        return l2s.ravel() if l2s.size == len(l2s) * self.T else l2s.ravel().repeat(self.T)
 
-    def solutions(self, l2s: Array, sign: float = 1.0) -> Array:
-        """(width + 1, K·T): sign·w above the intercept, for penalties (K,) or (K, T)."""
-        columns = self._by_column(l2s).ravel()
-        return shifted.solutions(self.band, self.reflections, self.means, columns, sign)
+    def _solutions(self, l2s: Array, sign: float = 1.0) -> Array:
+        """(width + 1, K·T): sign·w above the intercept."""
+        return shifted.solutions(
+            self.band, self.reflections, self.means, self._by_column(l2s), sign
+        )
 
-    def directions(self, of_training: bool = False) -> Array:
+    def _directions(self, of_training: bool = False) -> Array:
         """(width, rank): what turns x − x_mean into the form's coordinates.
 
-        With `of_training`, in sample space, the training rows' own U as a spectrum has it.
+        With `of_training`, in sample space, the training rows' own coordinates.
         """
         return shifted.directions(self.band, self.reflections, self.means, self.rank, of_training)
 
-    def in_coordinates(self, l2s: Array, sign: float) -> Array:
+    def _in_coordinates(self, l2s: Array, sign: float) -> Array:
         """(K·T, rank): sign·w in those coordinates."""
         return shifted.tables(self.band, self.rank, self._by_column(l2s), sign, False)
 
-    def leave_one_out(self, l2s: Array) -> Tables:
+    def coefficients(self, l2s: Array) -> tuple[Array, Array]:
+        table = self._solutions(l2s).reshape(-1, len(l2s), self.T)
+        return table[:-1], table[-1]
+
+    def evidence_form(self) -> EvidenceForm:
+        table = self.band[band.DIAGONAL : band.SIDES + 1, : self.rank]
+        if self.yy is None:
+            return EvidenceForm(table, 0.0, False, float(table[2] @ table[2]))
+        yy, least_squares = self.yy.item(), self._in_coordinates(np.zeros(1), 1.0)[0]
+        if not 1e-140 < yy < 1e140:
+            raise Declined("the squares of y are out of its range")
+        if not yy - least_squares @ table[2] > yy / SEARCH_CONDITION:
+            raise Declined("the moments have lost the residual to rounding", np.inf)
+        return EvidenceForm(table, yy, True, yy)
+
+    def training_terms(self, block: Dataset, start: int) -> holdout.Terms:
+        terms, U = self.terms(block.X, block), self._directions(self.in_samples)
+        U = U[start : start + block.N] if self.in_samples else times(block.X, U, terms.u_shift)
+        return terms._replace(U=U, u_shift=ZERO)
+
+    def leave_one_out_filters(self, l2s: Array) -> holdout.Tables:
         sign, r = 1.0 if self.in_samples else -1.0, self.rank
         table = shifted.tables(self.band, r, self._by_column(l2s), sign, True)
-        factors = table[:: len(table) // len(l2s)]
-        return Tables(table[:, :r], factors[:, r : 2 * r], factors[:, 2 * r :])
+        return holdout.Tables(table[:, :r], table[:: self.T, r : 2 * r], table[:: self.T, 2 * r :])
+
+    def coordinates(self, rows: Any) -> Any:
+        """The rows themselves: it mostly costs less to rotate the solutions."""
+        return rows
+
+    def terms(self, U: Array, block: Dataset) -> holdout.Terms:
+        shifts = self.means[None, : -self.T], self.means[None, -self.T :]
+        return holdout.Terms(U, block.Y, holdout.NONE, np.empty(0), block.row_weights, *shifts)
+
+    def squared_errors(self, terms: holdout.Terms, l2s: Array, pooled: bool) -> Array:
+        if len(l2s) * self.T > 2 * (self.rank + len(terms.U)) and self.rank >= ROTATED_FROM:
+            U = times(terms.U, self._directions(), terms.u_shift)
+            terms, W = terms._replace(U=U, u_shift=ZERO), self._in_coordinates(l2s, -1.0)
+        else:
+            W = self._solutions(l2s, -1.0)[:-1].T
+        return holdout.error_sums(terms, holdout.Tables(W), pooled)[0][..., 0]
+
+    def predictor(self, l2: Array) -> Callable[[Array], Array]:
+        W = self._solutions(l2[None])[:-1]
+        return lambda U: times(U, W, self.means[None, : -self.T]) + self.means[-self.T :]
 
 
-def _reduce(
+def reduced(
     M: Array, B: Array, weights: Array, kind: int, precise: bool, means: Array
-) -> Tridiagonal | None:
-    if not fits(BYTES * M.size):
-        return None
-    band, reflections = reduce(M, B, weights, kind, PRECISE if precise else ROUGH, means)
-    count, _, rank, *span = band[FACTS, :FACT_COUNT].tolist()
+) -> Tridiagonal:
+    table, reflections = reduce(M, B, weights, kind, band.PRECISE if precise else band.ROUGH, means)
+    count, _, rank, *span = table[band.FACTS, : band.FACT_COUNT].tolist()
     if not rank:
-        return None
-    return Tridiagonal(band, reflections, means, kind != FEATURES, int(count), int(rank), *span)
+        raise Declined("nothing varies, or a value is out of range")
+    return Tridiagonal(
+        table, reflections, means, kind != band.FEATURES, int(count), int(rank), *span
+    )
 
 
-def of_samples(
-    K: Array, Y: Array, weights: Array, intercept: bool, precise: bool
-) -> Tridiagonal | None:
-    """No weights stand for ones."""
-    kind = CENTRED_SAMPLES if intercept else SAMPLES
-    return _reduce(K, Y, weights, kind, precise, np.zeros(len(K) + Y.shape[1]))
+def in_features(problem: Problem, least_l2: float | None, limit: float) -> Tridiagonal:
+    """Within a condition of `limit` for l2 ≥ `least_l2`, which is None before the grid is made."""
+    m, is_even = problem.products, problem.penalty_factor is None and not problem.standardize
+    prior = NO_WEIGHTS if is_even else 1 / problem.penalties()
+    form = reduced(m.xx, m.xy, prior, band.FEATURES, least_l2 is None, m.means[0])
+    form.yy = m.yy
+    if form.count < len(m.xx):
+        problem.moments.check_no_underflow(problem.penalties(least_l2 or 0.0))
+    if not form.serves(least_l2, limit):
+        raise Declined(f"the condition is above {limit:.0e}")
+    return form
 
 
-def form_of_moments(
-    space: Space, m: MomentRecord, least_l2: float | None, limit: float = FOR_SEARCH
-) -> Tridiagonal | None:
-    """In feature space, for the rows that have these moments."""
-    prior = NO_WEIGHTS if space.penalty_factor is None else 1 / space.penalty_factor
-    if space.standardize and space.is_linear:
-        prior = 1 / (space.factors * m.variances())
-    seen = m if space.intercept else m.about_origin()
-    form = _reduce(seen.xx, seen.xy, prior, FEATURES, least_l2 is None, seen.means[0])
-    if form and form.count < len(m.xx):
-        m.check_no_underflow((least_l2 or 0.0) * space.feature_factors)
-    return form if form and form.serves(least_l2 or 0.0, limit) else None
-
-
-def has_even_samples(space: Space) -> bool:
-    """Whether sample space is the choice, and a tridiagonal form can weigh its rows."""
-    data = space.data
-    if not space.has_samples or data.is_distributed or not fits(BYTES * data.N**2):
-        return False
-    return data.weights is None or data.weights.max() < UNEVEN * data.weights.min()
-
-
-def form_of_rows(
-    space: Space, K: Array, weights: Array | None, least_l2: float | None, limit: float = FOR_SEARCH
-) -> Tridiagonal | None:
-    """In sample space, for the rows that have weight."""
-    weights = NO_WEIGHTS if weights is None else weights
-    form = of_samples(K, space.data.loaded().Y, weights, space.intercept, least_l2 is None)
-    if not form or form.serves(least_l2 or 0.0, limit if space.is_linear else FOR_SEARCH):
-        return form
+def in_samples(problem: Problem, least_l2: float | None, limit: float) -> Tridiagonal:
+    """The same for a square kernel matrix. Rows of weight 0 are left out."""
+    data, kind = problem.data.loaded(), band.CENTRED_SAMPLES if problem.intercept else band.SAMPLES
+    weights = NO_WEIGHTS if data.weights is None else data.weights
+    means = np.zeros(data.N + data.T)
+    form = reduced(problem.gram[0], data.Y, weights, kind, least_l2 is None, means)
+    limit = limit if problem.is_linear else SEARCH_CONDITION
     # Where a kernel's eigenvalues run on into its rounding, a spectrum knows no more than this.
-    fading = form.least > 0 or form.resolved < form.lowest_useful()
-    return form if least_l2 is None and fading and not space.is_linear else None
-
-
-def form_of(space: Space, least_l2: float | None, limit: float = FOR_SEARCH) -> Tridiagonal | None:
-    """A form whose condition is within `limit` for every l2 ≥ `least_l2`, or None.
-
-    With no `least_l2`, the grid is yet to be made from the form.
-    """
-    if space.route == "primal":
-        return form_of_moments(space, space.moments, least_l2, limit) if space.holds_all else None
-    if not has_even_samples(space):
-        return None
-    return form_of_rows(space, space.square, space.data.weights, least_l2, limit)
+    has_no_gap = form.least > 0 or form.resolved < form.lowest_useful()
+    if form.serves(least_l2, limit) or (least_l2 is None and has_no_gap and not problem.is_linear):
+        return form
+    raise Declined(f"the condition is above {limit:.0e}")

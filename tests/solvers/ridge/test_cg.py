@@ -8,8 +8,7 @@ from scipy import sparse
 
 import fastridge as fr
 from bench import exact
-from fastridge import reference
-from fastridge._api import ridge as _models
+from fastridge import _plan, reference
 from fastridge._data import products
 
 
@@ -27,9 +26,9 @@ def scattered(request, problem, rng):
 def method(request, monkeypatch):
     """Forces one way of solving, and gives a word from its report."""
     iterate = request.param == "conjugate gradients"
-    monkeypatch.setattr(_models, "iteration_allowance", lambda _: _models.MOST_STEPS * iterate)
     monkeypatch.setattr(products, "SPARSE_FLOPS", 0 if request.param == "sparse product" else 1e9)
-    return request.param if iterate else "cholesky"
+    with _plan.forced(*["conjugate gradients"] if iterate else ["primal", "dual", "qr"]):
+        yield request.param if iterate else "cholesky"
 
 
 @pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_array])
@@ -79,10 +78,10 @@ def test_float32_entries_constant_targets_and_empty_matrices(scattered, method, 
 
 def test_an_iteration_that_runs_out_falls_back_or_raises(scattered, monkeypatch, assert_close):
     X, Y = scattered[0], scattered[1][:, 0]
-    monkeypatch.setattr(_models, "FEWEST_STEPS", 1)
-    monkeypatch.setattr(_models, "iteration_allowance", lambda _: 5)
+    monkeypatch.setattr(_plan, "MIN_CG_STEPS", 1)
+    monkeypatch.setattr(_plan, "_cg_steps", lambda _: 5)
     assert_close(fr.solve(sparse.csr_array(X), Y, l2=1.0).coef, fr.solve(X, Y, l2=1.0).coef)
-    monkeypatch.setattr(_models, "can_factor", lambda _: False)
+    monkeypatch.setattr(_plan, "_can_factor", lambda _: False)
     with pytest.raises(fr.ConvergenceError, match="too large to factor") as caught:
         fr.solve(sparse.csr_array(X), Y, l2=1.0)
     assert (Y - caught.value.fit.predict(X)).var() < Y.var()
@@ -115,8 +114,7 @@ def one_hot(labels, count, value=1.0):
 @pytest.fixture
 def too_large(monkeypatch):
     """Leaves conjugate gradients with nothing to fall back on."""
-    monkeypatch.setattr(_models, "iteration_allowance", lambda _: _models.MOST_STEPS)
-    monkeypatch.setattr(_models, "can_factor", lambda _: False)
+    monkeypatch.setattr(_plan, "_can_factor", lambda _: False)
 
 
 @pytest.fixture(scope="module")

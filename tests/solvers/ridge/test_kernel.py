@@ -8,9 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastridge as fr
-from fastridge import reference
+from fastridge import _plan, reference
 from fastridge._solvers.ridge import kernel as kernel_ridge
-from fastridge._solvers.ridge import small as one_call
 
 RBF = fr.RBF(2.0)
 
@@ -113,9 +112,9 @@ def test_repeated_rows_with_no_penalty_suggest_one_that_works(problem, call, sca
 
 
 @pytest.fixture
-def float32_first(monkeypatch):
-    monkeypatch.setattr(kernel_ridge, "_worth_float32", lambda *_: True)
-    monkeypatch.setattr(one_call, "MOST_ROWS", 0)
+def float32_first():
+    with _plan.forced("float32 kernel", "kernel"):
+        yield
 
 
 def backward_error(fit, K, Y):

@@ -3,7 +3,7 @@ import pytest
 
 import fastridge as fr
 from fastridge import reference
-from fastridge._solvers.spectral import k_fold
+from fastridge._solvers.spectral import eigen
 
 
 @pytest.mark.parametrize("per_target", [False, True])
@@ -11,9 +11,9 @@ from fastridge._solvers.spectral import k_fold
 def test_mixed_errors_equal_refits_or_are_not_used(noise, mixed, per_target, rng, monkeypatch):
     X, weights = 5 + rng.standard_normal((400, 70)), rng.integers(0, 3, 400)
     Y = X @ rng.standard_normal((70, 80)) + noise * rng.standard_normal((400, 80))
-    l2s, answers, original = np.geomspace(100, 1e-3, 30), [], k_fold.mixed_squares
+    l2s, answers, original = np.geomspace(100, 1e-3, 30), [], eigen.mixed_squares
     monkeypatch.setattr(
-        k_fold, "mixed_squares", lambda *a: answers.append(original(*a)) or answers[-1]
+        eigen, "mixed_squares", lambda *a: answers.append(original(*a)) or answers[-1]
     )
     chosen = fr.ridge_cv(X, Y, l2s, cv=4, shuffle=False, weights=weights, per_target=per_target)
     assert [answer is not None for answer in answers] == [mixed] * 4

@@ -1,0 +1,134 @@
+"""The eigendecomposition of a kernel matrix, centred and weighted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._data.dataset import Dataset
+from ..._data.lapack import eigh, require_eigh
+from ..._data.products import times
+from ..._engine.ridge import holdout
+from ..._errors import INVALID_KERNEL, KERNEL_OVERFLOW, NotPositiveDefiniteError
+from ..._problem import Problem
+from ..._typing import Array
+from ...kernels import Polynomial
+from ..ridge.kernel import not_positive_definite
+from ..solution import EPS, Declined
+from .eigen import Spectrum
+from .reduction import ABOVE_FLOOR, Reduction
+
+ABOVE_NEGATIVE = 4  # errors and evidences have a pole where l2 cancels a negative eigenvalue
+COARSEST = 1e-2  # the rounding of a valid kernel's entries, over its mean diagonal
+LIGHTEST = 1e-28  # a row this light has no say, and its coordinates are rounding error over √weight
+
+
+@dataclass
+class SampleSpectrum(Spectrum):
+    """The columns of U are orthonormal under the weights, and with the ones they span every y."""
+
+    U: Array  # (n, r), for the n rows of positive weight
+    weights: Array  # (n,)
+    k_mean: Array  # (n,): the weighted mean row of K, or 0 with no intercept
+    floor: float  # eigenvalues below this are rounding error
+    columns: Array  # which columns of the problem's kernel matrix belong to those rows
+
+    in_samples = True
+
+    def resolved_span(self) -> tuple[float, float]:
+        s = self.s[self.s > 10 * self.floor]
+        size = self.floor / EPS  # of K, for when it is constant but for rounding
+        return (float(s.min()), float(s.max())) if len(s) else (size, size)
+
+    def lowest_useful(self) -> float:
+        return max(ABOVE_FLOOR * self.floor, -ABOVE_NEGATIVE * float(self.s.min()))
+
+    def coefficients(self, l2s: Array) -> tuple[Array, Array]:
+        scaled = self.shrunk(l2s) / self.s[:, None, None]
+        A = times(self.U, scaled.reshape(len(self.s), -1)) * self.weights[:, None]
+        W = np.zeros((len(self.columns), *scaled.shape[1:]))
+        W[self.columns] = A = A.reshape(-1, *scaled.shape[1:])
+        return W, self.y_mean - np.einsum("i,ikt->kt", self.k_mean, A)
+
+    def coordinates(self, rows: Array) -> Array:
+        K = rows if self.columns.all() else rows[:, self.columns]
+        return times(K, self.U * self.weights[:, None], self.k_mean[None]) / self.s
+
+    def training_terms(self, block: Dataset, start: int) -> holdout.Terms:
+        rows = slice(start, start + block.N)
+        return self.terms(self.U[rows], block)._replace(weights=self.weights[rows])
+
+    def leave_one_out_filters(self, l2s: Array) -> Array:
+        return self.lost(l2s)
+
+    def is_negligible(self, l2: float) -> Array:
+        """For each row, whether its effect on the fit is less than the rounding error in its U."""
+        return (self.weights / self.weights.max()) ** 1.5 * self.condition(l2) < EPS
+
+
+def by_eigh(problem: Problem, least_l2: float | None, limit: float) -> SampleSpectrum:
+    """A linear model declines a condition beyond `limit`, since its features would do better."""
+    data, rows = problem.data.loaded(), problem.rows
+    require_eigh(len(rows), "Use kernel=Nystrom(kernel), or call solve at a few penalties.")
+    K, numbers = problem.gram
+    columns = data.row_weights[numbers] > 0
+    K = K[rows] if columns.all() else K[np.ix_(rows, columns)]
+    spectrum = _decompose(K, data.Y[rows], data.row_weights[rows], problem.intercept, columns)
+    least, greatest = spectrum.span()
+    is_resolved = max(greatest, spectrum.floor * 1e15) <= limit * (least + (least_l2 or 0.0))
+    if problem.is_linear and not is_resolved:
+        raise Declined(f"the condition is above {limit:.0e}")
+    return spectrum
+
+
+def _decompose(
+    K: Array, Y: Array, weights: Array, intercept: bool, columns: Array
+) -> SampleSpectrum:
+    """K is overwritten. All weights are positive."""
+    weights = np.maximum(weights, LIGHTEST * weights.max())
+    N = len(K)
+    roots = np.sqrt(weights)
+    shares = weights / weights.sum()
+    size = float(np.abs(K.diagonal() * weights).sum()) or 1.0
+    if not size < np.inf:
+        raise ValueError(KERNEL_OVERFLOW)
+    k_mean = np.zeros(N)
+    y_mean = np.zeros(Y.shape[1])
+    if intercept:
+        k_mean = times(K, shares[:, None])[:, 0]
+        y_mean = Y[0] + np.einsum("i,it->t", shares, Y - Y[0])
+        # Centre K, and give the ones a negative eigenvalue, which keeps them apart from the rest.
+        K -= k_mean
+        rest = k_mean - np.einsum("i,i", shares, k_mean) + size / np.sqrt(N) / weights.sum()
+        K -= rest[:, None]
+    K *= roots
+    K *= roots[:, None]
+    s, U = eigh(K)
+    # Rounding each entry by δ moves the eigenvalues by about δ·√N.
+    if s[min(int(intercept), N - 1)] < -COARSEST * size / np.sqrt(N) and intercept < N:
+        raise ValueError(INVALID_KERNEL)
+    floor = 4 * EPS * max(s[-1], size / np.sqrt(N))
+    # What is only rounding must not pass for a signal that a tiny penalty could fit.
+    # Those that are clearly negative stay, so that each penalty gives the model that `solve` does.
+    s = np.where((s > floor) | (s < -100 * floor), s, EPS * floor)[intercept:]
+    U = U[:, intercept:]
+    if not len(s):
+        s, U = np.ones(1), np.zeros((N, 1))
+    c = times(U.T, (Y - y_mean) * roots[:, None])
+    U /= roots[:, None]
+    shared = s, c, y_mean, np.zeros(len(y_mean)), weights.sum(), "eigh"
+    return SampleSpectrum(*shared, U, weights, k_mean, floor, columns)
+
+
+def check_resolved(problem: Problem, reductions: Sequence[Reduction], l2: float) -> None:
+    """Refuse a penalty at which K + l2·I is singular to rounding."""
+    for spectrum in reductions:
+        if isinstance(spectrum, SampleSpectrum) and spectrum.span()[0] + l2 < 4 * spectrum.floor:
+            # The last of the rows that stand out in the weakest direction, as Cholesky would name.
+            sizes = abs(spectrum.U[:, spectrum.s.argmin()]) * np.sqrt(spectrum.weights)
+            pivot = int(problem.rows[np.flatnonzero(sizes >= sizes.max() / 2)[-1]])
+            if l2 and isinstance(problem.kernel, Polynomial):  # too slow a search to start unasked
+                message = f'K + l2·I is singular to rounding at l2={l2:g}. Use route="primal".'
+                raise NotPositiveDefiniteError(message, pivot)
+            enough = 100 * spectrum.floor * (spectrum.span()[0] > 0)
+            raise not_positive_definite(l2, enough, pivot)
