@@ -256,7 +256,7 @@ class Model:
         shifted = self.kernel is not None and self.problem.model["standardize"]
         linear = isinstance(self.kernel, fr.Linear | None)
         # A rounded mean moves the origin, which only a stationary kernel cannot tell.
-        offset = _offset(self.problem) * (linear or (shifted and not self.kernel.is_stationary))
+        offset = _offset(self.problem) * (linear or (shifted and not self.kernel._is_stationary))
         if not self.factors.all():
             return _normal_condition(self.problem, l2 * self.factors) + offset
         p, s = self.problem, self.spectrum

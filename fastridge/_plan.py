@@ -183,7 +183,7 @@ def _linear_route(N: int, D: int, T: int) -> str:
 def _polynomial_route(problem: Problem) -> str:
     """The cheaper, unless K would round away the terms of low degree, as it does in raw units."""
     (N, D), polynomial = problem.data.X.shape, problem.kernel
-    cost = _system_cost(min(polynomial.basis_size(D), 1e50), N)
+    cost = _system_cost(min(polynomial._basis_size(D), 1e50), N)
     if cost <= _system_cost(N, D) + VALUE_FLOPS * N * N:
         return "primal"
     if cost > FEATURE_SEARCH_FLOPS or problem.standardize:
@@ -359,7 +359,9 @@ class Plan:
         if isinstance(problem.kernel, Kernel) and not is_sparse(data.X) and not data.is_distributed:
             methods[SMALL_KERNEL] = _small_kernel(problem)
             methods[FLOAT32_KERNEL] = self._float32_kernel_pays(l2)
-        size = problem.kernel.basis_size(data.D) if isinstance(problem.kernel, Polynomial) else None
+        size = (
+            problem.kernel._basis_size(data.D) if isinstance(problem.kernel, Polynomial) else None
+        )
         if not (size and l2 and self.asked != "dual" and fits(64.0 * min(size, 1e50) ** 2)):
             return chosen(methods | {KERNEL: True})
         # A polynomial whose K + l2·I is singular to rounding, or nearly, turns to its features.
@@ -543,7 +545,7 @@ class Plan:
         problem, data = self.problem, self.problem.data
         if (
             not isinstance(problem.kernel, Polynomial)
-            or problem.kernel.basis_size(data.D) >= data.count
+            or problem.kernel._basis_size(data.D) >= data.count
         ):
             return False
         trace = float(problem.kernel._diagonal(problem.kernel_inputs.X) @ data.row_weights)

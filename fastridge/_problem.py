@@ -80,7 +80,7 @@ class Problem:
         if self.is_linear:
             return data
         if isinstance(kernel, Polynomial):
-            monomials = Monomials(kernel, kernel.basis_size(data.D))
+            monomials = Monomials(kernel, kernel._basis_size(data.D))
             return replace(data, features=Basis(monomials, self.scaling))
         centers = (
             self.nystrom_centers if self.scaling is None else self.scaling(self.nystrom_centers)
@@ -160,7 +160,7 @@ class Problem:
             )
         # A stationary kernel cannot tell where the origin is, and centring would fill a sparse X.
         exact = self.kernel.kernel if isinstance(self.kernel, Nystrom) else self.kernel
-        any_origin = isinstance(exact, Kernel) and exact.is_stationary
+        any_origin = isinstance(exact, Kernel) and exact._is_stationary
         centred = self.intercept
         if any_origin and (is_sparse(self.data.X) or not self.intercept):
             centred = self.columns.far_from_zero()

@@ -192,7 +192,7 @@ def _learnt_names(wanted: Any, kernel: Any) -> tuple[str, ...]:
             "learn_kernel needs one of fastridge's exact kernels. For Nystrom, learn its kernel "
             "from a sample of a few thousand rows, and pass Nystrom(result.kernel)"
         )
-    known = tuple(dict.fromkeys(parameter.name for parameter in kernel.parameters()))
+    known = tuple(dict.fromkeys(parameter.name for parameter in kernel._parameters()))
     if isinstance(wanted, str):
         wanted = [wanted]
     names = tuple(wanted) if np.iterable(wanted) else known

@@ -275,7 +275,7 @@ def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int
         case MomentRecord():
             yield "2D", tuple(np.subtract(_shape(record.means), (0, sizes["T"])))
         case Expansion(Basis(Monomials(kernel, width)), _, D):
-            yield "DWW", (D, width, kernel.basis_size(D))
+            yield "DWW", (D, width, kernel._basis_size(D))
         case Expansion(Basis(KernelBasis(Precomputed(), centers)), _, D):
             yield "DW", (D, *np.broadcast_to(0, D)[centers].shape)
         case Expansion(_, _, D):

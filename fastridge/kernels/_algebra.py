@@ -113,30 +113,30 @@ class Kernel(BaseKernel):
         """Append the instructions that leave this kernel's tile on top of the stack."""
 
     @abstractmethod
-    def parameters(self) -> list[Parameter]:
+    def _parameters(self) -> list[Parameter]:
         """The hyperparameters that can be learnt, in a fixed order."""
 
     @abstractmethod
-    def with_parameters(self, values: Iterator[float]) -> "Kernel":
-        """The same kernel with new values, drawn in the order of `parameters`."""
+    def _with_parameters(self, values: Iterator[float]) -> "Kernel":
+        """The same kernel with new values, drawn in the order of `_parameters`."""
 
     @abstractmethod
     def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        """Σ G ∘ ∂k(X, Z)/∂log θ for each value θ in `parameters`."""
+        """Σ G ∘ ∂k(X, Z)/∂log θ for each value θ in `_parameters`."""
 
     def _matrix(self, X: Any, Z: Any) -> Array:
         return self._fill(X, Z, np.empty((X.shape[0], Z.shape[0])))
 
     @property
-    def is_stationary(self) -> bool:
+    def _is_stationary(self) -> bool:
         """Whether it depends on x − z alone."""
-        return all(part.is_stationary for part in vars(self).values() if isinstance(part, Kernel))
+        return all(part._is_stationary for part in vars(self).values() if isinstance(part, Kernel))
 
-    def check_names(self, names: Names) -> None:
+    def _check_names(self, names: Names) -> None:
         """Refuse parameters that are labelled with these columns, but in another order."""
         for part in vars(self).values():
             if isinstance(part, Kernel):
-                part.check_names(names)
+                part._check_names(names)
 
     def _fill(self, X: Any, Z: Any, out: Array) -> Array:
         """Write k(X, Z) into a C-contiguous `out` (N, M)."""
@@ -167,7 +167,7 @@ def read_pair(X: Any, Z: Any, kernel: Kernel) -> tuple[Any, Any]:
         return X, X
     (X, names), same = arrays.read(X, "X"), Z is None or Z is X
     if names:
-        kernel.check_names(names)
+        kernel._check_names(names)
     pair = {"X": X} if same else {"X": X, "Z": arrays.read(Z, "Z", names)[0]}
     for name, rows in pair.items():
         if arrays.is_dask(rows):
@@ -197,11 +197,11 @@ class _Pair(Kernel):
     left: Kernel
     right: Kernel
 
-    def parameters(self) -> list[Parameter]:
-        return self.left.parameters() + self.right.parameters()
+    def _parameters(self) -> list[Parameter]:
+        return self.left._parameters() + self.right._parameters()
 
-    def with_parameters(self, values: Iterator[float]) -> Kernel:
-        return type(self)(self.left.with_parameters(values), self.right.with_parameters(values))
+    def _with_parameters(self, values: Iterator[float]) -> Kernel:
+        return type(self)(self.left._with_parameters(values), self.right._with_parameters(values))
 
 
 class Sum(_Pair):
@@ -305,11 +305,11 @@ class Scaled(Kernel):
     def _diagonal(self, X: Any) -> Array:
         return self.factor * self.kernel._diagonal(X)
 
-    def parameters(self) -> list[Parameter]:
-        return [Parameter("factor", "amplitude", (self.factor,)), *self.kernel.parameters()]
+    def _parameters(self) -> list[Parameter]:
+        return [Parameter("factor", "amplitude", (self.factor,)), *self.kernel._parameters()]
 
-    def with_parameters(self, values: Iterator[float]) -> Kernel:
-        return replace(self, factor=next(values), kernel=self.kernel.with_parameters(values))
+    def _with_parameters(self, values: Iterator[float]) -> Kernel:
+        return replace(self, factor=next(values), kernel=self.kernel._with_parameters(values))
 
     def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
         of_factor = float(np.einsum("ij,ij", G, self.kernel._matrix(X, Z)))
@@ -329,11 +329,11 @@ class Primitive(Kernel):
         for name, value in values.items():
             object.__setattr__(self, name, value)
 
-    def parameters(self) -> list[Parameter]:
+    def _parameters(self) -> list[Parameter]:
         fields = self._LEARNABLE
         return [Parameter(f, kind, tuple(np.ravel(getattr(self, f)))) for f, kind in fields]
 
-    def with_parameters(self, values: Iterator[float]) -> Kernel:
+    def _with_parameters(self, values: Iterator[float]) -> Kernel:
         def drawn(old: Any) -> Any:
             return tuple(next(values) for _ in old) if isinstance(old, tuple) else next(values)
 

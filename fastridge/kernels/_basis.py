@@ -19,7 +19,7 @@ from ._polynomial import Polynomial
 def read_kernel(kernel: Any, names: Names | None) -> BaseKernel | Nystrom:
     if isinstance(kernel, (Kernel, Nystrom)):
         if names:
-            (kernel.kernel if isinstance(kernel, Nystrom) else kernel).check_names(names)
+            (kernel.kernel if isinstance(kernel, Nystrom) else kernel)._check_names(names)
         return kernel
     if isinstance(kernel, str) and kernel == "precomputed":
         return Precomputed()

@@ -29,7 +29,7 @@ class Linear(Primitive):
     array([[11.]])
     """
 
-    is_stationary = False
+    _is_stationary = False
 
     def _emit(self, expression: Expression) -> None:
         expression.push(programs.DOT)
@@ -73,7 +73,7 @@ class Polynomial(Primitive):
     coef0: float = 1.0
 
     _LEARNABLE = (("gamma", "gamma"), ("coef0", "shape"))
-    is_stationary = False
+    _is_stationary = False
 
     def __post_init__(self) -> None:
         self._set(
@@ -125,7 +125,7 @@ class Polynomial(Primitive):
         rows, _ = read_pair(X, None, self)
         return self._basis(rows, rows.dtype)
 
-    def basis_size(self, D: int) -> int:
+    def _basis_size(self, D: int) -> int:
         """The number of monomials in D features."""
         return math.comb(D + self.degree - (self.coef0 == 0), self.degree)
 
@@ -134,7 +134,7 @@ class Polynomial(Primitive):
         size = math.comb(D + self.degree, self.degree)
         require_memory(min(8 * (N + 40) * size, 1e300), "The polynomial basis", 'Use route="dual".')
         features = monomials(np.asarray(dense(X), dtype), *_monomial_recurrence(self, D))
-        return features if self.coef0 else features[:, -self.basis_size(D) :]
+        return features if self.coef0 else features[:, -self._basis_size(D) :]
 
 
 @lru_cache(maxsize=16)

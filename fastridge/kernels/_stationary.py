@@ -45,12 +45,12 @@ class _Stationary(Primitive):
     length_scale: ArrayLike
 
     _LEARNABLE: ClassVar[Learnable] = (("length_scale", "length"),)
-    is_stationary = True
+    _is_stationary = True
 
     def __post_init__(self) -> None:
         self._set(length_scale=_read_scales(self.length_scale))
 
-    def check_names(self, names: Names) -> None:
+    def _check_names(self, names: Names) -> None:
         labels = getattr(self.length_scale, "labels", names)
         if labels != names and set(labels) == set(names):
             raise ValueError(

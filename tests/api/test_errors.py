@@ -259,10 +259,8 @@ def public_methods(value):
 
 def test_only_methods_that_check_their_arguments_are_public():
     """The engine reads raw pointers, so a new name here needs tests of bad input."""
-    learning = {"parameters", "with_parameters", "check_names"}  # these never reach the engine
-    expected = dict.fromkeys(fr.kernels.__all__, learning) | {
-        "Polynomial": learning | {"features", "basis_size"},
-        "Nystrom": set(),
+    expected = dict.fromkeys(fr.kernels.__all__, frozenset()) | {
+        "Polynomial": {"features"},
         "Fit": {"predict"},
         "Path": set(),
         "Selection": {"predict"},

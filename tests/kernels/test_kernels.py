@@ -64,10 +64,10 @@ def test_sparse_rows_give_the_dense_matrix_and_fit(rng, assert_close, number):
 @EACH
 def test_gradients_match_finite_differences(rng, number):
     kernel, X, G = kernels(3)[number], rng.normal(size=(12, 3)) + 2, rng.normal(size=(7, 12))
-    values = np.array([value for parameter in kernel.parameters() for value in parameter.values])
+    values = np.array([value for parameter in kernel._parameters() for value in parameter.values])
 
     def total(step):
-        return np.sum(G * kernel.with_parameters(iter(values * np.exp(step)))(X[5:], X))
+        return np.sum(G * kernel._with_parameters(iter(values * np.exp(step)))(X[5:], X))
 
     slopes = [(total(step) - total(-step)) / 2e-6 for step in 1e-6 * np.eye(len(values))]
     assert_allclose(kernel._gradient(X[5:], X, G), slopes, rtol=1e-6, atol=1e-7)

@@ -45,7 +45,7 @@ class _Evidence:
 
     def at(self, point: Array) -> tuple[Kernel, float]:
         values = np.exp(point).tolist()
-        return self.kernel.with_parameters(iter(values)), values[-1]
+        return self.kernel._with_parameters(iter(values)), values[-1]
 
     def _factor(self, point: Array) -> SaddlePoint:
         kernel, l2 = self.at(point)
@@ -112,7 +112,7 @@ def _kinds(kernel: Kernel, names: tuple[str, ...], X: Array) -> tuple[Array, Any
     values: list[float] = []
     typical: list[float] = []
     kinds = []
-    for name, kind, given in kernel.parameters():
+    for name, kind, given in kernel._parameters():
         values += given
         kinds += [kind if name in names and given[0] else ""] * len(given)
         if kind == "length" and len(given) > 1:
@@ -135,7 +135,7 @@ class _Search:
 
     def _size(self, values: Array) -> float:
         """The kernel's variance, in units of a typical row's noise."""
-        kernel = self.evidence.kernel.with_parameters(iter(values.tolist()))
+        kernel = self.evidence.kernel._with_parameters(iter(values.tolist()))
         return float(np.mean(kernel._diagonal(self.evidence.X) * self.evidence.weights)) or 1.0
 
     def _points(self, values: Array) -> list[Array]:
