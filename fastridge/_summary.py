@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-MOST_ROWS, MOST_TARGETS, LONGEST_NAME = 10, 4, 32
+MAX_ROWS, MAX_TARGETS, MAX_NAME_LENGTH = 10, 4, 32
 
 
 def of_report(report: Any) -> str:
@@ -98,9 +98,9 @@ def _weights(fit: Any, stds: Any = None) -> str:
     sizes = np.abs(W).max(axis=1)
     shown = np.arange(len(W))
     used = np.count_nonzero(sizes)
-    if len(W) > MOST_ROWS:
-        shown = np.argsort(-sizes, kind="stable")[: min(MOST_ROWS, used)]
-    values = np.vstack([np.ravel(fit.intercept), W[shown]]).T[:MOST_TARGETS]
+    if len(W) > MAX_ROWS:
+        shown = np.argsort(-sizes, kind="stable")[: min(MAX_ROWS, used)]
+    values = np.vstack([np.ravel(fit.intercept), W[shown]]).T[:MAX_TARGETS]
     columns = {f"target {t}" if fit.coef.ndim > 1 else "coef": v for t, v in enumerate(values)}
     if stds is not None:
         columns["std"] = [None, *stds[shown]]
@@ -114,7 +114,7 @@ def _weights(fit: Any, stds: Any = None) -> str:
 def _name(column: Any) -> str:
     text = str(column)
     text = text if text.isprintable() else repr(text)
-    return text if len(text) <= LONGEST_NAME else text[: LONGEST_NAME - 3] + "..."
+    return text if len(text) <= MAX_NAME_LENGTH else text[: MAX_NAME_LENGTH - 3] + "..."
 
 
 def _table(labels: Sequence[str], columns: dict[str, Any]) -> str:
@@ -129,8 +129,8 @@ def _table(labels: Sequence[str], columns: dict[str, Any]) -> str:
 
 def _text(value: Any, digits: int = 4) -> str:
     if np.ndim(value):
-        first = ", ".join(_text(item, digits) for item in value[:MOST_TARGETS])
-        return f"[{first}{', ...' if len(value) > MOST_TARGETS else ''}]"
+        first = ", ".join(_text(item, digits) for item in value[:MAX_TARGETS])
+        return f"[{first}{', ...' if len(value) > MAX_TARGETS else ''}]"
     if isinstance(value, str):
         return repr(value)
     return str(value) if isinstance(value, int | np.integer) else f"{value + 0.0:.{digits}g}"

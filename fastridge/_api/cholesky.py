@@ -7,7 +7,7 @@ import numpy as np
 from .._data.arrays import FLOAT32, FLOAT64
 from .._errors import NotPositiveDefiniteError
 from .._solvers.linalg.cholesky import NOT_FINITE, factor_in_place, solve_factored
-from .._typing import Array
+from .._typing import Array, FloatArray
 
 
 def _check_array(A: Any, name: str, written: bool) -> None:
@@ -29,11 +29,34 @@ def _refuse_not_finite(A: Array, name: str) -> None:
     raise ValueError(f"{name} has {'NaN' if np.isnan(A[tuple(place)]) else 'infinity'} at {place}")
 
 
-def cholesky_in_place(A: Array) -> Array:
-    """Overwrite A's lower triangle with L, where LLᵀ = A, and return A.
+def cholesky_in_place(A: FloatArray) -> FloatArray:
+    """Overwrite the lower triangle of A with its Cholesky factor L, where LLᵀ = A.
 
-    The upper triangle is neither used nor changed. After NotPositiveDefiniteError the lower one
-    is partly overwritten; after any other error, A is as it was.
+    Parameters
+    ----------
+    A : ndarray of shape (n, n)
+        A symmetric positive definite matrix of float64 or float32, in any layout. Its upper
+        triangle is neither used nor changed.
+
+    Returns
+    -------
+    ndarray of shape (n, n)
+        A itself.
+
+    Raises
+    ------
+    NotPositiveDefiniteError
+        If a pivot is not positive. The lower triangle may then be partly overwritten.
+    ValueError, TypeError
+        If A is not a writable square array of finite floats. It is then unchanged.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> import numpy as np
+    >>> np.tril(fr.cholesky_in_place(np.array([[4.0, 2.0], [2.0, 10.0]])))
+    array([[2., 0.],
+           [1., 3.]])
     """
     _check_square(A, "A", True)
     failed = factor_in_place(A)
@@ -45,10 +68,34 @@ def cholesky_in_place(A: Array) -> Array:
     return A
 
 
-def cholesky_solve_in_place(L: Array, B: Array) -> Array:
-    """Overwrite B, of shape (n,) or (n, T), with (LLᵀ)⁻¹B, and return B.
+def cholesky_solve_in_place(L: FloatArray, B: FloatArray) -> FloatArray:
+    """Overwrite B with (LLᵀ)⁻¹B.
 
-    Only L's lower triangle is used. After an error, B is as it was.
+    Parameters
+    ----------
+    L : ndarray of shape (n, n)
+        A Cholesky factor of float64 or float32. Only its lower triangle is used.
+    B : ndarray of shape (n,) or (n, T)
+        The right-hand sides, of float64 or float32.
+
+    Returns
+    -------
+    ndarray of shape (n,) or (n, T)
+        B itself.
+
+    Raises
+    ------
+    ValueError, TypeError
+        If L is singular, or the two are not arrays of finite floats with matching shapes. B is then
+        unchanged.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> import numpy as np
+    >>> L = fr.cholesky_in_place(np.array([[4.0, 2.0], [2.0, 10.0]]))
+    >>> fr.cholesky_solve_in_place(L, np.array([8.0, 22.0]))
+    array([1., 2.])
     """
     _check_square(L, "L", False)
     _check_array(B, "B", True)

@@ -156,6 +156,6 @@ def _pieces(
     if penalised < len(l1s):
         fit = fit_lasso(data.with_targets([target]), options, NO_PENALTY, NO_PENALTY)
         # Every column is free, so the gap is 0/0.
-        row = np.concatenate([fit.coef.ravel(), [0, 0]])[None]
+        row = np.concatenate([np.asarray(fit.coef).ravel(), [0, 0]])[None]
         piece = Piece(EVERY, row, fit.report.method, np.ravel(fit.intercept), fit.report.condition)
         yield from [piece] * (len(l1s) - penalised)

@@ -1,9 +1,10 @@
 """`Moments`: linear models from rows that are seen once, in any number of batches."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import _progress as bars
 from .. import _summary
@@ -16,6 +17,7 @@ from .._plan import Plan
 from .._problem import Problem
 from .._results.fit import Fit, make_fit
 from .._solvers.lasso.problem import Problem as LassoProblem
+from .._typing import MatrixLike, PenaltyLike
 from .lasso_path import read_options
 from .ridge import fit_ridge
 
@@ -24,12 +26,28 @@ from .ridge import fit_ridge
 class Moments:
     """The weight total, means and centred cross-products of all the rows added so far.
 
-    It holds (D + T)·D numbers however many rows it has seen. `a + b` has the rows of both.
+    It starts empty, and holds (D + T)·D numbers however many rows it has seen. ``a + b`` has the
+    rows of both, so batches can be summed anywhere and in any order.
+
+    Attributes
+    ----------
+    count : int
+        The number of rows of positive weight.
+    feature_names : tuple or None
+        X's column names, if it was a data frame.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> first = fr.Moments().update([0, 1], [1, 3])
+    >>> second = fr.Moments().update([2, 3], [5, 7])
+    >>> (first + second).solve(l2=5.0).coef
+    array([1.])
     """
 
     _record: MomentRecord | None = None
     feature_names: Names | None = None
-    one_target: bool = True
+    _one_target: bool = True
 
     __repr__ = _summary.of_moments
 
@@ -38,20 +56,56 @@ class Moments:
         """The number of rows of positive weight."""
         return 0 if self._record is None else self._record.count
 
-    def update(self, X: Any, y: Any, weights: Any = None, *, progress: bool = True) -> "Moments":
-        """Add rows, and return self. If they are refused, nothing changes."""
+    def update(
+        self,
+        X: MatrixLike,
+        y: MatrixLike,
+        weights: ArrayLike | None = None,
+        *,
+        progress: bool = True,
+    ) -> Self:
+        """Add a batch of rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, data frame or Dask array of shape (N, D) or (N,)
+            The rows, of which there may be none. A frame's columns are matched by name.
+        y : array-like of shape (N,) or (N, T)
+            Their targets.
+        weights : array-like of shape (N,), optional
+            One for each row, never rescaled.
+        progress : bool, default=True
+            Whether to show a bar on a terminal or in a notebook, once the call has run for 2 s.
+
+        Returns
+        -------
+        Moments
+            This object.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If the batch is invalid, or has other columns than earlier ones. Nothing then changes.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> fr.Moments().update([0, 1], [1, 3]).update([2], [5]).count
+        3
+        """
         data = read_dataset(X, y, weights, columns=self.feature_names, may_be_empty=True)
         if data.N:
             with bars.shown(progress):
                 merged = self + Moments(moments_of(data), data.names, data.one_target)
-            vars(self).update(vars(merged))
+            self._record, self.feature_names = merged._record, merged.feature_names
+            self._one_target = merged._one_target
         return self
 
     def __add__(self, other: "Moments") -> "Moments":
         if not isinstance(other, Moments):
             return NotImplemented
         if self._record is None or other._record is None:  # records never change, so can be shared
-            return Moments(**vars(other if self._record is None else self))
+            return replace(other if self._record is None else self)
         mine, theirs = self._record, other._record
         if mine.xy.shape != theirs.xy.shape:
             raise ValueError(
@@ -64,22 +118,55 @@ class Moments:
             merged = mine + theirs
         if not np.isfinite([merged.total, merged.xx.trace(), merged.yy.sum()]).all():
             raise ValueError(SQUARES_OVERFLOW)
-        return Moments(merged, self.feature_names or other.feature_names, self.one_target)
+        return Moments(merged, self.feature_names or other.feature_names, self._one_target)
 
     def solve(
         self,
         *,
-        l2: Any = None,
-        l1: Any = None,
+        l2: PenaltyLike | None = None,
+        l1: PenaltyLike | None = None,
         intercept: bool = True,
         standardize: bool = False,
         positive: bool = False,
         tol: float = 1e-8,
     ) -> Fit:
-        """The fit of all the rows, with the arguments of `fastridge.solve`.
+        """Minimise Σ weights·(y − b − x·w)² + Σ l2·w² + Σ l1·|w| over all the rows.
 
-        There are no rows to refine against, so a ridge problem that is too ill-conditioned for 6
-        right digits raises LinAlgError.
+        Parameters
+        ----------
+        l2, l1 : float, array-like or mapping by column name, optional
+            The ridge and lasso penalties: one number, one for each feature (D,), or 2-D to
+            broadcast against (D, T). By default, 0.
+        intercept : bool, default=True
+            Whether to fit b, which is never penalised.
+        standardize : bool, default=False
+            Whether to fit on columns of unit variance. The coefficients keep X's units.
+        positive : bool, default=False
+            Whether to hold every coefficient at 0 or above.
+        tol : float, default=1e-8
+            The relative duality gap to reach, with `l1` or `positive`.
+
+        Returns
+        -------
+        Fit
+            The model that `fastridge.solve` would give for the rows.
+
+        Raises
+        ------
+        ValueError, TypeError
+            If there are no rows yet, or an argument is invalid.
+        numpy.linalg.LinAlgError
+            If a ridge problem is too ill-conditioned for 6 right digits: there are no rows to
+            refine the answer against.
+        ConvergenceError
+            If a lasso's gap cannot be brought down to `tol`.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> fr.Moments().update(X, y).solve(l1=4.0).coef
+        array([1.6])
         """
         if self._record is None or not self.count:
             raise ValueError("There are no rows of positive weight yet; add some with update")
@@ -89,7 +176,7 @@ class Moments:
         options = flag(intercept, "intercept"), flag(standardize, "standardize")
         lasso = l1 is not None and penalty(l1, "l1", D, T, names).any()
         model = {"intercept": options[0], "standardize": options[1]}
-        data = Problem.of_moments(self._record, names, self.one_target, **model)
+        data = Problem.of_moments(self._record, names, self._one_target, **model)
         if not (flag(positive, "positive") or lasso):
             return fit_ridge(Plan(data, "primal"), l2)
         problem = LassoProblem(self._record, read_options(*options, positive, tol))

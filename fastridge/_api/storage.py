@@ -35,7 +35,7 @@ from ..kernels._polynomial import Linear, Polynomial
 from ..kernels._stationary import RBF, Matern, Periodic, RationalQuadratic
 from .moments import Moments
 
-VERSION = 1
+VERSION = 2
 # What zipfile raises on bytes that make no sense, and then NumPy, json and the records.
 DAMAGE = (BadZipFile, EOFError, OSError, RuntimeError)
 MISREAD = (AttributeError, LookupError, TypeError, ValueError)
@@ -58,7 +58,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
         Posterior,
         "fit belief:_covariance scale:_scale prior_std noise_std kernel log_evidence",
     ),
-    "moments": (Moments, "record:_record feature_names one_target"),
+    "moments": (Moments, "record:_record feature_names one_target:_one_target"),
     "moment_record": (MomentRecord, "count total means xx xy yy eps"),
     "report": (Report, "method condition rank gap iterations check_error solver declined"),
     "expansion": (Expansion, "basis weights n_features"),
@@ -104,7 +104,29 @@ Result = Fit | Path | Selection | Posterior | Moments
 
 
 def save(path: str | os.PathLike[str], result: Result) -> None:
-    """Write a result or `Moments` to exactly `path`. An old file is replaced atomically."""
+    """Write a result to one .npz file, which every later release can load.
+
+    Parameters
+    ----------
+    path : str or path-like
+        Exactly where to write: no suffix is added. An old file is replaced atomically, and keeps
+        its permissions.
+    result : Fit, Path, Selection, Posterior or Moments
+        What to write. With an exact kernel or a dual posterior, it includes the training rows.
+
+    Raises
+    ------
+    TypeError
+        If `result` is something else, or has a kernel that is your own function or class.
+    OSError
+        If the file cannot be written.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+    >>> fr.save("model.npz", fr.solve(X, y, l2=5.0))
+    """
     if not isinstance(result, Result):
         raise TypeError(
             "result must be a Fit, Path, Selection, Posterior or Moments, "
@@ -140,8 +162,34 @@ def _copy_permissions(old: os.stat_result, draft: pathlib.Path) -> None:
     draft.chmod(mode)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote, in this release or an earlier one. No pickle is involved."""
+def load(path: str | os.PathLike[str]) -> Result:
+    """Read what `save` wrote, in this release or an earlier one. No pickle is involved.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    Fit, Path, Selection, Posterior or Moments
+        The result that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, was not written by `save`, or has a newer format.
+    OSError
+        If the file cannot be opened.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+    >>> fr.save("model.npz", fr.solve(X, y, l2=5.0))
+    >>> fr.load("model.npz").predict([4])
+    array([6.5])
+    """
     with open(path, "rb") as file:
         try:
             with ZipFile(file) as archive:

@@ -64,7 +64,9 @@ def _excess_objective(fit: Fit, expected: Any, data: Dataset, model: dict[str, A
         residuals = roots * (data.Y - b - data.X @ W)
         return np.sqrt(np.square(residuals).sum(axis=0) + (l2 * W * W + l1 * abs(W)).sum(axis=0))
 
-    ours, theirs = ((np.reshape(f.coef, (data.D, -1)), f.intercept) for f in (fit, expected))
+    ours, theirs = (
+        (np.asarray(f.coef).reshape(data.D, -1), np.asarray(f.intercept)) for f in (fit, expected)
+    )
     rounding = 16 * EPS * np.linalg.norm(roots * (abs(data.X) @ abs(theirs[0])), axis=0)
     size = cost(np.zeros_like(ours[0]), model["intercept"] * data.Y.mean(axis=0)) + 1e-300
     return float(np.max((cost(*ours) - cost(*theirs) - rounding) / size, initial=0))
@@ -133,7 +135,7 @@ def check_posterior(result: Posterior, data: Dataset, **model: Any) -> None:
             raise ValueError("check=True with noise_std=0 needs a finite prior, with a mean of 0")
         same["kernel"] = lambda A, B: (A * np.square(result.prior_std)) @ B.T
         model["prior_std"] = 1.0
-    scales = {"prior_std": result.prior_std, "noise_std": result.noise_std}
+    scales: dict[str, Any] = {"prior_std": result.prior_std, "noise_std": result.noise_std}
     expected = reference.posterior(X, y, **same, **scales | model)
     rows = _some_rows(X)
     errors = [_prediction_distance(result.fit, expected, rows, y, model["intercept"])]

@@ -49,7 +49,7 @@ def check_selection(chosen: Selection, folds: list[Fold], fits: list[Fit], lasso
     Each is compared on its training rows, since elsewhere the predictions need not be unique. The
     reported error is then compared with what those fits give on the rows that they left out.
     """
-    lasso.check(chosen.fit, chosen.penalty)
+    lasso.check(chosen.fit, float(chosen.penalty))
     data = lasso.data.loaded()
     data = replace(data, X=data.X.tocsr()) if is_sparse(data.X) else data
     for fold, fit in zip(folds, fits, strict=True):

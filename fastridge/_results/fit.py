@@ -12,12 +12,12 @@ from .._data.frames import Names
 from .._data.products import SINGLE_THREADED, times
 from .._engine.blas.gemv import few_predictions
 from .._engine.blas.scan import survey
-from .._engine.runtime.views import Array
 from .._problem import Problem
 from .._solvers.solution import Report, Solution
+from .._typing import Array, FloatArray, MatrixLike
 from ..kernels._basis import Basis
 
-BRIEF = 1 << 25  # values of X that need neither blocks nor a progress bar
+MAX_UNBLOCKED_VALUES = 1 << 25  # an X this small needs neither blocks nor a progress bar
 
 
 @dataclass(slots=True)
@@ -31,33 +31,79 @@ class Expansion:
 
 @dataclass(slots=True, eq=False)
 class Fit:
-    """A fitted model. With several targets, its arrays gain a last axis T.
+    """A fitted model, as `solve` returns it. Its arrays have a last axis T if y had one.
 
-    Attributes:
-        coef: (D,), in the caller's units. None with a kernel.
-        intercept: 0 with `intercept=False`.
-        route: "primal" or "dual".
-        report: what ran, and how good the answer is.
-        feature_names: X's column names, if it was a data frame.
-        dual_coef: (N,), for a kernel on the dual route.
+    Attributes
+    ----------
+    coef : ndarray of shape (D,) or (D, T), or None
+        The coefficients, in float64 and in X's units. None with a kernel.
+    intercept : float or ndarray of shape (T,)
+        0 with ``intercept=False``.
+    dual_coef : ndarray of shape (N,) or (N, T), or None
+        Each training row's coefficient, for a kernel on the dual route.
+    route : {"primal", "dual"}
+        Whether the system that was solved is over the features or over the rows.
+    report : Report
+        What ran, and how good the answer is.
+    feature_names : tuple or None
+        X's column names, if it was a data frame.
+    n_features : int
+        D, the number of columns of X.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+    >>> fit = fr.solve(X, y, l2=5.0)
+    >>> print(fit.coef, round(fit.intercept, 2), fit.route)
+    [1.] 2.5 primal
     """
 
-    coef: Any
-    intercept: Any
+    coef: FloatArray | None
+    intercept: float | FloatArray
     route: str
     report: Report
     feature_names: Names | None = None
-    dual_coef: Any = None
+    dual_coef: FloatArray | None = None
     _expansion: Expansion | None = None
 
     __repr__ = _summary.of_fit
 
     @property
     def n_features(self) -> int:
-        return len(self.coef) if self._expansion is None else self._expansion.n_features
+        """D, the number of columns of X."""
+        return len(self._weights) if self._expansion is None else self._expansion.n_features
 
-    def predict(self, X: Any) -> Any:
-        """Predictions (M,) or (M, T), in X's dtype. One dimension is one row, unless D is 1."""
+    @property
+    def _weights(self) -> Any:
+        """What multiplies the features or, with a kernel, its basis functions."""
+        return self.coef if self._expansion is None else self._expansion.weights
+
+    def predict(self, X: MatrixLike) -> FloatArray:
+        """Evaluate the model at each row, in bounded memory.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, data frame or Dask array of shape (M, D)
+            New rows; 1-D input is one row, unless D is 1. A frame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (M,) or (M, T)
+            float32 if X is, and otherwise float64. For Dask input, a lazy Dask array.
+
+        Raises
+        ------
+        ValueError
+            If X has other columns than the training rows had, or a value that is not finite.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> fr.solve(X, y, l2=5.0).predict([4, 5])
+        array([6.5, 7.5])
+        """
         if (values := self._predict_few(X)) is not None:
             return values
         return self._predict(X)
@@ -66,7 +112,7 @@ class Fit:
         D = self.n_features
         X = read_rows(X, D, self.feature_names)
         linear = self._expansion is None or self._expansion.basis is None
-        if linear and is_plain(X) and X.dtype is FLOAT64 and X.size < BRIEF:
+        if linear and is_plain(X) and X.dtype is FLOAT64 and X.size < MAX_UNBLOCKED_VALUES:
             return self._predict_block(X, 0)
         tail = np.shape(self.intercept)
         size = None if linear else max(1024, MADE_VALUES // D)
@@ -74,20 +120,20 @@ class Fit:
             return map_rows(self._predict_block, X, tail, size, dtype)
 
     def _predict_few(self, X: Any) -> Array | None:
-        """A few plain rows, without the checks that would outlast them. None for anything else."""
+        """The fast path for a small float64 array, which skips conversion. None for other input."""
         if type(X) is not np.ndarray or X.dtype is not FLOAT64 or not X.flags.aligned:
             return None
-        model, W = self._expansion, self.coef
+        model, W = self._expansion, self._weights
         D = len(W) if model is None else model.n_features
         X = X[None] if X.ndim == 1 and D > 1 else X
-        products = len(X) * (W if model is None else model.weights).size if X.ndim else 0
+        products = len(X) * W.size if X.ndim else 0
         if X.shape[1:] != (D,) or not 0 < products < 2 * SINGLE_THREADED:
             return None
         if model is not None:
             # Whitening each row would cost more than `apply` does.
             if model.basis is None or model.basis.is_approximate or not in_range(X):
                 return None
-            X, W = model.basis(X if X.flags.forc else X.copy()), model.weights
+            X = model.basis(X if X.flags.forc else X.copy())
         if isinstance(self.intercept, float) and W.dtype is FLOAT64:
             values = np.empty(len(X))
             if few_predictions(X, W, self.intercept, values):
@@ -102,7 +148,7 @@ class Fit:
         model = self._expansion
         with np.errstate(all="ignore"):
             if model is None or model.basis is None:
-                W = self.coef.reshape(len(self.coef), -1) if model is None else model.weights
+                W = self._weights.reshape(len(self._weights), -1)
                 values = times(X, native(np.asarray(W, FLOAT64)))  # `coef` can be assigned to
             else:
                 check_values(X, "X", self.feature_names, first_row)

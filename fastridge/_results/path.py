@@ -4,48 +4,75 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import index
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from .. import _summary
 from .._data.arrays import is_sparse
 from .._data.frames import Names
-from .._engine.runtime.views import Array
 from .._problem import Problem
 from .._solvers.solution import Report
 from .._solvers.spectral.path import PathSolution
+from .._typing import Array, FloatArray, KernelLike, MatrixLike
 from .fit import Expansion, Fit
 
 
 @dataclass(eq=False)
 class Path:
-    """A fit at each of K penalties: `path[k]` is a Fit. Several targets add a last axis T.
+    """A sequence of fits, one at each of K penalties, as `ridge_path` and `lasso_path` return it.
 
-    Attributes:
-        penalties: (K,), in the order given.
-        intercepts: (K,).
-        reports: each fit's report.
+    ``path[k]`` is a `Fit`. The arrays have a last axis T if y had one.
+
+    Attributes
+    ----------
+    penalties : ndarray of shape (K,)
+        In the order that they were given.
+    coefs : ndarray of shape (K, D) or (K, D, T), or None
+        The coefficients. None with a kernel.
+    intercepts : ndarray of shape (K,) or (K, T)
+        0 with ``intercept=False``.
+    dual_coefs : ndarray of shape (K, N) or (K, N, T), or None
+        Each training row's coefficient, for a kernel on the dual route.
+    gaps : ndarray of shape (K,), or None
+        The relative duality gaps, for the lasso.
+    route : {"primal", "dual"}
+        Whether the system that was solved is over the features or over the rows.
+    reports : tuple of Report
+        Each fit's report.
+    feature_names : tuple or None
+        X's column names, if it was a data frame.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+    >>> path = fr.ridge_path(X, y, [15.0, 5.0])
+    >>> path.coefs
+    array([[0.5],
+           [1. ]])
+    >>> path[1].predict([4])
+    array([6.5])
     """
 
-    penalties: Array
-    intercepts: Array
+    penalties: FloatArray
+    intercepts: FloatArray
     route: str
     reports: tuple[Report, ...]
     _stored: Any = None  # (K, width·T), each row a flattened (width, T): CSR for a large lasso
     feature_names: Names | None = None
-    dual_coefs: Array | None = None
+    dual_coefs: FloatArray | None = None
     _expansion: Expansion | None = None  # any one fit's, for its basis
 
     __repr__ = _summary.of_path
 
     @cached_property
-    def coefs(self) -> Array | None:
+    def coefs(self) -> FloatArray | None:
         """(K, D), or None with a kernel. A lasso path is sparse until this is asked for."""
         return None if self._expansion else self._dense(slice(None))
 
     @property
-    def gaps(self) -> Array | None:
+    def gaps(self) -> FloatArray | None:
         """(K,) relative duality gaps, for the lasso."""
         return None if self.reports[0].gap is None else np.array([r.gap for r in self.reports])
 
@@ -60,7 +87,7 @@ class Path:
     def __iter__(self) -> Iterator[Fit]:
         return (self[k] for k in range(len(self)))
 
-    def __getitem__(self, k: int) -> Fit:
+    def __getitem__(self, k: SupportsIndex) -> Fit:
         k = range(len(self))[index(k)]
         coef = self._dense(slice(k, k + 1))[0].copy()
         b = self.intercepts[k].copy()
@@ -74,33 +101,76 @@ class Path:
 
 @dataclass(eq=False)
 class Selection:
-    """The outcome of cross-validation.
+    """The outcome of cross-validation, as `ridge_cv` and `lasso_cv` return it.
 
-    Attributes:
-        penalty: the chosen penalty; (T,) with `per_target`.
-        kernel: the chosen kernel, or None.
-        fit: the model of all the rows at that penalty.
-        penalties: (K,), all that were tried.
-        errors: (K,) weighted mean squared errors on held-out rows; (K, T) with `per_target`.
-        std_errors: their standard errors across folds.
-        held_out: each row's prediction by the folds that left it out; NaN if none did.
-        fold_errors: (K, folds) or (K, folds, T): `errors` by fold. None for ridge's leave-one-out.
-        report: which scorer gave the errors, and which declined.
+    Attributes
+    ----------
+    penalty : float or ndarray of shape (T,)
+        The chosen penalty; one for each target with `per_target`.
+    kernel : Kernel, Nystrom, callable, "precomputed" or None
+        The chosen kernel.
+    fit : Fit
+        The model of all the rows at that penalty.
+    penalties : ndarray of shape (K,)
+        All that were tried.
+    errors : ndarray of shape (K,) or (K, T)
+        The weighted mean squared errors on held-out rows; for each target with `per_target`.
+    std_errors : ndarray of shape (K,) or (K, T)
+        Their standard errors across the folds.
+    held_out : ndarray of shape (N,) or (N, T)
+        Each row's mean prediction by the folds that left it out, at the chosen penalty; NaN if none
+        did. For Dask input, a lazy Dask array.
+    fold_errors : ndarray of shape (K, folds) or (K, folds, T), or None
+        `errors` for each fold. None for ridge's leave-one-out.
+    report : Report or None
+        Which scorer gave the errors, and which declined. `fit.report` is about the final fit.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+    >>> best = fr.ridge_cv(X, y, [10.0, 1.0, 0.1])
+    >>> print(best.penalty, best.errors.shape)
+    0.1 (3,)
     """
 
-    penalty: Any
-    kernel: Any
+    penalty: float | FloatArray
+    kernel: KernelLike | None
     fit: Fit
-    penalties: Array
-    errors: Array
-    std_errors: Array
-    held_out: Any
-    fold_errors: Array | None = None
+    penalties: FloatArray
+    errors: FloatArray
+    std_errors: FloatArray
+    held_out: FloatArray
+    fold_errors: FloatArray | None = None
     report: Report | None = None
 
     __repr__ = _summary.of_selection
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: MatrixLike) -> FloatArray:
+        """Evaluate the chosen model, `fit`, at each row.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, data frame or Dask array of shape (M, D)
+            New rows; 1-D input is one row, unless D is 1. A frame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (M,) or (M, T)
+            float32 if X is, and otherwise float64. For Dask input, a lazy Dask array.
+
+        Raises
+        ------
+        ValueError
+            If X has other columns than the training rows had, or a value that is not finite.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> fr.ridge_cv(X, y, [15.0, 5.0]).predict([4])
+        array([6.5])
+        """
         return self.fit.predict(X)
 
 

@@ -19,7 +19,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastridge as fr
-from fastridge._api.storage import RECORDS
+from fastridge._api import storage
 
 # Written by the first release from the cases below. Never write them again.
 VERSION_1 = Path(__file__).parents[1] / "saved_v1"
@@ -105,13 +105,14 @@ def test_a_version_1_file_still_gives_its_answers(name):
 def test_every_tag_has_a_version_1_file_a_line_in_the_manual_and_all_its_fields():
     headers = "".join(map(header_of, VERSION_1.iterdir()))
     manual = (VERSION_1.parents[1] / "docs" / "file-format.md").read_text(encoding="utf-8")
-    for tag, (kind, fields) in RECORDS.items():
+    for tag, (kind, _) in storage.RECORDS.items():
         assert f'"type": "{tag}"' in headers
         (line,) = (line for line in manual.splitlines() if line.startswith(f"| `{tag}` "))
-        assert all(f"`{field.lstrip('_')}`" in line for field in fields.split()), tag
+        attributes = storage._attributes(tag)
+        assert all(f"`{field}`" in line for field in attributes), tag
         if dataclasses.is_dataclass(kind):
             needed = {f.name for f in dataclasses.fields(kind)} - {"basis"}  # a constant in one
-            assert needed <= set(fields.split()), tag
+            assert needed <= set(attributes.values()), tag
 
 
 def test_a_selection_on_dask_is_saved_with_its_held_out_values(tmp_path):
@@ -219,7 +220,7 @@ def header(result, version=1):
         (header({"type": "collections.Counter"}), "unknown type 'collections.Counter'"),
         (header({"type": "moments", "colour": 1}), r"unknown fields \['colour'\]"),
         (header({"type": "linear"}), "holds no result"),
-        (header({"type": "moments"}, version=2), "version 2.*upgrade"),
+        (header({"type": "moments"}, version=3), "version 3.*upgrade"),
     ],
 )
 def test_a_foreign_or_newer_archive_is_refused(members, message, tmp_path):

@@ -62,7 +62,29 @@ def task_count(flops: float) -> int:
 
 @contextmanager
 def threads(n: int) -> Iterator[None]:
-    """Use at most `n` threads for the calls that this thread makes inside the `with` block."""
+    """Limit the threads of the calls that this thread makes inside a `with` block.
+
+    Parameters
+    ----------
+    n : int
+        The most threads to use, 1 or more.
+
+    Returns
+    -------
+    context manager
+        On exit, it restores the earlier limit.
+
+    Raises
+    ------
+    ValueError
+        If `n` is not a whole number, 1 or more.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> with fr.threads(1):
+    ...     fit = fr.solve([0, 1, 2, 3], [1, 3, 5, 7], l2=5.0)
+    """
     if not isinstance(n, int | np.integer) or n < 1:
         raise ValueError(f"n must be a whole number of threads, 1 or more, not {n!r}")
     token = _limit.set(int(n))
