@@ -8,7 +8,9 @@ import fastridge as fr
 from bench import differential, judges
 
 
-@pytest.mark.parametrize("seeds", [range(300), range(300, 600)], ids=str)
+@pytest.mark.parametrize(
+    "seeds", [range(60), pytest.param(range(60, 600), marks=pytest.mark.slow)], ids=str
+)
 def test_random_problems_keep_the_accuracy_promise(seeds):
     assert [found for seed in seeds for found in differential.examine(seed) if found.failed] == []
 

@@ -99,7 +99,7 @@ def test_mauna_loa_has_the_published_evidence_and_learning_does_no_worse(table):
         ("diamonds", {}, "primal"),
         ("riboflavin", {"l2": 1.0}, "dual"),
         ("leukemia", {"l1": 5.0, "standardize": True}, "primal"),
-        ("kin40k", {"l2": 0.1, "kernel": fr.RBF(2.0)}, "dual"),
+        pytest.param("kin40k", {"l2": 0.1, "kernel": fr.RBF(2.0)}, "dual", marks=pytest.mark.slow),
     ],
 )
 def test_real_data_agrees_with_the_reference(real_data, name, model, route):
@@ -115,6 +115,7 @@ def test_real_sparse_counts_give_the_dense_answer(data_file, assert_close):
     assert_close(fr.solve(X, y, l2=10.0).coef, fr.solve(X.toarray(), y, l2=10.0).coef)
 
 
+@pytest.mark.slow
 def test_learning_from_raw_columns_is_as_good_as_from_standardised_ones(real_data):
     X, y = (values[::10][:2000] for values in real_data("california_housing"))
     model = {"kernel": fr.RBF(np.ones(8)), "learn_kernel": True}

@@ -27,7 +27,7 @@ def test_a_right_answer_passes_and_reports_its_error(tall_or_wide, kernel, stand
     assert fr.solve(X, y, l2=0.3, kernel=kernel).report.check_error is None
 
 
-@pytest.mark.parametrize("first", [0, 200])
+@pytest.mark.parametrize("first", [0, pytest.param(200, marks=pytest.mark.slow)])
 def test_awkward_problems_raise_no_false_alarm(first):
     for seed in range(first, first + 200):
         rng = np.random.default_rng(seed)

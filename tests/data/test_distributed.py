@@ -14,7 +14,8 @@ da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
 CHUNKS = (700, 0, 1, 1299, 0, 1000)
-KERNELS = [None, fr.Polynomial(2, 0.3), fr.Nystrom(fr.RBF(3.0), 40)]
+POLYNOMIAL = pytest.param(fr.Polynomial(2, 0.3), marks=pytest.mark.slow)
+KERNELS = [None, POLYNOMIAL, fr.Nystrom(fr.RBF(3.0), 40)]
 EACH_KERNEL = pytest.mark.parametrize("kernel", KERNELS, ids=["linear", "polynomial", "nystrom"])
 
 

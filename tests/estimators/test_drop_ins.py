@@ -63,7 +63,10 @@ def assert_same(name, X, y, weights=None, tolerance=1e-9, theirs=None, **paramet
 
 @pytest.mark.parametrize(
     "data",
-    ["diabetes", "hitters", "gasoline", "riboflavin", "leukemia", "california_housing", "diamonds"],
+    [
+        *("diabetes", "hitters", "gasoline", "california_housing", "diamonds"),
+        *(pytest.param(wide, marks=pytest.mark.slow) for wide in ("riboflavin", "leukemia")),
+    ],
 )
 def test_drop_ins_match_on_real_data(data, real):
     X, y = real(data)
