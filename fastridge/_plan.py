@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -15,8 +16,9 @@ import numpy as np
 
 from ._data.arrays import LARGEST, is_sparse
 from ._data.dataset import Dataset
-from ._data.folds import Fold, is_partition
+from ._data.folds import Fold, is_partition, moments_by_fold
 from ._data.memory import fits
+from ._data.moments import MomentRecord
 from ._data.products import gram_cost
 from ._engine.blas.scan import survey
 from ._engine.blas.syrk import gram_flops
@@ -28,6 +30,10 @@ from ._problem import Penalty, Problem
 from ._solvers.bayes import infer
 from ._solvers.bayes.evidence import Variances, given_l2, learn_l2
 from ._solvers.bayes.optimize import learn_kernel
+from ._solvers.lasso import methods as lasso_methods
+from ._solvers.lasso.cv import LassoFolds
+from ._solvers.lasso.problem import MIN_NULL_SHARE, LassoProblem, Options, Planner
+from ._solvers.lasso.task import Segment, Task
 from ._solvers.linalg.refine import TRUSTED_CONDITION
 from ._solvers.ridge import cg, dual, kernel, primal, qr, small
 from ._solvers.selection import Criterion
@@ -566,3 +572,76 @@ def _shared(reduction: Method, problem: Problem, l2: Array) -> Solution:
     form = reduction.run(problem, l2.min(), TRUSTED_CONDITION)
     W, b, _ = along_path(problem, form, l2)
     return Solution(W[:, 0], b[0], Report(form.method, form.condition(l2.min())))
+
+
+# The lasso: run(Run) emits the segments of a path that it certifies, and declines the rest.
+LASSO_GRAM = Method(lasso_methods.GRAM, lasso_methods.gram, 1e300)
+WORKING_SET = Method(lasso_methods.WORKING_SET, lasso_methods.working_set)
+PROJECTION = Method(lasso_methods.PROJECTION, lasso_methods.projection)
+ACTIVE_SET = Method(lasso_methods.ACTIVE_SET, lasso_methods.active_set)
+
+WORKING_SET_FLOPS = 100, 400, 1200  # for each value of X: to start a path, for one fit, for more
+WORKING_SET_MAX_SHARE = 1 / 3  # of tall X's columns, beyond which all the moments are smaller
+ACTIVE_SET_MAX_DENSIFIED = 1 << 25  # entries of the triangle that QR may make of sparse X
+SPARSE_PATH_FLOPS = 2000  # at least, for each entry of X
+
+
+def lasso(problem: Problem, options: Options, steps: int = 1) -> LassoProblem:
+    """The problem, prepared for the method that suits so many penalties."""
+    return LassoProblem(problem, options, LASSO_PLANNER, steps)
+
+
+def lasso_folds(
+    problem: Problem, options: Options, folds: list[Fold], l2_ratio: float
+) -> LassoFolds:
+    """Folds that share one pass for their moments, or else take a thread each if X is sparse."""
+    if is_sparse(problem.data.X):  # by columns once, and not for each fold
+        problem = replace(problem, data=replace(problem.data, X=problem.data.X.tocsc()), known={})
+    data, workers = problem.data, 1
+    tested: list[MomentRecord] = []
+    trained: list[MomentRecord] = []
+    size = 4 * len(folds) * (8.0 * data.D * (data.D + data.T) + 1000)
+    if _prefers_moments(problem, 2) and is_partition(folds, data.N) and fits(size):
+        whole, tested, trained = moments_by_fold(data, folds)
+        problem = problem.with_moments(whole)
+    elif is_sparse(data.X):  # each fold holds a few copies of X
+        workers = min(len(folds), pool.count(SPARSE_PATH_FLOPS * data.X.nnz))
+        workers = workers if fits(workers * 40.0 * data.X.nnz) else 1
+    return LassoFolds(lasso(problem, options, 2), folds, l2_ratio, (tested, trained), workers)
+
+
+def _prefers_moments(problem: Problem, steps: int) -> bool:
+    data, (N, D) = problem.data, problem.data.X.shape
+    if "moments" in problem.known or data.is_distributed:
+        return True
+    is_narrow = WORKING_SET_FLOPS[min(steps * data.T, 2)] >= D or isinstance(data.X, np.memmap)
+    pays = D * D * (N + 100) <= SMALL_FLOPS or (N >= D and is_narrow)
+    return chosen({WORKING_SET: not pays, LASSO_GRAM: True})[0] is LASSO_GRAM
+
+
+def _solve_lasso(lasso: LassoProblem, task: Task, emit: Callable[[Segment], None]) -> None:
+    X = lasso.problem.data.X
+    N, D = X.shape
+    has_sparse_design = not lasso.uses_moments and is_sparse(X)
+    methods = {LASSO_GRAM: True}
+    if not lasso.uses_moments:
+        methods = {WORKING_SET: True, LASSO_GRAM: N >= D and not has_sparse_design}
+    is_too_sparse = has_sparse_design and min(N, D) * D > ACTIVE_SET_MAX_DENSIFIED
+    if N and not is_too_sparse and fits(40.0 * min(N, 5 * D) * D):
+        # Free columns are solved for like any others, unless they leave next to nothing of y.
+        if not task.stop.positive and np.count_nonzero(task.l1) < D and (free := task.free()).any():
+            is_hopeless = free.all() or task.stop.null_objective <= MIN_NULL_SHARE * task.stop.yy
+            methods = (dict.fromkeys(methods, False) if is_hopeless else methods) | {
+                PROJECTION: True
+            }
+        methods[ACTIVE_SET] = True
+    plan = chosen(methods)
+    max_working_set = WORKING_SET_MAX_SHARE * D if LASSO_GRAM in plan else math.inf
+    first_accepted(plan, lasso_methods.Run(lasso, task, emit, ACTIVE_SET in plan, max_working_set))
+
+
+def _least_squares(problem: Problem) -> Solution:
+    return Plan(replace(problem, penalty_factor=None)).ridge(np.zeros((1, 1)))[0]
+
+
+LASSO_PLANNER = Planner(_prefers_moments, _solve_lasso, _least_squares)

@@ -1,161 +1,121 @@
-"""The lasso for checked input, and `lasso_path`."""
+"""`lasso_path`, and the steps that the lasso's calls share."""
 
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from .. import _progress as bars
-from .._check.lasso import Lasso, check_path
-from .._data.arguments import flag, number, read_factors, read_grid
+from .. import _plan, _progress
+from .._check.lasso import check_path
+from .._data.arguments import flag, number, read_grid
 from .._data.dataset import Dataset, read_dataset
-from .._engine.runtime.views import Array
-from .._errors import ConvergenceError
-from .._plan import Plan
-from .._problem import Problem as Model
+from .._problem import Problem
 from .._results.fit import Fit, make_fit
 from .._results.path import Path
-from .._solvers.lasso.path import Part, Trace
-from .._solvers.lasso.problem import Options, Problem, certify
-from .._solvers.lasso.subproblem import EVERY, Piece
-from .ridge import fit_ridge
-
-NO_PENALTY = np.zeros((1, 1))
-END, WIDE_END = 1e-3, 1e-2  # of a grid, over its start
+from .._solvers.lasso.path import SolvedPath, default_grid, solve_path
+from .._solvers.lasso.problem import Options, require_gap
+from .._typing import Array, MatrixLike, PenaltyLike
+from .ridge import read_problem
 
 
-def read_options(intercept: Any, standardize: Any, positive: Any, tol: Any) -> Options:
-    return Options(
-        flag(intercept, "intercept"),
-        flag(standardize, "standardize"),
-        flag(positive, "positive"),
-        number(tol, "tol", zero=False),
-    )
+def read_options(positive: Any, tol: Any) -> Options:
+    return Options(flag(positive, "positive"), number(tol, "tol", zero=False))
 
 
-def fit_lasso(
-    data: Dataset, options: Options, l1: Array, l2: Array, problem: Problem | None = None
-) -> Fit:
-    """`l1` and `l2` broadcast against (D, T). `problem` is the data's, if it is made already."""
-    model = Model(data, None, options.intercept, options.standardize)
-    if not (options.positive or np.count_nonzero(l1)):
-        return fit_ridge(Plan(model), l2)
-    try:
-        return make_fit(model, (problem or Problem.of(data, options)).solve(l1, l2), "primal")
-    except ConvergenceError as error:
-        raise ConvergenceError(str(error), make_fit(model, error.fit, "primal")) from None
+def fit_lasso(problem: Problem, options: Options, l1: Array, l2: Array) -> Fit:
+    """The certified fit, at penalties that broadcast against (D, T)."""
+    fit = make_fit(problem, _plan.lasso(problem, options).solve(l1, l2), "primal")
+    require_gap(fit.report.gap, options.tol, fit)
+    return fit
+
+
+def make_path(data: Dataset, solved: SolvedPath) -> Path:
+    intercepts = solved.intercepts()[:, 0] if data.one_target else solved.intercepts()
+    return Path(solved.l1s, intercepts, "primal", solved.reports(), solved.coefs(), data.names)
 
 
 def lasso_path(
-    X: Any,
-    y: Any,
-    l1s: Any = 100,
+    X: MatrixLike,
+    y: MatrixLike,
+    l1s: int | ArrayLike = 100,
     *,
     l2_ratio: float = 0,
     positive: bool = False,
     tol: float = 1e-8,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     intercept: bool = True,
     standardize: bool = False,
-    penalty_factor: Any = None,
+    penalty_factor: PenaltyLike | None = None,
     check: bool = False,
     progress: bool = True,
 ) -> Path:
-    """The lasso or the elastic net at many penalties, each solved to a duality gap of `tol`.
+    """Minimise Σ weights·(y − b − x·w)² + l1·Σ (|w| + l2_ratio·w²) at each of many l1.
 
-    Args:
-        l1s: the penalties, kept in their order; or how many to space, falling, from where the
-            first penalised feature enters to 1e-3 of that (1e-2 when D > N).
-        l2_ratio: each fit has l2 = l2_ratio·l1.
-        penalty_factor: a multiplier on both of each feature's penalties; 0 leaves it free.
-        check: compare every fit with `fastridge.reference`, and raise CheckError if one differs.
+    Parameters
+    ----------
+    X : array-like, sparse matrix, data frame or Dask array of shape (N, D)
+        The rows. A vector of shape (N,) is one feature.
+    y : array-like of shape (N,) or (N, T)
+        The targets. Each is a problem of its own.
+    l1s : int or array-like of shape (K,), default=100
+        The penalties, which keep their order. A count gives that many, falling geometrically from
+        where the first penalised feature enters to 1e-3 of that, or 1e-2 when D > N.
+    l2_ratio : float, default=0
+        Each fit has ``l2 = l2_ratio * l1``. Above 0, it is the elastic net.
+    positive : bool, default=False
+        Hold every coefficient at 0 or above.
+    tol : float, default=1e-8
+        The relative duality gap to reach at each penalty.
+    weights : array-like of shape (N,), optional
+        One for each row, never rescaled. A weight of 2 repeats a row, and 0 drops it.
+    intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    standardize : bool, default=False
+        Fit on columns of unit variance. Coefficients come back in the caller's units.
+    penalty_factor : array-like of shape (D,) or mapping, optional
+        A multiplier on both of each feature's penalties; 0 leaves it unpenalised.
+    check : bool, default=False
+        Solve at every penalty again with `fastridge.reference`, and compare.
+    progress : bool, default=True
+        Show a bar on a terminal or in a notebook, once the call has run for 2 seconds.
 
-    The other arguments are those of `solve`.
+    Returns
+    -------
+    Path
+        A fit at each penalty, with its duality gap.
 
-    Raises:
-        ConvergenceError: if a gap is above `tol`. `fit` is the Path, whose `gaps` say where.
+    Raises
+    ------
+    ValueError, TypeError
+        If an argument is bad. The message names it, and the row and column where there is one.
+    ConvergenceError
+        If a gap is above `tol`. Its `fit` is the whole Path, whose `gaps` say where.
+    CheckError
+        If `check` finds a difference that the gap does not explain.
+    MemoryError
+        If the problem is too large, before the arrays in question are allocated.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> path = fr.lasso_path([[1, 1], [1, -1], [-1, 1], [-1, -1]], [4, 2, -2, -4], [32, 16, 4])
+    >>> path.coefs.round(3)
+    array([[0. , 0. ],
+           [1. , 0. ],
+           [2.5, 0.5]])
     """
     data = read_dataset(X, y, weights)
     grid = read_grid(l1s, "l1s")
-    options = read_options(intercept, standardize, positive, tol)
-    factors = read_factors(penalty_factor, data.D, data.names)
+    problem = read_problem(data, None, intercept, standardize, penalty_factor)
+    options = read_options(positive, tol)
     l2_ratio = number(l2_ratio, "l2_ratio")
-    with bars.shown(progress):
-        if isinstance(grid, int):
-            problem = Problem.of(data, options, grid - 1)  # the first step needs no solve
-            grid = counted_grid(data, problem, factors, grid)
-        else:
-            problem = Problem.of(data, options, len(grid))
-        found = trace(data, problem, factors, l2_ratio, grid)
-    path = as_path(data, found)
-    gaps = found.gaps()
-    k = gaps.argmax()
-    certify(gaps[k], options.tol, path, f" at l1={grid[k]:g}")
+    with _progress.shown(progress):
+        steps = grid - 1 if isinstance(grid, int) else len(grid)  # a counted grid starts at w = 0
+        lasso = _plan.lasso(problem, options, steps)
+        grid = default_grid(lasso, grid) if isinstance(grid, int) else grid
+        solved = solve_path(lasso, grid, l2_ratio)
+    path, gaps = make_path(data, solved), solved.gaps()
+    worst = gaps.argmax()
+    require_gap(gaps[worst], options.tol, path, f" at l1={grid[worst]:g}")
     if check:
-        check_path(path, Lasso(data, options, factors, l2_ratio))
+        check_path(path, problem, options.positive, l2_ratio)
     return path
-
-
-def counted_grid(data: Dataset, problem: Problem, factors: Array, count: int) -> Array:
-    # Where no feature ever enters, all penalties give one fit, and any grid will do.
-    top = max(problem.largest_l1(t, factors) for t in range(data.T)) or 1.0
-    end = WIDE_END if data.count < data.D else END
-    return top * end ** (np.arange(count) / max(count - 1, 1))
-
-
-def trace(
-    data: Dataset,
-    problem: Problem,
-    factors: Array,
-    l2_ratio: float,
-    l1s: Array,
-    before: Trace | None = None,
-) -> Trace:
-    """The solutions of a problem, which was made from `data`. A gap may exceed the tolerance.
-
-    They start from the last ones of `before`, whose penalties are larger.
-    """
-    starts = before.ends() if before else {}
-    order = (-l1s).argsort(kind="stable")
-    found = Trace(l1s, order, [])
-    with bars.Bar("penalties") as bar:
-        for t in range(data.T):
-            done = 0
-            for piece in _pieces(data, problem, t, factors, l2_ratio, l1s[order], starts.get(t)):
-                found.parts.append(Part(t, slice(done, done + len(piece.rows)), piece))
-                done += len(piece.rows)
-                bar.show((t + done / len(l1s)) / data.T)
-    return found
-
-
-def as_path(data: Dataset, found: Trace) -> Path:
-    intercepts = found.intercepts(data.T)
-    intercepts = intercepts[:, 0] if data.one_target else intercepts
-    stored = found.coefs(data.D, data.T)
-    return Path(found.l1s, intercepts, "primal", found.reports(), stored, data.names)
-
-
-def _pieces(
-    data: Dataset,
-    problem: Problem,
-    target: int,
-    factors: Array,
-    l2_ratio: float,
-    l1s: Array,
-    start: Piece | None,
-) -> Iterator[Piece]:
-    """One target's solutions at falling penalties. With no penalty, it is least squares."""
-    options = problem.options
-    penalised = len(l1s)
-    if not options.positive:
-        penalised = int(np.count_nonzero(l1s)) if np.count_nonzero(factors) else 0
-    if penalised:
-        steps = np.array([l1s, l2_ratio * l1s])[:, :penalised]
-        task = problem.task(target, factors, factors, steps)
-        yield from problem.pieces(task._replace(start=start) if start else task)
-    if penalised < len(l1s):
-        fit = fit_lasso(data.with_targets([target]), options, NO_PENALTY, NO_PENALTY)
-        # Every column is free, so the gap is 0/0.
-        row = np.concatenate([np.asarray(fit.coef).ravel(), [0, 0]])[None]
-        piece = Piece(EVERY, row, fit.report.method, np.ravel(fit.intercept), fit.report.condition)
-        yield from [piece] * (len(l1s) - penalised)

@@ -12,13 +12,12 @@ from .._data.arguments import flag, penalty
 from .._data.dataset import read_dataset
 from .._data.frames import Names, positions
 from .._data.moments import MomentRecord, moments_of
-from .._errors import SQUARES_OVERFLOW, ConvergenceError
+from .._errors import SQUARES_OVERFLOW
 from .._plan import Plan
 from .._problem import Problem
-from .._results.fit import Fit, make_fit
-from .._solvers.lasso.problem import Problem as LassoProblem
+from .._results.fit import Fit
 from .._typing import MatrixLike, PenaltyLike
-from .lasso_path import read_options
+from .lasso_path import fit_lasso, read_options
 from .ridge import fit_ridge
 
 
@@ -179,9 +178,4 @@ class Moments:
         data = Problem.of_moments(self._record, names, self._one_target, **model)
         if not (flag(positive, "positive") or lasso):
             return fit_ridge(Plan(data, "primal"), l2)
-        problem = LassoProblem(self._record, read_options(*options, positive, tol))
-        try:
-            solution = problem.solve(penalty(l1, "l1", D, T, names), l2)
-        except ConvergenceError as error:
-            raise ConvergenceError(str(error), make_fit(data, error.fit, "primal")) from None
-        return make_fit(data, solution, "primal")
+        return fit_lasso(data, read_options(positive, tol), penalty(l1, "l1", D, T, names), l2)

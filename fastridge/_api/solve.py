@@ -108,7 +108,7 @@ def solve(
         elif one_of(route, "route", ROUTES) == "dual":
             raise ValueError('l1 and positive cannot go with route="dual"')
         else:
-            fit = fit_lasso(data, read_options(intercept, standardize, positive, tol), l1s, l2s)
+            fit = fit_lasso(problem, read_options(positive, tol), l1s, l2s)
     if check:
         options = {"intercept": intercept, "standardize": standardize, "positive": positive}
         check_fit(fit, data, kernel=kernel, l2=l2s, l1=l1s, **options)

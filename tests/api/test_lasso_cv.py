@@ -5,6 +5,8 @@ from scipy import sparse
 
 import fastridge as fr
 from fastridge import reference
+from fastridge._plan import forced
+from fastridge._solvers.lasso.problem import LassoProblem
 
 TALL, WIDE = (60, 8), (24, 700)
 shapes = pytest.mark.parametrize("shape", [TALL, WIDE], ids=["tall", "wide"])
@@ -138,11 +140,11 @@ def test_a_counted_grid_waits_for_held_out_rows_that_extrapolate():
     assert chosen.errors.min() <= deep.errors.min() + 0.01 * y.var()
 
 
-def test_a_counted_grid_ends_before_a_penalty_that_cannot_be_certified(rng, monkeypatch):
-    monkeypatch.setattr("fastridge._solvers.lasso.problem.fits", lambda size: False)
+def test_a_counted_grid_ends_before_a_penalty_that_cannot_be_certified(rng):
     X, y = problem(rng, (200, 4))
     differences = rng.standard_normal(X.shape)
-    chosen = fr.lasso_cv(np.c_[X, X + 1e-7 * differences], y + differences[:, 0])
+    with forced("gram"):
+        chosen = fr.lasso_cv(np.c_[X, X + 1e-7 * differences], y + differences[:, 0])
     assert 100 < len(chosen.penalties) == len(chosen.errors) == len(chosen.fold_errors) < 350
 
 
@@ -170,10 +172,14 @@ def test_check_notices_a_wrong_fold_and_a_wrong_error(rng, monkeypatch):
     X, y = problem(rng, TALL)
     assert fr.lasso_cv(X, y, check=True).fit.report.check_error < 1e-10
     with monkeypatch.context() as patch, pytest.raises(fr.CheckError):
-        patch.setattr("fastridge._api.lasso_cv._squares_from_moments", lambda found, _: found.l1s)
+        patch.setattr("fastridge._solvers.lasso.cv._squares_from_moments", lambda path, _: path.l1s)
         fr.lasso_cv(X, y, 5, check=True)
-    solve = reference.solve
-    monkeypatch.setattr(reference, "solve", lambda Z, y, **k: solve(Z, y + (len(Z) < len(X)), **k))
+    right = LassoProblem.intercepts
+
+    def wrong_in_folds(lasso, *args):
+        return right(lasso, *args) + (lasso.source.total < len(X))
+
+    monkeypatch.setattr(LassoProblem, "intercepts", wrong_in_folds)
     with pytest.raises(fr.CheckError):
         fr.lasso_cv(X, y, 5, check=True)
 

@@ -17,6 +17,7 @@ from sklearn.preprocessing import PolynomialFeatures
 import fastridge as fr
 from bench import oracles
 from fastridge import reference
+from fastridge._solvers.lasso.path import SolvedPath
 
 # From the moments, by working sets, and by working sets that give way to the moments.
 TALL, WIDE, SQUARE = (80, 12), (30, 700), (460, 420)
@@ -393,10 +394,8 @@ def test_check_compares_every_fit_of_a_path(rng, shape, container, monkeypatch):
     model = {"l2_ratio": 0.1, "penalty_factor": rng.random(shape[1]), "standardize": True}
     path = fr.lasso_path(container(X), np.c_[y, X[:, 3]], [3.0, 0.0, 9.0], check=True, **model)
     assert all(fit.report.check_error < 1e-7 for fit in path)
-    solve = reference.solve
-    monkeypatch.setattr(
-        reference, "solve", lambda X, y, **k: solve(X, y + (k["l1"].max() < 5), **k)
-    )
+    right = SolvedPath.intercepts
+    monkeypatch.setattr(SolvedPath, "intercepts", lambda p: right(p) + (p.l1s[:, None] < 5))
     with pytest.raises(fr.CheckError):
         fr.lasso_path(container(X), y, [9.0, 3.0, 9.0], check=True)
 

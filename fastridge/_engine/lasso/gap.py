@@ -1,170 +1,198 @@
-"""The lasso's coordinates, their optimality conditions, and the duality gap.
+"""The lasso's optimality (KKT) conditions, its coordinate update, and its duality gap.
 
-Gradients are Xᵀr, which is half the loss's downhill slope, so they are compared with l1/2.
+The objective is ‖r‖² + Σ l2·w² + Σ l1·|w|, with r = y − Xw. Gradients are those of half of it, so
+the correlations Xᵀr are compared with l1/2.
 """
 
 import math
 from typing import NamedTuple
 
-from ..blas.level1 import scaled
+from ..blas import level1
 from ..runtime import signatures as sig
+from ..runtime import simd
 from ..runtime.jit import Entry, device
-from ..runtime.simd import (
-    Pointer,
-    keep_compact,
-    lanes,
-    load,
-    load_part,
-    magnitude,
-    muladd,
-    splat,
-    total,
-    where_less,
-)
-from ..runtime.views import Array, at, view
+from ..runtime.simd import Pointer, pointer_to
+from ..runtime.views import at, view
 
-# The rows of a table that has a column for each feature. Python sets those up to W.
-XY, NORMS, L1, L2, MEANS, W, GRADIENT, HALF, RIDGE, SCRATCH = range(10)
-TABLE_ROWS = SCRATCH + 2
-
-ROUNDING = 16 * 2.0**-52  # of a gradient, relative to the terms that it is the sum of
+ROUNDOFF = 16 * 2.0**-52  # of a correlation, relative to the terms that it is the sum of
 
 
-class Goal(NamedTuple):
-    squares: float  # yᵀy
-    null: float  # the objective that the gap is relative to
+class StoppingCriterion(NamedTuple):
+    """A solution stands once its duality gap is at most tol·null_objective."""
+
+    yy: float
+    null_objective: float  # of the model that has only the features without l1
     tol: float
-    positive: bool
+    positive: bool  # whether the gap is that of the problem with w ≥ 0
+
+
+class Features(NamedTuple):
+    """What defines n features. Each field is (n,). A step of a path multiplies l1 and l2."""
+
+    xy: sig.F64Vector
+    norms: sig.F64Vector
+    l1: sig.F64Vector
+    l2: sig.F64Vector
+
+
+class Iterate(NamedTuple):
+    """Where a solver stands. Each field is (n,), and only `w` lasts from step to step."""
+
+    w: sig.F64Vector
+    correlation: sig.F64Vector  # Xᵀr
+    half_l1: sig.F64Vector
+    l2: sig.F64Vector
+
+
+class Solutions(NamedTuple):
+    """A solver's output at K steps."""
+
+    coefs: sig.F64Matrix  # (K, n)
+    gaps: sig.F64Vector  # (K,), relative
+    iterations: sig.I64Vector  # (K,)
 
 
 class Coordinates(NamedTuple):
+    """An `Iterate` at one step, as compiled code passes it around."""
+
     n: int
     positive: bool
     norms: Pointer
-    half: Pointer  # l1/2
-    ridge: Pointer  # l2
     w: Pointer
-    gradient: Pointer
+    correlation: Pointer
+    half_l1: Pointer
+    l2: Pointer
 
 
 @device
-def row(table: Array, index: int) -> Pointer:
-    return at(view(table), index, 0)
+def coordinates(
+    features: Features, iterate: Iterate, n: int, positive: bool, l1: float, l2: float
+) -> Coordinates:
+    """The first n features, with their penalties multiplied by l1 and l2."""
+    simd.keep_compact()
+    w, correlation = pointer_to(iterate.w), pointer_to(iterate.correlation)
+    half_l1s, l2s = pointer_to(iterate.half_l1), pointer_to(iterate.l2)
+    level1.scaled(0.5 * l1, pointer_to(features.l1), half_l1s, n)
+    level1.scaled(l2, pointer_to(features.l2), l2s, n)
+    return Coordinates(n, positive, pointer_to(features.norms), w, correlation, half_l1s, l2s)
 
 
 @device
-def coordinates(table: Array, n: int, positive: bool, l1: float, l2: float) -> Coordinates:
-    """The first n features, with their penalty factors multiplied by l1 and l2."""
-    keep_compact()
-    norms, half, ridge = row(table, NORMS), row(table, HALF), row(table, RIDGE)
-    scaled(0.5 * l1, row(table, L1), half, n)
-    scaled(l2, row(table, L2), ridge, n)
-    return Coordinates(n, positive, norms, half, ridge, row(table, W), row(table, GRADIENT))
+def negative_gradient(c: Coordinates, j: int) -> float:
+    """Of the objective, in a coefficient that is not 0."""
+    return c.correlation[j] - c.l2[j] * c.w[j] - math.copysign(c.half_l1[j], c.w[j])
 
 
 @device
-def pull(c: Coordinates, j: int) -> float:
-    """The whole objective's downhill slope, for a coefficient that is not 0."""
-    return c.gradient[j] - c.ridge[j] * c.w[j] - math.copysign(c.half[j], c.w[j])
-
-
-@device
-def excess(c: Coordinates, j: int) -> float:
-    """By how much a feature breaks its optimality condition."""
+def kkt_violation(c: Coordinates, j: int) -> float:
+    """By how much feature j breaks its optimality condition; at most 0 if it holds."""
     if c.w[j] != 0:
-        return abs(pull(c, j))
-    return (c.gradient[j] if c.positive else abs(c.gradient[j])) - c.half[j]
+        return abs(negative_gradient(c, j))
+    return (c.correlation[j] if c.positive else abs(c.correlation[j])) - c.half_l1[j]
 
 
 @device
-def minimiser(c: Coordinates, j: int, stretch: float) -> float:
-    """The best value of one coefficient, with the others held; or past it, for 1 < stretch < 2."""
-    curvature = (c.norms[j] * c.norms[j] + c.ridge[j]) / stretch
-    z = c.gradient[j] + (curvature - c.ridge[j]) * c.w[j]
-    size = (z if c.positive else abs(z)) - c.half[j]
-    return math.copysign(size / curvature, z) if size > 0 else 0.0
+def coordinate_update(c: Coordinates, j: int, sor_factor: float) -> float:
+    """The new w[j], by soft thresholding. An SOR factor between 1 and 2 overshoots the minimum."""
+    curvature = (c.norms[j] * c.norms[j] + c.l2[j]) / sor_factor
+    z = c.correlation[j] + (curvature - c.l2[j]) * c.w[j]
+    shrunk = (z if c.positive else abs(z)) - c.half_l1[j]
+    return math.copysign(shrunk / curvature, z) if shrunk > 0 else 0.0
 
 
 @device
 def keeps_sign(c: Coordinates, j: int) -> bool:
-    """Whether the objective has a kink or a wall where this coefficient is 0."""
-    return c.positive or c.half[j] > 0
+    """Whether the objective has a kink or a bound at w[j] = 0, where a step must stop."""
+    return c.positive or c.half_l1[j] > 0
 
 
 @device
-def sizes(c: Coordinates, squares: float) -> tuple[float, float]:
-    """The penalty, and the size of the terms of y − Xw, which rounding is in proportion to."""
-    keep_compact()
-    penalty = terms = splat(0.0, c.w)
-    for j in range(0, c.n, lanes(c.w)):
-        w = magnitude(load_part(c.w, j, c.n - j, c.w))
-        half = load_part(c.half, j, c.n - j, c.w)
-        term = w * load_part(c.norms, j, c.n - j, c.w)
-        terms = muladd(term, term, terms)
-        penalty = muladd(w, muladd(w, load_part(c.ridge, j, c.n - j, c.w), half + half), penalty)
-    return total(penalty), math.sqrt(squares + total(terms))
+def penalty_and_term_size(c: Coordinates, yy: float) -> tuple[float, float]:
+    """The penalty, and √(yᵀy + Σ ‖xⱼ‖²wⱼ²), to which the roundoff in r is proportional."""
+    simd.keep_compact()
+    penalty = terms = simd.splat(0.0, c.w)
+    for j in range(0, c.n, simd.lanes(c.w)):
+        w = simd.magnitude(simd.load_part(c.w, j, c.n - j, c.w))
+        half_l1 = simd.load_part(c.half_l1, j, c.n - j, c.w)
+        l2 = simd.load_part(c.l2, j, c.n - j, c.w)
+        term = w * simd.load_part(c.norms, j, c.n - j, c.w)
+        terms = simd.muladd(term, term, terms)
+        penalty = simd.muladd(w, simd.muladd(w, l2, half_l1 + half_l1), penalty)
+    return simd.total(penalty), math.sqrt(yy + simd.total(terms))
 
 
 @device
-def next_busy(c: Coordinates, j: int) -> int:
-    """Feature j, or the first after it that is not in a whole vector of them resting at 0."""
-    width = lanes(c.w)
+def _skip_inactive(c: Coordinates, j: int) -> int:
+    """Advance j past whole SIMD vectors of features that are 0 and meet their conditions."""
+    width = simd.lanes(c.w)
     while j & (width - 1) == 0 and j + width <= c.n:
-        busy = where_less(magnitude(load(c.gradient, j)), load(c.half, j), 0.0, 1.0)
-        if total(busy + magnitude(load(c.w, j))) != 0:
+        size = simd.magnitude(simd.load(c.correlation, j))
+        violates = simd.where_less(size, simd.load(c.half_l1, j), 0.0, 1.0)
+        if simd.total(violates + simd.magnitude(simd.load(c.w, j))) != 0:
             break
         j += width
     return j
 
 
 @device
-def duality_gap(c: Coordinates, goal: Goal, loss: float, noise: float) -> float:
-    """The relative gap, at the residual scaled down until it is dual feasible.
+def duality_gap(c: Coordinates, stop: StoppingCriterion, loss: float, roundoff: float) -> float:
+    """The relative gap, at the dual point that is the residual scaled down to be feasible.
 
-    A condition that holds to within noise·norm counts as met; the caller adds what that can hide.
-    No scaling makes a feature without l1 feasible, so its scaled violation counts as well.
+    A condition that holds to within roundoff·‖xⱼ‖ counts as met; the caller adds `hidden_gap`.
+    No scaling makes a feature without l1 feasible, so its relative violation counts as well.
     """
-    keep_compact()
+    simd.keep_compact()
     scale = 1.0
-    squares = max(loss, 0.0)
-    slack = work = smooth = violation = 0.0
-    following = next_busy(c, 0)
+    squares = max(loss, 0.0)  # of the residual, augmented by the rows of the ridge penalty
+    slack = alignment = smooth_gap = worst_violation = 0.0
+    following = _skip_inactive(c, 0)
     while following < c.n:
-        j, following = following, next_busy(c, following + 1)
-        w = c.w[j]
-        half = c.half[j]
-        wrong = excess(c, j)
-        met = wrong <= noise * c.norms[j]
-        if met and w == 0:
+        j, following = following, _skip_inactive(c, following + 1)
+        w, half_l1 = c.w[j], c.half_l1[j]
+        violation = kkt_violation(c, j)
+        is_met = violation <= roundoff * c.norms[j]
+        if is_met and w == 0:
             continue
-        squares += c.ridge[j] * w * w
-        if half > 0:
-            slope = math.copysign(half, w) if met else c.gradient[j] - c.ridge[j] * w
-            scale = min(scale, half / max(half, slope if c.positive else abs(slope)))
-            slack += half * abs(w) - slope * w
-            work += slope * w
-        elif not met:
-            violation = max(violation, wrong / c.norms[j])
-            if c.ridge[j] > 0 or not c.positive:  # along the flattest direction that is resolved
-                smooth += wrong * (wrong / (c.ridge[j] + ROUNDING * c.norms[j] * c.norms[j]))
-    moved = (1 - scale) * math.sqrt(squares) + math.sqrt(smooth)
-    gap = (moved * moved + 2 * (slack + (1 - scale) * work)) / goal.null
-    return max(gap, violation / math.sqrt(goal.squares)) if gap + loss < math.inf else math.inf
+        squares += c.l2[j] * w * w
+        if half_l1 > 0:
+            slope = math.copysign(half_l1, w) if is_met else c.correlation[j] - c.l2[j] * w
+            scale = min(scale, half_l1 / max(half_l1, slope if c.positive else abs(slope)))
+            slack += half_l1 * abs(w) - slope * w
+            alignment += slope * w
+        elif not is_met:
+            worst_violation = max(worst_violation, violation / c.norms[j])
+            if c.l2[j] > 0 or not c.positive:
+                least_curvature = c.l2[j] + ROUNDOFF * c.norms[j] * c.norms[j]
+                smooth_gap += violation * (violation / least_curvature)
+    distance = (1 - scale) * math.sqrt(squares) + math.sqrt(smooth_gap)
+    gap = (distance * distance + 2 * (slack + (1 - scale) * alignment)) / stop.null_objective
+    return max(gap, worst_violation / math.sqrt(stop.yy)) if gap + loss < math.inf else math.inf
 
 
 @device
-def hidden_gap(goal: Goal, size: float) -> float:
-    """What rounding in the gradient can hide, to first order."""
-    return 2 * ROUNDING * size * (size / goal.null)
+def hidden_gap(stop: StoppingCriterion, term_size: float) -> float:
+    """The relative gap that roundoff in the correlations can hide, to first order."""
+    return 2 * ROUNDOFF * term_size * (term_size / stop.null_objective)
 
 
 @device
-def certified_gap(c: Coordinates, goal: Goal, loss: float, size: float) -> float:
-    return duality_gap(c, goal, loss, ROUNDING * size) + hidden_gap(goal, size)
+def certified_gap(c: Coordinates, stop: StoppingCriterion, loss: float, term_size: float) -> float:
+    """The relative gap, with an allowance for roundoff."""
+    return duality_gap(c, stop, loss, ROUNDOFF * term_size) + hidden_gap(stop, term_size)
+
+
+@device
+def record(out: Solutions, k: int, c: Coordinates, gap: float, iterations: int) -> None:
+    """Store the solution at step k."""
+    level1.scaled(1.0, c.w, at(view(out.coefs), k, 0), c.n)
+    pointer_to(out.gaps)[k] = gap
+    pointer_to(out.iterations)[k] = iterations
 
 
 @Entry
-def measure_gap(table: sig.F64Matrix, goal: Goal, l1: float, l2: float, loss: float) -> float:
-    """The gap of a table whose gradient is set."""
-    c = coordinates(table, table.shape[1], goal.positive, l1, l2)
-    return certified_gap(c, goal, loss, sizes(c, goal.squares)[1])
+def measure_gap(
+    features: Features, iterate: Iterate, stop: StoppingCriterion, l1: float, l2: float, loss: float
+) -> float:
+    """The certified gap of an iterate whose `w` and `correlation` are set. `loss` is ‖r‖²."""
+    c = coordinates(features, iterate, len(iterate.w), stop.positive, l1, l2)
+    return certified_gap(c, stop, loss, penalty_and_term_size(c, stop.yy)[1])

@@ -1,102 +1,111 @@
-"""The lasso on a Gram matrix: coordinate descent finds the support, and Newton's step finishes."""
+"""The lasso on a Gram matrix: coordinate descent finds the active set, and Newton's step finishes.
+
+The sweeps are the covariance updates of Friedman, Hastie and Tibshirani (2010), "Regularization
+paths for generalized linear models via coordinate descent", with successive over-relaxation (SOR).
+"""
 
 import math
+from typing import NamedTuple
 
-from ..blas.level1 import axpy, axpy4, dot, scaled
-from ..lapack.update import Support, clear
+from ..blas import level1
+from ..lapack import update
 from ..runtime import signatures as sig
+from ..runtime import simd
 from ..runtime.jit import Entry, device
-from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack
-from ..runtime.views import view
-from .gap import (
-    ROUNDING,
-    SCRATCH,
-    XY,
-    Coordinates,
-    Goal,
-    coordinates,
-    duality_gap,
-    excess,
-    hidden_gap,
-    minimiser,
-    row,
-    sizes,
-)
-from .newton import System, admit, amplification, drop_zeros, lay_out, newton
+from ..runtime.simd import Pointer, pointer_to
+from ..runtime.views import at, view
+from . import gap, newton
+from .gap import Coordinates, Features, Iterate, Solutions, StoppingCriterion
+from .newton import GramSystem, gram_row
 
-# Words of the state that lasts from call to call. The members and their flags follow them.
-STEP, SIZE, SETTLED, ONE_BY_ONE, STALLS, ROUNDS, WORDS = range(7)
-FACTORED_L2, LOWEST = range(2)  # and its two numbers
-DONE, PAUSED, UNFACTORED = range(3)
+OK, PAUSED, NEEDS_FACTORING = range(3)
 
-BUDGET = 5e8  # entries read between two returns to Python: about a tenth of a second
-MOST_STALLS = 6  # rounds that leave the objective where it was
-FOUR = 4  # rows of the Gram matrix that are read side by side
-MOST_SWEEPS = 50
-PLAIN_SWEEPS, STRETCH = 2, 1.6  # after these, over-relaxation speeds up the slow directions
+MAX_READS_PER_CALL = 5e8  # about a tenth of a second, after which Python can see Ctrl-C
+MAX_STALLS = 6  # iterations at one step that leave the objective where it was
+MAX_SWEEPS = 50  # between two Newton steps
+PLAIN_SWEEPS, SOR_FACTOR = 2, 1.6  # after these, over-relaxation speeds up the slow directions
+FUSED_ROWS = 4  # of the Gram matrix, in one `axpy4`
+
+
+class ActiveFactor(NamedTuple):
+    """The active set among n features, with the Cholesky factor of its matrix."""
+
+    U: sig.F64Matrix  # (n, more than n)
+    size: sig.I64Vector  # (1,)
+    active: sig.I64Vector  # (n,): the feature of each column of U
+    is_active: sig.I64Vector  # (n,)
+    workspace: sig.F64Matrix  # (2, n)
+
+
+class Progress(NamedTuple):
+    """Where `descend` stopped, so that it can carry on."""
+
+    step: int = 0
+    factored_l2: float = 0.0
+    needs_sweep: bool = False  # Newton's step has nothing to gain on this active set
+    is_singular: bool = False  # factoring at once has failed, so features go in one by one
+    iterations: int = 0
+    stalls: int = 0
+    least_objective: float = math.inf
 
 
 @device
-def _products(S: System, j: int) -> Pointer:
-    return offset(S.G, j * S.stride)
-
-
-@device
-def _refresh(c: Coordinates, S: System, xy: Pointer, squares: float) -> float:
-    """Set the gradient from scratch, so that no rounding builds up. Returns the loss."""
-    keep_compact()
-    scaled(1.0, xy, c.gradient, c.n)
-    held = stack(S.F.size, FOUR)
+def _set_correlation(c: Coordinates, S: GramSystem, xy: Pointer, yy: float) -> float:
+    """Compute Xᵀy − Gw from scratch, so that no roundoff builds up. Returns the loss ‖r‖²."""
+    simd.keep_compact()
+    level1.scaled(1.0, xy, c.correlation, c.n)
+    pending = simd.stack(S.F.size, FUSED_ROWS)
     count = 0
     for j in range(c.n):
-        held[count] = j
+        pending[count] = j
         count += c.w[j] != 0
-        if count == FOUR:
-            p, q, r, s = held[0], held[1], held[2], held[3]
+        if count == FUSED_ROWS:
+            p, q, r, s = pending[0], pending[1], pending[2], pending[3]
             count = 0
-            rows = _products(S, p), _products(S, q), _products(S, r), _products(S, s)
-            axpy4((-c.w[p], -c.w[q], -c.w[r], -c.w[s]), rows, c.gradient, c.n)
+            rows = gram_row(S, p), gram_row(S, q), gram_row(S, r), gram_row(S, s)
+            level1.axpy4((-c.w[p], -c.w[q], -c.w[r], -c.w[s]), rows, c.correlation, c.n)
     for k in range(count):
-        axpy(-c.w[held[k]], _products(S, held[k]), c.gradient, c.n)
-    return squares - dot(c.w, xy, c.n) - dot(c.w, c.gradient, c.n)
+        level1.axpy(-c.w[pending[k]], gram_row(S, pending[k]), c.correlation, c.n)
+    return yy - level1.dot(c.w, xy, c.n) - level1.dot(c.w, c.correlation, c.n)
 
 
 @device
 def _sweep(
-    c: Coordinates, S: System, noise: float, everyone: bool, stretch: float
+    c: Coordinates, S: GramSystem, roundoff: float, zeros_only: bool, sor_factor: float
 ) -> tuple[int, int]:
-    """Update the features at 0, or all. Returns how many moved, and how many came or went."""
-    keep_compact()
+    """One cycle over the KKT violators. Returns how many moved, and how many entered or left."""
+    simd.keep_compact()
     moved = changed = 0
     for j in range(c.n):
         old = c.w[j]
-        if (everyone or old == 0) and excess(c, j) > noise * c.norms[j]:
-            c.w[j] = minimiser(c, j, stretch)
-            axpy(old - c.w[j], _products(S, j), c.gradient, c.n)
+        if (old == 0 or not zeros_only) and gap.kkt_violation(c, j) > roundoff * c.norms[j]:
+            c.w[j] = gap.coordinate_update(c, j, sor_factor)
+            level1.axpy(old - c.w[j], gram_row(S, j), c.correlation, c.n)
             moved += 1
             changed += old == 0 or c.w[j] == 0
     return moved, changed
 
 
 @device
-def _find_support(c: Coordinates, S: System, noise: float, exact: bool) -> int:
-    """Sweep for as long as that changes the support more cheaply than the factor could."""
-    keep_compact()
-    moved, changed = _sweep(c, S, noise, not exact, 1.0)
+def _find_support(c: Coordinates, S: GramSystem, roundoff: float, exact: bool) -> int:
+    """Sweep while that changes the support more cheaply than the factor could. Counts updates."""
+    simd.keep_compact()
+    moved, changed = _sweep(c, S, roundoff, exact, 1.0)
     if exact and changed <= 4 + S.F.size[0] // 8:
         return moved
-    for sweep in range(MOST_SWEEPS):
+    for sweep in range(MAX_SWEEPS):
         before = changed
-        count, changed = _sweep(c, S, noise, True, 1.0 if sweep < PLAIN_SWEEPS else STRETCH)
+        count, changed = _sweep(c, S, roundoff, False, 1.0 if sweep < PLAIN_SWEEPS else SOR_FACTOR)
         moved += count
         settled = (before + changed) * count <= 2 * c.n or (not exact and 50 * changed <= count)
-        if settled or moved * c.n > BUDGET:
+        if settled or moved * c.n > MAX_READS_PER_CALL:
             break
     return moved
 
 
 @device
-def _changes(c: Coordinates, F: Support) -> int:
+def _support_changes(c: Coordinates, F: update.Support) -> int:
+    """In how many features the support of w and the factor's active set differ."""
     count = 0
     for j in range(c.n):
         count += (c.w[j] != 0) != (F.inside[j] != 0)
@@ -104,102 +113,112 @@ def _changes(c: Coordinates, F: Support) -> int:
 
 
 @device
-def _is_pushing(c: Coordinates, noise: float) -> bool:
-    """Whether a free feature would leave 0. Beside a near copy, a slight push goes a long way."""
-    keep_compact()
+def _free_feature_would_enter(c: Coordinates, roundoff: float) -> bool:
+    """Whether a feature without l1 would leave 0. Beside a near copy, it may then go a long way."""
+    simd.keep_compact()
     count = 0
     for j in range(c.n):
-        count += c.w[j] == c.half[j] == 0 and excess(c, j) > noise * c.norms[j]
+        count += c.w[j] == c.half_l1[j] == 0 and gap.kkt_violation(c, j) > roundoff * c.norms[j]
     return count > 0
 
 
 @device
-def _certificate(c: Coordinates, S: System, goal: Goal, loss: float, size: float) -> float:
-    """The gap, with all that the Gram matrix's rounding could hide."""
-    noise = ROUNDING * size
-    gap = duality_gap(c, goal, loss, noise)
-    hidden = hidden_gap(goal, size)
-    if gap <= goal.tol < gap + hidden and not _changes(c, S.F):
-        hidden = min(hidden, noise * (noise / goal.null) * amplification(c, S))
-    return gap + hidden
+def _certified_gap(
+    c: Coordinates, S: GramSystem, stop: StoppingCriterion, loss: float, term_size: float
+) -> float:
+    """As `gap.certified_gap`, with a second-order allowance if the first-order one is too large."""
+    roundoff = gap.ROUNDOFF * term_size
+    measured = gap.duality_gap(c, stop, loss, roundoff)
+    hidden = gap.hidden_gap(stop, term_size)
+    if measured <= stop.tol < measured + hidden and not _support_changes(c, S.F):
+        second_order = roundoff * (roundoff / stop.null_objective) * newton.inverse_trace(c, S)
+        hidden = min(hidden, second_order)
+    return measured + hidden
+
+
+@device
+def _update_factor(
+    c: Coordinates, S: GramSystem, roundoff: float, is_singular: bool, reads: float
+) -> tuple[int, float]:
+    """Make the factor that of the support. Returns a status, and `reads` with its own added."""
+    simd.keep_compact()
+    changes = _support_changes(c, S.F)
+    if changes > 32 + S.F.size[0] // 32 and not is_singular:
+        newton.prepare_refactor(c, S)
+        return NEEDS_FACTORING, reads
+    newton.drop_zeros(c, S)
+    for j in range(c.n if changes else 0):
+        if c.w[j] != 0 and not S.F.inside[j]:
+            newton.insert(c, S, j, roundoff)
+            reads += S.F.size[0] * S.F.size[0]
+            if reads > 2 * MAX_READS_PER_CALL:
+                return PAUSED, reads
+    return OK, reads
 
 
 @Entry
 def descend(
     gram: sig.F64Matrix,
-    factor: sig.F64Matrix,
-    table: sig.F64Matrix,
-    words: sig.I64Vector,
-    numbers: sig.F64Vector,
+    features: Features,
+    iterate: Iterate,
+    factor: ActiveFactor,
     steps: sig.F64Matrix,
-    out: sig.F64Matrix,
-    goal: Goal,
+    stop: StoppingCriterion,
     exact: bool,
-) -> int:
-    """Solve at each column (l1, l2) of `steps`. Rows of `out` get w, the gap and the rounds.
+    out: Solutions,
+    progress: Progress,
+) -> tuple[int, Progress]:
+    """Solve at each column (l1, l2) of the (2, K) `steps`, from the (n, n) Gram matrix.
 
-    Call again until it is DONE, after factoring the support's matrix if that is UNFACTORED.
-    Unless `exact`, it only sweeps, for a warm start.
+    Call again until the status is OK, after factoring U in place if it NEEDS_FACTORING. It pauses
+    after a step that it cannot certify. Unless `exact`, it only sweeps, for a warm start.
     """
-    state = pointer_to(words)
-    memo = pointer_to(numbers)
-    n = out.shape[1] - 2
-    members = offset(state, WORDS)
-    U = view(factor)
-    G = view(gram)
-    F = Support(U.data, U.row_stride, offset(state, SIZE), members, offset(members, U.rows))
-    S = System(G.data, G.row_stride, F, row(table, SCRATCH), row(table, SCRATCH + 1))
-    spent = 0.0
-    loss = 0.0
-    stale = True
-    while state[STEP] < len(out):
-        l2 = steps[1, state[STEP]]
-        c = coordinates(table, n, goal.positive, steps[0, state[STEP]], l2)
-        if l2 != memo[FACTORED_L2]:
-            clear(F)
-            memo[FACTORED_L2] = l2
+    G, U, work = view(gram), view(factor.U), view(factor.workspace)
+    active, is_active = pointer_to(factor.active), pointer_to(factor.is_active)
+    F = update.Support(U.data, U.row_stride, pointer_to(factor.size), active, is_active)
+    S = GramSystem(G.data, G.row_stride, F, at(work, 0, 0), at(work, 1, 0))
+    k, factored_l2, needs_sweep, is_singular, iterations, stalls, least = progress
+    n, K = G.rows, len(out.gaps)
+    reads = loss = 0.0
+    status, is_stale = OK, True
+    while k < K and status == OK:
+        c = gap.coordinates(features, iterate, n, stop.positive, steps[0, k], steps[1, k])
+        if steps[1, k] != factored_l2:
+            update.clear(F)
+            factored_l2 = steps[1, k]
         while True:
-            if stale:
-                loss = _refresh(c, S, row(table, XY), goal.squares)
-                stale = False
-            penalty, size = sizes(c, goal.squares)
-            gap = _certificate(c, S, goal, loss, size)
-            noise = ROUNDING * size
-            is_done = gap <= goal.tol and not (goal.positive and exact and _is_pushing(c, noise))
-            if is_done or state[STALLS] > MOST_STALLS:
+            if is_stale:
+                loss = _set_correlation(c, S, pointer_to(features.xy), stop.yy)
+                is_stale = False
+            penalty, term_size = gap.penalty_and_term_size(c, stop.yy)
+            roundoff = gap.ROUNDOFF * term_size
+            certified = _certified_gap(c, S, stop, loss, term_size)
+            is_done = certified <= stop.tol
+            if is_done and stop.positive and exact:
+                is_done = not _free_feature_would_enter(c, roundoff)
+            if is_done or stalls > MAX_STALLS:
                 break
-            if spent > BUDGET:
-                return PAUSED
-            if state[SETTLED]:
-                state[STALLS] += not loss + penalty < memo[LOWEST] - noise * size
-                memo[LOWEST] = min(memo[LOWEST], loss + penalty)
-                spent += n * _find_support(c, S, noise, exact)
+            if reads > MAX_READS_PER_CALL:
+                status = PAUSED
+                break
+            if needs_sweep:
+                stalls += not loss + penalty < least - roundoff * term_size
+                least = min(least, loss + penalty)
+                reads += n * _find_support(c, S, roundoff, exact)
             if not exact:
                 break
-            changes = _changes(c, F)
-            if changes > 32 + F.size[0] // 32 and not state[ONE_BY_ONE]:
-                lay_out(c, S)
-                state[SETTLED] = 0
-                return UNFACTORED
-            drop_zeros(c, S)
-            for j in range(n if changes else 0):
-                if c.w[j] != 0 and not F.inside[j]:
-                    admit(c, S, j, noise)
-                    spent += F.size[0] * F.size[0]
-                    if spent > 2 * BUDGET:
-                        state[SETTLED] = 0
-                        return PAUSED
-            spent += F.size[0] * (n + F.size[0] * newton(c, S, BUDGET)) + 20 * n
-            state[SETTLED] = 1
-            stale = True
-            state[ROUNDS] += 1
-        result = row(out, state[STEP])
-        scaled(1.0, c.w, result, n)
-        result[n] = gap
-        result[n + 1] = state[ROUNDS]
-        state[SETTLED] = state[ONE_BY_ONE] = state[STALLS] = state[ROUNDS] = 0
-        state[STEP] += 1
-        memo[LOWEST] = math.inf
-        if not gap <= goal.tol and state[STEP] < len(out):  # the caller may know a better way
-            return PAUSED
-    return DONE
+            status, reads = _update_factor(c, S, roundoff, is_singular, reads)
+            needs_sweep = status == OK
+            if status != OK:
+                break
+            size = F.size[0]
+            reads += size * (n + size * newton.minimise(c, S, MAX_READS_PER_CALL)) + 20 * n
+            is_stale = True
+            iterations += 1
+        if status == OK:
+            gap.record(out, k, c, certified, iterations)
+            k += 1
+            needs_sweep, is_singular, iterations, stalls, least = False, False, 0, 0, math.inf
+            if not certified <= stop.tol and k < K:
+                status = PAUSED
+    return status, Progress(k, factored_l2, needs_sweep, is_singular, iterations, stalls, least)

@@ -1,25 +1,17 @@
-"""Columns times several vectors at once, which are stored one in each lane.
+"""Sparse columns times several vectors at once, which are stored one in each SIMD lane.
 
-An indexed read costs about as much for a whole vector as for a number. One lane is allowed.
+An indexed read costs about as much for all the lanes as for one number. One lane is allowed.
 """
 
 from typing import Any, NamedTuple
 
 from numba import types
 
-from ..blas.level1 import axpy, dot
+from ..blas import level1
+from ..runtime import simd
 from ..runtime.jit import device
 from ..runtime.llvm import I64, Code, Kind, VectorType, intrinsic, primitive, returns
-from ..runtime.simd import (
-    Pointer,
-    Vector,
-    magnitude,
-    muladd,
-    offset,
-    out_of_line,
-    total,
-    where_less,
-)
+from ..runtime.simd import Pointer, Vector
 
 
 @intrinsic(prefer_literal=True)
@@ -37,12 +29,20 @@ def as_vectors(_: Any, pointer: Kind, width: Kind) -> Any:
 
 @primitive(returns(types.CPointer(types.float64)))
 def as_numbers(builder: Code, pointer: Code) -> Code:
+    """The inverse of `as_vectors`."""
     return builder.bitcast(pointer, pointer.type.pointee.element.as_pointer())
 
 
 @primitive(returns(types.int64))
-def width_of(builder: Code, pointer: Code) -> Code:
+def lanes(builder: Code, pointer: Code) -> Code:
+    """Of the vectors that a pointer points to."""
     return I64(pointer.type.pointee.count)
+
+
+@primitive(lambda pointer: pointer.dtype)
+def zero(builder: Code, pointer: Code) -> Code:
+    """A vector of zeros, like those that a pointer points to."""
+    return pointer.type.pointee(None)
 
 
 class Columns(NamedTuple):
@@ -61,13 +61,14 @@ class Columns(NamedTuple):
 
 @device
 def column_product(Z: Columns, j: int, r: Pointer) -> Vector:
+    """zⱼᵀr"""
     start, stop = Z.starts[j], Z.starts[j + 1]
     result = r[Z.N] * -Z.means[j]
     if stop - start < Z.N:
         for k in range(start, stop):
             result += r[Z.rows[k]] * Z.values[k]
-    elif width_of(r) == 1:
-        result += dot(offset(Z.values, start), as_numbers(r), Z.N)
+    elif lanes(r) == 1:
+        result += level1.dot(simd.offset(Z.values, start), as_numbers(r), Z.N)
     else:
         for i in range(Z.N):
             result += r[i] * Z.values[start + i]
@@ -76,30 +77,32 @@ def column_product(Z: Columns, j: int, r: Pointer) -> Vector:
 
 @device
 def add_column(Z: Columns, j: int, factor: Vector, r: Pointer) -> None:
+    """r += factor·zⱼ"""
     start, stop = Z.starts[j], Z.starts[j + 1]
     r[Z.N] += factor * Z.means[j]
     if stop - start < Z.N:
         for k in range(start, stop):
-            r[Z.rows[k]] = muladd(factor, Z.values[k], r[Z.rows[k]])
-    elif width_of(r) == 1:
-        axpy(total(factor), offset(Z.values, start), as_numbers(r), Z.N)
+            r[Z.rows[k]] = simd.muladd(factor, Z.values[k], r[Z.rows[k]])
+    elif lanes(r) == 1:
+        level1.axpy(simd.total(factor), simd.offset(Z.values, start), as_numbers(r), Z.N)
     else:
         for i in range(Z.N):
-            r[i] = muladd(factor, Z.values[start + i], r[i])
+            r[i] = simd.muladd(factor, Z.values[start + i], r[i])
 
 
 @device
 def fill(r: Pointer, n: int, value: Vector) -> None:
-    out_of_line()
+    simd.out_of_line()
     for i in range(n):
         r[i] = value
 
 
 @device
-def squares_of(Z: Columns, r: Pointer) -> Vector:
+def squared_norm(Z: Columns, r: Pointer) -> Vector:
+    """‖r‖², less its component along the intercept."""
     result = r[Z.N] * r[Z.N] * -1.0
-    if width_of(r) == 1:
-        return result + dot(as_numbers(r), as_numbers(r), Z.N)
+    if lanes(r) == 1:
+        return result + level1.dot(as_numbers(r), as_numbers(r), Z.N)
     for i in range(Z.N):
         result += r[i] * r[i]
     return result
@@ -107,10 +110,11 @@ def squares_of(Z: Columns, r: Pointer) -> Vector:
 
 @device
 def nonzero(w: Vector) -> Vector:
-    return where_less(magnitude(w) * -1.0, 0.0, 1.0, 0.0)
+    """1 in the lanes that are not 0, and 0 in the others."""
+    return simd.where_less(simd.magnitude(w) * -1.0, 0.0, 1.0, 0.0)
 
 
 @device
 def signed(size: Vector, like: Vector) -> Vector:
     """`size`, negated where `like` is negative. It makes no −0."""
-    return where_less(like, 0.0, muladd(size, -1.0, 0.0), size)
+    return simd.where_less(like, 0.0, simd.muladd(size, -1.0, 0.0), size)

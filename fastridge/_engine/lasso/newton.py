@@ -1,31 +1,41 @@
-"""Exact steps on the lasso's support: with the signs held, the objective is a quadratic."""
+"""Newton's method on the lasso's active set, where fixed signs make the objective a quadratic.
+
+A step stops at the first coefficient that reaches 0, which leaves the set, as in Osborne, Presnell
+and Turlach (2000). The set's matrix, G + diag(l2), is held as a Cholesky factor UᵀU.
+"""
 
 import math
 from typing import NamedTuple
 
-from ..blas.level1 import dot
-from ..lapack.update import Support, append, backward, clear, forward, remove
+from ..blas import level1
+from ..lapack import update
+from ..runtime import simd
 from ..runtime.jit import device
-from ..runtime.simd import Pointer, keep_compact, offset
-from .gap import ROUNDING, Coordinates, keeps_sign, pull
+from ..runtime.simd import Pointer
+from .gap import ROUNDOFF, Coordinates, keeps_sign, negative_gradient
 
-SUSPECT = 1e-8  # a pivot below this share of its diagonal entry may be nothing but rounding
+MIN_RELATIVE_PIVOT = 1e-8  # a smaller share of its diagonal entry may be nothing but roundoff
 
 
-class System(NamedTuple):
-    """The Gram matrix, the factor of its part on the support, and two vectors of room."""
+class GramSystem(NamedTuple):
+    """The Gram matrix, the factor of its active part, and two vectors over the active set."""
 
     G: Pointer
     stride: int
-    F: Support
-    solved: Pointer
+    F: update.Support
+    solved: Pointer  # U⁻ᵀ of a right-hand side
     step: Pointer
 
 
 @device
-def _advance(c: Coordinates, F: Support, step: Pointer, limit: float) -> tuple[float, int]:
-    """Move the members by up to limit·step. Returns how far, and who reached 0 first, or −1."""
-    keep_compact()
+def gram_row(S: GramSystem, j: int) -> Pointer:
+    return simd.offset(S.G, j * S.stride)
+
+
+@device
+def _advance(c: Coordinates, F: update.Support, step: Pointer, limit: float) -> tuple[float, int]:
+    """Add up to limit·step to the active w. Returns the length, and the blocking place or −1."""
+    simd.keep_compact()
     blocker = -1
     for i in range(F.size[0]):
         j = F.members[i]
@@ -37,101 +47,102 @@ def _advance(c: Coordinates, F: Support, step: Pointer, limit: float) -> tuple[f
     for i in range(F.size[0]):
         j = F.members[i]
         value = c.w[j] + limit * step[i]
-        crossed = (value > 0) != (c.w[j] > 0) and keeps_sign(c, j)  # in a tie, by rounding
+        crossed = (value > 0) != (c.w[j] > 0) and keeps_sign(c, j)  # in a tie, by roundoff
         c.w[j] = 0.0 if i == blocker or crossed else value
     return limit, blocker
 
 
 @device
-def drop_zeros(c: Coordinates, S: System) -> None:
-    keep_compact()
+def drop_zeros(c: Coordinates, S: GramSystem) -> None:
+    """Delete from the factor the features whose coefficients are 0."""
+    simd.keep_compact()
     for i in range(S.F.size[0] - 1, -1, -1):
         if c.w[S.F.members[i]] == 0:
-            remove(S.F, i, S.solved)
+            update.remove(S.F, i, S.solved)
 
 
 @device
-def newton(c: Coordinates, S: System, budget: float) -> int:
-    """Minimise over the members, dropping each one that would change sign. Returns the solves.
+def minimise(c: Coordinates, S: GramSystem, max_reads: float) -> int:
+    """Minimise over the active set, dropping what would change sign. Returns the count of solves.
 
-    Every step is downhill, so it can stop once it has read `budget` entries.
+    Every step is downhill, so it may stop early, once it has read `max_reads` entries.
     """
-    keep_compact()
+    simd.keep_compact()
     F = S.F
     solves = 0
     for i in range(F.size[0]):
-        S.solved[i] = pull(c, F.members[i])
-    forward(F, S.solved)
+        S.solved[i] = negative_gradient(c, F.members[i])
+    update.forward(F, S.solved)
     while True:
         solves += 1
-        backward(F, S.solved, S.step)
+        update.backward(F, S.solved, S.step)
         length, blocker = _advance(c, F, S.step, 1.0)
         for i in range(F.size[0]):
             S.solved[i] *= 1 - length
         drop_zeros(c, S)
-        if blocker < 0 or solves * F.size[0] * F.size[0] > budget:
+        if blocker < 0 or solves * F.size[0] * F.size[0] > max_reads:
             return solves
 
 
 @device
-def _exchange(c: Coordinates, S: System, j: int, pivot: float, noise: float) -> bool:
-    """If feature j is a mix of the members, trade it against them until one of them all is 0.
+def _null_step(c: Coordinates, S: GramSystem, j: int, pivot: float, roundoff: float) -> bool:
+    """If column j depends on the active ones, follow their null vector until a coefficient is 0.
 
-    The fit stays put, and the penalty does not rise. Returns whether it was such a mix.
+    The fit does not change, and the penalty does not rise. Returns whether it was dependent.
     """
-    keep_compact()
+    simd.keep_compact()
     F = S.F
-    mix = S.step
-    backward(F, S.solved, mix)
-    slope = pull(c, j)
-    squares = c.norms[j] * c.norms[j] + c.ridge[j]
+    combination = S.step
+    update.backward(F, S.solved, combination)
+    slope = negative_gradient(c, j)
+    squares = c.norms[j] * c.norms[j] + c.l2[j]
     for i in range(F.size[0]):
-        term = mix[i] * c.norms[F.members[i]]
-        slope -= mix[i] * pull(c, F.members[i])
+        term = combination[i] * c.norms[F.members[i]]
+        slope -= combination[i] * negative_gradient(c, F.members[i])
         squares += term * term
-    if pivot > ROUNDING * squares:
+    if pivot > ROUNDOFF * squares:
         return False
     direction = -math.copysign(1.0, c.w[j])
     limit = abs(c.w[j])
-    if slope * direction < -noise * math.sqrt(squares):  # growing is downhill
+    if slope * direction < -roundoff * math.sqrt(squares):  # growing is downhill
         for i in range(F.size[0]):
             k = F.members[i]
-            matters = abs(mix[i]) * c.norms[k] > SUSPECT * c.norms[j]
-            if matters and mix[i] * direction * c.w[k] < 0 and keeps_sign(c, k):
+            matters = abs(combination[i]) * c.norms[k] > MIN_RELATIVE_PIVOT * c.norms[j]
+            if matters and combination[i] * direction * c.w[k] < 0 and keeps_sign(c, k):
                 direction, limit = -direction, math.inf
                 break
     for i in range(F.size[0]):
-        mix[i] *= -direction
-    length, blocker = _advance(c, F, mix, limit)
+        combination[i] *= -direction
+    length, blocker = _advance(c, F, combination, limit)
     c.w[j] = 0.0 if blocker < 0 else c.w[j] + direction * length
     drop_zeros(c, S)
     return True
 
 
 @device
-def admit(c: Coordinates, S: System, j: int, noise: float) -> None:
-    """Make a feature that is not 0 a member, unless the members can do its work."""
-    keep_compact()
+def insert(c: Coordinates, S: GramSystem, j: int, roundoff: float) -> None:
+    """Add feature j to the factor, unless null steps bring its coefficient to 0."""
+    simd.keep_compact()
     F = S.F
-    products = offset(S.G, j * S.stride)
-    diagonal = products[j] + c.ridge[j]
+    products = gram_row(S, j)
+    diagonal = products[j] + c.l2[j]
     while c.w[j] != 0:
         for i in range(F.size[0]):
             S.solved[i] = products[F.members[i]]
-        forward(F, S.solved)
-        pivot = diagonal - dot(S.solved, S.solved, F.size[0])
-        if pivot > SUSPECT * diagonal or not _exchange(c, S, j, pivot, noise):
-            append(F, j, S.solved, pivot)
+        update.forward(F, S.solved)
+        pivot = diagonal - level1.dot(S.solved, S.solved, F.size[0])
+        if pivot > MIN_RELATIVE_PIVOT * diagonal or not _null_step(c, S, j, pivot, roundoff):
+            update.append(F, j, S.solved, pivot)
             return
 
 
 @device
-def lay_out(c: Coordinates, S: System) -> None:
-    """Make the whole support members, and leave its matrix in U, to be factored in place."""
-    keep_compact()
+def prepare_refactor(c: Coordinates, S: GramSystem) -> None:
+    """Make the support of w the active set, and leave its matrix in U to be factored in place."""
+    simd.keep_compact()
     F = S.F
     n = 0
-    clear(F)
+    update.clear(F)
     for j in range(c.n):
         if c.w[j] != 0:
             F.members[n] = j
@@ -139,26 +150,26 @@ def lay_out(c: Coordinates, S: System) -> None:
             n += 1
     F.size[0] = n
     for i in range(n):
-        products, line = offset(S.G, F.members[i] * S.stride), offset(F.U, i * F.stride)
+        products, row = gram_row(S, F.members[i]), simd.offset(F.U, i * F.stride)
         for k in range(i, n):
-            line[k] = products[F.members[k]]
-        line[i] += c.ridge[F.members[i]]
+            row[k] = products[F.members[k]]
+        row[i] += c.l2[F.members[i]]
 
 
 @device
-def amplification(c: Coordinates, S: System) -> float:
-    """About the trace of the support's inverse matrix, at unit diagonal, from a few probes.
+def inverse_trace(c: Coordinates, S: GramSystem) -> float:
+    """Estimate the trace of the active matrix's inverse, at unit diagonal, by random probes.
 
-    An error of e·norm in each gradient costs the objective e² times this.
+    An error of e·‖xⱼ‖ in each correlation costs the objective e² times this.
     """
-    keep_compact()
+    simd.keep_compact()
     F = S.F
     seed = 1
-    worst = 0.0
+    largest = 0.0
     for _ in range(4):
         for i in range(F.size[0]):
             seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF
             S.solved[i] = (seed / 0x40000000 - 2) * c.norms[F.members[i]]
-        forward(F, S.solved)
-        worst = max(worst, dot(S.solved, S.solved, F.size[0]))
-    return worst
+        update.forward(F, S.solved)
+        largest = max(largest, level1.dot(S.solved, S.solved, F.size[0]))
+    return largest

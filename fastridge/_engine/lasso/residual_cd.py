@@ -1,330 +1,301 @@
-"""The lasso on the columns themselves, for a support whose Gram matrix would cost too much.
+"""The lasso on the columns themselves, for an active set whose Gram matrix would cost too much.
 
-A sweep of coordinate descent finds the support, and conjugate gradients stand in for the factor.
-Several penalties are solved at once, one in each lane, so whatever depends on them is a vector.
+A sweep of coordinate descent on the residual finds the active set, and a projected Newton step
+follows, by conjugate gradients with a Jacobi preconditioner. A batch of penalties is solved at
+once, one in each SIMD lane, so whatever depends on the penalty is a vector.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..blas.level1 import scaled
+from ..runtime import cpu, simd
 from ..runtime import signatures as sig
-from ..runtime.cpu import LINE_BYTES, VECTOR_BYTES
 from ..runtime.jit import Entry, device
-from ..runtime.simd import (
-    Pointer,
-    Vector,
-    aligned,
-    keep_compact,
-    magnitude,
-    muladd,
-    offset,
-    pointer_to,
-    total,
-    where_less,
-)
+from ..runtime.simd import Pointer, Vector, offset, pointer_to, total, where_less
 from ..runtime.views import Array
-from .gap import (
-    L1,
-    L2,
-    MEANS,
-    NORMS,
-    ROUNDING,
-    Coordinates,
-    Goal,
-    certified_gap,
-    coordinates,
-    row,
-    sizes,
-)
-from .multivector import (
-    Columns,
-    add_column,
-    as_numbers,
-    as_vectors,
-    column_product,
-    fill,
-    nonzero,
-    signed,
-    squares_of,
-    width_of,
-)
+from . import gap
+from . import multivector as mv
+from .gap import ROUNDOFF, Coordinates, Features, Iterate, Solutions, StoppingCriterion
 
-WIDTH = VECTOR_BYTES // 8
-BUDGET = 1e8  # entries read in one call
-UNSETTLED = 0.05  # what to reduce the slopes by, while the support is still changing
-BACKTRACKS = 6
-
-# The workspace starts with these vectors, and goes on with ROOM_ROWS for each feature.
-ZERO, HALF, RIDGE, SIZE, LOSS, GAP, HEADER = range(7)
-ROOM_ROWS = 6
+BATCH_LANES = cpu.VECTOR_BYTES // 8
+MAX_READS_PER_CALL = 1e8
+MAX_CG_STEPS = 200
+# The least factors by which CG reduces the gradient, while the active set changes and afterwards.
+LOOSE_FORCING, TIGHT_FORCING = 0.05, 1e-4
+MAX_BACKTRACKS = 6
 
 
-class Lanes(NamedTuple):
-    """Feature j has l1/2 = head[HALF]·l1[j] and l2 = head[RIDGE]·l2[j]."""
+class CompressedColumns(NamedTuple):
+    """n columns in CSC form, as `multivector.Columns` describes them."""
+
+    values: sig.F64Vector
+    rows: sig.IndexVector
+    starts: sig.I64Vector  # (n + 1,)
+    means: sig.F64Vector  # (n,)
+
+
+class ColumnProblem(NamedTuple):
+    """A lasso on n columns, with the memory that lasts from one iteration to the next."""
+
+    columns: CompressedColumns
+    y: sig.F64Vector
+    features: Features
+    iterate: Iterate
+    stop: StoppingCriterion
+    vectors: sig.F64Vector  # the memory behind a `Batch`
+    active: sig.I64Vector  # (n + 1,)
+
+
+class Batch(NamedTuple):
+    """The iterates of all lanes. Feature j has l1/2 = half_step[0]·l1[j], l2 = l2_step[0]·l2[j]."""
 
     n: int
     positive: bool
-    norms: Pointer
+    norms: Pointer  # these four point to n numbers, and the others to vectors
     l1: Pointer
     l2: Pointer
-    members: Pointer  # the features that are not 0 in some lane
-    head: Pointer
-    w: Pointer
-    gradient: Pointer
-    scratch: Pointer
+    active: Pointer  # the features that are not 0 in some lane
+    half_step: Pointer  # (1,)
+    l2_step: Pointer  # (1,)
+    term_size: Pointer  # (1,)
+    loss: Pointer  # (1,)
+    gap: Pointer  # (1,)
+    w: Pointer  # (n,)
+    correlation: Pointer  # (n,)
+    scratch: Pointer  # (4n,)
+    r: Pointer  # (N + 1,)
+
+
+def empty_workspace(n: int, N: int, lanes: int) -> tuple[Array, Array]:
+    """The last two fields of a `ColumnProblem`, with room to align the vectors."""
+    return np.empty((5 + 6 * n + N + 1) * lanes + cpu.LINE_BYTES // 8), np.empty(n + 1, np.int64)
 
 
 @device
-def _push(c: Lanes, slope: Vector) -> Vector:
-    return slope if c.positive else magnitude(slope)
+def _batch(memory: Pointer, problem: ColumnProblem) -> Batch:
+    n, features = len(problem.columns.means), problem.features
+    norms, l1, l2 = pointer_to(features.norms), pointer_to(features.l1), pointer_to(features.l2)
+    numbers = n, problem.stop.positive, norms, l1, l2, pointer_to(problem.active)
+    by_lane = memory, offset(memory, 1), offset(memory, 2), offset(memory, 3), offset(memory, 4)
+    w = offset(memory, 5)
+    by_feature = w, offset(w, n), offset(w, 2 * n), offset(w, 6 * n)
+    return Batch(*numbers, *by_lane, *by_feature)
 
 
 @device
-def _objective(c: Lanes, Z: Columns, r: Pointer, size: int) -> Vector:
-    keep_compact()
-    result = c.head[LOSS] = squares_of(Z, r)
+def _feasible(c: Batch, correlation: Vector) -> Vector:
+    """A correlation, in the direction that a coefficient may take from 0."""
+    return correlation if c.positive else simd.magnitude(correlation)
+
+
+@device
+def _objective(c: Batch, Z: mv.Columns, size: int) -> Vector:
+    """Set the loss from r, and return the objective. `size` is that of the active set."""
+    simd.keep_compact()
+    result = c.loss[0] = mv.squared_norm(Z, c.r)
     for i in range(size):
-        j = c.members[i]
-        w = magnitude(c.w[j])
-        result += w * (c.head[HALF] * (2 * c.l1[j]) + c.head[RIDGE] * c.l2[j] * w)
+        j = c.active[i]
+        w = simd.magnitude(c.w[j])
+        result += w * (c.half_step[0] * (2 * c.l1[j]) + c.l2_step[0] * c.l2[j] * w)
     return result
 
 
 @device
-def _residual(c: Lanes, Z: Columns, y: Pointer, r: Pointer, size: int) -> Vector:
+def _set_residual(c: Batch, Z: mv.Columns, y: Pointer, size: int) -> Vector:
     """Set r = y − Zw, and return the objective."""
-    keep_compact()
-    zero = r[Z.N] = c.head[ZERO]
+    simd.keep_compact()
+    r = c.r
+    zero = r[Z.N] = mv.zero(r)
     for i in range(Z.N):
         r[i] = zero + y[i]
     for i in range(size):
-        add_column(Z, c.members[i], c.w[c.members[i]] * -1.0, r)
-    return _objective(c, Z, r, size)
+        mv.add_column(Z, c.active[i], c.w[c.active[i]] * -1.0, r)
+    return _objective(c, Z, size)
 
 
 @device
-def _sweep(c: Lanes, Z: Columns, r: Pointer) -> tuple[int, Vector]:
-    """Update the support and the violators. Returns the members, and how many came or went."""
-    keep_compact()
-    zero = changed = c.head[ZERO]
-    noise = c.head[SIZE] * ROUNDING
+def _sweep(c: Batch, Z: mv.Columns) -> tuple[int, Vector]:
+    """Update the support and the KKT violators. Returns the active set's size, and its changes."""
+    simd.keep_compact()
+    zero = changed = mv.zero(c.w)
+    roundoff = c.term_size[0] * ROUNDOFF
     size = 0
     for j in range(c.n):
-        old = c.w[j]
-        half = c.head[HALF] * c.l1[j]
-        norm = c.norms[j]
-        busy = where_less(muladd(noise, norm, half), _push(c, c.gradient[j]), 1.0, nonzero(old))
-        if total(busy):
-            z = muladd(old, norm * norm, column_product(Z, j, r))
-            length = (_push(c, z) - half) / muladd(c.head[RIDGE], c.l2[j], norm * norm)
-            new = c.w[j] = signed(where_less(zero, length * busy, length, 0.0), z)
-            add_column(Z, j, old - new, r)
-            changed += magnitude(nonzero(old) - nonzero(new))
-            c.members[size] = j
-            size += total(nonzero(new)) != 0
+        old, norm = c.w[j], c.norms[j]
+        half_l1 = c.half_step[0] * c.l1[j]
+        threshold = simd.muladd(roundoff, norm, half_l1)
+        moves = where_less(threshold, _feasible(c, c.correlation[j]), 1.0, mv.nonzero(old))
+        if total(moves):
+            z = simd.muladd(old, norm * norm, mv.column_product(Z, j, c.r))
+            shrunk = (_feasible(c, z) - half_l1) / simd.muladd(c.l2_step[0], c.l2[j], norm * norm)
+            new = c.w[j] = mv.signed(where_less(zero, shrunk * moves, shrunk, 0.0), z)
+            mv.add_column(Z, j, old - new, c.r)
+            changed += simd.magnitude(mv.nonzero(old) - mv.nonzero(new))
+            c.active[size] = j
+            size += total(mv.nonzero(new)) != 0
     return size, changed
 
 
 @device
-def _conjugate_gradients(
-    c: Lanes, Z: Columns, r: Pointer, size: int, reduction: Vector, most: int
-) -> int:
-    """Leave Newton's step on each lane's support at the start of the scratch. Overwrites r."""
-    keep_compact()
-    step, slope = c.scratch, offset(c.scratch, size)
-    direction, inverse = offset(c.scratch, 2 * size), offset(c.scratch, 3 * size)
-    zero = squares = c.head[ZERO]
+def _newton_cg(c: Batch, Z: mv.Columns, size: int, forcing: Vector, max_steps: int) -> int:
+    """Leave each lane's Newton step at the start of the scratch. Returns the count of CG steps.
+
+    It stops once the gradient has fallen by the factor `forcing`. It overwrites r.
+    """
+    simd.keep_compact()
+    step, residual = c.scratch, offset(c.scratch, size)
+    direction, jacobi = offset(c.scratch, 2 * size), offset(c.scratch, 3 * size)
+    zero = squares = mv.zero(c.w)
     for i in range(size):
-        j = c.members[i]
+        j = c.active[i]
         w = c.w[j]
-        ridge = c.head[RIDGE] * c.l2[j]
+        l2 = c.l2_step[0] * c.l2[j]
         step[i] = zero
-        slope[i] = column_product(Z, j, r) - ridge * w - signed(c.head[HALF] * c.l1[j], w)
-        inverse[i] = nonzero(w) / (ridge + c.norms[j] * c.norms[j])
-        direction[i] = slope[i] * inverse[i]
-        squares += slope[i] * direction[i]
-    enough = squares * reduction * reduction
-    alive = zero + 1.0
-    for count in range(most):
-        if not total(where_less(enough, squares, alive, 0.0)):
+        residual[i] = mv.column_product(Z, j, c.r) - l2 * w - mv.signed(c.half_step[0] * c.l1[j], w)
+        jacobi[i] = mv.nonzero(w) / (l2 + c.norms[j] * c.norms[j])
+        direction[i] = residual[i] * jacobi[i]
+        squares += residual[i] * direction[i]
+    enough = squares * forcing * forcing
+    is_running = zero + 1.0
+    for count in range(max_steps):
+        if not total(where_less(enough, squares, is_running, 0.0)):
             return count
-        fill(r, Z.N + 1, zero)
+        mv.fill(c.r, Z.N + 1, zero)
         curvature = zero
         for i in range(size):
-            add_column(Z, c.members[i], direction[i], r)
-            curvature += direction[i] * c.l2[c.members[i]] * direction[i]
-        curvature = muladd(curvature, c.head[RIDGE], squares_of(Z, r))
+            mv.add_column(Z, c.active[i], direction[i], c.r)
+            curvature += direction[i] * c.l2[c.active[i]] * direction[i]
+        curvature = simd.muladd(curvature, c.l2_step[0], mv.squared_norm(Z, c.r))
         # With dependent columns there may be no minimum along this direction.
-        alive = where_less(squares * ROUNDING, curvature, alive * nonzero(squares), 0.0)
-        length = where_less(zero, alive, squares / curvature, 0.0)
+        is_running = where_less(
+            squares * ROUNDOFF, curvature, is_running * mv.nonzero(squares), 0.0
+        )
+        alpha = where_less(zero, is_running, squares / curvature, 0.0)
         before, squares = squares, zero
         for i in range(size):
-            j = c.members[i]
-            step[i] += length * direction[i]
-            slope[i] -= length * (column_product(Z, j, r) + c.head[RIDGE] * c.l2[j] * direction[i])
-            squares += slope[i] * (slope[i] * inverse[i])
-        kept = where_less(zero, alive, squares / before, 0.0)
+            j = c.active[i]
+            product = mv.column_product(Z, j, c.r) + c.l2_step[0] * c.l2[j] * direction[i]
+            step[i] += alpha * direction[i]
+            residual[i] -= alpha * product
+            squares += residual[i] * (residual[i] * jacobi[i])
+        beta = where_less(zero, is_running, squares / before, 0.0)
         for i in range(size):
-            direction[i] = slope[i] * inverse[i] + kept * direction[i]
-    return most
+            direction[i] = residual[i] * jacobi[i] + beta * direction[i]
+    return max_steps
 
 
 @device
-def _take_step(c: Lanes, Z: Columns, y: Pointer, r: Pointer, size: int, bar: Vector) -> None:
-    """Step, stopping each coefficient at 0, and back off until the objective is within `bar`."""
-    keep_compact()
+def _line_search(c: Batch, Z: mv.Columns, y: Pointer, size: int, bound: Vector) -> None:
+    """Take the step, stopping each coefficient at 0. Backtrack until the objective is < `bound`."""
+    simd.keep_compact()
     step, start = c.scratch, offset(c.scratch, size)
-    zero = c.head[ZERO]
+    zero = mv.zero(c.w)
     length = zero + 1.0
     for i in range(size):
-        start[i] = c.w[c.members[i]]
-    for attempt in range(BACKTRACKS + 1):
+        start[i] = c.w[c.active[i]]
+    for attempt in range(MAX_BACKTRACKS + 1):
         for i in range(size):
-            j = c.members[i]
+            j = c.active[i]
             value = start[i] + length * step[i]
-            stopped = where_less(signed(value, start[i]), 0.0, 0.0, value)
-            kink = c.head[HALF] * c.l1[j]
-            c.w[j] = stopped if c.positive else where_less(zero, kink, stopped, value)
-        too_far = where_less(_residual(c, Z, y, r, size), bar, 0.0, length)
+            projected = where_less(mv.signed(value, start[i]), 0.0, 0.0, value)
+            half_l1 = c.half_step[0] * c.l1[j]
+            c.w[j] = projected if c.positive else where_less(zero, half_l1, projected, value)
+        too_far = where_less(_set_residual(c, Z, y, size), bound, 0.0, length)
         if not total(too_far):
             return
-        length -= too_far * (0.75 if attempt + 1 < BACKTRACKS else 1.0)
+        length -= too_far * (0.75 if attempt + 1 < MAX_BACKTRACKS else 1.0)
 
 
 @device
-def _round(c: Lanes, Z: Columns, y: Pointer, r: Pointer, tol: float) -> int:
-    """Returns the passes that it made over the support."""
-    keep_compact()
-    zero = c.head[ZERO]
-    gap = c.head[GAP]
-    size, changed = _sweep(c, Z, r)
-    bar = _objective(c, Z, r, size) + c.head[SIZE] * c.head[SIZE] * ROUNDING
-    is_open = where_less(zero + tol, gap, 1.0, 0.0)
-    least = UNSETTLED if total(changed * is_open) else 1e-4
-    reduction = (zero + 0.3 * tol) / gap
-    reduction = where_less(zero, is_open, where_less(reduction, least, least, reduction), 1e9)
-    most = min(200, 2 + int(BUDGET / (Z.N + Z.starts[c.n])))
-    passes = _conjugate_gradients(c, Z, r, size, reduction, most)
-    _take_step(c, Z, y, r, size, bar)
+def _sweep_and_step(c: Batch, Z: mv.Columns, y: Pointer, tol: float) -> int:
+    """One iteration. Returns the passes that it made over the active set."""
+    simd.keep_compact()
+    zero = mv.zero(c.w)
+    size, changed = _sweep(c, Z)
+    bound = _objective(c, Z, size) + c.term_size[0] * c.term_size[0] * ROUNDOFF
+    is_open = where_less(zero + tol, c.gap[0], 1.0, 0.0)
+    least = LOOSE_FORCING if total(changed * is_open) else TIGHT_FORCING
+    forcing = (zero + 0.3 * tol) / c.gap[0]
+    forcing = where_less(zero, is_open, where_less(forcing, least, least, forcing), 1e9)
+    max_steps = min(MAX_CG_STEPS, 2 + int(MAX_READS_PER_CALL / (Z.N + Z.starts[c.n])))
+    passes = _newton_cg(c, Z, size, forcing, max_steps)
+    _line_search(c, Z, y, size, bound)
     return passes + 2
 
 
 @device
-def _start(c: Lanes, steps: Array, out: Array, goal: Goal) -> int:
-    """Put each step and its guess in a lane; spare lanes repeat the last. Returns the members."""
-    keep_compact()
-    head = as_numbers(c.head)
-    w = as_numbers(c.w)
-    width = width_of(c.head)
-    for lane in range(width):
-        b = min(lane, len(out) - 1)
-        head[ZERO * width + lane] = head[GAP * width + lane] = 0.0
-        head[SIZE * width + lane] = goal.squares**0.5
-        head[HALF * width + lane] = 0.5 * steps[0, b]
-        head[RIDGE * width + lane] = steps[1, b]
+def _start(c: Batch, steps: Array, guesses: Array, yy: float) -> int:
+    """Load each step and its guess into a lane; spare lanes repeat the last. Counts the active."""
+    simd.keep_compact()
+    w, lanes = mv.as_numbers(c.w), mv.lanes(c.w)
+    c.gap[0] = mv.zero(c.w)
+    c.term_size[0] = mv.zero(c.w) + yy**0.5
+    for lane in range(lanes):
+        b = min(lane, len(guesses) - 1)
+        mv.as_numbers(c.half_step)[lane] = 0.5 * steps[0, b]
+        mv.as_numbers(c.l2_step)[lane] = steps[1, b]
         for j in range(c.n):
-            w[j * width + lane] = row(out, b)[j]
+            w[j * lanes + lane] = guesses[b, j]
     size = 0
     for j in range(c.n):
-        c.members[size] = j
-        size += total(nonzero(c.w[j])) != 0
+        c.active[size] = j
+        size += total(mv.nonzero(c.w[j])) != 0
     return size
 
 
 @device
-def _measure(c: Lanes, lane: int, one: Coordinates, goal: Goal) -> float:
-    """Copy a lane into `one`, and return its gap."""
-    keep_compact()
-    head = offset(as_numbers(c.head), lane)
-    width = width_of(c.head)
-    w, gradient = offset(as_numbers(c.w), lane), offset(as_numbers(c.gradient), lane)
+def _lane_gap(c: Batch, lane: int, one: Coordinates, stop: StoppingCriterion) -> float:
+    """Copy a lane into `one`, and return its certified gap."""
+    simd.keep_compact()
+    w, correlation, lanes = mv.as_numbers(c.w), mv.as_numbers(c.correlation), mv.lanes(c.w)
     for j in range(c.n):
-        one.w[j], one.gradient[j] = w[j * width], gradient[j * width]
-    size = head[SIZE * width] = sizes(one, goal.squares)[1]
-    gap = head[GAP * width] = certified_gap(one, goal, head[LOSS * width], size)
-    return gap
+        one.w[j] = w[j * lanes + lane]
+        one.correlation[j] = correlation[j * lanes + lane]
+    term_size = gap.penalty_and_term_size(one, stop.yy)[1]
+    result = gap.certified_gap(one, stop, mv.as_numbers(c.loss)[lane], term_size)
+    mv.as_numbers(c.term_size)[lane] = term_size
+    mv.as_numbers(c.gap)[lane] = result
+    return result
 
 
 @device
-def _relax(
-    head: Pointer,
-    values: Array,
-    rows: Any,
-    starts: Any,
-    target: Array,
-    table: Array,
-    members: Any,
-    goal: Goal,
-    steps: Array,
-    out: Array,
-) -> int:
-    """One round at each column (l1, l2) of `steps`, or only a measurement if it is the first.
+def _iterate(memory: Pointer, problem: ColumnProblem, steps: Array, out: Solutions) -> int:
+    """One iteration at each column (l1, l2) of `steps`. Returns how many are still uncertified.
 
-    Rows of `out` hold w, the gap and the passes: at first a guess, infinity and 0. One that is
-    within the tolerance is left alone. Returns how many are not.
+    `out` starts with guesses, infinite gaps and no iterations; the first call only measures them.
+    A solution that is certified is left alone. `iterations` counts passes over the columns.
     """
-    n = len(starts) - 1
-    N = len(target)
-    y = pointer_to(target)
-    Z = Columns(N, pointer_to(values), pointer_to(rows), pointer_to(starts), row(table, MEANS))
-    w, r = offset(head, HEADER), offset(head, HEADER + ROOM_ROWS * n)
-    norms, l1, l2 = row(table, NORMS), row(table, L1), row(table, L2)
-    gradient, scratch = offset(w, n), offset(w, 2 * n)
-    c = Lanes(n, goal.positive, norms, l1, l2, pointer_to(members), head, w, gradient, scratch)
+    columns, y, features, iterate, stop, _, _ = problem
+    values, rows = pointer_to(columns.values), pointer_to(columns.rows)
+    Z = mv.Columns(len(y), values, rows, pointer_to(columns.starts), pointer_to(columns.means))
+    c = _batch(memory, problem)
     passes = 1
-    still_open = 0
-    if out[0, n + 1]:
-        passes += _round(c, Z, y, r, goal.tol)
+    uncertified = 0
+    if out.iterations[0]:
+        passes += _sweep_and_step(c, Z, pointer_to(y), stop.tol)
     else:
-        _residual(c, Z, y, r, _start(c, steps, out, goal))
-    for j in range(n):
-        gradient[j] = column_product(Z, j, r)
-    for b in range(len(out)):
-        result = row(out, b)
-        if not result[n] <= goal.tol:
-            one = coordinates(table, n, goal.positive, steps[0, b], steps[1, b])
-            result[n] = _measure(c, b, one, goal)
-            result[n + 1] += passes
-            scaled(1.0, one.w, result, n)
-            still_open += not result[n] <= goal.tol
-    return still_open
+        _set_residual(c, Z, pointer_to(y), _start(c, steps, out.coefs, stop.yy))
+    for j in range(c.n):
+        c.correlation[j] = mv.column_product(Z, j, c.r)
+    for b in range(len(out.gaps)):
+        if not out.gaps[b] <= stop.tol:
+            one = gap.coordinates(features, iterate, c.n, stop.positive, steps[0, b], steps[1, b])
+            certified = _lane_gap(c, b, one, stop)
+            gap.record(out, b, one, certified, out.iterations[b] + passes)
+            uncertified += not certified <= stop.tol
+    return uncertified
 
 
 @Entry
-def relax_one(
-    work: sig.F64Vector,
-    values: sig.F64Vector,
-    rows: sig.IndexVector,
-    starts: sig.I64Vector,
-    target: sig.F64Vector,
-    table: sig.F64Matrix,
-    members: sig.I64Vector,
-    goal: Goal,
-    steps: sig.F64Matrix,
-    out: sig.F64Matrix,
-) -> int:
-    head = as_vectors(aligned(pointer_to(work)), 1)
-    return _relax(head, values, rows, starts, target, table, members, goal, steps, out)
+def iterate_one(problem: ColumnProblem, steps: sig.F64Matrix, out: Solutions) -> int:
+    """`_iterate` for one penalty."""
+    memory = simd.aligned(pointer_to(problem.vectors))
+    return _iterate(mv.as_vectors(memory, 1), problem, steps, out)
 
 
 @Entry
-def relax_several(
-    work: sig.F64Vector,
-    values: sig.F64Vector,
-    rows: sig.IndexVector,
-    starts: sig.I64Vector,
-    target: sig.F64Vector,
-    table: sig.F64Matrix,
-    members: sig.I64Vector,
-    goal: Goal,
-    steps: sig.F64Matrix,
-    out: sig.F64Matrix,
-) -> int:
-    head = as_vectors(aligned(pointer_to(work)), WIDTH)
-    return _relax(head, values, rows, starts, target, table, members, goal, steps, out)
-
-
-def workspace(n: int, N: int, width: int) -> Array:
-    return np.empty((HEADER + ROOM_ROWS * n + N + 1) * width + LINE_BYTES // 8)
+def iterate_batch(problem: ColumnProblem, steps: sig.F64Matrix, out: Solutions) -> int:
+    """`_iterate` for up to BATCH_LANES penalties."""
+    memory = simd.aligned(pointer_to(problem.vectors))
+    return _iterate(mv.as_vectors(memory, BATCH_LANES), problem, steps, out)

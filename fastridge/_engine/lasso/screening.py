@@ -1,144 +1,138 @@
-"""Choosing the lasso's working set: how hard each feature pushes to enter, and who makes room."""
+"""Choosing the lasso's working set: scoring features by KKT violation, and swapping them in.
+
+No feature is ruled out for good. A score only ranks it, and every solution is checked on them all.
+"""
 
 import math
+from typing import NamedTuple
 
-from ..blas.level1 import scaled
+from ..blas import level1
 from ..runtime import signatures as sig
+from ..runtime import simd
 from ..runtime.jit import Entry, device
-from ..runtime.simd import (
-    Vector,
-    keep_compact,
-    lanes,
-    load_part,
-    magnitude,
-    muladd,
-    offset,
-    pointer_to,
-    splat,
-    store_part,
-    total,
-    where_less,
-)
+from ..runtime.simd import Vector, pointer_to
 from ..runtime.views import View, at, view
-from .gap import L1, L2, NORMS, XY, W, row
+from .gap import Features
 
-# The rows of a table of all the features. It starts as the table of a subproblem does.
-OUTSIDE, SCORES, FEATURE_ROWS = range(L2 + 1, L2 + 4)
-STAYING, COMING = -1.0, 2.0  # in OUTSIDE, for a moment; otherwise it is 0 or 1
-
-COPIED_ROWS = 32  # of X, whose cache lines serve the neighbouring columns too
+STAYING, ENTERING = -1.0, 2.0  # marks in `is_outside`, during `swap_in`
+COPIED_ROWS = 32  # of X at a time, whose cache lines serve the neighbouring columns too
 
 
-@device
-def _push(G: View, b: int, j: int, positive: bool) -> Vector:
-    """How hard some features push at step b, in a direction that they may take."""
-    slope = load_part(at(G, b, 0), j, G.cols - j, G.data)
-    return slope if positive else magnitude(slope)
+class Candidates(NamedTuple):
+    """How each of all D features stands towards the working set. Each field is (D,)."""
+
+    is_outside: sig.F64Vector  # 0.0 or 1.0, to serve as a mask in vector code
+    scores: sig.F64Vector
 
 
 @device
-def _larger(a: Vector, b: Vector) -> Vector:
-    return where_less(a, b, b, a)
+def _feasible_correlation(C: View, b: int, j: int, positive: bool) -> Vector:
+    """Row b of C from column j on, in the direction that a coefficient may take from 0."""
+    correlation = simd.load_part(at(C, b, 0), j, C.cols - j, C.data)
+    return correlation if positive else simd.magnitude(correlation)
+
+
+@device
+def _maximum(a: Vector, b: Vector) -> Vector:
+    return simd.where_less(a, b, b, a)
 
 
 @Entry
-def survey(
-    gradients: sig.F64Matrix,
-    levels: sig.F64Vector,
-    features: sig.F64Matrix,
+def score(
+    correlations: sig.F64Matrix,
+    l1s: sig.F64Vector,
+    features: Features,
+    candidates: Candidates,
     positive: bool,
-    noise: float,
+    roundoff: float,
     gains: sig.F64Vector,
 ) -> None:
-    """Score how far each feature is past entering, at its worst over some steps or soon after.
+    """Score each feature by its worst KKT violation over B steps, or extrapolated beyond them.
 
-    Row b of `gradients` is dense, and has l1 = levels[b]·L1. It adds to gains[b] about what the
-    features outside the working set would take off the objective: 0 if none would enter.
+    `correlations` is (B, D) with contiguous rows, and `l1s` and `gains` are (B,). Adds to gains[b]
+    about what the features outside would take off the objective: 0 if none would enter.
     """
-    keep_compact()
-    G = view(gradients)
-    scores = row(features, SCORES)
-    zero = splat(0.0, scores)
-    last = G.rows - 1
-    middle = G.rows // 2
-    is_relative = levels[last] > 0
-    for j in range(0, G.cols, lanes(scores)):
-        count = G.cols - j
-        norm = load_part(row(features, NORMS), j, count, scores)
-        per_norm = where_less(zero, norm, splat(1.0, scores) / norm, 0.0)
-        half = load_part(row(features, L1), j, count, scores) * -0.5
-        worst = splat(-math.inf, scores)
-        for b in range(G.rows):
-            excess = muladd(half, levels[b], _push(G, b, j, positive))
-            worst = _larger(excess * (1 / levels[b] if is_relative else 1.0), worst)
-        outside = load_part(row(features, OUTSIDE), j, count, scores)
-        if total(where_less(worst, 0.0, 0.0, outside)):
-            for b in range(G.rows):
-                excess = muladd(half, levels[b], _push(G, b, j, positive)) * per_norm
-                excess = where_less(excess, noise, 0.0, excess)
-                pointer_to(gains)[b] += total(excess * excess * outside)
-        if is_relative:  # carry on the rise since the middle step
-            ahead = _push(G, last, j, positive) * (2 / levels[last]) + half
-            worst = _larger(
-                muladd(_push(G, middle, j, positive), -1 / levels[middle], ahead), worst
-            )
-        store_part(scores, j, where_less(zero, norm, worst * per_norm, -math.inf), 0, count)
+    simd.keep_compact()
+    C = view(correlations)
+    scores = pointer_to(candidates.scores)
+    zero = simd.splat(0.0, scores)
+    middle, last = C.rows // 2, C.rows - 1
+    is_relative = l1s[last] > 0
+    for j in range(0, C.cols, simd.lanes(scores)):
+        count = C.cols - j
+        norm = simd.load_part(pointer_to(features.norms), j, count, scores)
+        per_norm = simd.where_less(zero, norm, simd.splat(1.0, scores) / norm, 0.0)
+        minus_half_l1 = simd.load_part(pointer_to(features.l1), j, count, scores) * -0.5
+        worst = simd.splat(-math.inf, scores)
+        for b in range(C.rows):
+            violation = simd.muladd(minus_half_l1, l1s[b], _feasible_correlation(C, b, j, positive))
+            worst = _maximum(violation * (1 / l1s[b] if is_relative else 1.0), worst)
+        is_outside = simd.load_part(pointer_to(candidates.is_outside), j, count, scores)
+        if simd.total(simd.where_less(worst, 0.0, 0.0, is_outside)):
+            for b in range(C.rows):
+                correlation = _feasible_correlation(C, b, j, positive)
+                violation = simd.muladd(minus_half_l1, l1s[b], correlation) * per_norm
+                violation = simd.where_less(violation, roundoff, 0.0, violation)
+                pointer_to(gains)[b] += simd.total(violation * violation * is_outside)
+        if is_relative:  # extrapolate the rise since the middle step
+            ahead = _feasible_correlation(C, last, j, positive) * (2 / l1s[last]) + minus_half_l1
+            behind = _feasible_correlation(C, middle, j, positive)
+            worst = _maximum(simd.muladd(behind, -1 / l1s[middle], ahead), worst)
+        worst = simd.where_less(zero, norm, worst * per_norm, -math.inf)
+        simd.store_part(scores, j, worst, 0, count)
 
 
 @Entry
-def reserve(
-    features: sig.F64Matrix,
-    held: sig.I64Vector,
-    table: sig.F64Matrix,
-    factored: sig.I64Vector,
+def pin_active(
+    scores: sig.F64Vector,
+    working_set: sig.I64Vector,
+    w: sig.F64Vector,
+    is_active: sig.I64Vector,
     evict: bool,
 ) -> int:
-    """Score the held features: top if they must stay, or else no more than one about to enter.
+    """Score the working set: infinity for what must stay, and at most 0 for the rest.
 
-    Returns how many are in use: not 0, or part of the factor.
+    Returns how many of its features are in use: not 0, or in the Cholesky factor.
     """
-    scores = row(features, SCORES)
-    w = row(table, W)
-    support = 0
-    for place in range(len(held)):
-        is_used = w[place] != 0 or factored[place] != 0
-        j = held[place]
-        scores[j] = math.inf if is_used or not evict else min(scores[j], 0.0)
-        support += is_used
-    return support
+    count = 0
+    for place in range(len(working_set)):
+        is_used = w[place] != 0 or is_active[place] != 0
+        j = working_set[place]
+        pointer_to(scores)[j] = math.inf if is_used or not evict else min(scores[j], 0.0)
+        count += is_used
+    return count
 
 
 @Entry
-def exchange(
+def swap_in(
     wanted: sig.I64Vector,
-    features: sig.F64Matrix,
-    table: sig.F64Matrix,
-    held: sig.I64Vector,
+    features: Features,
+    is_outside: sig.F64Vector,
+    working_set: sig.I64Vector,
     n: int,
+    placed: Features,
     changed: sig.I64Vector,
 ) -> int:
-    """Bring the wanted features in among the n `held`: in the places of the others, then after.
+    """Bring the `wanted` features into working_set[:n]: in place of unwanted ones, then after.
 
-    Returns how many places changed, and lists them.
+    `placed` gets their entries of `features`. Returns how many places changed, and lists them.
     """
-    keep_compact()
-    marks = row(features, OUTSIDE)
-    members = pointer_to(held)
-    places = pointer_to(changed)
+    simd.keep_compact()
+    marks = pointer_to(is_outside)
     for k in range(len(wanted)):
-        marks[wanted[k]] = COMING if marks[wanted[k]] else STAYING
+        marks[wanted[k]] = ENTERING if marks[wanted[k]] else STAYING
     place = count = 0
-    for j in range(features.shape[1]):
-        if marks[j] != COMING:
+    for j in range(len(is_outside)):
+        if marks[j] != ENTERING:
             continue
-        while place < n and marks[members[place]] == STAYING:
+        while place < n and marks[working_set[place]] == STAYING:
             place += 1
         if place < n:
-            marks[members[place]] = 1.0
-        members[place] = j
-        places[count] = place
-        for field in range(XY, L2 + 1):
-            row(table, field)[place] = features[field, j]
+            marks[working_set[place]] = 1.0
+        pointer_to(working_set)[place] = j
+        pointer_to(changed)[count] = place
+        for field in range(len(features)):
+            pointer_to(placed[field])[place] = features[field][j]
         place += 1
         count += 1
     for k in range(len(wanted)):
@@ -155,7 +149,10 @@ def copy_columns(
     places: sig.I64Vector,
     out: sig.F64Matrix,
 ) -> None:
-    """Row p of `out` gets the column features[p], centred and weighted, for p in `places`."""
+    """out[p] = (X[:, features[p]] − mean)·roots, for p in `places`.
+
+    `data` is X, `means` is (2, D) in double-double, and `roots` are the (N,) √weights.
+    """
     X = view(data)
     Z = view(out)
     scale = pointer_to(roots)
@@ -163,7 +160,7 @@ def copy_columns(
     for top in range(0, X.rows, step):
         for k in range(len(places)):
             j = features[places[k]]
-            x = offset(X.data, j * X.col_stride)
+            x = simd.offset(X.data, j * X.col_stride)
             z = at(Z, places[k], 0)
             high, low = means[0, j], means[1, j]
             for i in range(top, min(top + step, X.rows)):
@@ -172,12 +169,14 @@ def copy_columns(
 
 @Entry
 def set_products(gram: sig.F64Matrix, places: sig.I64Vector, products: sig.F64Matrix) -> None:
-    """Write dense rows of products into a symmetric matrix, as its rows and columns `places`."""
-    keep_compact()
+    """gram[places] = products, and gram[:, places] = productsᵀ. Rows must be contiguous."""
+    simd.keep_compact()
     G, block = view(gram), view(products)
     for k in range(block.rows):
-        scaled(1.0, at(block, k, 0), at(G, places[k], 0), block.cols)
-    for i in range(block.cols if block.rows < block.cols else 0):
-        line, column = at(G, i, 0), at(block, 0, i)
+        level1.scaled(1.0, at(block, k, 0), at(G, places[k], 0), block.cols)
+    if block.rows == block.cols:
+        return
+    for i in range(block.cols):
+        row, column = at(G, i, 0), at(block, 0, i)
         for k in range(block.rows):
-            line[places[k]] = column[k * block.row_stride]
+            row[places[k]] = column[k * block.row_stride]

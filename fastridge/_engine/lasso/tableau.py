@@ -1,263 +1,269 @@
 """The pivots of the lasso's active-set method, on a tableau Qᵀ[A y] of columns with unit norm.
 
-The members of the support come first, and form a triangle R. With c the top of Qᵀy and s the
-members' signs, the best w on the support solves Rw = c − z, where Rᵀz = s·l1/2. Its residual is
-then z above the rest of Qᵀy. So no gradient depends on w, whose terms may cancel.
+The active columns come first, and form a triangle R. With c the top of Qᵀy and s the active signs,
+the best w on the active set solves Rw = c − z, where Rᵀz = s·l1/2. Its residual is then z above the
+rest of Qᵀy. So no correlation depends on w, whose terms may cancel.
 """
 
 import math
 from typing import NamedTuple
 
-from ..blas.level1 import axpy, dot, fill, scaled
-from ..lapack.update import Support, backward, forward
+from ..blas import level1
+from ..lapack import update
 from ..runtime import signatures as sig
+from ..runtime import simd
 from ..runtime.jit import Entry, device
-from ..runtime.simd import (
-    Pointer,
-    keep_compact,
-    lanes,
-    load_part,
-    muladd,
-    offset,
-    pointer_to,
-    store_part,
-)
+from ..runtime.simd import Pointer, offset, pointer_to
 from ..runtime.views import View, at, view
-
-# The rows of a table whose columns move with the tableau's. Python sets those up to W.
-FEATURE, FACTOR, ROOT, NOISE, W, SIGN, GRADIENT, STEP, Z, TABLE_ROWS = range(10)
-SIZE, ROWS, SOLVED, PIVOTS, WORDS = range(5)  # of the state that lasts from call to call
+from .gap import Solutions, StoppingCriterion
 
 EPS = 2.0**-52
 
 
+class Variables(NamedTuple):
+    """What belongs to each of the tableau's n columns, and moves with it. Each field is (n,)."""
+
+    feature: sig.F64Vector  # its number, as a float so that all fields move alike
+    l1: sig.F64Vector  # a step multiplies it
+    pending_root: (
+        sig.F64Vector
+    )  # √l2, until the column's row of the ridge penalty joins the tableau
+    roundoff: sig.F64Vector  # the norm of what rounding may have added to the column
+    w: sig.F64Vector
+    sign: sig.F64Vector
+
+
+class Factored(NamedTuple):
+    """A tableau. Its rows in use include one of zeros, and each pending root needs one more."""
+
+    matrix: sig.F64Matrix  # (rows, n + 1)
+    variables: Variables
+    size: sig.I64Vector  # (1,): the active columns
+    rows: sig.I64Vector  # (1,): the rows in use
+    workspace: sig.F64Matrix  # (3, n)
+
+
 class Tableau(NamedTuple):
-    """ROOT is √l2 for a feature whose row of the prior has yet to join the ROWS in use."""
+    """`Factored` at one step, as compiled code passes it around."""
 
     M: View
-    table: View
-    state: Pointer
-    D: int
-    half: float  # times FACTOR is l1/2
+    v: Variables  # as pointers
+    size: Pointer
+    rows: Pointer
+    correlation: Pointer
+    step: Pointer
+    z: Pointer
+    half_step: float  # times v.l1 is l1/2
     positive: bool
 
 
 @device
-def _row(T: Tableau, index: int) -> Pointer:
-    return at(T.table, index, 0)
+def _pointers(v: Variables) -> Variables:
+    feature, l1, root = pointer_to(v.feature), pointer_to(v.l1), pointer_to(v.pending_root)
+    return Variables(feature, l1, root, pointer_to(v.roundoff), pointer_to(v.w), pointer_to(v.sign))
 
 
 @device
-def _triangle(T: Tableau) -> Support:
-    return Support(T.M.data, T.M.row_stride, offset(T.state, SIZE), T.state, T.state)
+def _triangle(T: Tableau) -> update.Support:
+    """R, for triangular solves, which read no list of features."""
+    return update.Support(T.M.data, T.M.row_stride, T.size, T.size, T.size)
 
 
 @device
-def _squares_below(T: Tableau, j: int) -> float:
-    """Of the part of column j that the members do not span."""
-    squares = 0.0
-    for i in range(T.state[SIZE], T.state[ROWS]):
-        squares += at(T.M, i, j)[0] ** 2
-    return squares
+def _cycle(values: Pointer, first: int, last: int) -> None:
+    """Move an entry from first to last, and those between them one place back."""
+    value = values[first]
+    level1.scaled(1.0, offset(values, first + 1), offset(values, first), last - first)
+    values[last] = value
 
 
 @device
-def _cycle(A: View, rows: int, first: int, last: int) -> None:
-    """Move a column from first to last, and those between them one place back."""
-    keep_compact()
-    for i in range(rows):
-        line = at(A, i, 0)
-        value = line[first]
-        scaled(1.0, offset(line, first + 1), offset(line, first), last - first)
-        line[last] = value
+def _swap(values: Pointer, a: int, b: int) -> None:
+    values[a], values[b] = values[b], values[a]
 
 
 @device
-def _swap(A: View, rows: int, a: int, b: int) -> None:
-    for i in range(rows):
-        line = at(A, i, 0)
-        line[a], line[b] = line[b], line[a]
-
-
-@device
-def _rotate(T: Tableau, i: int, k: int) -> None:
-    """A Givens rotation of two rows, which leaves 0 in row k below the diagonal entry of row i."""
-    keep_compact()
-    upper, lower = at(T.M, i, i), at(T.M, k, i)
+def _rotate(M: View, i: int, k: int) -> None:
+    """The Givens rotation of rows i and k that leaves 0 in M[k, i]."""
+    simd.keep_compact()
+    upper, lower = at(M, i, i), at(M, k, i)
     if lower[0] == 0:
         return
     length = math.hypot(upper[0], lower[0])
     cos, sin = upper[0] / length, lower[0] / length
-    n = T.D + 1 - i
-    for j in range(0, n, lanes(upper)):
-        a, b = load_part(upper, j, n - j, upper), load_part(lower, j, n - j, upper)
-        store_part(upper, j, muladd(a, cos, b * sin), 0, n - j)
-        store_part(lower, j, muladd(a, -sin, b * cos), 0, n - j)
+    n = M.cols - i
+    for j in range(0, n, simd.lanes(upper)):
+        a, b = simd.load_part(upper, j, n - j, upper), simd.load_part(lower, j, n - j, upper)
+        simd.store_part(upper, j, simd.muladd(a, cos, b * sin), 0, n - j)
+        simd.store_part(lower, j, simd.muladd(a, -sin, b * cos), 0, n - j)
     lower[0] = 0.0
 
 
 @device
-def _append(T: Tableau, j: int) -> None:
-    k = T.state[SIZE]
-    if _row(T, ROOT)[j] > 0:
-        at(T.M, T.state[ROWS], j)[0] = _row(T, ROOT)[j]
-        _row(T, ROOT)[j] = 0.0
-        T.state[ROWS] += 1
-    _swap(T.M, T.state[ROWS], j, k)
-    _swap(T.table, SIGN + 1, j, k)
-    for i in range(T.state[ROWS] - 1, k, -1):
-        _rotate(T, k, i)
-    T.state[SIZE] = k + 1
+def _insert(T: Tableau, j: int) -> None:
+    """Make column j the last active one, and restore the triangle."""
+    simd.keep_compact()
+    k = T.size[0]
+    if T.v.pending_root[j] > 0:
+        at(T.M, T.rows[0], j)[0] = T.v.pending_root[j]
+        T.v.pending_root[j] = 0.0
+        T.rows[0] += 1
+    for i in range(T.rows[0]):
+        _swap(at(T.M, i, 0), j, k)
+    for values in T.v:
+        _swap(values, j, k)
+    for i in range(T.rows[0] - 1, k, -1):
+        _rotate(T.M, k, i)
+    T.size[0] = k + 1
 
 
 @device
-def _remove(T: Tableau, j: int) -> None:
-    k = T.state[SIZE] - 1
-    _row(T, W)[j] = 0.0
-    _cycle(T.M, k + 1, j, k)
-    _cycle(T.table, SIGN + 1, j, k)
+def _delete(T: Tableau, j: int) -> None:
+    """Make column j the first inactive one, and restore the triangle."""
+    simd.keep_compact()
+    k = T.size[0] - 1
+    T.v.w[j] = 0.0
+    for i in range(k + 1):
+        _cycle(at(T.M, i, 0), j, k)
+    for values in T.v:
+        _cycle(values, j, k)
     for i in range(j, k):
-        _rotate(T, i, i + 1)
-    T.state[SIZE] = k
+        _rotate(T.M, i, i + 1)
+    T.size[0] = k
 
 
 @device
 def _ratio_test(T: Tableau, limit: float) -> tuple[float, int]:
-    """How far the members can go along STEP, and who reaches 0 first, or −1."""
-    keep_compact()
-    w, sign, step = _row(T, W), _row(T, SIGN), _row(T, STEP)
+    """How far w can go along the step, up to `limit`, and the column that blocks it or −1."""
+    simd.keep_compact()
     blocker = -1
-    for i in range(T.state[SIZE]):
-        against, work = -step[i] * sign[i], max(w[i] * sign[i], 0.0)
-        keeps_sign = T.positive or T.half * _row(T, FACTOR)[i] > 0
-        if keeps_sign and against > 0 and against * limit >= work:
-            limit, blocker = work / against, i
+    for i in range(T.size[0]):
+        against, distance = -T.step[i] * T.v.sign[i], max(T.v.w[i] * T.v.sign[i], 0.0)
+        keeps_sign = T.positive or T.half_step * T.v.l1[i] > 0
+        if keeps_sign and against > 0 and against * limit >= distance:
+            limit, blocker = distance / against, i
     return limit, blocker
 
 
 @device
-def _newton(T: Tableau) -> bool:
-    """Go towards the minimum on the support. Returns False if a member left on the way."""
-    keep_compact()
-    k = T.state[SIZE]
-    w, z, step = _row(T, W), _row(T, Z), _row(T, STEP)
-    best = _row(T, GRADIENT)
+def _newton_step(T: Tableau) -> bool:
+    """Go towards the minimum on the active set. Returns False if a column left on the way."""
+    simd.keep_compact()
+    k = T.size[0]
+    w, best = T.v.w, T.correlation
     for i in range(k):
-        z[i] = T.half * _row(T, FACTOR)[i] * _row(T, SIGN)[i]
-    forward(_triangle(T), z)
+        T.z[i] = T.half_step * T.v.l1[i] * T.v.sign[i]
+    update.forward(_triangle(T), T.z)
     for i in range(k):
-        step[i] = at(T.M, i, T.D)[0] - z[i]
-    backward(_triangle(T), step, best)
+        T.step[i] = at(T.M, i, T.M.cols - 1)[0] - T.z[i]
+    update.backward(_triangle(T), T.step, best)
     for i in range(k):
-        step[i] = best[i] - w[i]
+        T.step[i] = best[i] - w[i]
     length, blocker = _ratio_test(T, 1.0)
     if blocker < 0:
-        scaled(1.0, best, w, k)
+        level1.scaled(1.0, best, w, k)
         return True
-    axpy(length, step, w, k)
-    _remove(T, blocker)
+    level1.axpy(length, T.step, w, k)
+    _delete(T, blocker)
     return False
 
 
 @device
-def _set_gradient(T: Tableau) -> tuple[float, float]:
-    """Of the features outside. Returns the residual's squares, and the dual objective."""
-    keep_compact()
-    k = T.state[SIZE]
-    z, gradient = _row(T, Z), offset(_row(T, GRADIENT), k)
-    fill(0.0, gradient, T.D - k)
+def _set_correlation(T: Tableau) -> tuple[float, float]:
+    """Set the inactive columns' correlations. Returns ‖r‖² and the dual objective."""
+    simd.keep_compact()
+    k, n = T.size[0], T.M.cols - 1
+    correlation = offset(T.correlation, k)
+    level1.fill(0.0, correlation, n - k)
     squares = dual = 0.0
-    for i in range(T.state[ROWS]):
-        y = at(T.M, i, T.D)[0]
-        r = z[i] if i < k else y
-        axpy(r, at(T.M, i, k), gradient, T.D - k)
+    for i in range(T.rows[0]):
+        y = at(T.M, i, n)[0]
+        r = T.z[i] if i < k else y
+        level1.axpy(r, at(T.M, i, k), correlation, n - k)
         squares += r * r
         dual += r * (2 * y - r)
     return squares, dual
 
 
 @device
-def _try_to_enter(T: Tableau, j: int, excess: float, residual: float, target: float) -> bool:
-    """Move feature j from 0, while the members make up for all of it that they can.
+def _try_to_enter(T: Tableau, j: int, violation: float, r_norm: float, y_norm: float) -> bool:
+    """Move w[j] from 0, while the active coefficients stay optimal. Returns whether it moved.
 
-    It stays out if rounding in the columns could be the reason for its `excess` gradient.
-    `residual` and `target` are the norms of r and y.
+    It stays out if roundoff in the columns could be the reason for its KKT violation.
     """
-    keep_compact()
-    k = T.state[SIZE]
-    step, noises = _row(T, STEP), _row(T, NOISE)
-    sign = math.copysign(1.0, _row(T, GRADIENT)[j])
+    simd.keep_compact()
+    k = T.size[0]
+    sign = math.copysign(1.0, T.correlation[j])
     for i in range(k):
-        step[i] = -sign * at(T.M, i, j)[0]
-    backward(_triangle(T), step, step)
-    noise = noises[j] ** 2
+        T.step[i] = -sign * at(T.M, i, j)[0]
+    update.backward(_triangle(T), T.step, T.step)
+    floor = T.v.roundoff[j] ** 2
     for i in range(k):
-        noise += (step[i] * noises[i]) ** 2
-    curvature = _squares_below(T, j) + _row(T, ROOT)[j] ** 2
-    is_dependent = curvature <= noise
-    doubt = math.sqrt(noise) if is_dependent else EPS * math.sqrt(1 + dot(step, step, k))
-    if excess <= doubt * residual + 16 * EPS * target * math.sqrt(curvature):
+        floor += (T.step[i] * T.v.roundoff[i]) ** 2
+    curvature = 0.0  # the squares of what the active columns do not span
+    for i in range(k, T.rows[0]):
+        curvature += at(T.M, i, j)[0] ** 2
+    curvature += T.v.pending_root[j] ** 2
+    is_dependent = curvature <= floor
+    error = math.sqrt(floor) if is_dependent else EPS * math.sqrt(1 + level1.dot(T.step, T.step, k))
+    if violation <= error * r_norm + 16 * EPS * y_norm * math.sqrt(curvature):
         return False
-    length, blocker = _ratio_test(T, excess / curvature)
+    length, blocker = _ratio_test(T, violation / curvature)
     if is_dependent and blocker < 0:
         return False
-    axpy(length, step, _row(T, W), k)
-    _row(T, W)[j], _row(T, SIGN)[j] = sign * length, sign
-    _append(T, j)
+    level1.axpy(length, T.step, T.v.w, k)
+    T.v.w[j], T.v.sign[j] = sign * length, sign
+    _insert(T, j)
     if blocker >= 0:
-        _remove(T, blocker)
+        _delete(T, blocker)
     return True
 
 
 @device
-def _enter(T: Tableau, residual: float, target: float) -> bool:
-    """Bring in the feature that pushes hardest, of those that can. Returns whether any did."""
-    keep_compact()
-    gradient = _row(T, GRADIENT)
+def _enter(T: Tableau, r_norm: float, y_norm: float) -> bool:
+    """Bring in the worst KKT violator, of those that can enter. Returns whether any did."""
+    simd.keep_compact()
     while True:
-        chosen, most = -1, EPS * residual
-        for j in range(T.state[SIZE], T.D):
-            excess = gradient[j] if T.positive else abs(gradient[j])
-            excess -= T.half * _row(T, FACTOR)[j]
-            if excess > most:
-                chosen, most = j, excess
+        chosen, worst = -1, EPS * r_norm
+        for j in range(T.size[0], T.M.cols - 1):
+            violation = T.correlation[j] if T.positive else abs(T.correlation[j])
+            violation -= T.half_step * T.v.l1[j]
+            if violation > worst:
+                chosen, worst = j, violation
         if chosen < 0:
             return False
-        if _try_to_enter(T, chosen, most, residual, target):
+        if _try_to_enter(T, chosen, worst, r_norm, y_norm):
             return True
-        gradient[chosen] = 0.0
+        T.correlation[chosen] = 0.0
 
 
 @Entry
 def pivot(
-    tableau: sig.F64Matrix,
-    table: sig.F64Matrix,
-    words: sig.I64Vector,
+    factored: Factored,
     l1s: sig.F64Vector,
-    out: sig.F64Matrix,
-    positive: bool,
-    target: float,
-    most: int,
-) -> None:
-    """Solve at each l1 in turn, but for no more than `most` pivots. `target` is y's norm.
+    k: int,
+    stop: StoppingCriterion,
+    max_pivots: int,
+    out: Solutions,
+) -> tuple[int, int]:
+    """Solve at l1s[k:] in turn, for up to `max_pivots`. Returns the next k, and the pivots made.
 
-    A row of `out` gets w by feature, the dual objective, and the count of its pivots.
-    The tableau needs a row of zeros among those in use, and one beyond them for each ROOT to join.
+    `out` starts as zeros. Its `gaps` get the dual objectives, for the caller to subtract.
     """
-    state = pointer_to(words)
-    D = table.shape[1]
-    while state[SOLVED] < len(l1s) and most > 0:
-        half = l1s[state[SOLVED]] / 2
-        T = Tableau(view(tableau), view(table), state, D, half, positive)
-        result = at(view(out), state[SOLVED], 0)
-        if _newton(T):
-            squares, dual = _set_gradient(T)
-            if not _enter(T, math.sqrt(squares), target):
-                for i in range(state[SIZE]):
-                    result[int(table[FEATURE, i])] = table[W, i]
-                result[D] = dual
-                state[SOLVED] += 1
+    M, v, work = view(factored.matrix), _pointers(factored.variables), view(factored.workspace)
+    size, rows = pointer_to(factored.size), pointer_to(factored.rows)
+    correlation, step, z = at(work, 0, 0), at(work, 1, 0), at(work, 2, 0)
+    pivots = 0
+    while k < len(l1s) and pivots < max_pivots:
+        T = Tableau(M, v, size, rows, correlation, step, z, l1s[k] / 2, stop.positive)
+        if _newton_step(T):
+            squares, dual = _set_correlation(T)
+            if not _enter(T, math.sqrt(squares), stop.yy**0.5):
+                for i in range(size[0]):
+                    at(view(out.coefs), k, int(v.feature[i]))[0] = v.w[i]
+                pointer_to(out.gaps)[k] = dual
+                k += 1
                 continue
-        result[D + 1] += 1
-        state[PIVOTS] += 1
-        most -= 1
+        pointer_to(out.iterations)[k] += 1
+        pivots += 1
+    return k, pivots

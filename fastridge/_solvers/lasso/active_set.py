@@ -1,143 +1,132 @@
-"""The lasso by QR on its support, for columns that are too nearly dependent to square.
+"""The lasso by QR on its active set, for columns that are too nearly dependent to square.
 
-This is the active-set method of Osborne, Presnell and Turlach (2000), which with `positive` and no
-penalty is Lawson and Hanson's. Its gap is for columns within rounding of the given ones.
+This is the method of Osborne, Presnell and Turlach (2000), "A new approach to variable selection
+in least squares problems". With `positive` and no penalty it is Lawson and Hanson's NNLS. Its gap
+is for columns within roundoff of the given ones.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from ..._data.dataset import Dataset
 from ..._data.products import times
 from ..._engine.lasso import tableau
-from ..._engine.lasso.tableau import (
-    FACTOR,
-    FEATURE,
-    NOISE,
-    PIVOTS,
-    ROOT,
-    ROWS,
-    SIGN,
-    SIZE,
-    SOLVED,
-    W,
-)
-from ..._engine.runtime.views import Array
+from ..._engine.lasso.gap import Solutions
+from ..._engine.lasso.tableau import Variables
+from ..._problem import Problem
+from ..._typing import Array
 from ..linalg.qr import compress, triangle_of
-from ..solution import EPS
+from ..solution import EPS, Report
 from .free_columns import FreeColumns
 from .side_by_side import checkpoint
-from .subproblem import Piece, Task
+from .task import Segment, Task
 
-METHOD = "qr+active set"
-BUDGET = 1e8  # entries rotated between two returns to Python
-LIFETIME = 200  # pivots, beyond one for each row, after which their rounding calls for a new QR
-PATIENCE = 50  # pivots at one step, for each row; only a cycle takes so many
-MOST_ROUNDING = 0.01  # of the null objective: no more than this is put down to rounding
+REPORT = Report("qr+active set")
+MAX_ROTATED_PER_CALL = 1e8  # entries, after which Python can see Ctrl-C
+PIVOTS_PER_QR = 200  # beyond one for each row; then their roundoff calls for a new QR
+MAX_PIVOTS_PER_ROW = 50  # at one step; only a cycle takes so many
+MAX_EXCUSED_GAP = 0.01  # no more than this is put down to roundoff
 
 
 class ActiveSet:
-    """The rows, compressed by QR, for the columns that are not constant.
+    """The rows, compressed by QR, for the n columns that are not constant.
 
     Attributes:
         A, Y: (M, n) and (M, T), with M at most D + T + 1.
-        noise: (n,) the norm of what rounding may add to a column, in the QR or in a prediction.
+        roundoff: (n,) the norm of what rounding may add to a column, in the QR or in a prediction.
     """
 
-    def __init__(self, data: Dataset, intercept: bool, squares: Array, units: Array) -> None:
-        """`squares` are 0 for constant columns, and `units` say which coefficients are shortest."""
-        A, self.Y, means, total = compress(data, intercept)
-        self.features = np.flatnonzero(squares)
+    def __init__(self, problem: Problem, norms: Array) -> None:
+        """`norms` are (D,), and exactly 0 for constant columns."""
+        data = problem.data
+        A, self.Y, means, total = compress(data, problem.intercept)
+        self.features = np.flatnonzero(norms)
         self.A = A[:, self.features]
-        self.norms = np.sqrt(squares[self.features])
-        self.units = units[self.features]
+        self.norms = norms[self.features]
+        self.units = problem.units[self.features]
         self.N = data.N
-        levels = np.abs(means[self.features]) * total**0.5
-        self.noise = EPS * ((16 + data.count**0.5 / 2) * self.norms + 2 * levels)
+        offsets = np.abs(means[self.features]) * total**0.5
+        self.roundoff = EPS * ((16 + data.count**0.5 / 2) * self.norms + 2 * offsets)
 
-    def pieces(self, task: Task) -> Iterator[Piece]:
+    def segments(self, task: Task) -> Iterator[Segment]:
         """The solutions at all of a task's steps, in order. A gap may exceed the tolerance."""
-        n = len(self.features)
-        w = np.zeros(n) if task.start is None else task.start.last(len(task.l1))[self.features]
+        D = len(task.l1)
+        w = (task.start.last(D) if task.start else np.zeros(D))[self.features]
         task = task._replace(l1=task.l1[self.features], l2=task.l2[self.features])
-        free = task.free() & (not task.goal.positive)
-        shared = FreeColumns(self.A, free, self.units, self.N) if free.sum() > 1 else None
+        is_free = task.free() & (not task.stop.positive)
+        free = FreeColumns(self.A, is_free, self.units, self.N) if is_free.sum() > 1 else None
         changes = np.flatnonzero(np.diff(task.steps[1])) + 1  # each l2 needs its own QR
         for steps in np.split(task.steps, changes, axis=1):
-            run = task._replace(steps=steps)
-            rows = self._solve(run, w)
-            w = rows[-1, :n].copy()
-            short = rows.copy()
-            rows[:, n] = self._gaps(run, rows)
-            if shared:  # the least norm must not cost the certificate
-                short[:, shared.free] = shared.shortest(short[:, shared.free].T).T
-                short[:, n] = self._gaps(run, short)
-                rows = np.where(short[:, n, None] <= task.goal.tol, short, rows)
-            yield Piece(self.features, rows, METHOD)
+            part = task._replace(steps=steps)
+            coefs, duals, pivots = self._solve(part, w)
+            w = coefs[-1].copy()
+            gaps = self._gaps(part, coefs, duals)
+            if free:  # the minimum norm must not cost the certificate
+                shorter = coefs.copy()
+                shorter[:, free.features] = free.minimum_norm(coefs[:, free.features].T).T
+                their_gaps = self._gaps(part, shorter, duals)
+                stands = their_gaps <= task.stop.tol
+                coefs[stands], gaps[stands] = shorter[stands], their_gaps[stands]
+            yield Segment(self.features, coefs, gaps, pivots, REPORT)
 
-    def _solve(self, task: Task, w: Array) -> Array:
-        """Rows of w, the dual objective and the pivots, for steps that have the same l2."""
+    def _solve(self, task: Task, w: Array) -> Solutions:
+        """Solve steps that have the same l2, from (n,) w. `gaps` holds the dual objectives."""
         M, n = self.A.shape
         l1s, roots = task.steps[0], np.sqrt(task.steps[1, 0] * task.l2)
-        scales = np.hypot(self.norms, roots)
-        out = np.zeros((len(l1s), n + 2))
-        words = np.zeros(tableau.WORDS, np.int64)
-        table = np.zeros((tableau.TABLE_ROWS, n))
-        table[FEATURE] = np.arange(n)
-        table[FACTOR], table[NOISE], table[W] = task.l1 / scales, self.noise / scales, w * scales
-        lifetime = words[PIVOTS] = LIFETIME + M
-        target = task.goal.squares**0.5
-        while (k := words[SOLVED]) < len(l1s):
-            if out[k, -1] > PATIENCE * (M + np.count_nonzero(roots)):  # 0 is a dual bound, too
-                out[k, table[FEATURE].astype(int)] = table[W]
-                words[SOLVED] += 1
+        K, scales = len(l1s), np.hypot(self.norms, roots)
+        out = Solutions(np.zeros((K, n)), np.zeros(K), np.zeros(K, np.int64))
+        scaled = task.l1 / scales, roots / scales, self.roundoff / scales, w * scales
+        variables = Variables(np.arange(float(n)), *scaled, np.sign(w))
+        k = pivots_left = 0
+        while k < K:
+            if out.iterations[k] > MAX_PIVOTS_PER_ROW * (M + np.count_nonzero(roots)):
+                out.coefs[k, variables.feature.astype(int)] = variables.w  # 0 is a dual bound, too
+                k += 1
                 continue
-            if words[PIVOTS] >= lifetime:
-                T, table = self._factored(self.Y[:, task.target], roots, scales, table, words)
-            most = int(min(lifetime - words[PIVOTS], 1 + BUDGET / T.size))
-            tableau.pivot(T, table, words, l1s, out, task.goal.positive, target, most)
+            if not pivots_left:
+                factored = self._factor(self.Y[:, task.target], roots, scales, variables)
+                variables, pivots_left = factored.variables, PIVOTS_PER_QR + M
+            allowed = int(min(pivots_left, 1 + MAX_ROTATED_PER_CALL / factored.matrix.size))
+            k, pivots = tableau.pivot(factored, l1s, k, task.stop, allowed, out)
+            pivots_left -= pivots
             checkpoint()
-        out[:, :n] /= scales
-        if task.goal.positive:
-            out[:, :n] = np.maximum(out[:, :n], 0)
-        return out
+        coefs = out.coefs / scales
+        return out._replace(coefs=np.maximum(coefs, 0) if task.stop.positive else coefs)
 
-    def _factored(
-        self, y: Array, roots: Array, scales: Array, table: Array, words: Array
-    ) -> tuple[Array, Array]:
-        """A new tableau and its table. Members that depend on those before them are let go."""
+    def _factor(self, y: Array, roots: Array, scales: Array, v: Variables) -> tableau.Factored:
+        """A new tableau. Active columns that depend on those before them are set to 0."""
         M, n = self.A.shape
         while True:
-            table = table.take(np.argsort(table[W] == 0, kind="stable"), axis=1)
-            order, size = table[FEATURE].astype(int), np.count_nonzero(table[W])
-            table[ROOT] = (roots / scales)[order]
-            (ridged,) = table[ROOT, :size].nonzero()
+            active_first = np.argsort(v.w == 0, kind="stable")
+            v = Variables(*[field[active_first] for field in v])
+            order, size = v.feature.astype(int), np.count_nonzero(v.w)
+            v.pending_root[:] = (roots / scales)[order]
+            (ridged,) = v.pending_root[:size].nonzero()
             stack = np.zeros((max(M + len(ridged), size), n + 1), order="F")
             stack[:M, :n], stack[:M, n] = self.A[:, order] / scales[order], y
-            stack[M + np.arange(len(ridged)), ridged] = table[ROOT, ridged]
+            stack[M + np.arange(len(ridged)), ridged] = v.pending_root[ridged]
             R = triangle_of(stack)
-            (lost,) = (np.abs(R.diagonal()[:size]) <= table[NOISE, :size]).nonzero()
-            if not len(lost):
+            (dependent,) = (np.abs(R.diagonal()[:size]) <= v.roundoff[:size]).nonzero()
+            if not len(dependent):
                 break
-            table[W, lost] = 0
-        table[ROOT, :size], table[SIGN] = 0, np.sign(table[W])
-        words[[SIZE, ROWS, PIVOTS]] = size, len(R) + 1, 0
-        T = np.zeros((len(R) + 1 + min(np.count_nonzero(table[ROOT]), LIFETIME + M), n + 1))
-        T[: len(R)] = R
-        return T, table
+            v.w[dependent] = 0
+        v.pending_root[:size] = 0
+        v.sign[:] = np.sign(v.w)
+        rows = len(R) + 1
+        matrix = np.zeros((rows + min(np.count_nonzero(v.pending_root), PIVOTS_PER_QR + M), n + 1))
+        matrix[: len(R)] = R
+        return tableau.Factored(matrix, v, np.array([size]), np.array([rows]), np.empty((3, n)))
 
-    def _gaps(self, task: Task, rows: Array) -> Array:
-        """(B,) relative gaps, from objectives that owe nothing to the tableau.
+    def _gaps(self, task: Task, coefs: Array, duals: Array) -> Array:
+        """(B,) relative gaps, from primal objectives that owe nothing to the tableau.
 
         What rounding the coefficients explains is counted in, as far as `tol` has room for it.
         """
-        coefs, duals = rows[:, :-2], rows[:, -2]
+        stop = task.stop
         R = self.Y[:, task.target, None] - times(self.A, coefs.T)
         losses = np.einsum("ik,ik->k", R, R)
-        objectives = losses + task.penalties(coefs)
-        excess = np.maximum(objectives - duals, 0) / task.goal.null
-        noise = np.linalg.norm(coefs * self.noise, axis=1) + 16 * EPS * task.goal.squares**0.5
-        rounding = noise * (2 * np.sqrt(losses) + noise) / task.goal.null
-        least = np.maximum(excess - np.minimum(rounding, MOST_ROUNDING), EPS)
-        return np.maximum(least, np.minimum(excess + rounding, task.goal.tol))
+        gaps = np.maximum(losses + task.penalties(coefs) - duals, 0) / stop.null_objective
+        error = np.linalg.norm(coefs * self.roundoff, axis=1) + 16 * EPS * stop.yy**0.5
+        rounding = error * (2 * np.sqrt(losses) + error) / stop.null_objective
+        least = np.maximum(gaps - np.minimum(rounding, MAX_EXCUSED_GAP), EPS)
+        return np.maximum(least, np.minimum(gaps + rounding, stop.tol))

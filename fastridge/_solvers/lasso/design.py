@@ -12,58 +12,56 @@ from ..._data.arrays import is_sparse
 from ..._data.centred import CentredSparse
 from ..._data.dataset import Dataset
 from ..._data.memory import require_memory
-from ..._data.moments import column_moments, or_one
+from ..._data.moments import column_moments
 from ..._data.products import BLOCK_VALUES, times
+from ..._data.scaling import Columns
 from ..._engine.blas.gemm import matmul
 from ..._engine.blas.gemv import matvec
+from ..._engine.lasso.residual_cd import CompressedColumns
 from ..._engine.lasso.screening import copy_columns
-from ..._engine.runtime.views import Array
 from ..._errors import SQUARES_OVERFLOW
+from ..._problem import Problem
+from ..._typing import Array
 
 NO_ROWS = np.empty(0, np.int32)
-CROWDED = 0.05  # the density from which a product is faster with one side dense
+MIN_DENSITY_TO_DENSIFY = 0.05  # from which a product is faster with one side dense
 
 
 class Design(ABC):
-    """What is common to both kinds. Vectors over the rows carry the roots of the weights.
+    """What dense and sparse X have in common. Vectors over the rows carry the weights' roots.
 
     Attributes:
         Y: (T, N), centred if there is an intercept.
-        squares: (D,) each column's, after the same centring.
-        constant: the columns whose squares are 0. What rounding leaves of them is set to 0.
+        norms: (D,) of the columns, after the same centring.
+        constant: the columns whose norms are 0. What roundoff leaves of them is set to 0.
     """
 
-    def __init__(self, data: Dataset, intercept: bool, means: Array, squares: Array) -> None:
-        """`means` and `squares` are X's, as `column_moments` gives them."""
+    def __init__(self, data: Dataset, intercept: bool, columns: Columns) -> None:
         self.X = data.X
         self.weights = data.weights
         self.roots = np.sqrt(data.row_weights)
-        self.total = float(data.N if data.weights is None else data.weights.sum())
-        y_means, spreads = column_moments(data.Y, data.weights)
-        if not (squares.max() < math.inf and spreads.max() < math.inf):
+        self.total = float(columns.total)
+        y_means, y_squares = column_moments(data.Y, data.weights)
+        if not (columns.squares.max() < math.inf and y_squares.max() < math.inf):
             data.check_values()
             raise ValueError(SQUARES_OVERFLOW)
-        self.squares = self.centred_squares = squares
+        self.norms = columns.norms(intercept)
+        self.constant = np.flatnonzero(self.norms == 0)
+        self.means = columns.means
         if not intercept:
-            self.squares = squares + self.total * means[0] ** 2
-            means, y_means = np.zeros_like(means), np.zeros_like(y_means)
-        self.constant = np.flatnonzero(self.squares == 0)
-        self.means = means
-        self.x_mean, self.y_mean = means[0], y_means[0]
+            self.means, y_means = np.zeros_like(self.means), np.zeros_like(y_means)
+        self.x_mean, self.y_mean = self.means[0], y_means[0]
         self.Y = np.ascontiguousarray((data.Y - y_means[0] - y_means[1]).T * self.roots)
         self.yy = np.einsum("ti,ti->t", self.Y, self.Y)
 
     @cached_property
     def xy(self) -> Array:
-        """(D, T)"""
-        return self.gradients(self.Y).T
-
-    def variances(self) -> Array:
-        return or_one(self.centred_squares / self.total)
+        """(D, T) XᵀY."""
+        return self.correlations(self.Y).T
 
     @abstractmethod
-    def gradients(self, R: Array) -> Array:
-        """(B, D): every column's product with each of B residuals."""
+    def correlations(self, R: Array) -> Array:
+        """(B, D) products of every column with the (B, N) residuals."""
 
     @abstractmethod
     def columns(self) -> "DenseColumns | SparseColumns":
@@ -71,7 +69,7 @@ class Design(ABC):
 
 
 class DenseDesign(Design):
-    def gradients(self, R: Array) -> Array:
+    def correlations(self, R: Array) -> Array:
         R = R if self.weights is None else R * self.roots
         shift = self.x_mean[:, None]
         if len(R) == 1:
@@ -87,37 +85,37 @@ class DenseDesign(Design):
 
 
 class DenseColumns:
-    """Some columns, copied into the rows of Z."""
+    """n columns, centred, weighted and copied into the rows of Z (n, N)."""
 
     def __init__(self, design: Design) -> None:
         self.design = design
-        self.room = self.Z = np.empty((0, len(design.roots)))
+        self.storage = self.Z = np.empty((0, len(design.roots)))
 
     def select(self, features: Any, changed: Any, capacity: int) -> None:
-        """Hold these features; those at the places `changed` are new."""
+        """Hold these features, of which those at the places `changed` are new."""
         design = self.design
         N = self.Z.shape[1]
-        if capacity > len(self.room):
+        if capacity > len(self.storage):
             what = f"A lasso with {len(features):,} candidates"
             require_memory(8.0 * (capacity + len(changed)) * N, what, "Use a larger l1.")
-            self.room = np.empty((capacity, N))
-            self.room[: len(self.Z)] = self.Z
-        self.Z = self.room[: len(features)]
+            self.storage = np.empty((capacity, N))
+            self.storage[: len(self.Z)] = self.Z
+        self.Z = self.storage[: len(features)]
         copy_columns(design.X, design.means, design.roots, features, changed, self.Z)
         if len(design.constant):
-            self.Z[design.squares[features] == 0] = 0
+            self.Z[design.norms[features] == 0] = 0
 
     def products(self, places: Any) -> Array:
-        """Rows of the Gram matrix."""
+        """(places, n) rows of the Gram matrix."""
         return times(self.Z[places], self.Z.T)
 
     def fitted(self, coefs: Array) -> Array:
+        """(B, N) fitted values of (B, n) coefficients."""
         return times(self.Z.T, coefs.T).T
 
-    def compressed(self) -> tuple[Array, Any, Any, Array]:
-        """Values, row numbers, starts and the intercept's share, as `relaxation` takes them."""
+    def compressed(self) -> CompressedColumns:
         n, N = self.Z.shape
-        return self.Z.ravel(), NO_ROWS, np.arange(n + 1) * N, np.zeros(n)
+        return CompressedColumns(self.Z.ravel(), NO_ROWS, np.arange(n + 1) * N, np.zeros(n))
 
 
 class SparseDesign(Design):
@@ -126,20 +124,19 @@ class SparseDesign(Design):
     def __init__(self, data: Dataset, intercept: bool) -> None:
         data = replace(data, X=data.X.tocsc())
         centred = CentredSparse(data, intercept)
-        super().__init__(data, intercept, centred.means, centred.squares)
+        columns = Columns(data.row_weights.sum(), centred.means, centred.squares)
+        super().__init__(data, intercept, columns)
         X = centred.X.astype(np.float64, copy=False)
         if self.weights is not None:
             X = type(X)((X.data * self.roots[X.indices], X.indices, X.indptr), X.shape)
         lengths = np.diff(X.indptr)
         if lengths[self.constant].any():
-            X = type(X)(
-                (X.data * np.repeat(self.squares > 0, lengths), X.indices, X.indptr), X.shape
-            )
+            X = type(X)((X.data * np.repeat(self.norms > 0, lengths), X.indices, X.indptr), X.shape)
         self.X = X if X.has_sorted_indices else X.sorted_indices()
-        self.shares = centred.rest * np.sqrt(self.total) * (self.squares > 0)
+        self.shares = centred.rest * np.sqrt(self.total) * (self.norms > 0)
         self.unit = self.roots / np.sqrt(self.total)
 
-    def gradients(self, R: Array) -> Array:
+    def correlations(self, R: Array) -> Array:
         # Residuals have no part along `unit`, so the columns' own does not matter.
         return times(self.X.T, R.T).T
 
@@ -148,12 +145,10 @@ class SparseDesign(Design):
 
 
 class SparseColumns:
+    """As `DenseColumns`, with Z (N, n) in CSC form and not centred."""
+
     def __init__(self, design: SparseDesign) -> None:
         self.design = design
-
-    @property
-    def entries(self) -> int:
-        return self.Z.nnz
 
     def select(self, features: Any, changed: Any, capacity: int) -> None:
         self.Z = self.design.X[:, features]
@@ -162,7 +157,7 @@ class SparseColumns:
     def products(self, places: Any) -> Array:
         N, n = self.Z.shape
         new = self.Z[:, places]
-        if self.entries > CROWDED * N * n and N * len(places) <= BLOCK_VALUES:
+        if self.Z.nnz > MIN_DENSITY_TO_DENSIFY * N * n and N * len(places) <= BLOCK_VALUES:
             block = (self.Z.T @ new.toarray(order="C")).T
         else:
             block = (self.Z.T @ new).toarray().T
@@ -175,15 +170,16 @@ class SparseColumns:
         fitted -= self.design.unit[:, None] * along
         return fitted.T
 
-    def compressed(self) -> tuple[Array, Any, Any, Array]:
-        return self.Z.data, self.Z.indices, self.Z.indptr.astype(np.int64), self.shares
+    def compressed(self) -> CompressedColumns:
+        Z = self.Z
+        return CompressedColumns(Z.data, Z.indices, Z.indptr.astype(np.int64), self.shares)
 
 
-def design_of(data: Dataset, intercept: bool) -> Design:
-    data = data.loaded()
+def design_of(problem: Problem) -> Design:
+    data = problem.data.loaded()
     if not is_sparse(data.X):
-        return DenseDesign(data, intercept, *column_moments(data.X, data.weights))
+        return DenseDesign(data, problem.intercept, problem.columns)
     if data.weights is not None and not data.weights.all():
         data.check_values()  # of the rows that are about to be dropped, too
         data = data.take(np.flatnonzero(data.weights))
-    return SparseDesign(data, intercept)
+    return SparseDesign(data, problem.intercept)

@@ -1,43 +1,46 @@
-"""A lasso's unpenalised columns, for when they are dependent or too collinear to square."""
+"""Eliminating a lasso's unpenalised columns by QR, where they are too collinear to square."""
 
 import numpy as np
 
 from ..._data.dataset import Dataset
-from ..._engine.runtime.views import Array
+from ..._problem import Problem
+from ..._typing import Array
 from ..linalg.qr import PivotedQR, compress
-from .subproblem import Piece
+from ..solution import Report
+from .task import Segment
 
 
 class FreeColumns:
-    """The QR of some columns of A, into which N rows were compressed."""
+    """The pivoted QR of the free columns of A, into which N rows were compressed."""
 
-    def __init__(self, A: Array, free: Array, units: Array, N: int) -> None:
-        self.free = np.flatnonzero(free)
-        self.qr = PivotedQR(A[:, self.free], N)
-        self.shortest = self.qr.shortener(units[self.free])
+    def __init__(self, A: Array, is_free: Array, units: Array, N: int) -> None:
+        self.features = np.flatnonzero(is_free)
+        self.qr = PivotedQR(A[:, self.features], N)
+        self.minimum_norm = self.qr.shortener(units[self.features])
 
 
 class Projection(FreeColumns):
-    """One target's problem as `rest`: the other columns, with no weights or intercept."""
+    """One target's problem, reduced to `rest`: the penalised columns, less their free parts."""
 
-    def __init__(
-        self, data: Dataset, free: Array, intercept: bool, squares: Array, units: Array
-    ) -> None:
-        A, self.y, _, _ = compress(data, intercept)
-        A[:, squares == 0] = 0
-        super().__init__(A, free, units, data.N)
-        self.held = np.flatnonzero(~free)
-        self.A = A[:, self.held]
-        self.rest = Dataset(self._outside(self.A), self._outside(self.y))
+    def __init__(self, problem: Problem, target: int, is_free: Array, norms: Array) -> None:
+        A, self.y, _, _ = compress(problem.data.with_targets([target]), problem.intercept)
+        A[:, norms == 0] = 0
+        super().__init__(A, is_free, problem.units, problem.data.N)
+        self.penalised = np.flatnonzero(~is_free)
+        self.A = A[:, self.penalised]
+        rest = Dataset(self._complement(self.A), self._complement(self.y))
+        self.rest = Problem(rest, intercept=False)
 
-    def _outside(self, B: Array) -> Array:
-        """What the free columns leave of B. Where that is rounding, they leave nothing."""
+    def _complement(self, B: Array) -> Array:
+        """The part of B that is orthogonal to the free columns; 0 where it is only roundoff."""
         rest = self.qr.project_out(self.qr.project_out(B))
         return rest * (np.linalg.norm(rest, axis=0) > self.qr.noise * np.linalg.norm(B, axis=0))
 
-    def restored(self, piece: Piece) -> Piece:
-        """Solutions of `rest`, with the shortest free coefficients that go with them."""
-        W = self.qr.solve(self.y - self.A[:, piece.features] @ piece.coefs.T)
-        rows = np.hstack([self.shortest(W).T, piece.rows])
-        features = np.concatenate([self.free, self.held[piece.features]])
-        return Piece(features, rows, f"qr+{piece.method}".rstrip("+"))
+    def restored(self, segment: Segment) -> Segment:
+        """Solutions of `rest`, with the free coefficients of minimum norm that go with them."""
+        W = self.qr.solve(self.y - self.A[:, segment.features] @ segment.coefs.T)
+        return segment._replace(
+            features=np.concatenate([self.features, self.penalised[segment.features]]),
+            coefs=np.hstack([self.minimum_norm(W).T, segment.coefs]),
+            report=Report(f"qr+{segment.report.method}".rstrip("+")),
+        )

@@ -1,29 +1,37 @@
-"""A lasso path as its solver leaves it, in pieces, and the arrays that are made from them."""
+"""A lasso path: its grid, its solution in segments, and the arrays that are made from them."""
 
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.runtime.views import Array
+from ... import _progress as bars
+from ..._errors import ConvergenceError
+from ..._typing import Array
 from ..solution import Report, worst
-from .subproblem import EVERY, Piece
+from .problem import LassoProblem
+from .task import ALL, Segment
 
-DENSE_VALUES = 1 << 18  # a path up to this size costs less dense than compressed
+GRID_END, WIDE_GRID_END = 1e-3, 1e-2  # of its start
+MAX_DENSE_VALUES = 1 << 18  # a path up to this size costs less dense than compressed
 
 
-class Part(NamedTuple):
+class Placed(NamedTuple):
+    """A segment, and where in a path it belongs."""
+
     target: int
     steps: slice  # of the penalties, in falling order
-    piece: Piece
+    segment: Segment
 
 
-class Trace(NamedTuple):
-    """What it returns is in the order in which the penalties were asked for."""
+class SolvedPath(NamedTuple):
+    """The solutions at K penalties. Its methods return them in the order that was asked for."""
 
     l1s: Array  # (K,), as asked for
-    order: Any  # in which they fall
-    parts: list[Part]  # target after target
+    order: Array  # (K,), in which they fall
+    D: int
+    T: int
+    parts: list[Placed]  # target after target
 
     def as_asked(self, falling: Array) -> Array:
         values = np.empty_like(falling)
@@ -32,61 +40,113 @@ class Trace(NamedTuple):
 
     def gaps(self) -> Array:
         """(K,), the worst target's."""
-        gaps = np.concatenate([piece.gaps for _, _, piece in self.parts])
-        return self.as_asked(gaps.reshape(-1, len(self.l1s)).max(axis=0))
+        gaps = np.concatenate([part.segment.gaps for part in self.parts])
+        return self.as_asked(gaps.reshape(self.T, -1).max(axis=0))
 
-    def ends(self) -> dict[int, Piece]:
-        """Each target's last piece, which ends at the smallest penalty."""
-        return {t: piece for t, _, piece in self.parts}
+    def ends(self) -> dict[int, Segment]:
+        """Each target's last segment, which ends at the smallest penalty."""
+        return {t: segment for t, _, segment in self.parts}
 
-    def intercepts(self, T: int) -> Array:
+    def intercepts(self) -> Array:
         """(K, T)"""
-        values = np.empty((len(self.l1s), T))
-        for t, steps, piece in self.parts:
-            values[self.order[steps], t] = piece.intercepts
+        values = np.empty((len(self.l1s), self.T))
+        for t, steps, segment in self.parts:
+            values[self.order[steps], t] = segment.intercepts
         return values
 
     def reports(self) -> tuple[Report, ...]:
         K = len(self.l1s)
-        reports = list(chain.from_iterable([part.piece.reports() for part in self.parts]))
-        if len(reports) > K:
+        reports = list(chain.from_iterable([part.segment.reports() for part in self.parts]))
+        if self.T > 1:
             reports = [worst(reports[k::K]) for k in range(K)]
         return tuple(map(reports.__getitem__, self.order.argsort().tolist()))
 
-    def solution(self, k: int, D: int, T: int) -> tuple[Array, Array]:
-        """The (D, T) coefficients and the intercepts at one penalty."""
+    def solution(self, k: int) -> tuple[Array, Array]:
+        """The (D, T) coefficients and the (T,) intercepts at l1s[k]."""
         step = self.order.tolist().index(k)
-        W, b = np.zeros((D, T)), np.empty(T)
-        for t, steps, piece in self.parts:
+        W, b = np.zeros((self.D, self.T)), np.empty(self.T)
+        for t, steps, segment in self.parts:
             if steps.start <= step < steps.stop:
-                W[piece.features, t] = piece.coefs[step - steps.start]
-                b[t] = piece.intercepts[step - steps.start]
+                W[segment.features, t] = segment.coefs[step - steps.start]
+                b[t] = segment.intercepts[step - steps.start]
         return W, b
 
-    def coefs(self, D: int, T: int) -> Any:
+    def coefs(self) -> Any:
         """(K, D·T): dense if that is small, or else CSR."""
         K = len(self.l1s)
-        if K * D * T > DENSE_VALUES:
-            return self._compressed(D, T)
-        values = np.zeros((K, D, T))
-        for t, steps, piece in self.parts:
-            rows = self.order[steps]
-            values[rows if piece.features is EVERY else rows[:, None], piece.features, t] = (
-                piece.coefs
-            )
+        if K * self.D * self.T > MAX_DENSE_VALUES:
+            return self._compressed()
+        values = np.zeros((K, self.D, self.T))
+        for t, steps, (features, coefs, *_) in self.parts:
+            rows = self.order[steps] if features is ALL else self.order[steps, None]
+            values[rows, features, t] = coefs
         return values.reshape(K, -1)
 
-    def _compressed(self, D: int, T: int) -> Any:
+    def _compressed(self) -> Any:
         from scipy import sparse
 
         entries = []
-        for t, steps, piece in self.parts:
-            b, j = (piece.coefs != 0).nonzero()
-            features = j if piece.features is EVERY else piece.features[j]
-            entries.append((piece.rows[b, j], (self.order[steps][b] * D + features) * T + t))
+        for t, steps, segment in self.parts:
+            b, j = (segment.coefs != 0).nonzero()
+            features = j if segment.features is ALL else segment.features[j]
+            places = (self.order[steps][b] * self.D + features) * self.T + t
+            entries.append((segment.coefs[b, j], places))
         values, places = map(np.concatenate, zip(*entries, strict=True))
         order = places.argsort(kind="stable")
         places = places[order]
-        K, width = len(self.l1s), D * T
+        K, width = len(self.l1s), self.D * self.T
         starts = places.searchsorted(width * np.arange(K + 1))
         return sparse.csr_array((values[order], places % width, starts), shape=(K, width))
+
+
+def default_grid(lasso: LassoProblem, count: int) -> Array:
+    """(count,) penalties that fall geometrically from where the first penalised feature enters."""
+    data = lasso.problem.data
+    top = max(map(lasso.largest_l1, range(data.T))) or 1.0  # if none ever enters, any grid will do
+    end = WIDE_GRID_END if data.count < data.D else GRID_END
+    return top * end ** (np.arange(count) / max(count - 1, 1))
+
+
+def solve_path(
+    lasso: LassoProblem, l1s: Array, l2_ratio: float, before: SolvedPath | None = None
+) -> SolvedPath:
+    """Solve at each of the (K,) l1s, each from the next larger. A gap may exceed the tolerance.
+
+    The first starts from the end of `before`, whose penalties are larger.
+    """
+    (T, D), K = lasso.xy.shape, len(l1s)
+    path = SolvedPath(l1s, (-l1s).argsort(kind="stable"), D, T, [])
+    starts = before.ends() if before else {}
+    falling = l1s[path.order]
+    penalised = lasso.penalised_steps(l1s)
+    steps = np.array([falling, l2_ratio * falling])[:, :penalised]
+    done = 0
+
+    def add(segment: Segment) -> None:
+        nonlocal done
+        target, k = divmod(done, K)
+        path.parts.append(Placed(target, slice(k, k + segment.size), segment))
+        done += segment.size
+        bar.show(done / (K * T))
+
+    with bars.Bar("penalties") as bar:
+        for t in range(T):
+            if penalised:
+                task = lasso.task(t, steps)
+                lasso.planner.solve(lasso, task._replace(start=starts[t]) if before else task, add)
+            if penalised < K:
+                least_squares = _least_squares(lasso, t)
+                for _ in range(penalised, K):
+                    add(least_squares)
+    return path
+
+
+def _least_squares(lasso: LassoProblem, target: int) -> Segment:
+    """The solution with no penalty. Every column is free, so its gap is 0/0, and is given as 0."""
+    problem = lasso.problem.with_targets(np.array([target]))
+    try:
+        solution, gap = lasso.planner.least_squares(problem), 0.0
+    except ConvergenceError as error:
+        solution, gap = error.fit, np.inf
+    W, b, report, _ = solution
+    return Segment(ALL, W.T, np.array([gap]), np.zeros(1, int), report, b)

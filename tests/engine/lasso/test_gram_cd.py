@@ -4,22 +4,20 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastridge._engine.lasso.gap import Goal
-from fastridge._solvers.lasso.subproblem import Subproblem, Task, describe
+from fastridge._engine.lasso.gap import Features, StoppingCriterion
+from fastridge._solvers.lasso.subproblem import Subproblem
 
 
 @pytest.mark.parametrize("D", [*range(1, 20), 31, 32, 33, 70, 150])
 def test_the_factor_stays_that_of_the_support_as_features_come_and_go(rng, D):
     X = rng.standard_normal((D + 5, D)).cumsum(axis=1)
     y = rng.standard_normal(D + 5)
-    G, xy, goal = X.T @ X, X.T @ y, Goal(y @ y, y @ y, 1e-10, False)
-    sub, ones = Subproblem(D), np.ones(D)
+    G, xy, stop = X.T @ X, X.T @ y, StoppingCriterion(y @ y, y @ y, 1e-10, False)
+    sub = Subproblem(Features(xy, np.sqrt(G.diagonal()), np.ones(D), np.ones(D)))
     for l1 in 2 * np.abs(xy).max() * np.array([0.5, 1e-2, 0.1, 1e-5, 1e-3, 0.3]):
-        task = Task(0, ones, ones, np.array([[l1], [0.01]]), goal)
-        describe(sub.table, task, xy, G.diagonal())
-        (rows,) = sub.on_gram(G, task.steps, goal)
-        members, w = sub.members, rows[0, :D]
-        U = np.triu(sub.U[: len(members), : len(members)])
+        (found,) = sub.on_gram(G, np.array([[l1], [0.01]]), stop)
+        members, w = sub.factor.active[: sub.factor.size[0]], found.coefs[0]
+        U = np.triu(sub.factor.U[: len(members), : len(members)])
         assert sorted(members) == np.flatnonzero(w).tolist()
         expected = G[np.ix_(members, members)] + 0.01 * np.eye(len(members))
         assert_allclose(U.T @ U, expected, atol=1e-12 * G.max())

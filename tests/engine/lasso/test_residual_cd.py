@@ -7,9 +7,10 @@ from scipy import sparse
 
 from fastridge import reference
 from fastridge._data.dataset import read_dataset
-from fastridge._engine.lasso.gap import Goal
+from fastridge._engine.lasso.gap import Features, StoppingCriterion
+from fastridge._problem import Problem
 from fastridge._solvers.lasso.design import design_of
-from fastridge._solvers.lasso.subproblem import Subproblem, Task, describe
+from fastridge._solvers.lasso.subproblem import Subproblem
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csc_array])
@@ -20,14 +21,14 @@ def test_every_lane_has_the_answer_at_its_own_penalty(rng, container, K, l2_rati
     X = rng.standard_normal((N, D)) * (rng.random((N, D)) < np.linspace(1, 0, D))
     y, weights = X @ rng.standard_normal(D) + rng.standard_normal(N), 0.5 + rng.random(N)
     factors = np.r_[0, 0.5 + rng.random(D - 1)]
-    design = design_of(read_dataset(container(X), y, weights), True)
+    design = design_of(Problem(read_dataset(container(X), y, weights)))
     steps = np.outer([1, l2_ratio], 40 * 0.8 ** np.arange(K))
-    goal = Goal(design.yy[0], design.yy[0], 1e-12, positive)
-    sub, columns = Subproblem(D), design.columns()
-    describe(sub.table, Task(0, factors, factors, steps, goal), design.xy[:, 0], design.squares)
+    stop = StoppingCriterion(design.yy[0], design.yy[0], 1e-12, positive)
+    sub = Subproblem(Features(*np.array([design.xy[:, 0], design.norms, factors, factors])))
+    columns = design.columns()
     columns.select(np.arange(D), np.arange(D), D)
-    rows = sub.on_columns(columns, design.Y[0], steps, goal, 1000)
-    for row, (l1, l2) in zip(rows, steps.T, strict=True):
+    found = sub.on_columns(columns.compressed(), design.Y[0], steps, stop, 1000)
+    for w, gap, (l1, l2) in zip(found.coefs, found.gaps, steps.T, strict=True):
         model = {"l1": l1 * factors, "l2": l2 * factors, "weights": weights, "positive": positive}
-        assert row[-2] <= 1e-12
-        assert_allclose(row[:-2], reference.solve(X, y, **model).coef, atol=1e-7)
+        assert gap <= 1e-12
+        assert_allclose(w, reference.solve(X, y, **model).coef, atol=1e-7)

@@ -4,50 +4,42 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastridge._engine.lasso.gap import L1, L2, NORMS
-from fastridge._engine.lasso.screening import (
-    FEATURE_ROWS,
-    OUTSIDE,
-    SCORES,
-    copy_columns,
-    exchange,
-    set_products,
-    survey,
-)
+from fastridge._engine.lasso.gap import Features
+from fastridge._engine.lasso.screening import Candidates, copy_columns, score, set_products, swap_in
 
 pytestmark = pytest.mark.parametrize("D", [1, 2, 7, 8, 9, 33])
 
 
 @pytest.mark.parametrize("B", [1, 2, 5])
 @pytest.mark.parametrize("positive", [False, True])
-def test_a_score_is_the_worst_excess_so_far_or_soon_after(rng, D, B, positive):
-    gradients, levels = rng.standard_normal((B, D)), 3 * 0.9 ** np.arange(B)
-    table, gains = rng.random((FEATURE_ROWS, D)), np.zeros(B)
-    table[OUTSIDE] = rng.random(D) < 0.7
-    table[NORMS, 1:2] = 0
-    survey(gradients, levels, table, positive, 1e-15, gains)
-    varies = table[NORMS] > 0
-    ratios = (gradients if positive else abs(gradients)) / levels[:, None] - table[L1] / 2
-    ratios = ratios[:, varies] / table[NORMS, varies]
+def test_a_score_is_the_worst_kkt_violation_so_far_or_soon_after(rng, D, B, positive):
+    correlations, levels = rng.standard_normal((B, D)), 3 * 0.9 ** np.arange(B)
+    features, gains = Features(*rng.random((4, D))), np.zeros(B)
+    is_outside, scores = 1.0 * (rng.random(D) < 0.7), np.empty(D)
+    features.norms[1:2] = 0
+    score(correlations, levels, features, Candidates(is_outside, scores), positive, 1e-15, gains)
+    varies = features.norms > 0
+    ratios = (correlations if positive else abs(correlations)) / levels[:, None] - features.l1 / 2
+    ratios = ratios[:, varies] / features.norms[varies]
     expected = np.maximum(ratios.max(axis=0), 2 * ratios[-1] - ratios[B // 2])
-    assert_allclose(table[SCORES, varies], expected)
-    assert_array_equal(table[SCORES, ~varies], -np.inf)
-    assert_allclose(gains, levels**2 * (ratios.clip(0) ** 2 @ table[OUTSIDE, varies]))
+    assert_allclose(scores[varies], expected)
+    assert_array_equal(scores[~varies], -np.inf)
+    assert_allclose(gains, levels**2 * (ratios.clip(0) ** 2 @ is_outside[varies]))
 
 
 def test_features_keep_their_places_for_as_long_as_they_are_wanted(rng, D):
-    every, table = rng.random((FEATURE_ROWS, D)), np.zeros((L2 + 1, D))
-    every[OUTSIDE] = 1
+    every, table = rng.random((4, D)), np.zeros((4, D))
+    is_outside = np.ones(D)
     held, changed, n = np.full(D, -1), np.empty(D, np.intp), 0
     for count in rng.integers(1, D + 1, 10).tolist():
         wanted, before = rng.permutation(D)[:count], held.copy()
-        new = exchange(wanted, every, table, held, n, changed)
+        new = swap_in(wanted, Features(*every), is_outside, held, n, Features(*table), changed)
         n = max(n, count)
         assert set(wanted) <= set(held[:n])
         assert_array_equal(changed[:new], np.flatnonzero(held != before))
         assert not set(before[changed[:new]]) & set(wanted)
-        assert_array_equal(np.sort(held[:n]), np.flatnonzero(every[OUTSIDE] == 0))
-        assert_array_equal(table[:, :n], every[: L2 + 1, held[:n]])
+        assert_array_equal(np.sort(held[:n]), np.flatnonzero(is_outside == 0))
+        assert_array_equal(table[:, :n], every[:, held[:n]])
 
 
 @pytest.mark.parametrize("order", "CF")

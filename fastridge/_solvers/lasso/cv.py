@@ -1,0 +1,141 @@
+"""Cross-validation of the lasso: a path for each fold, scored on the rows that it left out."""
+
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from ..._data import folds as folding
+from ..._data.arrays import native
+from ..._data.blocks import MADE_VALUES, map_rows
+from ..._data.dataset import Dataset
+from ..._data.moments import MomentRecord
+from ..._data.products import times
+from ..._progress import track
+from ..._typing import Array
+from ..spectral.scoring import Folds
+from .headroom import Headroom
+from .path import SolvedPath, default_grid, solve_path
+from .problem import LassoProblem
+from .side_by_side import side_by_side
+from .task import ALL
+
+MIN_GRID_SHARE = 1e-12  # of its start, is as far as a grid is extended
+MAX_CANCELLATION = 1e7  # leaves an error from the moments some 8 digits
+NEGLIGIBLE_CHANGE = 1e-4  # a mean squared change in the fit, over the least error
+
+
+class LassoFolds(Folds):
+    """The folds, with their paths. A fold's penalties are scaled by its share of the weight."""
+
+    def __init__(
+        self,
+        whole: LassoProblem,
+        folds: list[folding.Fold],
+        l2_ratio: float,
+        moments: tuple[list[MomentRecord], list[MomentRecord]],
+        workers: int,
+    ) -> None:
+        """`moments` are those of each fold's test rows and training rows, or two empty lists."""
+        super().__init__(whole.problem, folds)
+        self.whole, self.l2_ratio, self.workers = whole, l2_ratio, workers
+        self.tested, self.trained = moments
+        self.paths: list[list[SolvedPath]] = [[] for _ in folds]  # one for each round
+
+    def _training(self, f: int) -> LassoProblem:
+        """Made anew each time, since all the folds' weights and columns need not fit at once."""
+        weights = folding.training_weights(self.problem.data, self.folds[f])
+        problem = self.problem.with_weights(weights)
+        return self.whole.like(
+            problem.with_moments(self.trained[f]) if self.trained else problem, 2
+        )
+
+    def squares(self, l1s: Array, pooled: bool) -> Array:
+        """(folds, K, 1), at penalties that must be smaller than those of any earlier round."""
+        solved = side_by_side(partial(self._fold_squares, l1s), len(self.folds), self.workers)
+        return np.array(list(track(solved, len(self.folds), "folds")))[:, :, None]
+
+    def _fold_squares(self, l1s: Array, f: int) -> Array:
+        lasso, paths = self._training(f), self.paths[f]
+        share = lasso.source.total / self.whole.source.total
+        path = solve_path(lasso, share * l1s, self.l2_ratio, paths[-1] if paths else None)
+        paths.append(path)
+        if self.tested and (squares := _squares_from_moments(path, self.tested[f])) is not None:
+            return squares
+        test = folding.held_out_rows(self.problem.data, self.folds[f])
+        return test.fold(partial(_squares_from_rows, path), add)
+
+    def search(self, grid: Array | int) -> tuple[Array, Array]:
+        """The (K,) penalties and their (K, folds) mean squared errors.
+
+        A grid that is made from a count goes on down, a decade at a time, while a fit can change.
+        """
+        l1s = default_grid(self.whole, grid) if isinstance(grid, int) else grid
+        least = self.errors(l1s, True)[0].min()
+        if isinstance(grid, int) and grid > 1:
+            ratio = l1s[1] / l1s[0]
+            decade = ratio ** np.arange(1, np.ceil(-1 / np.log10(ratio) - 1e-9) + 1)
+            while l1s[-1] > 1.001 * MIN_GRID_SHARE * l1s[0]:  # rounding must not add a decade
+                if all(self._is_settled(f, least) for f in range(len(self.folds))):
+                    break
+                further = l1s[-1] * decade
+                least = min(least, self.errors(further, True)[0].min())
+                # Nobody asked for these penalties, so they must not be the reason for a refusal.
+                gaps = np.max([paths[-1].gaps() for paths in self.paths], axis=0)
+                is_certified = np.logical_and.accumulate(gaps <= self.whole.options.tol)
+                l1s = np.concatenate([l1s, further[is_certified]])
+                if not is_certified[-1]:
+                    break
+        return l1s, self.by_fold()[: len(l1s), :, 0]
+
+    def _is_settled(self, f: int, error: float) -> bool:
+        """Whether smaller penalties can change a fold's fit by only a small share of `error`."""
+        lasso, ends = self._training(f), self.paths[f][-1].ends()
+        headroom = Headroom(lasso, self.tested[f] if self.tested else None)
+        # One far row among those held out can make the error dwarf all that the fold has seen.
+        squares = min(error * lasso.source.total * len(ends), lasso.source.yy.sum())
+        return sum(map(headroom.of, ends, ends.values())) <= NEGLIGIBLE_CHANGE * squares
+
+    def paths_at(self, l1: Any) -> tuple[list[SolvedPath], int]:
+        """Each fold's path that holds a penalty which has been scored, and its index there."""
+        r = next(r for r, (l1s, _) in enumerate(self.rounds) if l1 in l1s)
+        return [paths[r] for paths in self.paths], int((self.rounds[r][0] == l1).argmax())
+
+    def held_out(self, l1: Any) -> Any:
+        """(N, T) predictions at a penalty which has been scored."""
+        data, (paths, k) = self.problem.data, self.paths_at(l1)
+        predictions = []
+        for fold, path in zip(self.folds, paths, strict=True):
+            X = folding.held_out_rows(data, fold).X
+            predictions.append(map_rows(partial(_predict, *path.solution(k)), X, (data.T,)))
+        return folding.mean_held_out(data, self.folds, predictions)
+
+
+def _predict(W: Array, b: Array, X: Any, _: int = 0) -> Array:
+    return times(X, W) + b
+
+
+def _squares_from_moments(path: SolvedPath, test: MomentRecord) -> Array | None:
+    """(K,) weighted squared errors; None where the terms cancel so far that the rows must tell."""
+    totals = np.zeros((2, len(path.l1s)))
+    for t, steps, segment in path.parts:
+        W = segment.dense(path.D).T
+        biases = test.y_mean[t] - segment.intercepts - np.einsum("j,jk->k", test.x_mean, W)
+        totals[:, steps] += folding.squares_from_moments(test, W, np.array([t]), biases)
+    squares, terms = totals
+    return path.as_asked(squares) if (terms <= MAX_CANCELLATION * squares).all() else None
+
+
+def _squares_from_rows(path: SolvedPath, test: Dataset) -> Array:
+    """(K,) weighted squared errors."""
+    squares = np.zeros(len(path.l1s))
+    size = max(1, MADE_VALUES // test.N)
+    weights = test.row_weights
+    for t, steps, segment in path.parts:
+        X = test.X if segment.features is ALL else native(test.X[:, segment.features])
+        for b in range(0, segment.size, size):
+            some = slice(b, b + size)
+            errors = _predict(segment.coefs[some].T, segment.intercepts[some], X) - test.Y[:, [t]]
+            squares[steps][some] += np.einsum("i,ik,ik->k", weights, errors, errors)
+    return path.as_asked(squares)
