@@ -378,7 +378,7 @@ class Plan:
         """Whether half the factoring time, or half the memory, pays for the steps that follow."""
         data = self.problem.data
         N = data.count
-        if N < MIXED_MIN_KERNEL_ROWS or data.T > trsm.FEW or not l2:
+        if N < MIXED_MIN_KERNEL_ROWS or data.T > trsm.MAX_UNPACKED_RHS or not l2:
             return False
         steps = kernel.float32_steps(self.problem, l2)
         step_flops = data.D + 45 + 4 * pool.BYTE  # for each entry of K, with the two solves

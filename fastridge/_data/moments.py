@@ -12,9 +12,10 @@ from .._engine.blas.centring import FAR, NO_WEIGHTS
 from .._engine.blas.gemm import ONE, matmul
 from .._engine.blas.gemv import two_sum
 from .._engine.blas.syrk import mirror
+from .._engine.lapack.limits import TINY
 from .._engine.ridge import moments as engine
 from .._engine.ridge.columns import column_sums
-from .._engine.ridge.moments import FINE, HIGH, NOT_FINITE, SHIFT, SHIFT_TOO_FAR, TABLE_ROWS, TINY
+from .._engine.ridge.moments import CentredGram, sum_of_products
 from .._engine.runtime.views import Array, filled
 from .._errors import SQUARES_OVERFLOW
 from .arrays import is_sparse, native
@@ -58,7 +59,7 @@ class MomentRecord:
 
     def about_origin(self) -> "MomentRecord":
         """For a model with no intercept: means of 0, and products that are not centred."""
-        products = _sum_of_products(self.means[0], self.total, self)
+        products = sum_of_products(self.means[0], self.total, self)
         return MomentRecord(self.count, self.total, np.zeros(self.means.shape), *products, self.eps)
 
     def with_targets(self, targets: Array) -> "MomentRecord":
@@ -72,7 +73,7 @@ class MomentRecord:
     def __add__(self, other: "MomentRecord") -> "MomentRecord":
         """The moments of both sets of rows."""
         step, weight, means = merged_means(self.total, self.means, other.total, other.means)
-        products = _sum_of_products(step, weight, self, other)
+        products = sum_of_products(step, weight, self, other)
         count, total = self.count + other.count, self.total + other.total
         xx, xy, yy = products
         constant = is_constant(total, means[0], np.concatenate([xx.diagonal(), yy]))
@@ -84,18 +85,7 @@ class MomentRecord:
 
 def is_constant(total: float, means: Array, squares: Array) -> Array:
     """Which columns vary by no more than their own rounding, as a sum of shares does."""
-    return squares < total * (engine.ROUNDING * means) ** 2
-
-
-def _sum_of_products(
-    step: Array, weight: float, *records: MomentRecord
-) -> tuple[Array, Array, Array]:
-    """The records' xx, xy and yy, plus those of a row `step` of this weight."""
-    D, T = records[0].xy.shape
-    out = np.empty((D + T, D + 1))
-    for k, m in enumerate(records):
-        engine.add_products(m.xx, m.xy, m.yy, step, weight, k > 0, out)
-    return out[:D, :D], out[D:, :D].T, out[D:, D]
+    return squares < total * (engine.CONSTANT_SPREAD * means) ** 2
 
 
 def or_one(sizes: Array) -> Array:
@@ -118,9 +108,8 @@ def merged_means(a: float, a_means: Array, b: float, b_means: Array) -> tuple[Ar
     if a < b:  # starting from the heavier set keeps the correction small
         return merged_means(b, b_means, a, a_means)
     share = b / (a + b) if b else 0.0
-    out = np.empty((3, a_means.shape[1]))
-    engine.merge_means(a_means, b_means, share, out)
-    return out[2], a * share, out[:2]
+    step, means = engine.merge_means(a_means, b_means, share)
+    return step, a * share, means
 
 
 def sums_of_the_others(parts: list[MomentRecord]) -> list[MomentRecord]:
@@ -144,18 +133,19 @@ def moments_of(data: Dataset, dtype: Any = np.float64) -> MomentRecord:
 
 
 def _centred_products(
-    X: Any, Y: Array, weights: Any, table: Array, guess: bool, dtype: Any
-) -> Array:
+    X: Any, Y: Array, weights: Any, shift: Array | None, dtype: Any
+) -> CentredGram:
     """As the engine's `dense_moments`, for sparse X too."""
     if type(X) is np.ndarray:
         weights = NO_WEIGHTS if weights is None else np.ascontiguousarray(weights)
-        return engine.dense_moments(X, Y, weights, table, guess, dtype)
-    if guess:
-        table[SHIFT] = np.concatenate([ninther(X, weights), ninther(Y, weights), [-1.0]])
-    row = ONE if weights is None else weights[None]
-    G = gram_of(X.T, Y.T, shift=table[SHIFT, :, None], weights=row)
-    engine.centre(G, table)
-    return mirror(G)
+        return engine.dense_moments(X, Y, weights, shift, dtype)
+    if shift is None:
+        shift = np.concatenate([ninther(X, weights), ninther(Y, weights)])
+    shift, row = np.append(shift, -1.0), ONE if weights is None else weights[None]
+    G = gram_of(X.T, Y.T, shift=shift[:, None], weights=row)
+    found = engine.centred(G, shift)
+    mirror(G)
+    return found
 
 
 def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
@@ -168,24 +158,23 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
         yy = np.zeros(T)
         return MomentRecord(0, 0.0, np.zeros((2, D + T)), xx, xy, yy, 0.0)
     along = Y if T <= FEW_TARGETS or D + T <= FEW_COLUMNS else Y[:, :0]
-    table = np.empty((TABLE_ROWS, D + along.shape[1] + 1))
-    rough = dtype is np.float32
-    for attempt in range(SHIFTS):
-        G = _centred_products(X, along, weights, table, not attempt, dtype)
-        status = int(table.item(HIGH, -1))
-        if rough and (status != FINE or _rounding_shows(block, table[SHIFT], G)):
+    rough, shift = dtype is np.float32, None
+    for _ in range(SHIFTS):
+        found = _centred_products(X, along, weights, shift, dtype)
+        G, means, total = found.products, found.means, found.total
+        if rough and (found.status or _rounding_shows(block, found)):
             return block_moments(block)
-        if status & NOT_FINITE:
+        if found.status & engine.SQUARES_NOT_FINITE:
             block.check_values()
             raise ValueError(SQUARES_OVERFLOW)
-        if not status & SHIFT_TOO_FAR:
+        if not found.status & engine.SHIFT_TOO_FAR:
             break
-        far = G[-1, -1] * G[-1, :-1] ** 2 > G.diagonal()[:-1]  # only these: X may be sparse
-        table[SHIFT, :-1][far] = table[HIGH, :-1][far]
-    total, means, xx = G.item(-1), table[:SHIFT, :-1], G[:D, :D]
+        far = total * found.offsets**2 > G.diagonal()  # only these: X may be sparse
+        shift = np.where(far, means[0], found.shift)
+    xx = G[:D, :D]
     eps = 2.0**-23 if rough else 2.0**-52
     if along is Y:
-        return MomentRecord(count, total, means, xx, G[D:-1, :D].T, G.diagonal()[D:-1], eps)
+        return MomentRecord(count, total, means, xx, G[D:, :D].T, G.diagonal()[D:], eps)
     y_means, yy = column_moments(Y, weights)
     if not np.isfinite(yy).all():
         block.check_values()
@@ -199,10 +188,10 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
     return MomentRecord(count, total, np.hstack([means, y_means]), xx, xy, yy, eps)
 
 
-def _rounding_shows(block: Dataset, shift: Array, G: Array) -> bool:
+def _rounding_shows(block: Dataset, found: CentredGram) -> bool:
     """Whether rounding float64 values to float32 has eaten into a column's spread."""
     D = block.D
-    margin = 1e3 * G.diagonal()[:-1] - G[-1, -1] * shift[:-1] ** 2
+    margin = 1e3 * found.products.diagonal() - found.total * found.shift**2
     return bool((margin[D:] < 0).any() or (block.X.dtype == np.float64 and (margin[:D] <= 0).any()))
 
 

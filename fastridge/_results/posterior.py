@@ -15,7 +15,7 @@ from .._data.lapack import pivoted_cholesky
 from .._data.memory import require_memory
 from .._data.products import times
 from .._engine.blas.syrk import gram, mirror
-from .._engine.ridge.deviations import deviations
+from .._engine.ridge.predictive import predictive_std
 from .._solvers.bayes.covariance import Covariance, KernelCovariance
 from .._solvers.solution import Report
 from .._typing import Array, FloatArray, KernelLike, MatrixLike
@@ -203,7 +203,7 @@ class Posterior:
         else:
             kernel, inputs = self._prior_at(block)
             values = kernel._diagonal(inputs)
-        if not deviations(plus, minus, values, self._scale, noise):
+        if not predictive_std(plus, minus, values, self._scale, noise):
             raise ValueError("The variances for X overflow")
         return values
 

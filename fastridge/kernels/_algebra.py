@@ -156,7 +156,7 @@ class Kernel(BaseKernel):
         return pairwise.lower(expression.program, expression.columns(X), out)
 
     def _apply(self, X: Any, Z: Any, A: Array) -> Array:
-        if A.shape[1] > pairwise.MOST_TARGETS or stays_sparse(X) or stays_sparse(Z):
+        if A.shape[1] > pairwise.MAX_APPLY_TARGETS or stays_sparse(X) or stays_sparse(Z):
             return super()._apply(X, Z, A)
         return pairwise.apply(*compile_expression(self, X.shape[1]).operands(X, Z), A)
 

@@ -33,7 +33,7 @@ def _squared_distances(X: Any, Z: Any, scale: Array) -> Array:
     U, V = (X * scale).tocsr(), (Z * scale).tocsr()
     sizes = _squared_norms(U)[:, None] + _squared_norms(V)
     values = sizes - 2 * (U @ V.T).toarray()
-    close = np.argwhere(programs.CANCELLATION * values < sizes)
+    close = np.argwhere(programs.MAX_DISTANCE_CANCELLATION * values < sizes)
     for start in range(0, len(close), PAIRS_PER_BLOCK):
         i, j = close[start : start + PAIRS_PER_BLOCK].T
         values[i, j] = _squared_norms((X[i] - Z[j]) * scale)

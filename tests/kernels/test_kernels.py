@@ -9,7 +9,7 @@ from scipy import sparse
 
 import fastridge as fr
 from fastridge import reference
-from fastridge._engine.kernel.programs import CANCELLATION
+from fastridge._engine.kernel.programs import MAX_DISTANCE_CANCELLATION
 
 
 def kernels(D):
@@ -93,7 +93,9 @@ def test_kernels_are_immutable_values(number):
 def test_offset_points_give_the_centred_kernel(make, D, x, length):
     X, kernel = np.tile(x[:, None], D), make(length * D**0.5)
     K = kernel(X)
-    rounding = 4 * CANCELLATION * np.finfo(x.dtype).eps  # of ‖x‖² + ‖z‖² − 2x·z, while it is used
+    rounding = (
+        4 * MAX_DISTANCE_CANCELLATION * np.finfo(x.dtype).eps
+    )  # of ‖x‖² + ‖z‖² − 2x·z, while it is used
     assert_allclose(K, reference.gram(kernel, X - X[0]), atol=rounding, rtol=0)
     assert_array_equal(K, K.T)
     assert_array_equal(K.diagonal(), 1)

@@ -1,4 +1,4 @@
-"""The explicit basis of a polynomial kernel."""
+"""The explicit features of a polynomial kernel: each monomial is an earlier one times a column."""
 
 from typing import Any
 
@@ -13,11 +13,12 @@ from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import lanes, load_part, store_part
 from ..runtime.views import Array, View, at, part, view
 
-CHUNK = 512
+ROWS_PER_BLOCK = 512
 
 
 @device
-def _fill_rows(X: View, recipe: Any, factors: Array, out: View) -> None:
+def _fill_rows(X: View, parents: Any, factors: Array, out: View) -> None:
+    """`monomials` for a block of rows. `out` has contiguous columns."""
     count = X.rows
     fill(factors[0], out.data, count)
     for j in range(X.cols):
@@ -25,8 +26,8 @@ def _fill_rows(X: View, recipe: Any, factors: Array, out: View) -> None:
         for i in range(count):
             target[i] = x[i * X.row_stride] * factor
     for m in range(1 + X.cols, out.cols):
-        parent, x = at(out, 0, recipe[m, 0]), at(out, 0, 1 + recipe[m, 1])
-        target, factor = at(out, 0, m), factors[m] / factors[1 + recipe[m, 1]]
+        parent, x = at(out, 0, parents[m, 0]), at(out, 0, 1 + parents[m, 1])
+        target, factor = at(out, 0, m), factors[m] / factors[1 + parents[m, 1]]
         for i in range(0, count, lanes(target)):
             value = load_part(x, i, count - i, target) * factor
             store_part(target, i, value * load_part(parent, i, count - i, target), 0, count - i)
@@ -36,27 +37,28 @@ def _fill_rows(X: View, recipe: Any, factors: Array, out: View) -> None:
 def _polynomial_features(
     team: Team,
     data: sig.TiedMatrix,
-    recipe: sig.I64Matrix,
+    parents: sig.I64Matrix,
     factors: sig.F64Vector,
     result: sig.TiedMatrix,
     parts: int,
 ) -> None:
     X, out = view(data), view(result)
-    for task in tasks(team, parts):  # one stretch for each thread, which it will take moments of
+    for task in tasks(team, parts):  # contiguous rows, as the moments will divide them
         stop = (task + 1) * X.rows // parts
-        for i in range(task * X.rows // parts, stop, CHUNK):
-            rows = min(CHUNK, stop - i)
+        for i in range(task * X.rows // parts, stop, ROWS_PER_BLOCK):
+            rows = min(ROWS_PER_BLOCK, stop - i)
             _fill_rows(
-                part(X, i, 0, rows, X.cols), recipe, factors, part(out, i, 0, rows, out.cols)
+                part(X, i, 0, rows, X.cols), parents, factors, part(out, i, 0, rows, out.cols)
             )
 
 
-def monomials(X: Array, recipe: Any, factors: Array) -> Array:
-    """Column m is factors[m]·column recipe[m, 0]·X[:, recipe[m, 1]].
+def monomials(X: Array, parents: Any, factors: Array) -> Array:
+    """The features (N, M) of X (N, D), in Fortran order, from `parents` (M, 2) and `factors` (M,).
 
-    The first columns are factors[0], and then X times the next factors.
+    Feature 0 is the constant factors[0], and features 1 to D are X times the next D factors. Each
+    later feature m is factors[m]·(feature parents[m, 0])·X[:, parents[m, 1]].
     """
     out = np.empty((len(X), len(factors)), X.dtype, order="F")
     flops = pool.BYTE * out.nbytes
-    pool.run(_polynomial_features, flops, X, recipe, factors, out, pool.count(flops))
+    pool.run(_polynomial_features, flops, X, parents, factors, out, pool.count(flops))
     return out

@@ -1,103 +1,125 @@
-"""The condition of a symmetric matrix once it is scaled to a unit diagonal.
+"""A Cholesky factor, with the condition of the matrix once it is scaled to a unit diagonal.
 
-Cholesky's error does not depend on that scaling, so this is the condition that predicts it.
+Cholesky's error does not depend on that scaling (van der Sluis, 1969), so this is the condition
+that predicts it. The inverse's 2-norm is estimated, from below, by inverse iteration.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime import pool
+from ..blas.level1 import axpy, dot, fill
+from ..runtime import pool, simd
 from ..runtime import signatures as sig
-from ..runtime.jit import Entry, device
+from ..runtime.jit import device, inline
 from ..runtime.pool import Job
-from ..runtime.scheduler import Team, tasks
-from ..runtime.simd import (
-    Pointer,
-    keep_compact,
-    lanes,
-    load_part,
-    magnitude,
-    muladd,
-    pointer_to,
-    splat,
-    store_part,
-    total,
-)
-from ..runtime.views import Array, View, at, lower_view, order, view
-from . import trsm
+from ..runtime.scheduler import STOP, Team, tasks
+from ..runtime.simd import Pointer, keep_compact, offset, pointer_to
+from ..runtime.views import Array, View, at, dense, lower_view, order
+from . import cholesky, trsv
+
+
+class Norms(NamedTuple):
+    """Of the scaled matrix. Their product is its condition: infinity if the factor failed."""
+
+    matrix: float  # 1-norm
+    inverse: float  # 2-norm
 
 
 @device
-def unit_scales(A: View, scales: Pointer) -> None:
+def _start(A: View, scales: Pointer, probe: Pointer) -> None:
+    """scales = diag(A)^−½, and an irregular probe: a regular one would miss a repeated column."""
+    seed = 1
     for i in range(A.rows):
         scales[i] = 1 / math.sqrt(at(A, i, i)[0] * 1.0)
-
-
-@device
-def add_row_sums(A: View, scales: Pointer, first: int, step: int, sums: Pointer) -> None:
-    """Set `sums` to what some rows of the lower triangle give to the scaled matrix's 1-norms."""
-    keep_compact()
-    for i in range(A.rows):
-        sums[i] = 0.0
-    for i in range(first, A.rows, step):
-        row, along, scale = at(A, i, 0), splat(0.0, scales), scales[i]
-        for j in range(0, i, lanes(scales)):
-            size = magnitude(load_part(row, j, i - j, scales)) * load_part(scales, j, i - j, scales)
-            along += size
-            store_part(sums, j, muladd(size, scale, load_part(sums, j, i - j, sums)), 0, i - j)
-        sums[i] = 1 + total(along) * scale
-
-
-@device
-def fill_probe(x: Pointer, scales: Pointer, n: int) -> None:
-    """An irregular start for inverse iteration: a regular one would miss a repeated column."""
-    seed = 1
-    for i in range(n):
         seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
-        x[i] = (seed / 0x40000000 - 1) / scales[i]
+        probe[i] = (seed / 0x40000000 - 1) / scales[i]
 
 
 @device
-def renew_probe(x: Pointer, scales: Pointer, n: int) -> None:
-    """Make the solved probe the next right-hand side, of length 1 in the scaled matrix's terms.
+def _absolute_sums(A: View, scales: Pointer, first: int, step: int, sums: Pointer) -> None:
+    """What every `step`-th row of the lower triangle gives to the scaled matrix's row sums (n,)."""
+    keep_compact()
+    fill(0.0, sums, A.rows)
+    for i in range(first, A.rows, step):
+        row, row_sum, scale = at(A, i, 0), simd.splat(0.0, scales), scales[i]
+        for j in range(0, i, simd.lanes(scales)):
+            size = simd.magnitude(simd.load_part(row, j, i - j, scales))
+            size *= simd.load_part(scales, j, i - j, scales)
+            row_sum += size
+            column_sums = simd.muladd(size, scale, simd.load_part(sums, j, i - j, sums))
+            simd.store_part(sums, j, column_sums, 0, i - j)
+        sums[i] = 1 + simd.total(row_sum) * scale
 
-    After one more forward solve, its squared length is the inverse's 2-norm, from below.
-    """
+
+@device
+def _normalise(probe: Pointer, scales: Pointer, n: int) -> None:
+    """Make a solved probe the next right-hand side, of length 1 in the scaled matrix's terms."""
     squares = 0.0
     for i in range(n):
-        x[i] /= scales[i]
-        squares += x[i] * x[i]
+        probe[i] /= scales[i]
+        squares += probe[i] * probe[i]
     for i in range(n):
-        x[i] /= scales[i] * math.sqrt(squares)
+        probe[i] /= scales[i] * math.sqrt(squares)
+
+
+@device
+def vectors_size(n: int, workers: int) -> int:
+    """For the scales, the probe and each worker's row sums."""
+    return (2 + workers) * n
+
+
+def serial_size(n: int) -> int:
+    """For one thread's `vectors` and `work` together, in float64."""
+    return vectors_size(n, 1) + cholesky.factor_size(n)
+
+
+@inline
+def factor_with_norms(team: Team, workers: int, A: View, vectors: Pointer, work: Pointer) -> Norms:
+    """`cholesky.factor` for an A with contiguous rows. `vectors` then starts with diag(A)^−½."""
+    n = A.rows
+    scales, probe, sums = vectors, dense(offset(vectors, n), 1, n), offset(vectors, 2 * n)
+    for _ in tasks(team, 1):
+        _start(A, scales, probe.data)
+    for task in tasks(team, workers):
+        _absolute_sums(A, scales, task, workers, offset(sums, task * n))
+    cholesky.factor(team, workers, A, work)
+    trsv.forward(team, workers, A, probe)
+    trsv.backward(team, workers, A, probe)
+    for _ in tasks(team, 1):
+        _normalise(probe.data, scales, n)
+        for worker in range(1, workers):
+            axpy(1.0, offset(sums, worker * n), sums, n)
+    trsv.forward(team, workers, A, probe)
+    if team.job[STOP]:
+        return Norms(math.inf, math.inf)
+    norm = 0.0
+    for i in range(n):
+        norm = max(norm, sums[i])
+    return Norms(norm, dot(probe.data, probe.data, n))
 
 
 @Job
-def _row_sums(team: Team, matrix: sig.FloatMatrix, work: sig.F64Matrix) -> None:
-    A, rows = lower_view(matrix), view(work)
+def _cholesky_factor(
+    team: Team,
+    matrix: sig.TiedMatrix,
+    vectors: sig.F64Vector,
+    work: sig.TiedVector,
+    workers: int,
+    out: sig.F64Vector,
+) -> None:
+    A = lower_view(matrix)
+    norms = factor_with_norms(team, workers, A, pointer_to(vectors), pointer_to(work))
     for _ in tasks(team, 1):
-        unit_scales(A, rows.data)
-        fill_probe(at(rows, 1, 0), rows.data, A.rows)
-    for task in tasks(team, rows.rows - 2):
-        add_row_sums(A, rows.data, task, rows.rows - 2, at(rows, 2 + task, 0))
+        pointer_to(out)[0], pointer_to(out)[1] = norms
 
 
-@Entry
-def _renew(work: sig.F64Matrix) -> None:
-    renew_probe(at(view(work), 1, 0), pointer_to(work), work.shape[1])
-
-
-class Estimator:
-    """Made from a matrix with dense rows before it is factored, and asked afterwards."""
-
-    def __init__(self, A: Array) -> None:
-        n = order(*A.shape)
-        flops = pool.BYTE * 4.0 * n * n
-        self.work = np.empty((2 + pool.count(flops), n))  # scales, probe, and sums
-        pool.run(_row_sums, flops, A, self.work)
-        self.norm = float(self.work[2:].sum(axis=0).max())
-
-    def inverse_norm(self, L: Array) -> float:
-        probe = trsm.solve(L, self.work[1:2])
-        _renew(self.work)
-        return float(np.einsum("ij,ij", trsm.solve(L, probe, backward=False), probe))
+def cholesky_with_norms(A: Array) -> tuple[int, Norms]:
+    """As `cholesky.cholesky`, for square or packed storage with contiguous rows."""
+    n = order(*A.shape)
+    flops = cholesky.factor_flops(n)
+    workers, norms = pool.count(flops), np.array([math.inf, math.inf])
+    vectors, work = np.empty(vectors_size(n, workers)), np.empty(cholesky.factor_size(n), A.dtype)
+    failed = pool.run(_cholesky_factor, flops, A, vectors, work, workers, norms)
+    return failed, Norms(*norms.tolist())

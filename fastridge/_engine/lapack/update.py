@@ -1,6 +1,7 @@
-"""A Cholesky factor UᵀU that follows the lasso's support as features come and go.
+"""Updates of a Cholesky factor UᵀU as columns are appended and removed (Gill et al., 1974).
 
-It is kept as the upper triangle, because a feature then leaves by rotations of whole rows.
+It follows the lasso's active set. The upper triangle is kept, because a column then leaves by
+Givens rotations of whole rows.
 """
 
 import math
@@ -17,6 +18,8 @@ ROOMY = 1100  # three times this factor is the largest block that malloc keeps
 
 
 class Support(NamedTuple):
+    """The factor of the Gram matrix of `size[0]` features, in the first rows and columns of U."""
+
     U: Pointer
     stride: int
     size: Pointer  # to one number
@@ -25,7 +28,7 @@ class Support(NamedTuple):
 
 
 def empty_factor(capacity: int) -> Array:
-    """Rows have room for a vector to run over their end, and share no cache sets."""
+    """Storage for U. Its rows are padded, so that a vector may run over their end."""
     # malloc hands back the heap once twice its largest block is free, and faulting it in again
     # outlasts a small solve. Spare rows, never touched, make this block outweigh all the others.
     rows = 3 * capacity if capacity <= ROOMY else capacity
@@ -34,7 +37,7 @@ def empty_factor(capacity: int) -> Array:
 
 @device
 def _four_rows(F: Support, i: int) -> tuple[Pointer, ...]:
-    """Rows i to i + 3, to the right of their corner."""
+    """Rows i to i + 3 of U, from column i + 4 on."""
     first = offset(F.U, i * F.stride + i + 4)
     stride = F.stride
     return first, offset(first, stride), offset(first, 2 * stride), offset(first, 3 * stride)
@@ -73,7 +76,7 @@ def backward(F: Support, x: Pointer, out: Pointer) -> None:
 
 @device
 def append(F: Support, j: int, column: Pointer, pivot: float) -> None:
-    """Add feature j, given U⁻ᵀ of its products with the members, and what is left of its square."""
+    """Add feature j, given U⁻ᵀ of its products with the members, and its Schur complement."""
     keep_compact()
     n = F.size[0]
     for i in range(n):
@@ -86,7 +89,7 @@ def append(F: Support, j: int, column: Pointer, pivot: float) -> None:
 
 @device
 def remove(F: Support, k: int, solved: Pointer) -> None:
-    """Take out the k-th member. If `solved` was U⁻ᵀb, it still is, for b without that entry."""
+    """Remove the k-th member. If `solved` was U⁻ᵀb, it still is, for b without that entry."""
     keep_compact()
     n = F.size[0] - 1
     width = lanes(F.U)
@@ -112,6 +115,7 @@ def remove(F: Support, k: int, solved: Pointer) -> None:
 
 @device
 def clear(F: Support) -> None:
+    """Remove every member."""
     for i in range(F.size[0]):
         F.inside[F.members[i]] = 0
     F.size[0] = 0

@@ -3,57 +3,50 @@
 import numpy as np
 
 from ..blas.gemv import AHEAD, STREAMS
-from ..runtime import pool
+from ..runtime import pool, simd
 from ..runtime import signatures as sig
 from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
-from ..runtime.simd import (
-    Pointer,
-    keep_compact,
-    lanes,
-    load_part,
-    muladd,
-    offset,
-    pointer_to,
-    prefetch,
-    splat,
-    store_part,
-    total,
-)
+from ..runtime.simd import Pointer, keep_compact, offset, pointer_to
 from ..runtime.views import Array, View, at, has_dense_rows, part, view
 
 
 @device
 def _down_columns(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
+    """Set `out` (2, D) to the sums and the squares, for an X with contiguous columns."""
     keep_compact()
     for j in range(X.cols):
         x = at(X, 0, j)
-        sums = squares = splat(0.0, shift)
-        for i in range(0, X.rows, lanes(shift)):
-            prefetch(offset(x, i + AHEAD))
-            value = load_part(x, i, X.rows - i, shift) - shift[j]
-            weighted = value * load_part(weights, i, X.rows - i, shift)
-            sums, squares = sums + weighted, muladd(weighted, value, squares)
-        out.data[j], out.data[out.row_stride + j] = total(sums), total(squares)
+        sums = squares = simd.splat(0.0, shift)
+        for i in range(0, X.rows, simd.lanes(shift)):
+            simd.prefetch(offset(x, i + AHEAD))
+            value = simd.load_part(x, i, X.rows - i, shift) - shift[j]
+            weighted = value * simd.load_part(weights, i, X.rows - i, shift)
+            sums, squares = sums + weighted, simd.muladd(weighted, value, squares)
+        out.data[j], out.data[out.row_stride + j] = simd.total(sums), simd.total(squares)
 
 
 @device
 def _along_rows(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
+    """Add the sums and the squares to `out` (2, D), for an X with contiguous rows."""
     keep_compact()
     second = offset(out.data, out.row_stride)
     for first in range(0, X.rows, STREAMS):
-        for j in range(0, X.cols, lanes(shift)):
+        for j in range(0, X.cols, simd.lanes(shift)):
             count = X.cols - j
-            sums, squares = load_part(out.data, j, count, shift), load_part(second, j, count, shift)
-            centre = load_part(shift, j, count, shift)
+            sums, squares = (
+                simd.load_part(out.data, j, count, shift),
+                simd.load_part(second, j, count, shift),
+            )
+            centre = simd.load_part(shift, j, count, shift)
             for i in range(first, min(first + STREAMS, X.rows)):
-                prefetch(offset(X.data, i * X.row_stride + j + AHEAD // STREAMS))
-                value = load_part(X.data, i * X.row_stride + j, count, shift) - centre
+                simd.prefetch(offset(X.data, i * X.row_stride + j + AHEAD // STREAMS))
+                value = simd.load_part(X.data, i * X.row_stride + j, count, shift) - centre
                 weighted = value * weights[i]
-                sums, squares = sums + weighted, muladd(weighted, value, squares)
-            store_part(out.data, j, sums, 0, count)
-            store_part(second, j, squares, 0, count)
+                sums, squares = sums + weighted, simd.muladd(weighted, value, squares)
+            simd.store_part(out.data, j, sums, 0, count)
+            simd.store_part(second, j, squares, 0, count)
 
 
 @Job
@@ -81,7 +74,7 @@ def _column_sums(
 
 
 def column_sums(X: Array, shift: Array, weights: Array) -> Array:
-    """Σ weights·(x − shift) and Σ weights·(x − shift)², as (2, D). X has dense rows or columns."""
+    """Σ weights·(x − shift) and Σ weights·(x − shift)² as (2, D). X is contiguous on one axis."""
     flops = pool.BYTE * X.nbytes
     parts = pool.task_count(flops)
     sums = np.zeros((2 * parts, X.shape[1]))

@@ -1,4 +1,4 @@
-"""The log evidence, and its maximum over the ratio l2 of noise variance to prior variance.
+"""The log evidence (MacKay, 1992), and its maximum over l2 = noise variance / prior variance.
 
 With M = K + l2/weights, y has covariance prior_variance·M. The formulas serve Python callers too.
 """
@@ -7,25 +7,16 @@ import math
 from typing import NamedTuple
 
 from ..runtime import signatures as sig
+from ..runtime import simd
 from ..runtime.cpu import LANES
 from ..runtime.elementary import log1p
 from ..runtime.jit import Entry, device
-from ..runtime.simd import (
-    Pointer,
-    keep_compact,
-    load_wide,
-    magnitude,
-    muladd,
-    splat_wide,
-    stack,
-    store,
-    where_less,
-)
+from ..runtime.simd import Pointer, keep_compact, stack
 from ..runtime.views import View, at, dense, view
 
 LEARNT = -1.0  # in place of a variance
-LEAST_VARIANCE = 1e-200  # what is learnt from a y that is explained exactly
-TIE = 1e-9  # where the log evidence is this flat, the largest l2 is the best conditioned
+MIN_VARIANCE = 1e-200  # what is learnt from a y that is explained exactly
+TIE_MARGIN = 1e-9  # where the log evidence is this flat, the largest l2 is the best conditioned
 FIRST_STEP, LAST_STEP = 0.5, 2e-4  # in log l2
 TWO_ROWS = 2 * LANES
 
@@ -46,45 +37,49 @@ class Variances(NamedTuple):
 
 
 @device
-def prior_variance(scales: Variances, l2: float, fitness: EvidenceTerms) -> float:
-    if scales.prior != LEARNT:
-        return scales.prior
-    if scales.noise > 0:
-        return scales.noise / l2
-    return max(fitness.misfit / scales.degrees, LEAST_VARIANCE)
+def prior_variance(given: Variances, l2: float, terms: EvidenceTerms) -> float:
+    """The prior variance at this l2: as given, as the noise implies, or else the most likely."""
+    if given.prior != LEARNT:
+        return given.prior
+    if given.noise > 0:
+        return given.noise / l2
+    return max(terms.misfit / given.degrees, MIN_VARIANCE)
 
 
 @device
-def log_evidence(scales: Variances, l2: float, fitness: EvidenceTerms) -> float:
-    variance = prior_variance(scales, l2, fitness)
-    normaliser = scales.degrees * math.log(2 * math.pi * variance) + fitness.log_det
-    return -(normaliser + fitness.misfit / variance) / 2
+def log_evidence(given: Variances, l2: float, terms: EvidenceTerms) -> float:
+    """log p(y) at this l2, with the variance from `prior_variance`."""
+    variance = prior_variance(given, l2, terms)
+    normaliser = given.degrees * math.log(2 * math.pi * variance) + terms.log_det
+    return -(normaliser + terms.misfit / variance) / 2
 
 
 @device
-def _fitnesses(
-    form: View, corner: float, degrees: int, by_features: bool, l2s: Pointer, out: View
+def _evidence_terms(
+    form: View, constant: float, degrees: int, in_features: bool, l2s: Pointer, out: View
 ) -> None:
-    """The misfit and the log determinant at LANES penalties, in O(order) for each.
+    """Write yᵀM⁻¹y and log det M to `out` (2, LANES), for LANES penalties, by LDLᵀ of T + l2.
 
-    The rows of `form` are a tridiagonal matrix's two diagonals, and a side c. The misfit is
-    corner/l2 + cᵀ(T + l2)⁻¹c, or for the features' own products (corner − cᵀ(T + l2)⁻¹c)/l2.
+    The rows of `form` (3, r) are T's diagonal and off-diagonal, and a right-hand side c. yᵀM⁻¹y is
+    constant/l2 + cᵀ(T + l2)⁻¹c, or (constant − cᵀ(T + l2)⁻¹c)/l2 if T was reduced `in_features`.
     """
     keep_compact()
-    d, e, c, l2 = at(form, 0, 0), at(form, 1, 0), at(form, 2, 0), load_wide(l2s, 0)
-    one = splat_wide(1.0, d)
-    inverse = z = squares = logs = splat_wide(0.0, d)
+    d, e, c, l2 = at(form, 0, 0), at(form, 1, 0), at(form, 2, 0), simd.load_wide(l2s, 0)
+    one = simd.splat_wide(1.0, d)
+    inverse = z = squares = logs = simd.splat_wide(0.0, d)
     for j in range(form.cols):
-        link = inverse * -e[j]
-        excess = muladd(link, e[j], splat_wide(d[j], d))  # the pivot, less l2
-        inverse, z = one / (excess + l2), muladd(link, z, splat_wide(c[j], d))
-        squares = muladd(z * inverse, z, squares)
-        ratio = magnitude(excess) / l2
-        logs += log1p(where_less(ratio, 1e300, ratio, 1e300))
-    store(
-        out.data, 0, (one * corner - squares) / l2 if by_features else one * corner / l2 + squares
+        multiplier = inverse * -e[j]
+        excess = simd.muladd(multiplier, e[j], simd.splat_wide(d[j], d))  # the pivot, less l2
+        inverse, z = one / (excess + l2), simd.muladd(multiplier, z, simd.splat_wide(c[j], d))
+        squares = simd.muladd(z * inverse, z, squares)
+        ratio = simd.magnitude(excess) / l2
+        logs += log1p(simd.where_less(ratio, 1e300, ratio, 1e300))
+    simd.store(
+        out.data,
+        0,
+        (one * constant - squares) / l2 if in_features else one * constant / l2 + squares,
     )
-    store(at(out, 1, 0), 0, logs)
+    simd.store(at(out, 1, 0), 0, logs)
     for lane in range(LANES):
         at(out, 1, lane)[0] += degrees * math.log(l2s[lane])
 
@@ -92,20 +87,23 @@ def _fitnesses(
 @Entry
 def best_l2(
     table: sig.F64Matrix,
-    corner: float,
-    by_features: bool,
+    constant: float,
+    in_features: bool,
     prior: float,
     noise: float,
     degrees: int,
     low: float,
     high: float,
 ) -> float:
-    """The global maximum: the best of a wide grid, then of finer ones, and last of a parabola."""
-    scales = Variances(prior, noise, degrees)
+    """The l2 in [low, high] of greatest evidence, for a problem as `_evidence_terms` takes it.
+
+    A wide logarithmic grid finds the global peak, finer grids close in, and a parabola ends it.
+    """
+    given = Variances(prior, noise, degrees)
     step = FIRST_STEP
     top = high
     count = int((math.log(high) - math.log(low)) / FIRST_STEP) + 2
-    best, margin = high, TIE
+    best, margin = high, TIE_MARGIN
     l2s, values = stack(low, LANES), stack(low, LANES)
     out = dense(stack(low, TWO_ROWS), 2, LANES)
     while True:
@@ -114,10 +112,10 @@ def best_l2(
             for lane in range(LANES):
                 l2s[lane] = min(max(l2, low), high)
                 l2 *= ratio
-            _fitnesses(view(table), corner, degrees, by_features, l2s, out)
+            _evidence_terms(view(table), constant, degrees, in_features, l2s, out)
             for lane in range(LANES):
-                fitness = EvidenceTerms(out.data[lane], out.data[LANES + lane])
-                values[lane] = log_evidence(scales, l2s[lane], fitness)
+                terms = EvidenceTerms(out.data[lane], out.data[LANES + lane])
+                values[lane] = log_evidence(given, l2s[lane], terms)
                 if values[lane] > highest + margin:
                     best, highest, place = l2s[lane], values[lane], lane
         if step < LAST_STEP:

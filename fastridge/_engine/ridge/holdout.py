@@ -1,61 +1,48 @@
 """Held-out errors at many penalties and targets, with no rows × targets × penalties array.
 
-For row i, target t and penalty k, the error is
+For row i, target t and penalty k, with filter factors F, the error is
 
     (R[i, t] + Σⱼ U[i, j]·F[k, j]·C[t, j]) / (d[i] + weights[i]·Σⱼ U[i, j]²·F[k, j])
 
-The divisor turns a training residual into a leave-one-out error. It is left out when d is empty.
+The divisor, 1 − leverage, turns a training residual into a leave-one-out error (Allen, 1974). It is
+left out when d is empty.
 
-A tridiagonal form has no such factors. There, row k·T + t of a table stands for F[k]·C[t], and
-the divisor squares z[j] = U[i, j] − L[k, j]·z[j − 1].
+A tridiagonal form has no filter factors. There, row k·T + t of a table stands for F[k]·C[t], and
+the divisor squares z[j] = U[i, j] − L[k, j]·z[j − 1] in place of U[i, j].
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ..blas.gemm import ZERO, Prefetch, fetch_from, upcoming
-from ..blas.level1 import axpy, fill
+from ..blas.level1 import fill
 from ..blas.microkernel import tile_products
 from ..blas.pack import Panels, adjust, pack, panels, row_of, scratch_size, zero_rows
-from ..runtime import pool
+from ..runtime import pool, simd
 from ..runtime import signatures as sig
 from ..runtime.cpu import MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from ..runtime.jit import Entry, device
+from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
-from ..runtime.simd import (
-    Pointer,
-    Vector,
-    aligned,
-    in_line,
-    lanes,
-    load,
-    load_part,
-    muladd,
-    offset,
-    pointer_to,
-    splat,
-    stack,
-    store,
-    store_part,
-    total,
-)
+from ..runtime.simd import Pointer, Vector, in_line, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, ceil_div, constant, part, view
-from .leverage import SPAN, chained_squares, invert, plain_squares, scale_columns
+from .leverage import GROUP_ROWS, diagonal_forms, invert_divisors, scale_columns, tridiagonal_forms
 
 NONE = np.empty((0, 0))
+MAX_TASK_FLOPS, MAX_TASKS = 4e9, 1024  # Ctrl-C is seen only between tasks
 
 
 class Terms(NamedTuple):
-    U: Array  # (N, r)
-    R: Array  # (N, T)
-    C: Array  # (T, r), contiguous
-    d: Array  # (N,), contiguous, or empty
-    weights: Array  # (N,), contiguous
-    u_shift: Array = ZERO  # contiguous rows, to subtract from U and R as they are read
-    r_shift: Array = ZERO
+    """All of the formula that does not depend on the penalty."""
+
+    U: sig.FloatMatrix  # (N, r)
+    R: sig.F64Matrix  # (N, T)
+    C: sig.F64Matrix  # (T, r), contiguous
+    d: sig.F64Vector  # (N,), contiguous, or empty
+    weights: sig.F64Vector  # (N,), contiguous
+    u_shift: sig.F64Matrix = ZERO  # contiguous rows, to subtract from U and R as they are read
+    r_shift: sig.F64Matrix = ZERO
 
 
 class Tables(NamedTuple):
@@ -66,32 +53,51 @@ class Tables(NamedTuple):
     L: Array = NONE  # (K, r)
 
 
+class _Operands(NamedTuple):
+    """The penalties' part of the formula, as `_score` and the divisors take it."""
+
+    inner: sig.F64Matrix
+    outer: sig.F64Matrix
+    by_target: bool
+    K: int
+    F: sig.F64Matrix
+    L: sig.F64Matrix
+
+
+class _Results(NamedTuple):
+    sums: sig.F64Matrix  # a row for each task
+    least_divisors: sig.F64Vector  # (N,), or empty
+    errors: sig.F64Matrix  # (T, N), or empty
+
+
 @device
-def _moments(squares: Pointer, weights: Pointer, count: int) -> tuple[Vector, Vector]:
-    """Lane by lane, the weighted sums of a row of squared errors, and of their squares."""
-    first = second = splat(0.0, squares)
-    for c in range(0, SPAN, lanes(squares)):
-        weighted = load(squares, c) * load_part(weights, c, count - c, squares)
+def _weighted_sums(squares: Pointer, weights: Pointer, count: int) -> tuple[Vector, Vector]:
+    """Σ weights·e² and Σ weights·e⁴, lane by lane, from a group's squared errors."""
+    first = second = simd.splat(0.0, squares)
+    for c in range(0, GROUP_ROWS, simd.lanes(squares)):
+        weighted = simd.load(squares, c) * simd.load_part(weights, c, count - c, squares)
         first += weighted
-        second = muladd(weighted, load(squares, c), second)
+        second = simd.muladd(weighted, simd.load(squares, c), second)
     return first, second
 
 
 @device
-def _own_size(r: int, K: int, T: int) -> int:
-    rows = 2 * scratch_size(SPAN, r) + scratch_size(SPAN, T)
-    return rows + 2 * (K + 2 * TILE_ROWS) * SPAN + 2 * K * MAX_LANES
+def _private_size(r: int, K: int, T: int) -> int:
+    """Values of workspace for one worker: a `_Group`, and then its pooled sums."""
+    rows = 2 * scratch_size(GROUP_ROWS, r) + scratch_size(GROUP_ROWS, T)
+    return rows + 2 * (K + 2 * TILE_ROWS) * GROUP_ROWS + 2 * K * MAX_LANES
 
 
 @device
 def _load_rows(A: View, shift: View, one: View, P: Panels) -> None:
+    """Pack A − shift into P, and pad it with zeros to a whole group."""
     pack(A, P)
     adjust(P, shift, one, 0, 0)
-    zero_rows(P, A.rows, SPAN)
+    zero_rows(P, A.rows, GROUP_ROWS)
 
 
-class _Rows(NamedTuple):
-    """A worker's SPAN rows, from row `first`, and its room for them."""
+class _Group(NamedTuple):
+    """The `size` ≤ GROUP_ROWS rows from row `first` on, in a worker's workspace."""
 
     first: int
     size: int
@@ -104,39 +110,49 @@ class _Rows(NamedTuple):
 
 
 @device
-def _rows_in(
+def _group_at(
     work: Pointer, first: int, count: int, weights: Pointer, r: int, K: int, T: int
-) -> _Rows:
-    size = scratch_size(SPAN, r)
-    U, scaled = panels(work, SPAN, r), panels(offset(work, size), SPAN, r)
-    R = panels(offset(work, 2 * size), SPAN, T)
-    inverses = aligned(offset(R.data, scratch_size(SPAN, T)))
-    return _Rows(
-        first, count, weights, U, scaled, R, inverses, offset(inverses, (K + TILE_ROWS) * SPAN)
+) -> _Group:
+    size = scratch_size(GROUP_ROWS, r)
+    U, scaled = panels(work, GROUP_ROWS, r), panels(offset(work, size), GROUP_ROWS, r)
+    R = panels(offset(work, 2 * size), GROUP_ROWS, T)
+    inverses = simd.aligned(offset(R.data, scratch_size(GROUP_ROWS, T)))
+    return _Group(
+        first,
+        count,
+        weights,
+        U,
+        scaled,
+        R,
+        inverses,
+        offset(inverses, (K + TILE_ROWS) * GROUP_ROWS),
     )
 
 
 @device
-def _square_errors(rows: _Rows, line: Pointer, k: int, t: int, divided: bool, E: View) -> None:
-    """Turn a row of the tile into squared errors, and pool them. Any E gets the errors."""
+def _square_errors(rows: _Group, line: Pointer, k: int, t: int, divided: bool, E: View) -> None:
+    """Finish the errors in `line` for penalty k and target t, and square them in place.
+
+    The squares are also added to the group's pool. If E (T, N) has rows, it gets the errors.
+    """
     in_line()
-    width, pooled_row = lanes(line), offset(rows.pools, k * SPAN)
+    width, pooled_row = simd.lanes(line), offset(rows.pools, k * GROUP_ROWS)
     for v in range(TILE_VECTORS):
         c = v * width
-        error = load(line, c) + load(rows.R.data, v * rows.R.step + t * width)
+        error = simd.load(line, c) + simd.load(rows.R.data, v * rows.R.step + t * width)
         if divided:
-            error *= load(rows.inverses, k * SPAN + c)
+            error *= simd.load(rows.inverses, k * GROUP_ROWS + c)
         if E.rows:
-            store_part(at(E, t, rows.first), c, error, 0, rows.size - c)
-        store(line, c, error * error)
-        store(pooled_row, c, muladd(error, error, load(pooled_row, c)))
+            simd.store_part(at(E, t, rows.first), c, error, 0, rows.size - c)
+        simd.store(line, c, error * error)
+        simd.store(pooled_row, c, simd.muladd(error, error, simd.load(pooled_row, c)))
 
 
 @device
 def _score(
-    rows: _Rows,
-    inside: Panels,
-    outside: View,
+    rows: _Group,
+    inner: Panels,
+    outer: View,
     by_target: bool,
     divided: bool,
     pooled: bool,
@@ -144,113 +160,104 @@ def _score(
     E: View,
     out: Pointer,
 ) -> None:
-    """The rows of `inside` fill the tile, and each row of `outside` scales a copy of U."""
+    """All of a group's errors, with their sums added to `out` (K, T, 2) unless they are `pooled`.
+
+    The rows of `inner` are the other operand of a matrix product with U. That is repeated for each
+    row of `outer`, which scales U's columns first. The rows of `outer` are targets if `by_target`.
+    """
     tile, fetched, T = stack(out, TILE_SIZE), 0, rows.R.depth
-    P = rows.scaled if outside.rows else rows.U
-    for q in range(max(outside.rows, 1)):
-        if outside.rows:
-            scale_columns(rows.U, at(outside, q, 0), P, False)
+    P = rows.scaled if outer.rows else rows.U
+    for q in range(max(outer.rows, 1)):
+        if outer.rows:
+            scale_columns(rows.U, at(outer, q, 0), P, False)
         k, t = (0, q) if by_target else (q, 0)
-        for first in range(0, inside.rows, TILE_ROWS):
+        for first in range(0, inner.rows, TILE_ROWS):
             ahead = fetch_from(following, fetched)
-            fetched += TILE_ROWS * (fetched + TILE_ROWS < following.runs)
-            tile_products(row_of(inside, first), P.data, P.step, P.depth, SPAN, tile, ahead)
-            for p in range(min(TILE_ROWS, inside.rows - first)):
-                line = offset(tile, p * SPAN)
+            if fetched + TILE_ROWS < following.runs:
+                fetched += TILE_ROWS
+            tile_products(row_of(inner, first), P.data, P.step, P.depth, GROUP_ROWS, tile, ahead)
+            for p in range(min(TILE_ROWS, inner.rows - first)):
+                line = offset(tile, p * GROUP_ROWS)
                 _square_errors(rows, line, k, t, divided, E)
                 if not pooled:
-                    squares, fourths = _moments(line, rows.weights, rows.size)
-                    out[2 * (k * T + t)] += total(squares)
-                    out[2 * (k * T + t) + 1] += total(fourths)
+                    squares, fourths = _weighted_sums(line, rows.weights, rows.size)
+                    out[2 * (k * T + t)] += simd.total(squares)
+                    out[2 * (k * T + t) + 1] += simd.total(fourths)
                 k, t = (k + 1, t) if by_target else (k, t + 1) if t + 1 < T else (k + 1, 0)
 
 
 @Job
-def held_out_errors(
+def _held_out_errors(
     team: Team,
-    coordinates: sig.FloatMatrix,
-    residuals: sig.F64Matrix,
-    d: sig.F64Vector,
-    weights: sig.F64Vector,
-    u_shift: sig.F64Matrix,
-    r_shift: sig.F64Matrix,
-    packed: sig.F64Matrix,
-    scaling: sig.F64Matrix,
-    factors: sig.F64Matrix,
-    links: sig.F64Matrix,
-    K: int,
-    by_target: bool,
+    terms: Terms,
+    operands: _Operands,
     pooled: bool,
-    sums: sig.F64Matrix,
-    least: sig.F64Vector,
-    errors: sig.F64Matrix,
-    work: sig.F64Vector,
+    results: _Results,
+    workspace: sig.F64Vector,
 ) -> None:
-    U, R, F = view(coordinates), view(residuals), view(factors)
-    N, r, T, parts = U.rows, U.cols, R.cols, len(sums)
-    size = scratch_size(len(packed), r)
-    inside = panels(pointer_to(work), len(packed), r)
-    packed_F = panels(offset(pointer_to(work), size), K, r)
-    for task in tasks(team, 1 + (len(d) > 0 and not len(links))):
-        pack(F if task else view(packed), packed_F if task else inside)
-    private = offset(
-        pointer_to(work), size + scratch_size(K, r) + team.private[THREAD_ID] * _own_size(r, K, T)
-    )
-    one, groups = constant(1.0, stack(private, 1)), ceil_div(N, SPAN)
-    width = lanes(private)
-    totals = aligned(
-        offset(private, _own_size(r, K, T) - 2 * K * MAX_LANES)
-    )  # pooled, lane by lane
+    U, R, F, work = view(terms.U), view(terms.R), view(operands.F), pointer_to(workspace)
+    N, r, T, K, parts = U.rows, U.cols, R.cols, operands.K, len(results.sums)
+    divided, is_tridiagonal = len(terms.d) > 0, len(operands.L) > 0
+    inner = panels(work, len(operands.inner), r)
+    work = offset(work, scratch_size(inner.rows, r))
+    packed_F = panels(work, K, r)
+    for task in tasks(team, 2 if divided and not is_tridiagonal else 1):
+        pack(F if task else view(operands.inner), packed_F if task else inner)
+    size, width = _private_size(r, K, T), simd.lanes(work)
+    private = offset(work, scratch_size(K, r) + team.private[THREAD_ID] * size)
+    totals = simd.aligned(offset(private, size - 2 * K * MAX_LANES))  # pooled, lane by lane
+    one, groups = constant(1.0, stack(private, 1)), ceil_div(N, GROUP_ROWS)
+    outer, E = view(operands.outer), view(results.errors)
     for task in tasks(team, parts):
         team.job[PERMILLE] = 1000 * task // parts
-        out = at(view(sums), task, 0)
+        out = at(view(results.sums), task, 0)
         fill(0.0, totals, 2 * K * width)
-        for i in range(task * groups // parts * SPAN, (task + 1) * groups // parts * SPAN, SPAN):
-            rows = _rows_in(private, i, min(SPAN, N - i), offset(pointer_to(weights), i), r, K, T)
-            _load_rows(part(U, i, 0, SPAN, r), view(u_shift), one, rows.U)
-            _load_rows(part(R, i, 0, SPAN, T), view(r_shift), one, rows.R)
-            if len(links):
-                chained_squares(rows.U, F, view(links), rows.inverses)
-            elif len(d):
-                plain_squares(rows.U, packed_F, rows.scaled, rows.inverses)
-            if len(d):
-                bases, lowest = offset(pointer_to(d), i), offset(pointer_to(least), i)
-                invert(K, bases, rows.weights, rows.size, rows.inverses, lowest)
-            fill(0.0, rows.pools, K * SPAN)
-            following, E = upcoming(part(U, i + SPAN, 0, SPAN, r)), view(errors)
-            _score(rows, inside, view(scaling), by_target, len(d) > 0, pooled, following, E, out)
-            for k in range(K * pooled):
-                pair = _moments(offset(rows.pools, k * SPAN), rows.weights, rows.size)
-                for m in range(2):
-                    store(totals, (2 * k + m) * width, load(totals, (2 * k + m) * width) + pair[m])
-        for m in range(2 * K * pooled):
-            out[m] = total(load(totals, m * width))
-    for task in range(1, 0 if team.private[THREAD_ID] else parts):
-        axpy(1.0, at(view(sums), task, 0), pointer_to(sums), sums.shape[1])
-
-
-def work_size(packed: int, r: int, K: int, T: int, workers: int) -> int:
-    return scratch_size(packed, r) + scratch_size(K, r) + workers * _own_size(r, K, T)
+        for group in range(task * groups // parts, (task + 1) * groups // parts):
+            i = group * GROUP_ROWS
+            weights = offset(pointer_to(terms.weights), i)
+            rows = _group_at(private, i, min(GROUP_ROWS, N - i), weights, r, K, T)
+            _load_rows(part(U, i, 0, GROUP_ROWS, r), view(terms.u_shift), one, rows.U)
+            _load_rows(part(R, i, 0, GROUP_ROWS, T), view(terms.r_shift), one, rows.R)
+            if divided:
+                if is_tridiagonal:
+                    tridiagonal_forms(rows.U, F, view(operands.L), rows.inverses)
+                else:
+                    diagonal_forms(rows.U, packed_F, rows.scaled, rows.inverses)
+                least = offset(pointer_to(results.least_divisors), i)
+                d = offset(pointer_to(terms.d), i)
+                invert_divisors(K, d, weights, rows.size, rows.inverses, least)
+            fill(0.0, rows.pools, K * GROUP_ROWS)
+            following = upcoming(part(U, i + GROUP_ROWS, 0, GROUP_ROWS, r))
+            _score(rows, inner, outer, operands.by_target, divided, pooled, following, E, out)
+            if pooled:
+                for k in range(K):
+                    pair = _weighted_sums(offset(rows.pools, k * GROUP_ROWS), weights, rows.size)
+                    for m in range(2):
+                        place = (2 * k + m) * width
+                        simd.store(totals, place, simd.load(totals, place) + pair[m])
+        if pooled:
+            for m in range(2 * K):
+                out[m] = simd.total(simd.load(totals, m * width))
 
 
 def _run(terms: Terms, F: Array | Tables, pooled: bool, errors: Array) -> tuple[Array, Array]:
-    U, R, C, *rest = terms
-    (N, r), T = U.shape, R.shape[1]
+    (N, r), T = terms.U.shape, terms.R.shape[1]
     if isinstance(F, Tables):
-        K = len(F.solutions) // T
-        lists = F.solutions, NONE, F.F, F.L, K, False
-    else:  # the longer list fills the tile
-        K = len(F)
-        lists = (F, C, F, NONE, K, True) if T < K else (C, F, F, NONE, K, False)
+        operands = _Operands(F.solutions, NONE, False, len(F.solutions) // T, F.F, F.L)
+    elif len(F) > T:  # the longer of penalties and targets is the product's dimension
+        operands = _Operands(F, terms.C, True, len(F), F, NONE)
+    else:
+        operands = _Operands(terms.C, F, False, len(F), F, NONE)
+    K = operands.K
     flops = 2.0 * N * (r + 16) * (K * T + K + 16)
-    workers = pool.count(flops)
-    parts = pool.task_count(flops)
-    parts = parts if flops < 4e9 else min(max(int(flops / 4e9), parts), 1024)
+    parts = max(pool.task_count(flops), min(int(flops / MAX_TASK_FLOPS), MAX_TASKS))
     sums = np.zeros((parts, 2 * K * (1 if pooled else T)))
-    least = np.empty(len(terms.d))
-    work = np.empty(work_size(len(lists[0]), r, K, T, workers))
-    pool.run(held_out_errors, flops, U, R, *rest, *lists, pooled, sums, least, errors, work)
-    return sums[0].reshape(K, -1, 2), least
+    results = _Results(sums, np.empty(len(terms.d)), errors)
+    shared = scratch_size(len(operands.inner), r) + scratch_size(K, r)
+    work = np.empty(shared + pool.count(flops) * _private_size(r, K, T))
+    pool.run(_held_out_errors, flops, terms, operands, pooled, results, work)
+    with np.errstate(all="ignore"):
+        return sums.sum(axis=0).reshape(K, -1, 2), results.least_divisors
 
 
 def error_sums(terms: Terms, F: Array | Tables, pooled: bool) -> tuple[Array, Array]:
@@ -261,26 +268,12 @@ def error_sums(terms: Terms, F: Array | Tables, pooled: bool) -> tuple[Array, Ar
     return _run(terms, F, pooled or terms.R.shape[1] == 1, NONE)
 
 
-@device
-def summarise(
-    sums: sig.F64Cube, total: float, count: int, scale: float, out: sig.F64Matrix
-) -> None:
-    """From pairs of sums over `count` rows to a row of mean errors, and one of standard errors."""
-    means, spreads = at(view(out), 0, 0), at(view(out), 1, 0)
-    for k in range(out.shape[1]):
-        mean = pointer_to(sums)[2 * k] / total
-        variance = max(pointer_to(sums)[2 * k + 1] / total - mean * mean, 0.0)
-        means[k], spreads[k] = scale * mean, scale * math.sqrt(variance / (count - 1))
-
-
-_summarise = Entry(summarise)
-
-
 def across_rows(sums: Array, total: float, count: int, scale: float) -> Array:
-    """Leave-one-out's errors and standard errors, as (2, K, targets), from `error_sums`."""
-    out = np.empty((2, sums.size // 2))
-    _summarise(sums, total, count, scale, out)
-    return out.reshape(2, len(sums), -1)
+    """scale·(mean e², its standard error) as (2, K, T), for `count` rows of weight `total`."""
+    with np.errstate(all="ignore"):
+        mean = sums[..., 0] / total
+        variance = np.maximum(sums[..., 1] / total - mean * mean, 0.0)
+        return scale * np.array([mean, np.sqrt(variance / (count - 1))])
 
 
 def errors_at(terms: Terms, F: Array | Tables) -> Array:

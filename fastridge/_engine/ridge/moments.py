@@ -1,7 +1,11 @@
-"""Moments in one pass: shift by a typical row while packing, then correct to the true means."""
+"""Means and centred cross-products in one pass, and their pairwise merging.
+
+Products are taken about a shift near the means, and then corrected: the shifted-data algorithm
+and the pairwise update of Chan, Golub and LeVeque (1983).
+"""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +13,7 @@ from ..blas.centring import FAR, find_ninther
 from ..blas.gemv import two_sum
 from ..blas.level1 import axpy, fill
 from ..blas.syrk import Factors, gram_flops, gram_size, mirror_lower, shared_gram
+from ..lapack.limits import TINY, TINY_FLOAT32
 from ..runtime import pool
 from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device, inline
@@ -17,45 +22,56 @@ from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack, value_bytes
 from ..runtime.views import Array, View, at, constant, dense, part, transposed, view
 
-# Sums of squares below these may have lost terms to underflow.
-TINY, TINY_FLOAT32 = 1e-280, 1e-25
-ROUNDING = 2.0**-50  # a column whose deviation is below this share of its mean is constant
-# What `centre_products` found, as bits.
-FINE, SHIFT_TOO_FAR, NOT_FINITE, UNDERFLOW = 0, 1, 2, 4
-# Rows of a table with a column for each of X, then of Y, then for the constant 1. Under the
-# constant, HIGH has the status.
-HIGH, LOW, SHIFT, TABLE_ROWS = range(4)
+CONSTANT_SPREAD = 2.0**-50  # a column whose deviation is below this share of its mean is constant
+SHIFT_TOO_FAR, SQUARES_NOT_FINITE, SQUARES_UNDERFLOW = 1, 2, 4  # bits of a status
+
+
+class CentredGram(NamedTuple):
+    """The moments of the n columns of [X, Y]."""
+
+    products: Array  # (n, n): the lower triangle, and X's own block in both
+    means: Array  # (2, n), in double-double
+    shift: Array  # (n,): about which the products were taken
+    offsets: Array  # (n,): the means less the shift
+    total: float  # Σ weights
+    status: int
+
+
+def _record(G: Array, means: Array, shift: Array, status: int) -> CentredGram:
+    return CentredGram(G[:-1, :-1], means, shift[:-1], G[-1, :-1], G.item(-1), status)
 
 
 @device
-def centre_products(G: View, table: View, tiny: float) -> None:
-    """Centre the lower triangle of a Gram matrix whose last variable is the constant 1.
+def centre_products(G: View, shift: Pointer, means: View, tiny: float) -> int:
+    """Centre the lower triangle of G (n + 1, n + 1), the Gram matrix of [X, Y] − shift and of 1.
 
-    Its last row becomes the means less the shift, and keeps the total weight.
+    Its last row becomes the means less the shift, and keeps the total weight. The means go to
+    `means` (2, n). Returns a status, which counts squares below `tiny` as having underflowed.
     """
     keep_compact()
-    n, status = G.rows - 1, FINE
+    n, status = G.rows - 1, 0
     sums = at(G, n, 0)
     for i in range(n):
         row, mean = at(G, i, 0), sums[i] / sums[n]
         squares = row[i]
         if not squares < math.inf:
-            status |= NOT_FINITE
+            status |= SQUARES_NOT_FINITE
         if squares < tiny and (squares > 0 or sums[i] != 0):
-            status |= UNDERFLOW
+            status |= SQUARES_UNDERFLOW
         axpy(-mean, sums, row, i + 1)
         if squares > FAR * row[i]:
             status |= SHIFT_TOO_FAR
-    high, low, shift = at(table, HIGH, 0), at(table, LOW, 0), at(table, SHIFT, 0)
+    high, low = at(means, 0, 0), at(means, 1, 0)
     for i in range(n):
         sums[i] /= sums[n]
         high[i], low[i] = two_sum(shift[i], sums[i])
-        if at(G, i, i)[0] < sums[n] * (ROUNDING * high[i]) ** 2 and not status & NOT_FINITE:
+        is_constant = at(G, i, i)[0] < sums[n] * (CONSTANT_SPREAD * high[i]) ** 2
+        if is_constant and not status & SQUARES_NOT_FINITE:
             low[i] = 0
             fill(0.0, at(G, i, 0), i)
             for k in range(i, n):
                 at(G, k, i)[0] = 0
-    high[n] = status
+    return status
 
 
 @inline
@@ -65,18 +81,17 @@ def shifted_products(
     X: View,
     Y: View,
     weights: Array,
-    guess: bool,
+    shift: Pointer,
+    find_shift: bool,
     G: View,
-    table: View,
     work: Pointer,
 ) -> None:
-    """The Gram matrix of [X, Y, 1] about the table's shift, which `guess` sets first."""
-    shift = at(table, SHIFT, 0)
-    for _ in tasks(team, 1 * guess):
+    """G = the weighted Gram matrix of [X, Y, 0] − shift, where the shift's last entry is −1."""
+    for _ in tasks(team, 1 if find_shift else 0):
         find_ninther(X, weights, shift)
         find_ninther(Y, weights, offset(shift, X.cols))
         shift[G.rows - 1] = -1.0
-        for j in range(G.rows):  # as the products will round it
+        for j in range(G.rows):  # round it to the products' precision
             work[0] = shift[j]
             shift[j] = work[0]
     one = constant(1.0, stack(weights, 1))
@@ -85,55 +100,80 @@ def shifted_products(
     shared_gram(team, workers, S, G, work)
 
 
+class _Outputs(NamedTuple):
+    G: sig.F64Matrix
+    means: sig.F64Matrix
+    shift: sig.F64Vector
+    status: sig.I64Vector
+
+
 @Job
-def moments(
+def _moments(
     team: Team,
     data: sig.FloatMatrix,
     targets: sig.FloatMatrix,
     weights: sig.FloatVector,
-    guess: bool,
-    products: sig.F64Matrix,
-    means: sig.F64Matrix,
-    work: sig.FloatVector,
+    find_shift: bool,
+    out: _Outputs,
+    workspace: sig.FloatVector,
     workers: int,
 ) -> None:
-    X, G, table = view(data), view(products), view(means)
-    shifted_products(team, workers, X, view(targets), weights, guess, G, table, pointer_to(work))
+    X, G, shift, work = view(data), view(out.G), pointer_to(out.shift), pointer_to(workspace)
+    shifted_products(team, workers, X, view(targets), weights, shift, find_shift, G, work)
     for _ in tasks(team, 1):
-        centre_products(G, table, TINY if value_bytes(pointer_to(work)) == 8 else TINY_FLOAT32)
+        tiny = TINY if value_bytes(work) == 8 else TINY_FLOAT32
+        pointer_to(out.status)[0] = centre_products(G, shift, view(out.means), tiny)
     mirror_lower(team, part(G, 0, 0, X.cols, X.cols))
 
 
 def dense_moments(
-    X: Array, Y: Array, weights: Array, table: Array, guess: bool, dtype: Any
-) -> Array:
-    """As `centre_products` leaves them, with X's own block in both triangles."""
-    n = table.shape[1]
+    X: Array, Y: Array, weights: Array, shift: Array | None, dtype: Any
+) -> CentredGram:
+    """Of X (N, D) and Y (N, T), with products in `dtype`. With no `shift`, the ninther is taken."""
+    n = X.shape[1] + Y.shape[1] + 1
     flops = gram_flops(n, len(X))
     workers = pool.count(flops)
-    G, work = np.empty((n, n)), np.empty(gram_size(n, len(X), workers), dtype)
-    pool.run(moments, flops, X, Y, weights, guess, G, table, work, workers)
-    return G
+    full_shift = np.empty(n) if shift is None else np.append(shift, -1.0)
+    out = _Outputs(np.empty((n, n)), np.empty((2, n - 1)), full_shift, np.empty(1, np.int64))
+    work = np.empty(gram_size(n, len(X), workers), dtype)
+    pool.run(_moments, flops, X, Y, weights, shift is None, out, work, workers)
+    return _record(out.G, out.means, out.shift, out.status.item())
 
 
 @Entry
-def centre(G: sig.F64Matrix, table: sig.F64Matrix) -> None:
-    centre_products(view(G), view(table), TINY)
+def _centre(G: sig.F64Matrix, shift: sig.F64Vector, means: sig.F64Matrix) -> int:
+    return centre_products(view(G), pointer_to(shift), view(means), TINY)
+
+
+def centred(G: Array, shift: Array) -> CentredGram:
+    """From a G and a shift as `shifted_products` has them. Only the lower triangle is centred."""
+    means = np.empty((2, len(G) - 1))
+    return _record(G, means, shift, _centre(G, shift, means))
 
 
 @Entry
-def merge_means(
-    heavy: sig.F64Matrix, light: sig.F64Matrix, share: float, out: sig.F64Matrix
+def _merge_means(
+    heavy: sig.F64Matrix,
+    light: sig.F64Matrix,
+    share: float,
+    step: sig.F64Vector,
+    out: sig.F64Matrix,
 ) -> None:
-    """The joint means in double-double, and below them the step from one set's to the other's."""
-    high, low, step = at(view(out), 0, 0), at(view(out), 1, 0), at(view(out), 2, 0)
-    for j in range(out.shape[1]):
-        step[j] = (light[0, j] - heavy[0, j]) + (light[1, j] - heavy[1, j])
+    high, low = at(view(out), 0, 0), at(view(out), 1, 0)
+    for j in range(len(step)):
+        pointer_to(step)[j] = (light[0, j] - heavy[0, j]) + (light[1, j] - heavy[1, j])
         high[j], low[j] = two_sum(heavy[0, j], heavy[1, j] + share * step[j])
 
 
+def merge_means(heavy: Array, light: Array, share: float) -> tuple[Array, Array]:
+    """step = light − heavy as (n,), and heavy + share·step. Means are (2, n), in double-double."""
+    step, means = np.empty(heavy.shape[1]), np.empty(heavy.shape)
+    _merge_means(heavy, light, share, step, means)
+    return step, means
+
+
 @Entry
-def add_products(
+def _add_products(
     xx: sig.F64Matrix,
     xy: sig.F64Matrix,
     yy: sig.F64Vector,
@@ -142,13 +182,22 @@ def add_products(
     add: bool,
     out: sig.F64Matrix,
 ) -> None:
-    """Products, and weight·step·stepᵀ. `out` has rows for xx, then xyᵀ with yy at the end."""
+    """out = products + (out if `add`, or else weight·step·stepᵀ), laid out as [xx, ·; xyᵀ, yy]."""
     D, T = xy.shape
     root = math.sqrt(weight)
     for i in range(D + T):
-        row, along = at(view(out), i, 0), step[i] * root
+        row, step_i = at(view(out), i, 0), step[i] * root
         for j in range(D):
             value = xx[i, j] if i < D else xy[j, i - D]
-            row[j] = value + (row[j] if add else along * (step[j] * root))
+            row[j] = value + (row[j] if add else step_i * (step[j] * root))
         if i >= D:
-            row[D] = yy[i - D] + (row[D] if add else along * along)
+            row[D] = yy[i - D] + (row[D] if add else step_i * step_i)
+
+
+def sum_of_products(step: Array, weight: float, *records: Any) -> tuple[Array, Array, Array]:
+    """The records' summed xx (D, D), xy (D, T) and yy (T,), plus a row `step` of this weight."""
+    D, T = records[0].xy.shape
+    out = np.empty((D + T, D + 1))
+    for k, m in enumerate(records):
+        _add_products(m.xx, m.xy, m.yy, step, weight, k > 0, out)
+    return out[:D, :D], out[D:, :D].T, out[D:, D]

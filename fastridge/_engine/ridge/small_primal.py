@@ -1,26 +1,36 @@
-"""Small ridge problems in feature space, whole: a trip through Python costs more than a stage."""
+"""A small ridge fit in feature space, in one call: a return to Python costs more than a stage."""
 
 import math
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from ..blas.level1 import axpy, dot, scaled
-from ..blas.syrk import gram_size
-from ..lapack.condition import fill_probe
-from ..lapack.small_cholesky import factor_alone, inverse_norm, solve_size
-from ..lapack.trsm import solve_many
+from ..blas.syrk import gram_flops, gram_size
+from ..lapack import condition, trsv
+from ..lapack.limits import TINY
+from ..runtime import pool
 from ..runtime import signatures as sig
-from ..runtime.jit import Entry, inline
+from ..runtime.jit import inline
 from ..runtime.pool import Job
-from ..runtime.scheduler import THREAD_ID, Team
-from ..runtime.simd import Pointer, offset, pointer_to
-from ..runtime.views import Array, View, at, copy, dense, part, transposed, view
-from .moments import FINE, HIGH, TABLE_ROWS, TINY, centre_products, shifted_products
+from ..runtime.scheduler import STATE_SIZE, TEAM_SIZE, THREAD_ID, Team, solo
+from ..runtime.simd import Pointer, offset, pointer_to, stack
+from ..runtime.views import Array, View, at, dense, part, view
+from .moments import centre_products, shifted_products
 
-FAR_OFFSET = 1e11  # mean over deviation, beyond which the rounding of X may decide the rank
+MAX_OFFSET = 1e11  # mean over deviation, beyond which the rounding of X may decide the rank
 
 
-class Model(NamedTuple):
+class SmallFit(NamedTuple):
+    """Both numbers are infinite, or NaN, if the data was out of range or the system singular."""
+
+    rows: Array  # (T, D + 1) or wider: each target's w, and then its intercept
+    condition: float  # of the system, scaled to a unit diagonal
+    amplification: float  # of other rounding errors, where w is a small difference of large terms
+
+
+class _Model(NamedTuple):
     """Linear ridge, with penalties l2·factors. A single factor is every feature's."""
 
     factors: Array
@@ -31,56 +41,46 @@ class Model(NamedTuple):
 
 @inline
 def _solve_moments(
-    G: View, yy: View, means: Pointer, weight: float, model: Model, out: View, work: Pointer
+    G: View, means: Pointer, model: _Model, out: View, work: Pointer
 ) -> tuple[float, float]:
-    """G has the lower triangle of xx, then xyᵀ, then a spare row; yy is (T, 1).
-
-    Returns the condition, and the largest factor by which rounding in xy is magnified in a w.
-    """
-    D, T = G.cols, out.rows
-    reach = 0.0  # the largest squared norm of a column, at unit diagonal
+    """Solve from G as `centre_products` leaves it. Returns a fit's condition and amplification."""
+    T = out.rows
+    D, weight = G.rows - T - 1, at(G, G.rows - 1, G.rows - 1)[0]
+    data_share = 0.0  # the largest share of a diagonal entry that is not penalty
     for j in range(D + T):
         row = at(G, j, 0)
         unit = row[j] / weight if j < D and model.standardize and row[j] > 0 else 1.0
         if not model.intercept:
-            axpy(weight * means[j], means, row, min(j + 1, D))
+            axpy(weight * means[j], means, row, j + 1)
         if j < D:
-            if 0 < row[j] * FAR_OFFSET**2 < weight * means[j] ** 2:
+            if 0 < row[j] * MAX_OFFSET**2 < weight * means[j] ** 2:
                 return math.inf, math.inf
             penalty = model.l2 * model.factors[j if len(model.factors) > 1 else 0] * unit
-            reach = max(reach, row[j] / (row[j] + penalty)) if row[j] else reach
+            data_share = max(data_share, row[j] / (row[j] + penalty)) if row[j] else data_share
             row[j] = row[j] + penalty if row[j] else 1.0
-    A, scales, work = part(G, 0, 0, D, D), work, offset(work, D)
-    norm = factor_alone(A, scales, work)
-    if norm == math.inf:
-        return math.inf, math.inf
-    W = part(G, D, 0, T + 1, D)
-    probe = at(W, T, 0)
-    fill_probe(probe, scales, D)
-    solve_many(A, W, True, True, work)
-    cancellation = 0.0
+    A, W, scales = part(G, 0, 0, D, D), part(G, D, 0, T, D), work
+    job = stack(D, STATE_SIZE)
+    team = solo(job, stack(job, TEAM_SIZE))
+    norms = condition.factor_with_norms(
+        team, 1, A, scales, offset(work, condition.vectors_size(D, 1))
+    )
+    trsv.forward(team, 1, A, W)
+    trsv.backward(team, 1, A, W)
+    cancellation = 0.0  # the greatest yᵀy/‖w‖², at unit diagonal
     for t in range(T):
         w, result = at(W, t, 0), at(out, t, 0)
         scaled(1.0, w, result, D)
         result[D] = means[D + t] - dot(means, w, D) if model.intercept else 0.0
-        seen = at(yy, t, 0)[0] + (0.0 if model.intercept else weight * means[D + t] ** 2)
-        size = 0.0
+        terms, size = at(G, D + t, D + t)[0] * data_share, 0.0
         for j in range(D):
             size += (w[j] / scales[j]) ** 2
-        if seen * reach > cancellation * size:
-            cancellation = seen * reach / size
-    inverse = inverse_norm(A, probe, scales)
-    return norm * inverse, inverse * math.sqrt(cancellation)
-
-
-@lru_cache(maxsize=64)
-def ridge_size(N: int, D: int, T: int, workers: int) -> int:
-    n = D + T + 1
-    return n * (n + TABLE_ROWS) + max(gram_size(n, N, workers), solve_size(D))
+        if terms > cancellation * size:
+            cancellation = terms / size
+    return norms.matrix * norms.inverse, norms.inverse * math.sqrt(cancellation)
 
 
 @Job
-def ridge(
+def _primal_ridge(  # flat arguments, because a record would take a microsecond to dispatch
     team: Team,
     data: sig.FloatMatrix,
     targets: sig.FloatMatrix,
@@ -89,55 +89,45 @@ def ridge(
     l2: float,
     intercept: bool,
     standardize: bool,
-    out: sig.F64Matrix,
-    work: sig.F64Vector,
+    rows: sig.F64Matrix,
+    conditions: sig.F64Vector,
+    workspace: sig.F64Vector,
     workers: int,
 ) -> None:
-    """Primal ridge. Row t of `out` gets target t's w, and then b.
-
-    The room starts with what `_solve_moments` returns, or infinity if anything was unusual.
-    """
-    X, Y = view(data), view(targets)
+    X, Y, shift = view(data), view(targets), pointer_to(workspace)
     n = X.cols + Y.cols + 1
-    table = dense(pointer_to(work), TABLE_ROWS, n)
-    G = dense(at(table, TABLE_ROWS, 0), n, n)
-    rest, means = offset(G.data, n * n), at(table, HIGH, 0)
-    shifted_products(team, workers, X, Y, weights, True, G, table, rest)
+    means, G = dense(offset(shift, n), 2, n), dense(offset(shift, 3 * n), n, n)
+    work = offset(G.data, n * n)
+    shifted_products(team, workers, X, Y, weights, shift, True, G, work)
     if team.private[THREAD_ID]:
         return
-    centre_products(G, table, TINY)
-    conditions, model = (math.inf, math.inf), Model(factors, l2, intercept, standardize)
-    if means[n - 1] == FINE:
-        weight, products = at(G, n - 1, n - 1)[0], part(G, 0, 0, n, X.cols)
-        yy = View(at(G, X.cols, X.cols), Y.cols, 1, n + 1, 1, 0, 0)
-        conditions = _solve_moments(products, yy, means, weight, model, view(out), rest)
-    pointer_to(work)[0], pointer_to(work)[1] = conditions
+    found, model = (math.inf, math.inf), _Model(factors, l2, intercept, standardize)
+    if not centre_products(G, shift, means, TINY):
+        found = _solve_moments(G, means.data, model, view(rows), work)
+    pointer_to(conditions)[0], pointer_to(conditions)[1] = found
 
 
-@Entry
-def ridge_of_moments(
-    xx: sig.F64Matrix,
-    xy: sig.F64Matrix,
-    yy: sig.F64Matrix,
-    means: sig.F64Matrix,
-    weight: float,
-    factors: sig.F64Vector,
+@lru_cache(maxsize=64)
+def _work_size(N: int, D: int, T: int, workers: int) -> int:
+    n = D + T + 1
+    return n * (n + 3) + max(gram_size(n, N, workers), condition.serial_size(D))
+
+
+def fit(
+    X: Array,
+    Y: Array,
+    weights: Array,
+    factors: Array,
     l2: float,
     intercept: bool,
     standardize: bool,
-    out: sig.F64Matrix,
-    work: sig.F64Vector,
-) -> tuple[float, float]:
-    """The same from moments, in the room for one row. `yy` is (T, 1)."""
-    D, T = xy.shape
-    G = dense(pointer_to(work), D + T + 1, D)
-    for j in range(D):
-        for t in range(0 if xx[j, j] >= TINY else T):
-            if xx[j, j] or means[1, j] or xy[j, t]:  # no constant: its squares have underflowed
-                return math.inf, math.inf
-    copy(view(xx), G)
-    copy(transposed(view(xy)), part(G, D, 0, T, D))
-    level = offset(G.data, G.rows * D)
-    copy(part(view(means), 0, 0, 1, D + T), dense(level, 1, D + T))
-    model = Model(factors, l2, intercept, standardize)
-    return _solve_moments(G, view(yy), level, weight, model, view(out), offset(level, D + T))
+) -> SmallFit:
+    """Ridge for X (N, D) and Y (N, T), with penalties l2·factors. Empty weights stand for ones."""
+    (N, D), T = X.shape, Y.shape[1]
+    flops = gram_flops(D + T, N)
+    workers = pool.count(flops)
+    rows, conditions = np.empty((T, D + 1)), np.empty(2)
+    work = np.empty(_work_size(N, D, T, workers))
+    model = factors, l2, intercept, standardize
+    pool.run(_primal_ridge, flops, X, Y, weights, *model, rows, conditions, work, workers)
+    return SmallFit(rows, *conditions.tolist())

@@ -1,61 +1,41 @@
-"""Conjugate gradients on a sparse matrix's normal equations, with one pass over it for each step.
+"""Preconditioned conjugate gradients (Hestenes and Stiefel, 1952) on sparse normal equations.
 
-The system is (Mᵀ·weights·M + diag(diagonal))·x = g, where M is some sparse lines minus `shift`.
-A step can take less time than waking a thread, so the whole iteration is one job.
+The system is (Mᵀ·diag(weights)·M + diag(diagonal))·x = g, where M (m, n) is a sparse matrix with
+`shift` subtracted from each row. A step makes one pass over the matrix, which can take less time
+than waking a thread, so the whole iteration is one job.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
+import numba
 import numpy as np
 
-from ..runtime import pool
+from ..runtime import pool, simd
 from ..runtime import signatures as sig
+from ..runtime.cpu import LINE_BYTES
 from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import PERMILLE, Team, preferred_part, tasks
-from ..runtime.simd import (
-    Pointer,
-    keep_compact,
-    load,
-    load_part,
-    muladd,
-    offset,
-    pointer_to,
-    prefetch,
-    splat,
-    store,
-    total,
-)
-from ..runtime.views import Array, View, at, view
+from ..runtime.simd import keep_compact, offset, pointer_to
+from ..runtime.views import Array, at, round_up, view
 from .csr import even_edges
-from .sell import LANES, Slices, gather, scatter_add
+from .sell import SLICE_HEIGHT, Slices, gather, scatter_add
 
-SLICED_FLOPS = 70  # an entry's two multiplications, at the tile's rate
-SHARED_STEPS = 20  # a thread is worth waking if this many steps are
-
-# Rows of the table of vectors. The rest hold each part's share of Mᵀ·weights·M·direction.
-SHIFT, DIAGONAL, PRECONDITIONER, R_WEIGHTS, X_WEIGHTS, R, X, DIRECTION, PARTS = range(9)
-# Rows of the table over the lines. The image is weights·M·x, and lags behind x by a step.
-WEIGHTS, IMAGE_WEIGHTS, IMAGE, IMAGE_DIRECTION, LINE_ROWS = range(5)
-# Scalars. After them come the sums of each part, a cache line apart.
-BALANCE, REDUCTION, FLOOR, FIRST, GREATEST, STEPS, DONE, RZ, ALONG, CURVATURE, LENGTH = range(11)
-SCALARS = 16
-PART_SUMS = 8
+SLICED_FLOPS = 70  # an entry's two multiplications, at the micro-kernel's rate
+STEPS_PER_WAKE = 20  # a thread is worth waking if this many steps are
 
 
-class System(NamedTuple):
-    """Vectors are over the unknowns, except where they say otherwise."""
-
-    lines: Slices
-    weights: Array  # over the lines
-    shift: Array | float
+class NormalSystem(NamedTuple):
+    rows: Slices
+    weights: Array  # (m,)
+    shift: Array | float  # (n,), as are the next two
     diagonal: Array
-    preconditioner: Array  # a diagonal that stands in for the inverse
+    preconditioner: Array  # the diagonal of an approximate inverse
     balanced: bool = False  # hold Σx at 0, and solve to within a constant in g
 
 
-class Stopping(NamedTuple):
+class StoppingRule(NamedTuple):
     """Stop when Σ r_weights·r² is at most the size of the solution, or `reduction` of what it was.
 
     That size is Σ x_weights·x² + Σ image_weights·image², where the image is weights·M·x.
@@ -67,177 +47,227 @@ class Stopping(NamedTuple):
     reduction: float = 0.0
 
 
-class Outcome(NamedTuple):
+class CGResult(NamedTuple):
     x: Array
-    image: Array | None  # if it has weights
+    image: Array | None  # if the stopping rule has weights for it
     steps: int
     converged: bool
     greatest: float  # about the greatest eigenvalue of the preconditioned system
 
 
-@device
-def _multiply(
-    M: Any, slices: Any, table: View, lines: View, scalars: Pointer, part: int, track: bool
-) -> None:
-    """One part's Mᵀu, without the shift, for u = weights·M·direction.
+class _Unknowns(NamedTuple):
+    """Vectors (n,), aligned and padded with zeros."""
 
-    Its sums are Σu, the curvature Σu²/weights, and the size of its image.
-    """
+    shift: sig.F64Vector
+    diagonal: sig.F64Vector
+    preconditioner: sig.F64Vector
+    r_weights: sig.F64Vector
+    x_weights: sig.F64Vector
+    r: sig.F64Vector  # the residual
+    x: sig.F64Vector
+    p: sig.F64Vector  # the search direction
+
+
+class _Images(NamedTuple):
+    """Vectors (m,), likewise, in the slices' order. The last three are empty if none is tracked."""
+
+    weights: sig.F64Vector
+    image_weights: sig.F64Vector
+    of_x: sig.F64Vector  # weights·M·x, one step behind x
+    of_p: sig.F64Vector
+
+
+_STATE = np.dtype(
+    [
+        ("balance", float),  # 1/Σ preconditioner if Σx is held at 0, or else 0
+        ("rz", float),  # rᵀ·preconditioner·r
+        ("first_rz", float),
+        ("floor", float),  # of Σ r_weights·r²
+        ("shift_p", float),  # shiftᵀp
+        ("diagonal_p", float),  # pᵀ·diagonal·p
+        ("alpha", float),  # the last step length
+        ("greatest", float),
+        ("steps", int),
+        ("converged", bool),
+        ("broke_down", bool),
+    ],
+    align=True,
+)
+# Over one part's rows, with u = weights·M·p: Σu, Σu²/weights, and Σ image_weights·image².
+_SUMS = np.dtype(
+    {"names": ["u", "curvature", "image_size"], "formats": [float] * 3, "itemsize": LINE_BYTES}
+)
+_State: TypeAlias = Annotated[Array, sig.Arrays((1,), (numba.from_dtype(_STATE),))]
+_Sums: TypeAlias = Annotated[Array, sig.Arrays((1,), (numba.from_dtype(_SUMS),))]
+
+
+class _Parts(NamedTuple):
+    """How threads share the product, with an entry or a row for each part."""
+
+    edges: sig.I64Vector  # of the parts, in slices
+    marks: sig.I64Vector  # for `preferred_part`
+    products: sig.F64Matrix  # Mᵀu, without the shift
+    sums: _Sums
+
+
+@device
+def _multiply(M: Slices, v: _Unknowns, images: _Images, state: Any, parts: _Parts, k: int) -> None:
+    """Fill in part k's product and sums, and bring its image of x up to date."""
     keep_compact()
-    values, index, starts = M
-    p, out = at(table, DIRECTION, 0), at(table, PARTS + part, 0)
-    weights, sizes = at(lines, WEIGHTS, 0), at(lines, IMAGE_WEIGHTS, 0)
-    image, last = at(lines, IMAGE, 0), at(lines, IMAGE_DIRECTION, 0)
-    level = curvature = size = splat(0.0, p)
-    along = splat(-scalars[ALONG], p)
-    length = scalars[LENGTH]
-    for j in range(0, table.cols, LANES):
-        store(out, j, level)
-        prefetch(offset(p, j))  # another core wrote it, and the lines read it at random
-    for s in range(*slices):
-        i = s * LANES
-        entries = range(starts[s], starts[s + 1], LANES)
-        fitted = along
+    values, index, starts = pointer_to(M.values), pointer_to(M.indices), pointer_to(M.starts)
+    p, out = pointer_to(v.p), at(view(parts.products), k, 0)
+    weights, image_weights = pointer_to(images.weights), pointer_to(images.image_weights)
+    of_x, of_p = pointer_to(images.of_x), pointer_to(images.of_p)
+    zero = u_sum = curvature = size = simd.splat(0.0, p)
+    shifted, alpha = simd.splat(-state.shift_p, p), state.alpha
+    for j in range(0, len(v.p), SLICE_HEIGHT):
+        simd.store(out, j, zero)
+        simd.prefetch(offset(p, j))  # another core wrote it, and the rows read it at random
+    for s in range(parts.edges[k], parts.edges[k + 1]):
+        i = s * SLICE_HEIGHT
+        entries = range(starts[s], starts[s + 1], SLICE_HEIGHT)
+        Mp = shifted
         for e in entries:
-            fitted = muladd(load_part(values, e, LANES, p), gather(p, index, e), fitted)
-        u = fitted * load(weights, i)
+            Mp = simd.muladd(simd.load_part(values, e, SLICE_HEIGHT, p), gather(p, index, e), Mp)
+        u = Mp * simd.load(weights, i)
         for e in entries:
-            scatter_add(out, index, e, load_part(values, e, LANES, p) * u)
-        level += u
-        curvature = muladd(u, fitted, curvature)
-        if track:
-            moved = muladd(load(last, i), length, load(image, i))
-            size = muladd(moved * load(sizes, i), moved, size)
-            store(image, i, moved)
-            store(last, i, u)
-    sums = offset(scalars, SCALARS + PART_SUMS * part)
-    sums[0], sums[1], sums[2] = total(level), total(curvature), total(size)
+            scatter_add(out, index, e, simd.load_part(values, e, SLICE_HEIGHT, p) * u)
+        u_sum += u
+        curvature = simd.muladd(u, Mp, curvature)
+        if len(images.of_x):
+            image = simd.muladd(simd.load(of_p, i), alpha, simd.load(of_x, i))
+            size = simd.muladd(image * simd.load(image_weights, i), image, size)
+            simd.store(of_x, i, image)
+            simd.store(of_p, i, u)
+    sums = parts.sums[k]
+    sums.u, sums.curvature, sums.image_size = (
+        simd.total(u_sum),
+        simd.total(curvature),
+        simd.total(size),
+    )
 
 
 @device
-def _turn(table: View, scalars: Pointer) -> float:
-    """Take the next direction from the residual. Returns Σ r_weights·r²."""
+def _next_direction(v: _Unknowns, state: Any) -> float:
+    """p = preconditioner·r + β·p. Returns Σ r_weights·r²."""
     keep_compact()
-    p, r, inverse = at(table, DIRECTION, 0), at(table, R, 0), at(table, PRECONDITIONER, 0)
-    shift, diagonal, sizes = at(table, SHIFT, 0), at(table, DIAGONAL, 0), at(table, R_WEIGHTS, 0)
-    level = rz = size = along = curvature = splat(0.0, p)
-    for j in range(0, table.cols if scalars[BALANCE] else 0, LANES):
-        level = muladd(load(inverse, j), load(r, j), level)
-    constant = total(level) * scalars[BALANCE]
-    for j in range(0, table.cols, LANES):
-        rest = load(r, j) - constant
-        rz = muladd(rest * load(inverse, j), rest, rz)
-        size = muladd(rest * load(sizes, j), rest, size)
-        store(r, j, rest)
-    kept = total(rz) / scalars[RZ]
-    scalars[RZ] = total(rz)
-    for j in range(0, table.cols, LANES):
-        direction = muladd(load(p, j), kept, load(inverse, j) * load(r, j))
-        along = muladd(direction, load(shift, j), along)
-        curvature = muladd(direction * load(diagonal, j), direction, curvature)
-        store(p, j, direction)
-    scalars[ALONG], scalars[CURVATURE] = total(along), total(curvature)
-    return total(size)
+    p, r, inverse = pointer_to(v.p), pointer_to(v.r), pointer_to(v.preconditioner)
+    shift, diagonal = pointer_to(v.shift), pointer_to(v.diagonal)
+    z_sum = rz = size = shift_p = diagonal_p = simd.splat(0.0, p)
+    vectors = range(0, len(v.p), SLICE_HEIGHT)
+    if state.balance:
+        for j in vectors:
+            z_sum = simd.muladd(simd.load(inverse, j), simd.load(r, j), z_sum)
+    constant = simd.total(z_sum) * state.balance
+    for j in vectors:
+        r_j = simd.load(r, j) - constant
+        rz = simd.muladd(r_j * simd.load(inverse, j), r_j, rz)
+        size = simd.muladd(r_j * simd.load(pointer_to(v.r_weights), j), r_j, size)
+        simd.store(r, j, r_j)
+    beta = simd.total(rz) / state.rz
+    for j in vectors:
+        p_j = simd.muladd(simd.load(p, j), beta, simd.load(inverse, j) * simd.load(r, j))
+        shift_p = simd.muladd(p_j, simd.load(shift, j), shift_p)
+        diagonal_p = simd.muladd(p_j * simd.load(diagonal, j), p_j, diagonal_p)
+        simd.store(p, j, p_j)
+    state.rz, state.shift_p, state.diagonal_p = (
+        simd.total(rz),
+        simd.total(shift_p),
+        simd.total(diagonal_p),
+    )
+    return simd.total(size)
 
 
 @device
-def _step(table: View, scalars: Pointer) -> None:
+def _step(v: _Unknowns, state: Any, parts: _Parts) -> None:
+    """x += α·p and r −= α·A·p, from the parts' products. Then take the next direction."""
     keep_compact()
-    p, r, x = at(table, DIRECTION, 0), at(table, R, 0), at(table, X, 0)
-    shift, diagonal, sizes = at(table, SHIFT, 0), at(table, DIAGONAL, 0), at(table, X_WEIGHTS, 0)
-    products = at(table, PARTS, 0)
-    parts = table.rows - PARTS
-    level = 0.0
-    curvature = scalars[CURVATURE]
-    image_size = 0.0
-    for part in range(parts):
-        sums = offset(scalars, SCALARS + PART_SUMS * part)
-        level += sums[0]
-        curvature += sums[1]
-        image_size += sums[2]
-    length = scalars[RZ] / curvature
-    if not 0 < length < math.inf:
-        scalars[DONE] = -1
-        scalars[LENGTH] = 0
+    p, r, x = pointer_to(v.p), pointer_to(v.r), pointer_to(v.x)
+    shift, diagonal, products = pointer_to(v.shift), pointer_to(v.diagonal), view(parts.products)
+    u_sum, curvature, image_size = 0.0, state.diagonal_p, 0.0
+    for k in range(products.rows):
+        u_sum += parts.sums[k].u
+        curvature += parts.sums[k].curvature
+        image_size += parts.sums[k].image_size
+    alpha = state.rz / curvature
+    if not 0 < alpha < math.inf:
+        state.broke_down, state.alpha = True, 0.0
         return
-    size = splat(0.0, p)
-    for j in range(0, table.cols, LANES):
-        product = muladd(load(shift, j), -level, load(diagonal, j) * load(p, j))
-        for part in range(parts):
-            product += load(products, part * table.row_stride + j)
-        moved = muladd(load(p, j), length, load(x, j))
-        size = muladd(moved * load(sizes, j), moved, size)
-        store(x, j, moved)
-        store(r, j, muladd(product, -length, load(r, j)))
-    scalars[LENGTH] = length
-    scalars[GREATEST] = max(scalars[GREATEST], 1 / length)
-    scalars[STEPS] += 1
-    scalars[DONE] = _turn(table, scalars) <= max(total(size) + image_size, scalars[FLOOR])
+    size = simd.splat(0.0, p)
+    for j in range(0, len(v.p), SLICE_HEIGHT):
+        Ap = simd.muladd(simd.load(shift, j), -u_sum, simd.load(diagonal, j) * simd.load(p, j))
+        for k in range(products.rows):
+            Ap += simd.load(products.data, k * products.row_stride + j)
+        x_j = simd.muladd(simd.load(p, j), alpha, simd.load(x, j))
+        size = simd.muladd(x_j * simd.load(pointer_to(v.x_weights), j), x_j, size)
+        simd.store(x, j, x_j)
+        simd.store(r, j, simd.muladd(Ap, -alpha, simd.load(r, j)))
+    state.alpha, state.greatest = alpha, max(state.greatest, 1 / alpha)
+    state.steps += 1
+    state.converged = _next_direction(v, state) <= max(simd.total(size) + image_size, state.floor)
 
 
 @Job
 def _conjugate_gradients(
     team: Team,
-    values: sig.FloatVector,
-    index: sig.ShortIndexVector,
-    starts: sig.I64Vector,
-    edges: sig.I64Vector,
-    marks: sig.I64Vector,
-    over_unknowns: sig.F64Matrix,
-    over_lines: sig.F64Matrix,
-    numbers: sig.F64Vector,
-    most: int,
+    M: Slices,
+    v: _Unknowns,
+    images: _Images,
+    parts: _Parts,
+    states: _State,
+    reduction: float,
+    max_steps: int,
 ) -> None:
-    scalars = pointer_to(numbers)
-    M = pointer_to(values), pointer_to(index), pointer_to(starts)
-    table, lines = view(over_unknowns), view(over_lines)
+    state, count = states[0], len(parts.marks)
     for _task in tasks(team, 1):
-        scalars[FLOOR] = scalars[REDUCTION] * _turn(table, scalars)
-        scalars[FIRST] = scalars[RZ]
-        scalars[DONE] = scalars[RZ] == 0
-    for turn in range(1, most + 1):
-        if scalars[DONE]:  # set before the barrier, so every worker that has a task left sees it
+        state.rz = math.inf  # so that the first β is 0
+        state.floor = reduction * _next_direction(v, state)
+        state.first_rz, state.converged = state.rz, state.rz == 0
+    for step in range(1, max_steps + 1):
+        if state.converged or state.broke_down:  # set before the barrier, so all workers see it
             break
-        for _ in tasks(team, len(marks)):
-            part = preferred_part(team, pointer_to(marks), len(marks), turn)
-            slices = edges[part], edges[part + 1]
-            _multiply(M, slices, table, lines, scalars, part, lines.rows > 1)
+        for _task in tasks(team, count):
+            k = preferred_part(team, pointer_to(parts.marks), count, step)
+            _multiply(M, v, images, state, parts, k)
         for _task in tasks(team, 1):
-            _step(table, scalars)
-            team.job[PERMILLE] = int(-15 * math.log(scalars[RZ] / scalars[FIRST] + 1e-28))
+            _step(v, state, parts)
+            team.job[PERMILLE] = int(-15 * math.log(state.rz / state.first_rz + 1e-28))
 
 
-def _table(rows: int, width: int) -> Array:
-    """Zeros, in rows of whole vectors that each start a cache line."""
-    width = -(-width // 8) * 8
+def _aligned_zeros(rows: int, width: int) -> Array:
+    """Rows of whole vectors that each start a cache line."""
+    width = round_up(width, 8)
     work = np.zeros(rows * width + 8)
     return work[-work.ctypes.data // 8 % 8 :][: rows * width].reshape(rows, width)
 
 
-def iterate(system: System, g: Array, stop: Stopping, most: int) -> Outcome:
-    """Up to `most` steps, from x = 0."""
-    values, index, starts, order = system.lines
-    n, count = len(g), len(order)
-    step_flops = SLICED_FLOPS * float(starts[-1])
-    parts = pool.count(step_flops * min(most, SHARED_STEPS))
-    edges = even_edges(starts + LANES * np.arange(len(starts)), parts)  # a line costs an entry
-    table = _table(PARTS + parts, n)
-    given = system.shift, system.diagonal, system.preconditioner, stop.r_weights, stop.x_weights, g
-    for row, vector in zip(table[: R + 1, :n], given, strict=True):
-        row[:] = vector
-    lines = _table(1 if stop.image_weights is None else LINE_ROWS, count)
-    lines[WEIGHTS, :count] = system.weights[order]
+def conjugate_gradients(
+    system: NormalSystem, g: Array, stop: StoppingRule, max_steps: int
+) -> CGResult:
+    """Solve for the right-hand side g (n,), from x = 0."""
+    M, n, m = system.rows, len(g), len(system.weights)
+    step_flops = SLICED_FLOPS * float(M.starts[-1])
+    count = pool.count(step_flops * min(max_steps, STEPS_PER_WAKE))
+    edges = even_edges(M.starts + SLICE_HEIGHT * np.arange(len(M.starts)), count)  # a row costs 1
+    parts = _Parts(
+        edges, np.zeros(count, np.int64), _aligned_zeros(count, n), np.zeros(count, _SUMS)
+    )
+    v = _Unknowns(*_aligned_zeros(len(_Unknowns._fields), n))
+    v.shift[:n], v.diagonal[:n], v.r[:n] = system.shift, system.diagonal, g
+    v.preconditioner[:n] = system.preconditioner
+    v.r_weights[:n], v.x_weights[:n] = stop.r_weights, stop.x_weights
+    tracked = 0 if stop.image_weights is None else m
+    images = _Images(*_aligned_zeros(1, m), *_aligned_zeros(3, tracked))
+    images.weights[:m] = system.weights[M.lines]
     if stop.image_weights is not None:
-        lines[IMAGE_WEIGHTS, :count] = stop.image_weights[order]
-    scalars = np.zeros(SCALARS + PART_SUMS * parts)
-    scalars[RZ] = math.inf
-    scalars[REDUCTION] = stop.reduction
-    scalars[BALANCE] = system.balanced and 1 / system.preconditioner.sum()
-    arrays = values, index, starts, edges, np.zeros(parts, np.int64), table, lines, scalars
-    with pool.threads(parts):
-        pool.run(_conjugate_gradients, step_flops * most, *arrays, most)
-    image = None
-    if stop.image_weights is not None:
-        image = np.empty(count)
-        image[order] = (lines[IMAGE] + scalars[LENGTH] * lines[IMAGE_DIRECTION])[:count]
-    return Outcome(table[X, :n], image, int(scalars[STEPS]), scalars[DONE] > 0, scalars[GREATEST])
+        images.image_weights[:m] = stop.image_weights[M.lines]
+    states = np.zeros(1, _STATE)
+    states["balance"] = 1 / system.preconditioner.sum() if system.balanced else 0.0
+    with pool.threads(count):
+        arguments = M, v, images, parts, states, stop.reduction, max_steps
+        pool.run(_conjugate_gradients, step_flops * max_steps, *arguments)
+    state, image = states[0], None
+    if tracked:
+        image = np.empty(m)
+        image[M.lines] = (images.of_x + state["alpha"] * images.of_p)[:m]
+    return CGResult(v.x[:n], image, int(state["steps"]), state["converged"], state["greatest"])

@@ -1,4 +1,7 @@
-"""A sparse matrix times a vector, in float64 or in double-double, and the sums of its lines."""
+"""Products and sums of a CSR or CSC matrix, in float64 or in double-double.
+
+A "line" is a row or a column. A vector in double-double is two rows: high parts, then low ones.
+"""
 
 from typing import Any
 
@@ -18,9 +21,10 @@ ENTRY_FLOPS = 100  # an indexed multiplication, at the tile's rate
 
 
 @device
-def _gather(
+def _dot_row(
     values: Pointer, index: Pointer, start: int, stop: int, v: View, i: int, out: View
 ) -> None:
+    """out[i] = row·v, for the CSR row whose entries are `start` to `stop`."""
     high = low = 0.0
     if v.rows == 1:
         for e in range(start, stop):
@@ -34,9 +38,10 @@ def _gather(
 
 
 @device
-def _scatter(
+def _add_column(
     values: Pointer, index: Pointer, start: int, stop: int, v: View, j: int, out: View
 ) -> None:
+    """out += column·v[j], for the CSC column whose entries are `start` to `stop`."""
     factor = v.data[j]
     if v.rows == 1:
         for e in range(start, stop):
@@ -60,6 +65,7 @@ def _sparse_product(
     vector: sig.F64Matrix,
     sums: sig.F64Matrix,
 ) -> None:
+    """A·v, with a task for each range of lines in `edges`. For CSC each has its own `sums`."""
     values = pointer_to(data)
     index = pointer_to(indices)
     v = view(vector)
@@ -69,9 +75,9 @@ def _sparse_product(
         out = View(private, v.rows, all_sums.cols, all_sums.row_stride, 1, 0, 0)
         for line in range(edges[task], edges[task + 1]):
             if by_rows:
-                _gather(values, index, starts[line], starts[line + 1], v, line, out)
+                _dot_row(values, index, starts[line], starts[line + 1], v, line, out)
             else:
-                _scatter(values, index, starts[line], starts[line + 1], v, line, out)
+                _add_column(values, index, starts[line], starts[line + 1], v, line, out)
 
 
 @Entry
@@ -104,7 +110,7 @@ def _line_sums(
 
 
 def stored_arrays(A: Any) -> tuple[Array, Any, Any]:
-    """A CSR or CSC matrix as the engine takes it."""
+    """The data, indices and indptr of a CSR or CSC matrix, contiguous."""
     contiguous = np.ascontiguousarray
     return contiguous(A.data), contiguous(A.indices), contiguous(A.indptr)
 
@@ -118,14 +124,14 @@ def line_sums(A: Any, by_rows: bool, weights: Array) -> Array:
 
 
 def even_edges(starts: Any, parts: int) -> Array:
-    """Where to cut the compressed lines into parts with equal numbers of entries."""
+    """The (parts + 1,) line numbers that cut a matrix into parts with about equal entries."""
     edges = np.searchsorted(starts, np.arange(parts + 1) * (int(starts[-1]) // parts))
     edges[-1] = len(starts) - 1
     return edges
 
 
 def sparse_matvec(A: Any, v: Array) -> Array:
-    """A·v for a CSR or CSC matrix. v and the result have one row, or two for double-double."""
+    """A·v for a CSR or CSC matrix (M, N). v is (1, N), or (2, N) in double-double; so is A·v."""
     by_rows = A.format == "csr"
     flops = ENTRY_FLOPS * float(len(A.data)) * len(v)
     parts = pool.count(flops / 4)

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._data.moments import MomentRecord, refuse_underflow
 from ..._data.products import times
+from ..._engine.lapack.limits import TINY
 from ..._engine.lasso.gap import ROUNDOFF, StoppingCriterion
-from ..._engine.ridge.moments import TINY
 from ..._errors import ConvergenceError
 from ..._problem import Penalty, Problem
 from ..._typing import Array

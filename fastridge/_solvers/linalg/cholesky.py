@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._data.arrays import is_native
-from ..._engine.lapack import small_cholesky, trsm
+from ..._engine.lapack import trsm
 from ..._engine.lapack.cholesky import NOT_FINITE as NOT_FINITE
 from ..._engine.lapack.cholesky import cholesky
-from ..._engine.lapack.condition import Estimator
+from ..._engine.lapack.condition import cholesky_with_norms
 from ..._engine.runtime.views import Array, diagonal_index
 
 
@@ -22,12 +22,7 @@ class Factor:
     @classmethod
     def of(cls, A: Array) -> "Factor":
         """Factor a square matrix or a triangle in place. Check `failed` before using it."""
-        if 1 < len(A) <= small_cholesky.ORDER and A.dtype == np.float64:
-            failed, norm, inverse_norm = small_cholesky.factor_with_norms(A)
-        else:
-            estimator = Estimator(A)
-            norm, failed = estimator.norm, cholesky(A)
-            inverse_norm = np.inf if failed else estimator.inverse_norm(A)
+        failed, (norm, inverse_norm) = cholesky_with_norms(A)
         condition = norm * inverse_norm
         return cls(A, failed, inverse_norm, max(condition, 1.0) if condition < np.inf else np.inf)
 
@@ -51,5 +46,5 @@ def factor_in_place(A: Array) -> int:
 
 def solve_factored(L: Array, B: Array) -> Array:
     """(LLᵀ)⁻¹B as (T, n), for the caller's own L and a matrix B of any layout."""
-    rows = np.array(B.T, np.float64 if B.shape[1] <= trsm.FEW else B.dtype, order="C")
+    rows = np.array(B.T, np.float64 if B.shape[1] <= trsm.MAX_UNPACKED_RHS else B.dtype, order="C")
     return trsm.solve(np.asarray(L) if is_native(L) else np.array(L), rows)

@@ -9,7 +9,7 @@ import numpy as np
 from ..._data.arrays import dense
 from ..._data.dataset import Dataset
 from ..._data.products import ninther
-from ..._engine.ridge.moments import ROUNDING
+from ..._engine.ridge.moments import CONSTANT_SPREAD
 from ..._typing import Array
 from .qr import LEAF_VALUES, PivotedQR, compress, norms_of_columns, qr_noise
 
@@ -54,7 +54,7 @@ class Reduced(NamedTuple):
 def reduce_rows(data: Dataset, intercept: bool) -> Reduced:
     A, Y, means, total = compress(data, intercept)
     origin, y_mean = np.split(means, [data.D])
-    offsets = np.abs(origin) * (np.sqrt(total) * ROUNDING / qr_noise(data.N, data.D))
+    offsets = np.abs(origin) * (np.sqrt(total) * CONSTANT_SPREAD / qr_noise(data.N, data.D))
     return Reduced(A, Y, origin, y_mean, total, data.N, norms_of_columns(A), offsets)
 
 

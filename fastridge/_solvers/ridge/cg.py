@@ -14,7 +14,7 @@ from ..._data.centred import CentredSparse
 from ..._data.dataset import Dataset
 from ..._data.moments import column_moments, or_one, refuse_underflow
 from ..._data.products import exact_times
-from ..._engine.sparse.cg import Stopping, System, iterate
+from ..._engine.sparse.cg import NormalSystem, StoppingRule, conjugate_gradients
 from ..._engine.sparse.csr import line_sums
 from ..._engine.sparse.sell import Slices, sliced
 from ..._errors import ConvergenceError
@@ -120,25 +120,27 @@ class _Solver:
         return np.flatnonzero(self.null_space.columns & self.is_free & self.converged)
 
     @cached_property
-    def _stopping(self) -> Stopping:
+    def _stopping(self) -> StoppingRule:
         if self.has_free:
-            return Stopping(self.varies / self.diagonal, reduction=REDUCTION**2)
+            return StoppingRule(self.varies / self.diagonal, reduction=REDUCTION**2)
         # The system is at least diag(l2), so the residual bounds the error.
-        return Stopping(self.ratios.max() * self.prior, ACCURATE**2 * self.matrix.seen_squares)
+        return StoppingRule(self.ratios.max() * self.prior, ACCURATE**2 * self.matrix.seen_squares)
 
     @cached_property
-    def _dual(self) -> tuple[System, Stopping]:
+    def _dual(self) -> tuple[NormalSystem, StoppingRule]:
         """(X·Xᵀ/l2 + 1/weights)·a + b = y, whose image Xᵀa/l2 is w. Σa = 0 does the centring."""
         matrix = self.matrix
         weights = matrix.weights
         noise = 1 / or_one(weights)
         diagonal = line_sums(matrix.X, True, self.prior)[1] + noise
         preconditioner = (weights > 0) / diagonal
-        system = System(matrix.columns, self.prior, 0.0, noise, preconditioner, matrix.intercept)
+        system = NormalSystem(
+            matrix.columns, self.prior, 0.0, noise, preconditioner, matrix.intercept
+        )
         # A residual r leaves Xᵀ·weights·r in the normal equations, which is what will be checked.
         # The 4 is a margin, since only the diagonal is used to estimate its size.
         sizes = 4 * self.ratios.max() * weights**2 * diagonal
-        return system, Stopping(sizes, 0.0, ACCURATE**2 * matrix.seen_squares)
+        return system, StoppingRule(sizes, 0.0, ACCURATE**2 * matrix.seen_squares)
 
     def _inverse(self, g: Array, floor: float, metric: Array) -> Array:
         """The normal equations, solved no further than to a residual of `floor`."""
@@ -147,15 +149,15 @@ class _Solver:
         if size <= floor:
             return np.zeros(len(g))
         l2 = self.l2 + DAMPING * self.is_free * metric
-        system = System(matrix.rows, matrix.weights, matrix.rest, l2, self.varies / metric)
+        system = NormalSystem(matrix.rows, matrix.weights, matrix.rest, l2, self.varies / metric)
         stop = stop._replace(reduction=max(stop.reduction, (floor / size) ** 2))
         return self._iterate(system, stop, g)
 
-    def _iterate(self, system: System, stop: Stopping, g: Array) -> Array:
+    def _iterate(self, system: NormalSystem, stop: StoppingRule, g: Array) -> Array:
         if not self.converged:
             return np.zeros(len(self.l2))
         most = self.allowance - self.steps
-        x, image, steps, self.converged, greatest = iterate(system, g, stop, most)
+        x, image, steps, self.converged, greatest = conjugate_gradients(system, g, stop, most)
         self.steps += steps
         shares = system.diagonal * system.preconditioner  # the least bounds the spectrum
         least = float(shares.min(where=system.preconditioner > 0, initial=1.0))

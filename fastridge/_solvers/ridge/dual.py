@@ -10,7 +10,7 @@ from ..._data.arrays import dense, is_sparse
 from ..._data.moments import column_moments
 from ..._data.products import exact_times, ninther, sample_gram, times
 from ..._engine.blas.gemv import exact_sum, two_sum
-from ..._engine.ridge.moments import TINY, TINY_FLOAT32
+from ..._engine.lapack.limits import TINY, TINY_FLOAT32
 from ..._problem import Penalty, Problem
 from ..._typing import Array
 from ..linalg import refine

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._data.moments import moments_of, or_one
 from ..._engine.blas.syrk import gram
-from ..._engine.ridge.moments import ROUNDING
+from ..._engine.ridge.moments import CONSTANT_SPREAD
 from ..._engine.runtime.views import diagonal_index, empty_triangle, fill_triangle
 from ..._problem import Penalty, Problem
 from ..._typing import Array
@@ -46,7 +46,9 @@ class PrimalSystem:
         m, is_float64 = self.m, self.m.eps == EPS
         if not self.condition <= (WORST_CONDITION if is_float64 else WORST_CONDITION_FLOAT32):
             raise ill_conditioned(self.condition, is_float64)
-        rounding = m.total * np.max((ROUNDING * m.x_mean * (self.squares > 0)) ** 2 / self.diagonal)
+        rounding = m.total * np.max(
+            (CONSTANT_SPREAD * m.x_mean * (self.squares > 0)) ** 2 / self.diagonal
+        )
         if self.condition * rounding > 1e-2:
             raise Declined("columns are dependent up to the rounding of their offsets")
 

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 import fastridge as fr
 from fastridge import reference
 from fastridge._engine.blas.centring import NO_WEIGHTS
-from fastridge._solvers.spectral.tridiagonal import of_samples
+from fastridge._engine.lapack import ptsv
+from fastridge._engine.lapack.tridiagonal import reduce
 
 L2S = np.array([3.0, 0.2, 40.0])
 
@@ -17,16 +18,20 @@ def symmetric(n, rng, rank=None):
     return A @ A.T / A.shape[1]
 
 
+def in_samples(K, Y, weights=NO_WEIGHTS, intercept=False):
+    return reduce(K, Y, weights, None, intercept, 1e-10)
+
+
 def test_the_form_is_similar_to_its_matrix_at_every_size(sizes, rng):
     for n in sizes:
         K, Y = symmetric(n, rng), rng.standard_normal((n, 2))
-        form = of_samples(K, Y, NO_WEIGHTS, False, True)
-        Q, s = form.directions(), np.linalg.eigvalsh(K)
+        form, bounds = in_samples(K, Y)
+        Q, s = ptsv.basis(form, False), np.linalg.eigvalsh(K)
         assert_allclose(Q.T @ Q, np.eye(n), atol=1e-14)
         assert_allclose(np.tril(Q.T @ K @ Q, -2), 0, atol=1e-14)
-        assert_allclose(form.span(), s[[0, -1]], rtol=1e-9)
+        assert_allclose([bounds.least, bounds.greatest], s[[0, -1]], rtol=1e-9)
         exact = np.hstack([np.linalg.solve(K + l2 * np.eye(n), Y) for l2 in L2S])
-        assert_allclose(form.solutions(L2S)[:-1], exact, atol=1e-12)
+        assert_allclose(ptsv.coefficients(form, L2S.repeat(2), 1.0)[0], exact, atol=1e-12)
 
 
 @given(st.integers(3, 70), st.integers(1, 40), st.booleans())
@@ -34,23 +39,24 @@ def test_rows_of_no_weight_are_left_out(N, T, intercept):
     rng = np.random.default_rng([N, T])
     K, Y = symmetric(N, rng), 5 + rng.standard_normal((N, T))
     weights = (0.5 + rng.random(N)) * (np.arange(N) % 3 != 1)
-    table = of_samples(K, Y, weights, intercept, False).solutions(L2S[:1])
+    form, _ = in_samples(K, Y, weights, intercept)
+    A, b = ptsv.coefficients(form, L2S[:1].repeat(T), 1.0)
     model = {"kernel": "precomputed", "weights": weights, "intercept": intercept}
     exact = reference.solve(K, Y, l2=L2S[0], **model)
-    assert not table[:-1][weights == 0].any()
-    assert_allclose(K @ table[:-1] + table[-1], exact.predict(K), atol=1e-12)
+    assert not A[weights == 0].any()
+    assert_allclose(K @ A + b, exact.predict(K), atol=1e-12)
 
 
 def test_rounding_is_told_from_the_least_real_eigenvalue(rng):
     K = symmetric(40, rng, rank=7)
-    form = of_samples(K, np.ones((40, 1)), NO_WEIGHTS, False, True)
-    assert form.least == 0
-    assert_allclose(form.resolved, np.linalg.eigvalsh(K)[-7], rtol=1e-9)
+    _, bounds = in_samples(K, np.ones((40, 1)))
+    assert bounds.least == 0
+    assert_allclose(bounds.resolved, np.linalg.eigvalsh(K)[-7], rtol=1e-9)
 
 
 @pytest.mark.parametrize("K", [np.diag([1.0, -1e-6, 2]), np.zeros((3, 3)), np.full((3, 3), np.nan)])
 def test_a_matrix_that_is_no_kernel_has_no_form(K):
-    assert of_samples(K, np.ones((3, 1)), NO_WEIGHTS, False, False) is None
+    assert in_samples(K, np.ones((3, 1))) is None
 
 
 @pytest.mark.parametrize("shape", [(3, 1), (4, 9), (25, 7), (17, 33), (49, 40), (90, 70), (70, 90)])

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from fastridge._engine.sparse.cg import Stopping, System, iterate
+from fastridge._engine.sparse.cg import NormalSystem, StoppingRule, conjugate_gradients
 from fastridge._engine.sparse.csr import line_sums
-from fastridge._engine.sparse.sell import LANES, sliced
+from fastridge._engine.sparse.sell import SLICE_HEIGHT, sliced
 
 pytestmark = [
     pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_array]),
@@ -26,8 +26,8 @@ def test_slices_hold_every_entry_and_zeros_besides(matrix, layout, by_rows):
     values, index, starts, lines = sliced(layout(matrix), by_rows)
     expected = matrix if by_rows else matrix.T
     entries = np.arange(starts[-1])
-    lanes = (starts.searchsorted(entries, "right") - 1) * LANES + entries % LANES
-    found = np.zeros((LANES * len(starts), expected.shape[1]))
+    lanes = (starts.searchsorted(entries, "right") - 1) * SLICE_HEIGHT + entries % SLICE_HEIGHT
+    found = np.zeros((SLICE_HEIGHT * len(starts), expected.shape[1]))
     np.add.at(found, (lanes, index[entries]), values[entries])
     assert_array_equal(np.sort(lines), np.arange(len(expected)))
     assert_array_equal(found[: len(lines)], expected[lines])
@@ -47,9 +47,9 @@ def test_the_iteration_solves_its_system(matrix, layout, by_rows, balanced, rng)
     count, n = M.shape
     weights, shift, g = rng.random(count), rng.random(n), rng.standard_normal(n)
     lines = sliced(layout(matrix), by_rows)
-    system = System(lines, weights, shift, np.full(n, 2.0), 1 + rng.random(n), balanced)
-    stop = Stopping(np.ones(n), 1e-26, np.zeros(count))
-    x, image, *_ = iterate(system, g, stop, 500)
+    system = NormalSystem(lines, weights, shift, np.full(n, 2.0), 1 + rng.random(n), balanced)
+    stop = StoppingRule(np.ones(n), 1e-26, np.zeros(count))
+    x, image, *_ = conjugate_gradients(system, g, stop, 500)
     residual = g - (M - shift).T @ image - 2 * x
     assert_allclose(image, weights * ((M - shift) @ x), atol=1e-10)
     assert_allclose(residual - balanced * residual.mean(), 0, atol=1e-8)

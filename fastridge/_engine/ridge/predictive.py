@@ -1,4 +1,4 @@
-"""Predictive deviations, from the two roots that a posterior gives for its test rows."""
+"""Predictive standard deviations, from square-root factors of a posterior's covariance."""
 
 import math
 
@@ -10,7 +10,8 @@ from ..runtime.views import View, has_dense_rows, view
 
 
 @device
-def _squares(A: View, i: int) -> float:
+def _squared_norm(A: View, i: int) -> float:
+    """‖A[i]‖²"""
     row, squares = offset(A.data, i * A.row_stride), 0.0
     if has_dense_rows(A):
         return dot(row, row, A.cols)
@@ -20,17 +21,17 @@ def _squares(A: View, i: int) -> float:
 
 
 @Entry
-def deviations(
+def predictive_std(
     plus: sig.F64Matrix, minus: sig.F64Matrix, prior: sig.F64Vector, scale: float, noise: float
 ) -> bool:
-    """Overwrite `prior` with √(scale²·(‖plus‖² + prior − ‖minus‖²) + noise), row by row.
+    """Overwrite `prior` (M,) with √(scale²·(‖plus‖² + max(prior − ‖minus‖², 0)) + noise).
 
-    Rounding cannot take the difference below 0. Returns whether all are finite.
+    `plus` and `minus` have a row for each of the M test rows. Returns whether all are finite.
     """
     out, finite = pointer_to(prior), True
     for i in range(len(prior)):
-        left = out[i] - _squares(view(minus), i)
-        variance = _squares(view(plus), i) + max(left, 0.0)
+        remaining = out[i] - _squared_norm(view(minus), i)
+        variance = _squared_norm(view(plus), i) + max(remaining, 0.0)
         out[i] = math.sqrt(scale * scale * variance + noise)
-        finite &= out[i] + left < math.inf
+        finite &= out[i] + remaining < math.inf
     return finite
