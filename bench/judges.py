@@ -57,6 +57,9 @@ def _householder(problem, y, l2):
     live, rng = A.any(axis=0), np.random.default_rng(0)
     norms = linalg.norm(A[:, live], axis=0)
     singular = not live.any() or np.linalg.cond(A[:, live] / norms) > 1e15
+    if not singular:  # or dependent but for the rounding of X, which goes with its raw size
+        raw = np.hypot(norms, np.sqrt(problem.weights @ problem.X[:, live] ** 2))
+        singular = linalg.svdvals(A[:, live] / raw)[-1] < 4 * EPS
     for _ in range(DRAWS):
         if singular:  # which needs the reference's pivoted QR
             rows = rng.permutation(len(y))

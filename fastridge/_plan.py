@@ -365,14 +365,17 @@ class Plan:
         if isinstance(problem.kernel, Kernel) and not is_sparse(data.X) and not data.is_distributed:
             methods[SMALL_KERNEL] = _small_kernel(problem)
             methods[FLOAT32_KERNEL] = self._float32_kernel_pays(l2)
-        size = (
-            problem.kernel._basis_size(data.D) if isinstance(problem.kernel, Polynomial) else None
-        )
-        if not (size and l2 and self.asked != "dual" and fits(64.0 * min(size, 1e50) ** 2)):
+        if not self._can_turn_primal(l2):
             return chosen(methods | {KERNEL: True})
-        # A polynomial whose K + l2·I is singular to rounding, or nearly, turns to its features.
         wary = KERNEL._replace(run=partial(kernel.solve, limit=kernel.WORST_CONDITION))
         return chosen(methods | dict.fromkeys([wary, PRIMAL, QR._replace(route="primal")], True))
+
+    def _can_turn_primal(self, l2: float) -> bool:
+        """Whether a polynomial may turn to its features, if K + l2·I is singular to rounding."""
+        problem = self.problem
+        if not (isinstance(problem.kernel, Polynomial) and l2 and self.asked != "dual"):
+            return False
+        return fits(64.0 * min(problem.kernel._basis_size(problem.data.D), 1e50) ** 2)
 
     def _float32_kernel_pays(self, l2: float) -> bool:
         """Whether half the factoring time, or half the memory, pays for the steps that follow."""
@@ -534,6 +537,8 @@ class Plan:
             if isinstance(problem.kernel, Kernel) and problem.data.is_in_memory:
                 methods[SMALL_PROCESS] = _small_kernel(problem)
             methods[PROCESS] = True
+            if self._can_turn_primal(l2):
+                methods[FEATURE_POSTERIOR] = True
         else:
             methods = {SAMPLE_POSTERIOR: True} if self.route == "dual" and problem.is_linear else {}
             methods[FEATURE_POSTERIOR] = True

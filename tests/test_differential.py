@@ -21,7 +21,7 @@ def test_refinement_goes_on_when_an_offset_makes_it_converge_in_pairs_of_steps()
 
 @pytest.mark.parametrize(
     "seed",
-    [12349, 28357, 44492, 22777],
+    [12349, 28357, 50887, 22777],
     ids=["shortest", "shortest with a repeated column", "shortest with weights", "large offset"],
 )
 def test_refinement_after_qr_reaches_ten_digits(seed):

@@ -100,7 +100,8 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
     if fit.report.gap is not None:
         # Coefficients need not be unique here, but a gap g bounds the fitted values' error by √g.
         allowed = 10 * np.sqrt(max(fit.report.gap, EPS))
-        if error > allowed:  # among near copies of a column, the reference may be the worse
+        # Among near copies of a column, the reference's answer may be the worse.
+        if error > allowed and "qr" in fit.report.method:
             error, allowed = _excess_objective(fit, expected, data, model), OBJECTIVE
     elif kernel is None:
         columns = Problem(data).columns

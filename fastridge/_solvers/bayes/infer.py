@@ -68,7 +68,10 @@ def small_process(problem: Problem, l2: float, _: Refit) -> Inference:
 
 def process(problem: Problem, l2: float, _: Refit) -> Inference:
     equations = KernelSystem(problem, l2)
-    system = equations.factor()
+    try:
+        system = equations.factor()
+    except Singular as error:
+        raise Declined("K + l2·I is not positive definite", error=error) from None
     covariance = KernelCovariance(system, problem.kernel_basis)
     return Inference(equations.solution(system), covariance, evidence_terms(system, equations.Y))
 

@@ -150,22 +150,9 @@ class PivotedQR:
         """(AᵀA)⁻¹G, on the independent columns."""
         return self.back(_substitute(self.R, (G / self.sizes[:, None])[self.basic], "T"))
 
-    def shortest(self, W: Array, units: Array) -> Array:
-        """The coefficients that predict as W does and have the least Σ units·w²."""
-        return self.shortener(units)(W)
-
     def shortener(self, units: Array) -> Callable[[Array], Array]:
-        """`shortest`, factored once for many W."""
-        if not len(self.dependent) or not self.rank:
-            return lambda W: W
-        space, rotated = RowSpace(self, np.zeros(len(units)), units), self.rotated()
-
-        def shorten(W: Array) -> Array:
-            fitted = rotated @ W
-            short = space.free_coefficients(space.rotation.T @ fitted)
-            return short + self.back(fitted - rotated @ short)
-
-        return shorten
+        """A map from W to the coefficients that predict as it does with the least Σ units·w²."""
+        return RowSpace(self, 0 * units, units).shortest if len(self.dependent) else lambda W: W
 
 
 def _substitute(R: Array, B: Array, trans: str = "N") -> Array:
@@ -231,17 +218,20 @@ class RowSpace:
     The first `flat` columns of Q span the free features. With the others, A·Z = Q·L, where L is
     triangular and Zᵀ·diag(l2)·Z = I: every ridge solution is a free part plus a mix of Z's columns.
     Free parts have the least Σ units·w², unless rounding such coefficients would change the
-    predictions. They are then the shortest on columns of unit size.
+    predictions. They are then the shortest on columns of unit size. That is judged on the
+    predictions of the coefficients `probe`, if all features are free, or else on every direction.
     """
 
-    def __init__(self, qr: PivotedQR, l2: Array, units: Array) -> None:
-        free = l2 == 0
+    def __init__(self, qr: PivotedQR, l2: Array, units: Array, probe: Array | None = None) -> None:
+        self.qr, free = qr, l2 == 0
         self._factor(qr, free, np.where(free, units, l2) ** -0.5)
-        if 0 < self.flat < np.count_nonzero(qr.norms[free]):
-            shortest, basic = self.free_coefficients(np.eye(self.flat)), qr.back(np.eye(qr.rank))
-            ours, least = (np.linalg.norm(W * qr.sizes[:, None]) for W in (shortest, basic))
-            if not ours < 10 * least + HARMLESS / qr.noise:
-                self._factor(qr, free, np.where(free, qr.sizes, np.sqrt(l2)) ** -1)
+        if not 0 < self.flat < np.count_nonzero(qr.norms[free]):
+            return
+        fitted = self.rotation[:, : self.flat] if probe is None else qr.rotated() @ probe
+        shortest = self.free_coefficients((self.rotation.T @ fitted)[: self.flat])
+        ours, least = (norms_of_columns(W * qr.sizes[:, None]) for W in (shortest, qr.back(fitted)))
+        if not (ours <= 10 * least + HARMLESS / qr.noise * norms_of_columns(fitted)).all():
+            self._factor(qr, free, np.where(free, qr.sizes, np.sqrt(l2)) ** -1)
 
     def _factor(self, qr: PivotedQR, free: Array, stds: Array) -> None:
         tiers = np.empty(len(free), int)
@@ -250,6 +240,7 @@ class RowSpace:
         self.rotation, S, pivots = _echelon(qr, tiers)
         self.Q = qr.Q @ self.rotation
         self.flat = flat = int(np.count_nonzero(free[pivots]))
+        self._stds = stds
         self._free = _lq(S[:flat], stds * free, pivots[:flat])
         self.S = S[flat:]
         self.Z, C = _lq(self.S, stds * ~free, pivots[flat:])
@@ -260,6 +251,18 @@ class RowSpace:
         """Those whose predictions are Q[:, :flat]·B."""
         Z, C = self._free
         return Z @ _substitute(C, B, "T")
+
+    def shortest(self, W: Array) -> Array:
+        """Where all features are free: the shortest coefficients that predict as W does."""
+        rotated = self.qr.rotated()
+        fitted = rotated @ W
+        short = self.free_coefficients(self.rotation.T @ fitted)
+        return short + self.qr.back(fitted - rotated @ short)
+
+    def null_part(self, W: Array) -> Array:
+        """W less that, by projection, which is the more accurate if W is near the row space."""
+        Z = self._free[0]
+        return W - Z @ (Z.T @ (W / self._stds[:, None] ** 2))
 
     def penalised_coefficients(self, B: Array) -> Array:
         """Those of least penalty whose predictions are Q[:, flat:]·B."""

@@ -11,7 +11,7 @@ from ..._data.lapack import blas_threads
 from ..._data.products import times
 from ..._problem import Penalty, Problem
 from ..._typing import Array
-from ..linalg.qr import PivotedQR, RowSpace, norms_of_columns, with_prior
+from ..linalg.qr import HARMLESS, PivotedQR, RowSpace, norms_of_columns, with_prior
 from ..linalg.reduced import Reduced, reduce_rows, reduce_with_outliers
 from ..linalg.refine import TRUSTED_CONDITION, NormalEquations, beyond_rows, refine, relative_size
 from ..solution import EPS, Report, Solution, worst
@@ -85,7 +85,8 @@ def _minimum_norm(
 ) -> list[Solution]:
     """The shortest least-squares answers, from the most refined to the least."""
     with blas_threads(len(rows.A)):
-        shorten = system.shortener(units)
+        space = RowSpace(system, 0 * units, units, basic.coef)
+        shorten = space.shortest
         report = basic.report._replace(method="qr, minimum norm")
         found = [_solution(rows, shorten(basic.coef), report)]
     exact = _equations(rows, np.zeros(data.D), intercept, system, system.inverse)
@@ -96,13 +97,14 @@ def _minimum_norm(
     if not error < unrefined:
         return found
     found.insert(0, refined)
-    if system.condition > TRUSTED_SPAN:
+    change = relative_size(refined.coef - found[1].coef, refined.coef, exact.norms)
+    if system.condition > TRUSTED_SPAN or change > ACCURATE:
         # The shortest answer lies in the span of the rows, which QR has only to eps·√condition.
         V = beyond_rows(data, refined.coef * units[:, None], exact) / units[:, None]
         V[exact.norms == 0] = 0
-        if not relative_size(V, refined.coef, exact.norms) < 0.1:  # too little has cancelled
-            return found
-        stray = V - shorten(V)
+        stray = space.null_part(V)
+        if not relative_size(stray, refined.coef, exact.norms) < min(100 * max(unrefined, change), 0.1):
+            return found  # more than QR can have left, so it is this step's own rounding
         moved = Solution(refined.coef - stray, refined.intercept + rows.origin @ stray, refined[2])
         polished, error = _refined(data, rows, moved, short)
         if error < unrefined:
@@ -130,11 +132,15 @@ def _candidates(
             return [refined], True
         if not l2.any():
             return [refined, basic] if error < _unrefined_error(system) else [basic], False
+    exact = []
+    if system.perturbation > 100 * system.noise and np.any(rows.offsets):
+        # X may be exact after all. Then what was cut is real, and may be worth its rounding.
+        exact = _candidates(data, rows._replace(offsets=0.0), l2, units, intercept)[0][:1]
     if not l2.any():
-        return [*_minimum_norm(data, rows, system, basic, units, intercept), basic], False
+        return [*exact, *_minimum_norm(data, rows, system, basic, units, intercept), basic], False
     with threads():
         qr = rows.qr((l2 == 0) | (system.rank < data.D))
-        return [_in_row_space(rows, qr, l2, units), basic], False
+        return [*exact, _in_row_space(rows, qr, l2, units), basic], False
 
 
 def _squared_errors(block: Dataset, candidates: list[Solution]) -> Array:
@@ -156,6 +162,7 @@ def _first_sound(data: Dataset, rows: Reduced, l2: Array, candidates: list[Solut
         squares += np.square(np.sqrt(l2)[:, None] * W).sum(axis=1) + (EPS * terms) ** 2
         costs, rounding = np.sqrt(squares), ROUNDINGS * EPS * terms
         bar = np.nanmin(costs + rounding, axis=0) + np.minimum(rounding, 1e-8 * spread)
+        bar = np.hypot(bar, np.minimum(rounding, HARMLESS * spread))
     chosen, targets = (costs <= bar + 1e-13 * spread).argmax(axis=0), np.arange(data.T)
     report = worst([candidates[k].report for k in np.unique(chosen)])
     return Solution(W[chosen, :, targets].T, b[chosen, targets], report)
