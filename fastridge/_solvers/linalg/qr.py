@@ -259,6 +259,11 @@ class RowSpace:
         short = self.free_coefficients(self.rotation.T @ fitted)
         return short + self.qr.back(fitted - rotated @ short)
 
+    def pseudo_inverse(self, G: Array) -> Array:
+        """Where all features are free: (AᵀA)⁺G, in the same metric."""
+        Z, C = self._free
+        return self.free_coefficients(_substitute(C, Z.T @ G))
+
     def null_part(self, W: Array) -> Array:
         """W less that, by projection, which is the more accurate if W is near the row space."""
         Z = self._free[0]

@@ -89,7 +89,7 @@ def _minimum_norm(
         shorten = space.shortest
         report = basic.report._replace(method="qr, minimum norm")
         found = [_solution(rows, shorten(basic.coef), report)]
-    exact = _equations(rows, np.zeros(data.D), intercept, system, system.inverse)
+    exact = _equations(rows, np.zeros(data.D), intercept, system, space.pseudo_inverse)
     # Shortening rounds as much as solving does, so it belongs inside the refinement.
     short = _equations(rows, exact.l2, intercept, system, lambda G: shorten(system.inverse(G)))
     unrefined = _unrefined_error(system)
@@ -103,7 +103,9 @@ def _minimum_norm(
         V = beyond_rows(data, refined.coef * units[:, None], exact) / units[:, None]
         V[exact.norms == 0] = 0
         stray = space.null_part(V)
-        if not relative_size(stray, refined.coef, exact.norms) < min(100 * max(unrefined, change), 0.1):
+        if not relative_size(stray, refined.coef, exact.norms) < min(
+            100 * max(unrefined, change), 0.1
+        ):
             return found  # more than QR can have left, so it is this step's own rounding
         moved = Solution(refined.coef - stray, refined.intercept + rows.origin @ stray, refined[2])
         polished, error = _refined(data, rows, moved, short)
