@@ -1,6 +1,6 @@
 """The exceptions that carry more than a message."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from numpy.linalg import LinAlgError
 
@@ -69,7 +69,7 @@ class ConvergenceError(_WithDetails, RuntimeError):
 
     def __init__(self, message: str, fit: "Fit | Path | Selection") -> None:
         super().__init__(message, fit)
-        self.fit: Any = fit
+        self.fit = fit
 
 
 class CheckError(_WithDetails, ArithmeticError):

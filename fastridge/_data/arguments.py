@@ -15,6 +15,7 @@ NUMBER, WHOLE, SCALAR = (float, int), (int, np.integer), (str, int, float, np.ge
 
 
 def one_of(value: Any, name: str, choices: tuple[Any, ...]) -> Any:
+    """The value, if it is one of the choices."""
     if not isinstance(value, SCALAR) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
@@ -40,7 +41,7 @@ def check_sign(values: Array, name: str, *, zero: bool = True, infinity: bool = 
 
 
 def number(value: Any, name: str, *, zero: bool = True, infinity: bool = False) -> float:
-    """One number that is not negative."""
+    """One float that is not negative. `zero` and `infinity` say whether those are allowed."""
     if isinstance(value, NUMBER) and (value > 0 or (zero and value == 0)) and value < 1e308:
         return float(value)
     values = read_floats(value, name)
@@ -50,6 +51,7 @@ def number(value: Any, name: str, *, zero: bool = True, infinity: bool = False) 
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
+    """An integer that is `least` or more. A boolean is refused."""
     if isinstance(value, bool) or not isinstance(value, WHOLE) or value < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}")
     return int(value)

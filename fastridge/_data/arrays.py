@@ -86,6 +86,7 @@ def checked_sparse(X: Any, name: str) -> Any:
 
 
 def _from_objects(values: Any, name: str) -> Array:
+    """An array of Python numbers, such as Decimals, in float64."""
     if not all(map(is_real, set(map(type, values.flat)))):
         index, value = next((i, v) for i, v in np.ndenumerate(values) if not is_real(type(v)))
         raise TypeError(f"{name} must hold real numbers, but has {value!r}{_place(index, None)}")
@@ -93,14 +94,17 @@ def _from_objects(values: Any, name: str) -> Array:
 
 
 def is_native(X: Any) -> bool:
-    """Whether the engine can read this matrix where it lies."""
+    """Whether the engine can read this matrix in place: aligned floats, with one unit stride."""
     if not (X.dtype == FLOAT64 or X.dtype == FLOAT32) or not X.flags.aligned:
         return False
     return X.flags.forc or (min(X.shape) > 1 and X.itemsize in X.strides)
 
 
 def native(X: Any) -> Any:
-    """A float32 or float64 matrix with dense rows or columns, or a canonical CSR or CSC array."""
+    """X as the engine reads it: floats with one unit stride, or a canonical CSR or CSC array.
+
+    float32 stays so, and all else becomes float64. X is copied only if need be.
+    """
     X = X[:] if type(X) is LazyRows else X
     dtype = FLOAT32 if X.dtype.type is np.float32 else FLOAT64
     if isinstance(X, np.ndarray):
@@ -119,7 +123,7 @@ def native(X: Any) -> Any:
 
 
 def is_plain(X: Any) -> bool:
-    """Whether this is the commonest kind of array, which needs no conversion and is not empty."""
+    """Whether X is a contiguous, aligned, non-empty ndarray of float32 or float64."""
     if type(X) is not np.ndarray or not (X.dtype is FLOAT64 or X.dtype is FLOAT32):
         return False
     flags = X.flags
@@ -159,6 +163,7 @@ def read_floats(value: Any, name: str) -> Array:
 
 
 def _place(index: Any, names: Names | None) -> str:
+    """An index in words, for a message: " in row 3, column 'age'"."""
     if len(index) < 2:
         return f" in row {index[0]}" if len(index) else ""
     column = repr(names[index[1]]) if names else index[1]
@@ -167,10 +172,9 @@ def _place(index: Any, names: Names | None) -> str:
 
 def in_range(X: Any) -> bool:
     """Whether all values have finite squares."""
-    return (
-        survey(X if type(X) is np.ndarray else X.data if is_sparse(X) else np.asarray(X))[1]
-        < LARGEST
-    )
+    if type(X) is not np.ndarray:
+        X = X.data if is_sparse(X) else np.asarray(X)
+    return survey(X)[1] < LARGEST
 
 
 def check_values(X: Any, name: str, names: Names | None = None, first_row: Any = 0) -> None:

@@ -46,8 +46,8 @@ class Dataset:
     weights: Any = None  # (N,)
     names: Names | None = None
     one_target: bool = True  # y had no axis of targets, so results have none
-    features: FeatureMap | None = None  # stands between X and the solver
-    first_row: Any = 0  # of a part, in the whole; or all its rows, if they are not consecutive
+    features: FeatureMap | None = None  # a kernel's basis, applied to each block of X
+    first_row: Any = 0  # for messages: where it starts in the caller's X, or each row's number
     is_made: bool = False  # X holds a kernel's features, not the caller's values
     positive: int | None = field(default=None, init=False)  # `count`, once it is known
 
@@ -89,11 +89,12 @@ class Dataset:
 
     @property
     def is_block(self) -> bool:
+        """Whether all the rows can go to the engine as one block."""
         return self.is_in_memory and self.features is None and len(self.X) <= MOST_ROWS
 
     @property
     def eps(self) -> float:
-        """The precision of X, and so of the answer that is owed."""
+        """The machine epsilon of X's dtype, which sets the precision that the answer needs."""
         return 2.0**-23 if self.X.dtype.type is np.float32 else 2.0**-52
 
     @property
@@ -101,7 +102,7 @@ class Dataset:
         return filled(self.N, 1.0) if self.weights is None else self.weights
 
     def take(self, rows: Any) -> "Dataset":
-        """`rows` is a slice of consecutive rows, or an array of row numbers."""
+        """Some of the rows: a slice of consecutive ones, or an array of row numbers."""
         weights = None if self.weights is None else self.weights[rows]
         if not isinstance(self.first_row, WHOLE):
             first_row = self.first_row[rows]
@@ -114,14 +115,7 @@ class Dataset:
         return replace(self, Y=self.Y[:, targets])
 
     def loaded(self) -> "Dataset":
-        """All rows as one block."""
-        if (
-            self.features is None
-            and is_plain(self.X)
-            and self.Y.dtype is FLOAT64
-            and self.is_in_memory
-        ):
-            return self
+        """All the rows as one block: X as the engine reads it, with any `features` applied."""
         X = native(self.X)
         Y = np.asarray(self.Y, np.float64)
         if self.features is not None:
@@ -159,7 +153,7 @@ class Dataset:
         return distributed.tree_fold(visit, merge, self.X, self.Y, self.weights)
 
     def check_values(self) -> None:
-        """For a block."""
+        """Refuse NaN, infinity and overflow in a block, and say where the first is."""
         if self.is_made and not in_range(self.X):
             raise ValueError(KERNEL_OVERFLOW)
         check_values(self.X, "X", self.names, self.first_row)
@@ -171,7 +165,7 @@ class Dataset:
 
 
 def _checked_weights(weights: Any, first_row: int = 0) -> tuple[Array, int]:
-    """Contiguous in float64, and how many are positive."""
+    """The weights as contiguous float64, and how many of them are positive."""
     if is_plain(weights):
         weights = weights if weights.dtype is FLOAT64 else widened(weights)
     else:
@@ -185,8 +179,13 @@ def _checked_weights(weights: Any, first_row: int = 0) -> tuple[Array, int]:
 
 
 def at_a_glance(X: Any, y: Any, weights: Any) -> Dataset | None:
-    """Plain arrays as they are, or None. The weights are unchecked, and any may be float32."""
-    if not (is_plain(X) and is_plain(y) and X.ndim == 2 >= y.ndim > 0 and len(X) == len(y)):
+    """Wrap contiguous float arrays of matching shapes, with no copy. None for other input.
+
+    The weights' values are not checked, and any of the arrays may be float32.
+    """
+    if not (is_plain(X) and is_plain(y)):
+        return None
+    if X.ndim != 2 or y.ndim not in (1, 2) or len(X) != len(y):
         return None
     if weights is not None and not (is_plain(weights) and weights.shape == (len(y),)):
         return None
@@ -209,10 +208,12 @@ def read_dataset(
 
 
 def _converted(X: Any, y: Any, weights: Any, columns: Names | None, may_be_empty: bool) -> Dataset:
+    """Read any kind of input, and check that the shapes match."""
     check_same_index(X=X, y=y, weights=weights)
     X, names = read(X, "X", columns)
 
     def beside_X(values: Any, name: str) -> Any:
+        """Dask values stay lazy only if X is."""
         return read(values, name)[0] if is_dask(X) else read_local(values, name)
 
     y = beside_X(y, "y")

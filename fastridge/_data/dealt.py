@@ -13,7 +13,7 @@ PERIOD = 65_521  # rows after which a deal repeats; a prime, so no cycle in the 
 
 @dataclass(frozen=True)
 class DealtRows:
-    """Row i of N belongs if `labels[i % len(labels)]` is `label`. Dask is indexed lazily."""
+    """One fold of N shuffled rows: row i is in it if `labels[i % len(labels)]` is `label`."""
 
     labels: Array
     label: int
@@ -21,25 +21,29 @@ class DealtRows:
 
     @property
     def pattern(self) -> Array:
+        """The fold's mask over one period."""
         return self.labels == self.label
 
     def __len__(self) -> int:
         return self._count_below(self.N)
 
     def _count_below(self, stop: int) -> int:
+        """How many of the first `stop` rows are in the fold."""
         pattern = self.pattern
         rounds, rest = divmod(stop, len(pattern))
         return int(rounds * np.count_nonzero(pattern) + np.count_nonzero(pattern[:rest]))
 
     def numbers(self) -> Array:
+        """The fold's row numbers, in order."""
         starts = np.arange(0, self.N, len(self.labels))
         return np.add.outer(starts, np.flatnonzero(self.pattern)).ravel()[: len(self)]
 
     def mask(self, start: int, stop: int) -> Array:
+        """Whether each row from `start` to `stop` is in the fold."""
         return np.resize(np.roll(self.pattern, -start), stop - start)
 
     def lazy_mask(self, like: Any) -> Any:
-        """(N,), in the row chunks of a Dask array."""
+        """The mask (N,) as a Dask array, with the row chunks of `like`."""
         import dask.array
 
         def of_chunk(block_info: Any) -> Array:

@@ -12,13 +12,14 @@ FAN_IN = 4  # results merged by one task
 
 
 def with_known_sizes(array: Any) -> Any:
+    """The array with its chunk sizes computed, if it is a Dask array that lacks them."""
     if is_dask(array) and np.isnan(array.shape).any():
         return array.copy().compute_chunk_sizes()  # which works in place
     return array
 
 
 def align(X: Any, Y: Any, weights: Any) -> tuple[Any, Any, Any]:
-    """All three in X's blocks of whole rows."""
+    """X, Y and the weights as Dask arrays with X's row chunks, and one chunk of columns."""
     import dask.array
 
     def like_X(array: Any) -> Any:
@@ -36,7 +37,7 @@ def all_but(rows: slice, X: Any) -> Any:
 
 
 def tree_fold(visit: Callable[..., Any], merge: Callable[[Any, Any], Any], *arrays: Any) -> Any:
-    """Merge `visit(first_row, *blocks)` over the blocks that have rows."""
+    """Compute `visit(first_row, *blocks)` for each block that has rows, and merge in a tree."""
     from dask import delayed
 
     sizes = arrays[0].chunks[0]
@@ -44,7 +45,7 @@ def tree_fold(visit: Callable[..., Any], merge: Callable[[Any, Any], Any], *arra
     blocks = [[None] * len(sizes) if a is None else a.to_delayed().ravel() for a in arrays]
     # One graph node holds the function, so what it closes over is shipped once, not per block.
     shared = delayed([visit])
-    call = delayed(lambda held, *args: held[0](*args))
+    call = delayed(lambda boxed, *args: boxed[0](*args))
     chunks = zip(starts, sizes, *blocks, strict=False)
     level = [call(shared, at, *row) for at, size, *row in chunks if size]
     while len(level) > 1:

@@ -20,7 +20,7 @@ from .memory import require_memory
 from .moments import MomentRecord, moments_of, sums_of_the_others
 from .products import times
 
-GATHERED_VALUES = 1 << 18  # at one time, so that they are still in cache when they are used
+GATHERED_VALUES = 1 << 18  # gathered at one time, so that they are still in cache when used
 
 Rows = Any  # a slice, an array of row numbers, or for Dask data `DealtRows`
 
@@ -60,11 +60,12 @@ def held_out_rows(data: Dataset, fold: Fold) -> Dataset:
 
 
 def _is_gathered(data: Dataset, rows: Rows) -> bool:
+    """Whether taking these rows of X means copying scattered rows of a dense array."""
     return isinstance(data.X, np.ndarray) and not isinstance(rows, slice)
 
 
 def _with_rows(data: Dataset, rows: Rows, X: Any) -> Dataset:
-    """As `data.take(rows)`, given those rows of X."""
+    """`data.take(rows)`, where those rows of X are gathered already."""
     return replace(replace(data, X=data.Y[:, :0]).take(rows), X=X)
 
 
@@ -103,6 +104,7 @@ def moments_by_fold(
 
 
 def _dealt_moments(folds: list[Fold], block: Dataset) -> list[MomentRecord]:
+    """The moments of each fold's test rows within one block."""
     masks = (fold.test.mask(block.first_row, block.first_row + block.N) for fold in folds)
     return [moments_of(held_out_rows(block, Fold(np.flatnonzero(mask)))) for mask in masks]
 
@@ -110,9 +112,10 @@ def _dealt_moments(folds: list[Fold], block: Dataset) -> list[MomentRecord]:
 def squares_from_moments(
     test: MomentRecord, W: Array, targets: Array, biases: Array
 ) -> tuple[Array, Array]:
-    """Σ weights·e² for each column of W, and the size of the terms that cancel in it.
+    """Σ weights·e² over the test rows for each column of W (D, K), and its scale for rounding.
 
-    Each column predicts one of `targets`, and its errors have the mean given in `biases`.
+    Column k predicts `targets[k]`, and its errors e have the mean `biases[k]`. The scale is the
+    size of the terms that cancel in the sum.
     """
     explained = np.einsum("jk,jk->k", W, 2 * test.xy[:, targets] - times(test.xx, W))
     squares = test.yy[targets] - explained + test.total * biases**2
@@ -120,7 +123,7 @@ def squares_from_moments(
 
 
 def training_weights(data: Dataset, fold: Fold) -> Any:
-    """A fold trains on all the rows, reweighted, so that X is never copied."""
+    """Weights (N,) that are 0 outside a fold's training rows, so that X need not be copied."""
     if isinstance(fold.test, DealtRows):
         counts = 1.0 - fold.test.lazy_mask(data.X)
     elif data.is_distributed and isinstance(fold.test, slice):
@@ -142,6 +145,7 @@ def _weights_at(data: Dataset, rows: Rows) -> Any:
 
 
 def weight_of(data: Dataset, rows: Rows) -> float:
+    """The total weight of some rows."""
     return count_of(data, rows) if data.weights is None else float(_weights_at(data, rows).sum())
 
 
@@ -149,10 +153,10 @@ def across_folds(errors: Array, weights: Array) -> tuple[Array, Array]:
     """The mean of the folds' errors, along the first axis, and its standard error as in glmnet."""
     shares = weights / weights.sum()
     mean = np.einsum("f,f...", shares, errors)
-    unit = mean + (mean == 0)  # fourth powers of y could overflow
-    steps = errors / unit - (mean != 0)
-    spread = np.einsum("f,f...,f...", shares / max(len(errors) - 1, 1), steps, steps)
-    return mean, unit * np.sqrt(spread)
+    unit = np.where(mean == 0, 1.0, mean)  # relative to it, fourth powers of y cannot overflow
+    steps = errors / unit - mean / unit
+    variance = np.einsum("f,f...,f...", shares / max(len(errors) - 1, 1), steps, steps)
+    return mean, unit * np.sqrt(variance)
 
 
 def mean_held_out(data: Dataset, folds: list[Fold], predictions: list[Any]) -> Any:
@@ -233,6 +237,7 @@ def _labels(groups: Any) -> Any:
 
 
 def _group_codes(groups: Any, N: int) -> Any:
+    """Each row's group as an integer from 0, (N,)."""
     labels = _labels(groups)
     if labels.shape != (N,):
         raise ValueError(f"X has {N} rows, but groups has shape {labels.shape}")
@@ -260,15 +265,17 @@ def _balanced(codes: Any, count: int) -> list[Fold]:
     sizes = np.bincount(codes)
     fold_of = np.arange(len(sizes))
     loads = np.zeros(count, int)
-    for group in np.argsort(-sizes, kind="stable") if count < len(sizes) else ():
-        fold_of[group] = lightest = loads.argmin()
-        loads[lightest] += sizes[group]
+    if count < len(sizes):
+        for group in np.argsort(-sizes, kind="stable"):
+            fold_of[group] = lightest = loads.argmin()
+            loads[lightest] += sizes[group]
     rows = np.argsort(fold_of[codes], kind="stable")
     ends = np.bincount(fold_of[codes]).cumsum()
     return [Fold(test) for test in np.split(rows, ends[:-1])]
 
 
 def _read_pair(pair: Any, N: int, codes: Any) -> Fold:
+    """A fold from (train, test). Its training rows are left implicit if they are all the others."""
     if not isinstance(pair, Collection) or len(pair) != 2:
         raise ValueError("cv must give (train, test) pairs of row numbers")
     train, test = (_read_rows(rows, N) for rows in pair)

@@ -9,8 +9,6 @@ import numpy as np
 
 Names = tuple[Any, ...]
 
-SMALL = 1 << 14  # values that cost little to convert in vain
-
 
 def is_frame(value: Any) -> bool:
     """Whether a value may be a frame or a series, without importing anything to find out."""
@@ -40,17 +38,20 @@ def read_frame(value: Any, name: str, columns: Names | None = None) -> tuple[Any
     With `columns`, the frame must have just those, and they are taken in that order.
     """
     kind: type = type(value)
-    reader = _direct_reader(kind)
-    read_rest = _read_dask if is_dask_frame(value) else _read_any
-    values, names = (reader and reader(value)) or read_rest(value, name)
+    fast_reader = _fast_reader(kind)
+    general_reader = _read_dask if is_dask_frame(value) else _read_any
+    values, names = (fast_reader and fast_reader(value)) or general_reader(value, name)
     if names is None or columns is None or names == columns:
         return values, names
     return values[:, positions(columns, names, name)], columns
 
 
 @cache
-def _direct_reader(kind: type) -> Any:
-    """Wrapping a frame in narwhals outlasts a small fit, so plain numbers go round it."""
+def _fast_reader(kind: type) -> Any:
+    """A reader for numeric pandas or polars data, which skips narwhals; None for other types.
+
+    It returns None if a column needs converting, or an error message.
+    """
     for package, reader in (("pandas", _read_pandas), ("polars", _read_polars)):
         module = sys.modules.get(package)
         if module is not None and issubclass(kind, (module.DataFrame, module.Series)):
@@ -62,24 +63,14 @@ def _read_pandas(value: Any) -> tuple[Any, Names | None] | None:
     if value.ndim == 1:
         values = _pandas_numbers(value, {value.dtype})
         return None if values is None else (values, None)
-    values = _pandas_block(value)
-    if values is None:
-        values = _pandas_numbers(value, set(value.dtypes.tolist()))
+    values = _pandas_numbers(value, set(value.dtypes.tolist()))
     if values is None or not value.columns.is_unique:
         return None
     return values, tuple(value.columns.tolist())
 
 
-def _pandas_block(frame: Any) -> Any:
-    """A small frame's values if it is one array of numbers, which spares listing its dtypes."""
-    N, D = frame.shape
-    if D < 2 or N * D > SMALL:
-        return None
-    values = frame.to_numpy()  # a read-only view, unless the columns had to be gathered
-    return values if values.dtype.kind == "f" and not values.flags.writeable else None
-
-
 def _pandas_numbers(value: Any, dtypes: set[Any]) -> Any:
+    """The values as floats, with NaN where one is missing. None unless all dtypes are numeric."""
     if any(dtype.kind not in "fiub" for dtype in dtypes):
         return None
     dtype = np.float32 if all(dtype.type is np.float32 for dtype in dtypes) else np.float64
@@ -109,6 +100,7 @@ def _read_partition(part: Any, name: str, columns: Names | None) -> Any:
 
 
 def _read_any(value: Any, name: str) -> tuple[Any, Names | None]:
+    """Read an eager frame or series through narwhals, column by column. Pass on all else."""
     import narwhals as nw
 
     if hasattr(value, "infer_objects"):  # a row of a mixed pandas frame holds numbers as objects

@@ -20,7 +20,7 @@ def gather(A: Any, rows: Any) -> Any:
 
 @dataclass(frozen=True)
 class LazyRows:
-    """Stands for X[rows]. A slice of it is an array."""
+    """X[rows], not yet copied. Slicing it gathers just that slice, as an array."""
 
     X: Array
     rows: Array

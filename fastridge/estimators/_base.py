@@ -20,7 +20,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from .. import ConvergenceError, Fit, Report
-from .._data.arguments import check_sign, number, per_feature
+from .._data.arguments import check_sign, number, read_factors
 from .._data.arrays import checked_sparse, is_dask, is_sparse, read_floats
 from .._data.frames import is_dask_frame
 from .._typing import FloatArray, FoldsLike, MatrixLike, PenaltyLike
@@ -295,8 +295,7 @@ class LinearModel(Estimator):
         if self.penalty_factor is None:
             return None
         names = tuple(X.columns) if _is_frame(X) else None
-        factors = per_feature(self.penalty_factor, "penalty_factor", X.shape[1], names)
-        return check_sign(factors, "penalty_factor")
+        return read_factors(self.penalty_factor, X.shape[1], names)
 
     def _penalty(self, level: Any, X: Any) -> Any:
         """A penalty, one number or (1, T), times the factors (D, 1)."""
