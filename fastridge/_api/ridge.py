@@ -39,7 +39,8 @@ def fit_ridge(plan: Plan, l2: Array, tried: Refusals = ()) -> Fit:
     try:
         return wrap(plan.problem, *plan.ridge(l2, tried), l2)
     except ConvergenceError as error:
-        raise ConvergenceError(str(error), wrap(plan.problem, error.fit, "primal", l2)) from None
+        solution: Any = error.fit  # which solvers leave unwrapped
+        raise ConvergenceError(str(error), wrap(plan.problem, solution, "primal", l2)) from None
 
 
 def wrap(problem: Problem, solution: Solution, route: str, l2: Array) -> Fit:

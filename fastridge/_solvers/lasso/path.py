@@ -147,6 +147,7 @@ def _least_squares(lasso: LassoProblem, target: int) -> Segment:
     try:
         solution, gap = lasso.planner.least_squares(problem), 0.0
     except ConvergenceError as error:
-        solution, gap = error.fit, np.inf
+        unwrapped: Any = error.fit
+        solution, gap = unwrapped, np.inf
     W, b, report, _ = solution
     return Segment(ALL, W.T, np.array([gap]), np.zeros(1, int), report, b)
