@@ -49,9 +49,9 @@ def describe():
 
 def peak_gflops():
     """The measured float64 FMA limit of all threads together."""
-    from fastridge._engine.blas import microkernel as tile
+    from bench import peak
 
-    return tile.peak_gflops()
+    return peak.gflops()
 
 
 def _version(name):

@@ -11,7 +11,6 @@ import numpy as np
 
 import fastridge as fr
 
-from ._engine.blas.microkernel import peak_gflops
 from ._engine.runtime import cpu, pool
 
 
@@ -56,7 +55,7 @@ def main() -> None:
         times = f"{first:>10.2f} s{then * 1e3:>8.1f} ms"
         print(f"{name:28}{result.route:>7}{times}{result.report.check_error:>21.1e}", flush=True)
         time.sleep(0.2)  # SciPy's threads spin for a while after the check
-    print(f"\nEvery answer passed its check. This machine's limit is {peak_gflops():.0f} GFLOP/s.")
+    print("\nEvery answer passed its check.")
 
 
 if __name__ == "__main__":

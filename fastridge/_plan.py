@@ -20,7 +20,7 @@ from ._data.folds import Fold, is_partition, moments_by_fold
 from ._data.memory import fits
 from ._data.moments import MomentRecord
 from ._data.products import gram_cost
-from ._engine.blas.scan import survey
+from ._engine.blas.scan import extrema
 from ._engine.blas.syrk import gram_flops
 from ._engine.lapack import trsm
 from ._engine.runtime import pool
@@ -270,13 +270,13 @@ def _cg_steps(data: Dataset) -> int:
 
 
 def _has_moderate_values(data: Dataset) -> bool:
-    least, largest, _ = (1, 1, 1) if data.weights is None else survey(data.weights)
-    sizes = least, largest, survey(data.Y)[1]
+    least, largest, _ = (1, 1, 1) if data.weights is None else extrema(data.weights)
+    sizes = least, largest, extrema(data.Y)[1]
     return all(1 / TRIDIAGONAL_SCALE_RANGE < size < TRIDIAGONAL_SCALE_RANGE for size in sizes)
 
 
 def _weight_range(data: Dataset) -> float:
-    least, largest, _ = (1, 1, 1) if data.weights is None else survey(data.weights)
+    least, largest, _ = (1, 1, 1) if data.weights is None else extrema(data.weights)
     return largest / least if least > largest * 1e-300 else math.inf
 
 

@@ -21,14 +21,14 @@ X86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="
 PRELUDE = """
 import numpy as np
 import fastridge as fr
-from fastridge._engine.runtime import pool as threads
+from fastridge._engine.runtime import pool
 
 def fit(seed=0, N=20_000):
     rng = np.random.default_rng(seed)
     X, y = rng.standard_normal((N, 40)), rng.standard_normal(N)
     exact = np.linalg.solve(X.T @ X + np.eye(40), X.T @ y)
     assert np.allclose(fr.solve(X, y, l2=1.0, intercept=False).coef, exact, rtol=1e-9)
-    return threads.count()
+    return pool.count()
 """
 # The cheapest thing to compile, for tests of the cache itself.
 TINY_FIT = """
@@ -61,14 +61,15 @@ def copy_of_package(folder):
 
 
 @POSIX
+@pytest.mark.slow
 def test_fits_work_in_forked_and_spawned_pools_and_joblib_without_oversubscribing(tmp_path):
     code = """
         if __name__ == "__main__":
             import multiprocessing, joblib
             cores = fit()
             for method in "fork", "spawn":
-                with multiprocessing.get_context(method).Pool(2) as pool:
-                    assert sum(pool.map(fit, range(2))) <= max(cores, 2)
+                with multiprocessing.get_context(method).Pool(2) as workers:
+                    assert sum(workers.map(fit, range(2))) <= max(cores, 2)
             counts = joblib.Parallel(2)(joblib.delayed(fit)(seed) for seed in range(2))
             assert sum(counts) <= max(cores, 2)
             print("done")
@@ -101,6 +102,7 @@ def test_a_thread_may_fit_after_the_main_one_has_ended(tmp_path):
 
 
 @POSIX
+@pytest.mark.slow
 def test_processes_share_an_empty_cache_although_one_dies_writing_to_it(tmp_path):
     cache = tmp_path / "cache"
     die_before_renaming = "import os\nos.replace = lambda *_: os.kill(os.getpid(), 9)\n"
@@ -140,14 +142,14 @@ def test_ctrl_c_stops_a_fit_and_the_next_one_works(tmp_path):
         import traceback
         X = np.random.default_rng(0).standard_normal((60_000, 400))
         fr.RBF(20.0)._apply(X[:9], X[:9], X[:9, :1])
-        watch = threads._watch
-        threads._watch = lambda *args: (print("started", flush=True), watch(*args))
+        watch = pool._watch
+        pool._watch = lambda *args: (print("started", flush=True), watch(*args))
         try:
             fr.RBF(20.0)._apply(X, X[::-1].copy(), X[:, :1])
         except KeyboardInterrupt as stop:
             frames = [frame for frame, _ in traceback.walk_tb(stop.__traceback__)]
             slot = next(frame.f_locals["slot"] for frame in frames if "slot" in frame.f_locals)
-            print(slot[threads.STOP], fit() > 0)
+            print(slot[pool.STOP], fit() > 0)
     """
     process = start(code, tmp_path)
     assert process.stdout.readline() == "started\n"
@@ -162,6 +164,7 @@ def test_ctrl_c_stops_a_fit_and_the_next_one_works(tmp_path):
     [("haswell", "+avx,+avx2,+fma", "AVX2"), ("x86-64", "", "generic")],
     ids=["AVX2", "SSE2"],
 )
+@pytest.mark.slow
 def test_an_older_cpu_gives_the_same_answers(name, features, machine, tmp_path):
     if machine == "AVX2" and "+avx2" not in cpu.IDENTITY:
         pytest.skip("this CPU has no AVX2")
@@ -183,30 +186,17 @@ def test_an_older_cpu_gives_the_same_answers(name, features, machine, tmp_path):
 
 
 @POSIX
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
 def test_the_engine_stays_inside_its_arrays():
     tests = ["tests/engine", "--ignore=tests/engine/runtime"]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-qx",
-        "-n0",
-        "-mslow or not slow",
-        "-p",
-        "guarded",
-        "-p",
-        "no:cacheprovider",
-        *tests,
-    ]
+    command = [sys.executable, "-m", "pytest", "-qx", "-n0", "-pguarded", "-pno:cacheprovider"]
     variables = {"PYTHONPATH": f"{ROOT}/tests/engine{os.pathsep}{ROOT}", "NUMBA_BOUNDSCHECK": "1"}
-    env = os.environ | variables | {"OPENBLAS_NUM_THREADS": "1"}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    runs = [
-        subprocess.Popen(command, cwd=ROOT, env=env | {"GUARD": side}, **pipes)
-        for side in ("start", "end")
-    ]
-    for run in runs:
-        assert " passed" in output(run)
+    for side in "start", "end":  # in turn, so that the second finds the code compiled
+        env = os.environ | variables | {"OPENBLAS_NUM_THREADS": "1", "GUARD": side}
+        run = subprocess.run([*command, *tests], cwd=ROOT, env=env, capture_output=True, text=True)
+        assert run.returncode == 0, run.stdout + run.stderr
+        assert " passed" in run.stdout
 
 
 def test_importing_loads_no_optional_package(tmp_path):
@@ -218,6 +208,7 @@ def test_importing_loads_no_optional_package(tmp_path):
     assert output(start(code, tmp_path)) == "[]"
 
 
+@pytest.mark.slow
 def test_the_self_check_passes():
     done = subprocess.run(
         [sys.executable, "-m", "fastridge"], cwd=ROOT, capture_output=True, text=True

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.blas.scan import survey
+from .._engine.blas.scan import extrema
 from .._engine.runtime.views import Array, filled
 from .arrays import read_floats
 from .frames import Names, is_labelled, positions
@@ -27,7 +27,7 @@ def flag(value: Any, name: str) -> bool:
 
 def check_sign(values: Array, name: str, *, zero: bool = True, infinity: bool = False) -> Array:
     """Refuse negative values and NaN, and 0 or infinity unless they are allowed."""
-    if values.ndim == 1 and ((least := survey(values)[0]) > 0 or (zero and least == 0)):
+    if values.ndim == 1 and ((least := extrema(values)[0]) > 0 or (zero and least == 0)):
         return values
     good = (values >= 0 if zero else values > 0) & (infinity or values < np.inf)
     if not good.all():

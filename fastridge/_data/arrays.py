@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.blas.scan import survey
+from .._engine.blas.scan import extrema
 from .._engine.runtime.views import Array
 from .frames import Names, is_frame, is_labelled, is_real, read_frame
 from .gathered import LazyRows
@@ -174,7 +174,7 @@ def in_range(X: Any) -> bool:
     """Whether all values have finite squares."""
     if type(X) is not np.ndarray:
         X = X.data if is_sparse(X) else np.asarray(X)
-    return survey(X)[1] < LARGEST
+    return extrema(X)[1] < LARGEST
 
 
 def check_values(X: Any, name: str, names: Names | None = None, first_row: Any = 0) -> None:

@@ -11,7 +11,7 @@ from . import distributed
 from .arrays import is_dask, is_native, is_sparse, native, read
 
 MOST_ROWS = 1 << 20  # in a block that is only a view; bounds the vectors made from it
-MADE_VALUES = 3 << 20  # in a block that is converted or computed: few enough for malloc to reuse
+MADE_VALUES = 3 << 20  # in a block that is converted or computed: 24 MB of float64
 LEAST_ROWS = 512
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .._engine.blas.scan import survey, widened
+from .._engine.blas.scan import extrema, widened
 from .._engine.runtime.views import Array, filled
 from .._errors import KERNEL_OVERFLOW
 from .._progress import track
@@ -75,7 +75,7 @@ class Dataset:
             return self.N
         if self.positive is None:
             lazy = is_dask(self.weights)
-            self.positive = int((self.weights > 0).sum()) if lazy else survey(self.weights)[2]
+            self.positive = int((self.weights > 0).sum()) if lazy else extrema(self.weights)[2]
         return self.positive
 
     @property
@@ -171,7 +171,7 @@ def _checked_weights(weights: Any, first_row: int = 0) -> tuple[Array, int]:
     else:
         weights, _ = read(weights, "weights", None, first_row)
         weights = np.require(weights, np.float64, ["C", "A", "E"])
-    least, largest, positive = survey(weights)
+    least, largest, positive = extrema(weights)
     if not (least >= 0 and largest < LARGEST):
         check_values(weights, "weights", None, first_row)
         check_sign(weights, "weights")

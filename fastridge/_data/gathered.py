@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.runtime import workspace
 from .._engine.runtime.views import Array
 
 
@@ -14,8 +15,9 @@ def gather(A: Any, rows: Any) -> Any:
         return A[rows]  # `take` would first copy all of a strided array
     A = np.asarray(A)
     if A.flags.c_contiguous:
-        return A.take(rows, axis=0, mode="clip")
-    return A.T.take(rows, axis=1, mode="clip").T  # down each column in turn, as they are stored
+        return A.take(rows, 0, workspace.empty((len(rows), *A.shape[1:]), A.dtype), "clip")
+    out = workspace.empty((A.shape[1], len(rows)), A.dtype)
+    return A.T.take(rows, 1, out, "clip").T  # down each column in turn, as they are stored
 
 
 @dataclass(frozen=True)

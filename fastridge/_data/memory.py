@@ -3,12 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-# glibc returns freed arrays to the system, and faults them in again, until it has seen a larger one
-# freed. That can double the time of a fit. This array is never touched, so it costs nothing.
-np.empty(30 << 20, np.uint8)
-
 ALWAYS_FITS = 1 << 28  # below this, asking the system would cost more than it could save
 CGROUP = Path("/sys/fs/cgroup")
 CGROUP_FILES = [  # the limit, the statistics, and their entry for usage that is not page cache

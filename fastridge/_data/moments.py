@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.blas.centring import FAR, NO_WEIGHTS
+from .._engine.blas.centring import MAX_SQUARES_RATIO, NO_WEIGHTS
+from .._engine.blas.compensated import two_sum
 from .._engine.blas.gemm import ONE, matmul
-from .._engine.blas.gemv import two_sum
 from .._engine.blas.syrk import mirror
 from .._engine.lapack.limits import TINY
 from .._engine.ridge import moments as engine
@@ -214,7 +214,7 @@ def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:
             sums, squares = _column_sums(X, shift, weights)
             means = np.array(two_sum(shift, sums / total))
             centred = squares - sums**2 / total
-            if not (far := squares > FAR * centred).any():
+            if not (far := squares > MAX_SQUARES_RATIO * centred).any():
                 break
             shift[far] = means[0, far]
         constant = is_constant(total, means[0], centred)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._engine.blas.centring import FAR
+from .._engine.blas.centring import MAX_SQUARES_RATIO
 from .._engine.runtime.views import Array
 from .arrays import dense, is_sparse
 from .dataset import Dataset
@@ -44,7 +44,7 @@ class Columns(NamedTuple):
 
     def far_from_zero(self) -> Array:
         """Which columns have an offset that would cost digits. They have few zeros."""
-        return self.total * self.means[0] ** 2 > FAR * self.squares
+        return self.total * self.means[0] ** 2 > MAX_SQUARES_RATIO * self.squares
 
 
 def column_statistics(data: Dataset) -> Columns:

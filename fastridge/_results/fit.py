@@ -11,7 +11,7 @@ from .._data.blocks import MADE_VALUES, map_rows
 from .._data.frames import Names
 from .._data.products import SINGLE_THREADED, times
 from .._engine.blas.gemv import few_predictions
-from .._engine.blas.scan import survey
+from .._engine.blas.scan import extrema
 from .._problem import Problem
 from .._solvers.solution import Report, Solution
 from .._typing import Array, FloatArray, MatrixLike
@@ -154,7 +154,7 @@ class Fit:
                 check_values(X, "X", self.feature_names, first_row)
                 values = model.basis.apply(X, model.weights)
             values += self.intercept
-            if not survey(values)[1] < np.inf:
+            if not extrema(values)[1] < np.inf:
                 check_values(X, "X", self.feature_names, first_row)
                 raise ValueError("The predictions for X overflow")
         return values if getattr(self.intercept, "ndim", 0) else values[:, 0]

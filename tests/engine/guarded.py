@@ -1,7 +1,8 @@
 """A pytest plugin that puts every array the engine sees against an unreadable page.
 
 Vector loads bypass Numba's bounds checks, so this is what shows that none strays. A stray access
-ends the process. GUARD=start guards the first byte instead of the last.
+ends the process. GUARD=start guards the first byte instead of the last. Jobs run on two threads,
+whatever the machine has, so that the second thread's part of a workspace is guarded too.
 """
 
 import ctypes
@@ -11,8 +12,7 @@ import os
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from fastridge._engine.runtime import job_queue as board
-from fastridge._engine.runtime import pool as threads
+from fastridge._engine.runtime import job_queue, pool
 from fastridge._engine.runtime.jit import Entry
 
 libc = ctypes.CDLL(None)
@@ -33,25 +33,32 @@ def guarded(array):
     return copy
 
 
-def compiled(entry, *args, original=Entry.compiled):
-    function = original(entry, *args)
-
-    def call(*args):
-        copies = [guarded(a) if isinstance(a, np.ndarray) and a.size else a for a in args]
-        before = [c.tobytes() if c is not a else None for a, c in zip(args, copies, strict=True)]
-        result = function(*copies)
-        for array, copy, old in zip(args, copies, before, strict=True):
-            if old is not None and copy.tobytes() != old:
-                array[...] = copy
-        return result
-
-    return call
+def with_guards(value, copies):
+    """`value` with its arrays replaced. `copies` gains each one, its copy, and their bytes."""
+    if isinstance(value, tuple):
+        fields = [with_guards(field, copies) for field in value]
+        return value._make(fields) if hasattr(value, "_make") else tuple(fields)
+    if not (isinstance(value, np.ndarray) and value.size):
+        return value
+    copy = guarded(value)
+    copies.append((value, copy, copy.tobytes()))
+    return copy
 
 
-def run(job, flops, *args):
-    """One worker does the whole job, with its buffers sized for as many as were asked for."""
-    return job(0, board.NO_SLOT, args)
+def call(entry, *args):
+    copies = []
+    if isinstance(entry, pool.Job):  # helpers must see the slot itself
+        helpers, slot, own = args
+        args = helpers, slot, with_guards(own, copies)
+        pool._pool.wake(helpers)  # they will have gone to sleep during the copying
+    elif entry is not job_queue.serve:
+        args = with_guards(args, copies)
+    result = dispatch(entry, *args)
+    for array, copy, before in copies:
+        if copy.tobytes() != before:
+            array[...] = copy
+    return result
 
 
-Entry.compiled, threads.run = compiled, run
-Entry.__call__ = lambda entry, *args: entry.compiled(*args)(*args)
+dispatch, Entry.__call__ = Entry.__call__, call
+pool._pool.size = 2

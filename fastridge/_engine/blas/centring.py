@@ -1,38 +1,28 @@
-"""A typical row: products are taken about it, so that an offset costs no digits."""
+"""A shift for each column, by Tukey's ninther. Products about it lose no digits to an offset."""
 
 from typing import Any
 
 import numpy as np
 
 from ..runtime import signatures as sig
+from ..runtime import simd
 from ..runtime.jit import Entry, device
-from ..runtime.simd import (
-    Pointer,
-    Vector,
-    keep_compact,
-    lanes,
-    load_part,
-    offset,
-    pointer_to,
-    stack,
-    store_part,
-    where_less,
-)
+from ..runtime.simd import Pointer, Vector, keep_compact, lanes, load_part, offset, store_part
 from ..runtime.views import Array, View, view
 
-SAMPLE = 9
-FAR = 32.0  # squares about the shift may be this many times those about the mean
+SAMPLE = 9  # rows, evenly spaced
+MAX_SQUARES_RATIO = 32.0  # of the squares about a shift to those about the mean
 NO_WEIGHTS = np.empty(0)
 
 
 @device
 def _median(a: Any, b: Any, c: Any) -> Any:
-    low, high = where_less(a, b, a, b), where_less(a, b, b, a)
-    return where_less(c, low, low, where_less(high, c, high, c))
+    low, high = simd.where_less(a, b, a, b), simd.where_less(a, b, b, a)
+    return simd.where_less(c, low, low, simd.where_less(high, c, high, c))
 
 
 @device
-def _of_rows(x: Pointer, rows: Pointer, s: int, count: int, like: Pointer) -> Vector:
+def _median_of_rows(x: Pointer, rows: Pointer, s: int, count: int, like: Pointer) -> Vector:
     a, b = load_part(x, rows[s], count, like), load_part(x, rows[s + 3], count, like)
     return _median(a, b, load_part(x, rows[s + 6], count, like))
 
@@ -44,7 +34,7 @@ def find_ninther(X: View, weights: Array, out: Pointer) -> None:
     It ignores outliers, and it is one of the values: a constant column becomes exactly 0.
     """
     keep_compact()
-    rows = stack(np.int64(0), SAMPLE)
+    rows = simd.stack(np.int64(0), SAMPLE)
     for s in range(SAMPLE):
         i = (2 * s + 1) * X.rows // (2 * SAMPLE)
         for _ in range(len(weights)):
@@ -55,12 +45,10 @@ def find_ninther(X: View, weights: Array, out: Pointer) -> None:
     if X.col_stride == 1:
         for j in range(0, X.cols, lanes(out)):
             x, n = offset(X.data, j), X.cols - j
-            medians = (
-                _of_rows(x, rows, 0, n, out),
-                _of_rows(x, rows, 1, n, out),
-                _of_rows(x, rows, 2, n, out),
-            )
-            store_part(out, j, _median(*medians), 0, n)
+            a = _median_of_rows(x, rows, 0, n, out)
+            b = _median_of_rows(x, rows, 1, n, out)
+            c = _median_of_rows(x, rows, 2, n, out)
+            store_part(out, j, _median(a, b, c), 0, n)
         return
     for j in range(X.cols):
         x = offset(X.data, j * X.col_stride)
@@ -70,11 +58,12 @@ def find_ninther(X: View, weights: Array, out: Pointer) -> None:
 
 
 @Entry
-def _typical(X: sig.FloatMatrix, weights: sig.FloatVector, out: sig.F64Vector) -> None:
-    find_ninther(view(X), weights, pointer_to(out))
+def _ninther(X: sig.FloatMatrix, weights: sig.FloatVector, out: sig.F64Vector) -> None:
+    find_ninther(view(X), weights, simd.pointer_to(out))
 
 
 def ninther(X: Array, weights: Array | None = None) -> Array:
+    """The shifts (D,) of X (N, D), as `find_ninther` chooses them."""
     out = np.empty(X.shape[1])
-    _typical(X, NO_WEIGHTS if weights is None else weights, out)
+    _ninther(X, NO_WEIGHTS if weights is None else weights, out)
     return out

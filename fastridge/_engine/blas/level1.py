@@ -1,33 +1,24 @@
-"""Operations on dense runs of values. The first may be float32; all sums are in float64."""
+"""Level-1 BLAS on contiguous values. The first operand may be float32; sums are in float64."""
 
+from ..runtime import simd
 from ..runtime.jit import device
-from ..runtime.simd import (
-    Pointer,
-    keep_compact,
-    lanes,
-    load,
-    load_part,
-    muladd,
-    splat,
-    store,
-    store_part,
-    total,
-)
+from ..runtime.simd import Pointer, keep_compact, lanes, load_part, store_part
 
 
 @device
 def dot(x: Pointer, y: Pointer, n: int) -> float:
+    """xᵀy"""
     width = lanes(y)
-    even = odd = splat(0.0, y)
+    even = odd = simd.splat(0.0, y)
     i = 0
     while i + 2 * width <= n:
-        even = muladd(load_part(x, i, width, y), load(y, i), even)
-        odd = muladd(load_part(x, i + width, width, y), load(y, i + width), odd)
+        even = simd.muladd(load_part(x, i, width, y), simd.load(y, i), even)
+        odd = simd.muladd(load_part(x, i + width, width, y), simd.load(y, i + width), odd)
         i += 2 * width
     while i < n:
-        even = muladd(load_part(x, i, n - i, y), load_part(y, i, n - i, y), even)
+        even = simd.muladd(load_part(x, i, n - i, y), load_part(y, i, n - i, y), even)
         i += width
-    return total(even + odd)
+    return simd.total(even + odd)
 
 
 @device
@@ -36,10 +27,10 @@ def axpy(factor: float, x: Pointer, y: Pointer, n: int) -> None:
     width = lanes(y)
     i = 0
     while i + width <= n:
-        store(y, i, muladd(load_part(x, i, width, y), factor, load(y, i)))
+        simd.store(y, i, simd.muladd(load_part(x, i, width, y), factor, simd.load(y, i)))
         i += width
     if i < n:
-        value = muladd(load_part(x, i, n - i, y), factor, load_part(y, i, n - i, y))
+        value = simd.muladd(load_part(x, i, n - i, y), factor, load_part(y, i, n - i, y))
         store_part(y, i, value, 0, n - i)
 
 
@@ -53,22 +44,23 @@ def scaled(factor: float, x: Pointer, out: Pointer, n: int) -> None:
 
 @device
 def fill(value: float, out: Pointer, n: int) -> None:
+    """out = value"""
     keep_compact()
     for i in range(0, n, lanes(out)):
-        store_part(out, i, splat(value, out), 0, n - i)
+        store_part(out, i, simd.splat(value, out), 0, n - i)
 
 
 @device
 def dot4(rows: tuple[Pointer, ...], y: Pointer, n: int) -> tuple[float, float, float, float]:
     """Four rows against one y. Four streams keep more of memory's bandwidth busy than one."""
-    a = b = c = d = splat(0.0, y)
+    a = b = c = d = simd.splat(0.0, y)
     for i in range(0, n, lanes(y)):
         factor = load_part(y, i, n - i, y)
-        a = muladd(load_part(rows[0], i, n - i, y), factor, a)
-        b = muladd(load_part(rows[1], i, n - i, y), factor, b)
-        c = muladd(load_part(rows[2], i, n - i, y), factor, c)
-        d = muladd(load_part(rows[3], i, n - i, y), factor, d)
-    return total(a), total(b), total(c), total(d)
+        a = simd.muladd(load_part(rows[0], i, n - i, y), factor, a)
+        b = simd.muladd(load_part(rows[1], i, n - i, y), factor, b)
+        c = simd.muladd(load_part(rows[2], i, n - i, y), factor, c)
+        d = simd.muladd(load_part(rows[3], i, n - i, y), factor, d)
+    return simd.total(a), simd.total(b), simd.total(c), simd.total(d)
 
 
 @device
@@ -77,5 +69,5 @@ def axpy4(factors: tuple[float, ...], rows: tuple[Pointer, ...], y: Pointer, n: 
     for i in range(0, n, lanes(y)):
         value = load_part(y, i, n - i, y)
         for r in range(4):
-            value = muladd(load_part(rows[r], i, n - i, y), factors[r], value)
+            value = simd.muladd(load_part(rows[r], i, n - i, y), factors[r], value)
         store_part(y, i, value, 0, n - i)

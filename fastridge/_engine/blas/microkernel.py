@@ -1,36 +1,22 @@
-"""The register tile. Every matrix product in the package, kernels included, is this loop."""
+"""The micro-kernel: a tile of sums that stays in registers while packed panels stream past.
 
-import time
+Every matrix product in the package, kernel matrices included, is this loop. See Van Zee and van de
+Geijn, "BLIS: A Framework for Rapidly Instantiating BLAS Functionality", ACM TOMS 41(3), 2015.
+"""
+
 from typing import Any, NamedTuple
 
-import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from ..runtime import pool
-from ..runtime import signatures as sig
-from ..runtime.cpu import BLOCK_STEP, TILE_ROWS, TILE_SIZE, TILE_VECTORS, VECTOR_BYTES
+from ..runtime import llvm
+from ..runtime.cpu import TILE_ROWS, TILE_VECTORS
 from ..runtime.jit import device
-from ..runtime.llvm import (
-    I32,
-    I64,
-    Code,
-    convert,
-    emit_prefetch,
-    llvm,
-    primitive,
-    read,
-    returns,
-    vector_of,
-    write,
-)
-from ..runtime.pool import Job
-from ..runtime.scheduler import Team, tasks
-from ..runtime.simd import Pointer, address, keep_compact, pointer_to, stack
-from .pack import panels, scratch
+from ..runtime.llvm import I32, I64, Code, primitive, returns
+from ..runtime.simd import Pointer, address, keep_compact
 
 
-class Ahead(NamedTuple):
+class PrefetchTarget(NamedTuple):
     """Memory to fetch while a tile computes: TILE_ROWS runs, in bytes."""
 
     start: int
@@ -39,22 +25,29 @@ class Ahead(NamedTuple):
 
 
 def _emit_tile(builder: Code, vectors: int, operands: list[Code], step: Any) -> None:
-    """`step(k)` emits any extra work for term k, and returns how to pair two operands."""
+    """Emit the loop over k for a tile that is `vectors` wide.
+
+    `step(k)` emits any extra work for term k, and returns a map from two operands to two factors.
+    """
     a, b, b_step, depth, tile = operands
-    kind = vector_of(a)
+    kind = llvm.vector_of(a)
     cells = [(i, j) for i in range(TILE_ROWS) for j in range(vectors)]
     sums = {cell: cgutils.alloca_once_value(builder, kind(None)) for cell in cells}
     with cgutils.for_range(builder, depth) as loop:
         pair, k = step(loop.index), builder.mul(loop.index, I64(kind.count))
         starts = [builder.add(k, builder.mul(b_step, I64(j))) for j in range(vectors)]
-        right = [read(builder, builder.gep(b, [start]), kind) for start in starts]
+        right = [llvm.read(builder, builder.gep(b, [start]), kind) for start in starts]
         for i, j in cells:
-            left = convert(builder, builder.load(builder.gep(a, [builder.add(k, I64(i))])), kind)
-            total = llvm(builder, "fmuladd", *pair(left, right[j]), builder.load(sums[i, j]))
+            left = llvm.convert(
+                builder, builder.load(builder.gep(a, [builder.add(k, I64(i))])), kind
+            )
+            total = llvm.float_intrinsic(
+                builder, "fmuladd", *pair(left, right[j]), builder.load(sums[i, j])
+            )
             builder.store(total, sums[i, j])
     for i, j in cells:
         target = builder.gep(tile, [I64((i * TILE_VECTORS + j) * kind.count)])
-        write(builder, target, builder.load(sums[i, j]))
+        llvm.write(builder, target, builder.load(sums[i, j]))
 
 
 @primitive(returns(types.void))
@@ -68,11 +61,11 @@ def _products(builder: Code, operands: Code, width: Code, ahead: Code) -> None:
     def step(k: Code) -> Any:
         run = builder.mul(builder.and_(k, I64(TILE_ROWS - 1)), stride)
         address = builder.add(builder.add(start, run), builder.mul(k, pace))
-        emit_prefetch(builder, builder.inttoptr(address, cgutils.voidptr_t))
+        llvm.emit_prefetch(builder, builder.inttoptr(address, cgutils.voidptr_t))
         return lambda x, z: (x, z)
 
     # Edges take a narrower tile, so that at most one vector's worth of work is wasted.
-    needed = builder.udiv(builder.sub(width, I64(1)), I64(vector_of(operands[0]).count))
+    needed = builder.udiv(builder.sub(width, I64(1)), I64(llvm.vector_of(operands[0]).count))
     for vectors in range(1, TILE_VECTORS + 1):
         test = ">=" if vectors == TILE_VECTORS else "=="
         with builder.if_then(builder.icmp_signed(test, needed, I64(vectors - 1))):
@@ -84,14 +77,16 @@ def _distances(builder: Code, operands: Code, scale: Code) -> None:
     def step(k: Code) -> Any:
         factor = builder.load(builder.gep(scale, [k]))
         # Scaling after subtracting keeps close pairs exact.
-        return lambda x, z: [builder.fmul(builder.fsub(x, z), convert(builder, factor, x.type))] * 2
+        return lambda x, z: (
+            [builder.fmul(builder.fsub(x, z), llvm.convert(builder, factor, x.type))] * 2
+        )
 
     _emit_tile(builder, 1, cgutils.unpack_tuple(builder, operands, 5), step)
 
 
 @device
 def tile_products(
-    a: Pointer, b: Pointer, step: int, depth: int, width: int, tile: Pointer, ahead: Ahead
+    a: Pointer, b: Pointer, step: int, depth: int, width: int, tile: Pointer, ahead: PrefetchTarget
 ) -> None:
     """tile[i, j] = Σₖ a[i, k]·b[j, k], for the first `width` packed rows of b.
 
@@ -109,28 +104,6 @@ def tile_distances(a: Pointer, b: Pointer, depth: int, scale: Pointer, tile: Poi
 
 
 @device
-def nothing_ahead(near: Pointer) -> Ahead:
-    return Ahead(address(near), 0, 0)
-
-
-@Job
-def _spin(team: Team, buffer: sig.F64Matrix, depth: int, count: int) -> None:
-    P = panels(pointer_to(buffer), BLOCK_STEP, depth)
-    tile = stack(buffer, TILE_SIZE)
-    for _task in tasks(team, count):
-        for _ in range(1000):
-            tile_products(P.data, P.data, P.step, depth, BLOCK_STEP, tile, nothing_ahead(P.data))
-
-
-def peak_gflops() -> float:
-    """The float64 rate of the bare tile on all threads: the limit for everything built on it."""
-    depth, count = 128, 100 * pool.count()
-    buffer = scratch(BLOCK_STEP, depth, np.float64)
-    buffer.fill(0)
-    flops = 2.0 * count * 1000 * depth * TILE_ROWS * TILE_VECTORS * (VECTOR_BYTES // 8)
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        pool.run(_spin, flops, buffer, depth, count)
-        times.append(time.perf_counter() - start)
-    return flops / min(times) / 1e9
+def nothing_ahead(near: Pointer) -> PrefetchTarget:
+    """A prefetch target that is already in cache."""
+    return PrefetchTarget(address(near), 0, 0)

@@ -1,31 +1,14 @@
-"""Packers: they copy any layout and dtype into the order in which the tile reads it."""
+"""Packing: copies from any layout and dtype into the order in which the micro-kernel reads."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime.cpu import BLOCK, BLOCK_STEP, LINE_BYTES, MAX_LANES
+from ..runtime import simd, workspace
+from ..runtime.cpu import BLOCK, BLOCK_STEP, LINE_BYTES, MAX_LANES, PACK_STREAMS, SQUARE
 from ..runtime.jit import device
-from ..runtime.simd import (
-    Pointer,
-    aligned,
-    keep_compact,
-    lanes,
-    load,
-    load_part,
-    offset,
-    out_of_line,
-    prefetch,
-    splat,
-    stack,
-    store,
-    store_part,
-    transpose_square,
-)
+from ..runtime.simd import Pointer, keep_compact, lanes, load_part, offset, out_of_line, store_part
 from ..runtime.views import Array, View, at, ceil_div, has_dense_rows, transposed
-
-STREAMS = 32  # columns that are read side by side
-SQUARE = MAX_LANES * MAX_LANES
 
 
 class Panels(NamedTuple):
@@ -45,17 +28,19 @@ def _padded(depth: int) -> int:
 
 @device
 def scratch_size(rows: int, depth: int) -> int:
+    """How many values the panels of a (rows, depth) matrix take, padding included."""
     return ceil_div(rows, BLOCK_STEP) * BLOCK_STEP * _padded(depth) + LINE_BYTES
 
 
 def scratch(rows: int, depth: int, dtype: type | np.dtype, copies: int = 1) -> Array:
-    """Room for the panels of `copies` matrices, one to a row."""
-    return np.empty((copies, scratch_size(rows, depth)), dtype)
+    """Workspace for the panels of `copies` matrices, one in each row."""
+    return workspace.empty((copies, scratch_size(rows, depth)), dtype)
 
 
 @device
 def panels(work: Pointer, rows: int, depth: int) -> Panels:
-    return Panels(aligned(work), rows, depth, _padded(depth) * lanes(work))
+    """Lay out a (rows, depth) matrix in `scratch_size` values of `work`."""
+    return Panels(simd.aligned(work), rows, depth, _padded(depth) * lanes(work))
 
 
 @device
@@ -78,7 +63,7 @@ def zero_rows(P: Panels, first: int, stop: int) -> None:
     for i in range((first + width - 1) & -width, stop, width):
         panel = row_of(P, i)
         for k in range(P.depth):
-            store(panel, k * width, splat(0.0, panel))
+            simd.store(panel, k * width, simd.splat(0.0, panel))
 
 
 @device
@@ -100,14 +85,14 @@ def pack(A: View, P: Panels) -> None:
     keep_compact()
     width = lanes(P.data)
     if A.rows > 1 and has_dense_rows(transposed(A)):
-        for first in range(0, A.cols, STREAMS):
-            corner, steps = at(A, 0, first), min(STREAMS, A.cols - first)
+        for first in range(0, A.cols, PACK_STREAMS):
+            corner, steps = at(A, 0, first), min(PACK_STREAMS, A.cols - first)
             for i in range(0, A.rows, width):
                 source = offset(corner, i)
                 stride = A.col_stride + first * A.col_growth
                 target = offset(row_of(P, i), first * width)
                 for k in range(steps):
-                    store(target, k * width, load_part(source, 0, A.rows - i, target))
+                    simd.store(target, k * width, load_part(source, 0, A.rows - i, target))
                     stride += A.col_growth
                     source = offset(source, stride)
     elif has_dense_rows(A):
@@ -117,9 +102,10 @@ def pack(A: View, P: Panels) -> None:
             stride = A.row_stride + i * A.row_growth
             for k in range(0, A.cols, width):
                 corner, square = offset(source, k), offset(target, k * width)
-                for r in range(width, 2 * width * (A.rows >= BLOCK)):  # the next panel's rows
-                    prefetch(offset(corner, r * stride))
-                transpose_square(corner, stride, A.row_growth, A.rows - i, A.cols - k, square)
+                if A.rows >= BLOCK:
+                    for r in range(width, 2 * width):  # the next panel's rows
+                        simd.prefetch(offset(corner, r * stride))
+                simd.transpose_square(corner, stride, A.row_growth, A.rows - i, A.cols - k, square)
     else:
         zero_rows(P, (A.rows - 1) & -width, A.rows)
         pack_entries(A, P, 0)
@@ -130,20 +116,22 @@ def unpack(P: Panels, A: View, diagonal: int) -> None:
     """Copy P back to those entries (i, k) of A that have k ≤ i + diagonal."""
     keep_compact()
     width = lanes(P.data)
-    square = stack(P.data, SQUARE)
+    square = simd.stack(P.data, SQUARE)
     dense_columns = has_dense_rows(transposed(A))
     for i in range(0, A.rows, width):
         source, rows = row_of(P, i), min(width, A.rows - i)
         cols = min(A.cols, i + rows + diagonal)
         if dense_columns:
             for k in range(cols):
-                store_part(at(A, i, k), 0, load(source, k * width), max(k - i - diagonal, 0), rows)
+                store_part(
+                    at(A, i, k), 0, simd.load(source, k * width), max(k - i - diagonal, 0), rows
+                )
         elif has_dense_rows(A):
             for k in range(0, cols, width):
-                transpose_square(offset(source, k * width), width, 0, width, width, square)
+                simd.transpose_square(offset(source, k * width), width, 0, width, width, square)
                 for r in range(rows):
                     stop = min(cols, i + r + diagonal + 1) - k
-                    store_part(at(A, i + r, k), 0, load(square, r * width), 0, stop)
+                    store_part(at(A, i + r, k), 0, simd.load(square, r * width), 0, stop)
         else:
             for r in range(rows):
                 for k in range(min(cols, i + r + diagonal + 1)):
@@ -167,9 +155,9 @@ def adjust(P: Panels, shift: View, scale: View, first_row: int, first_col: int) 
         if shift.row_stride:
             by_row = load_part(shifts, i, P.rows - i, panel)
             for k in range(P.depth):
-                value = load(panel, k * width) - by_row
-                store(panel, k * width, value * scales[k * scale.col_stride])
+                value = simd.load(panel, k * width) - by_row
+                simd.store(panel, k * width, value * scales[k * scale.col_stride])
         else:
             for k in range(P.depth):
-                value = load(panel, k * width) - shifts[k * shift.col_stride]
-                store(panel, k * width, value * scales[k * scale.col_stride])
+                value = simd.load(panel, k * width) - shifts[k * shift.col_stride]
+                simd.store(panel, k * width, value * scales[k * scale.col_stride])

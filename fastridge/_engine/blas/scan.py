@@ -4,26 +4,13 @@ import math
 
 import numpy as np
 
-from ..runtime import pool
+from ..runtime import pool, simd
 from ..runtime import signatures as sig
 from ..runtime.cpu import MAX_LANES
 from ..runtime.jit import Entry
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
-from ..runtime.simd import (
-    lanes,
-    load,
-    load_part,
-    magnitude,
-    muladd,
-    offset,
-    pointer_to,
-    smallest,
-    splat,
-    stack,
-    total,
-    where_less,
-)
+from ..runtime.simd import lanes, load_part, offset
 from ..runtime.views import Array, at, dense, has_dense_rows, transposed, view
 from .level1 import scaled
 
@@ -32,7 +19,12 @@ from .level1 import scaled
 def _widen(team: Team, values: sig.F32Vector, out: sig.F64Vector, parts: int) -> None:
     for task in tasks(team, parts):
         first, stop = task * len(out) // parts, (task + 1) * len(out) // parts
-        scaled(1.0, offset(pointer_to(values), first), offset(pointer_to(out), first), stop - first)
+        scaled(
+            1.0,
+            offset(simd.pointer_to(values), first),
+            offset(simd.pointer_to(out), first),
+            stop - first,
+        )
 
 
 def widened(values: Array) -> Array:
@@ -46,33 +38,34 @@ def widened(values: Array) -> Array:
 
 
 @Entry
-def survey(values: sig.FloatArray) -> tuple[float, float, int]:
+def extrema(values: sig.FloatArray) -> tuple[float, float, int]:
     """The least value, the largest magnitude, and the count of positive values.
 
     The first two are NaN if a value is not finite. There are one or two dimensions.
     """
-    A, work = view(values), stack(0.0, MAX_LANES)
+    A, work = view(values), simd.stack(0.0, MAX_LANES)
     A = A if has_dense_rows(A) and A.cols > 1 else transposed(A)
     if A.row_stride == A.cols and A.col_stride == 1:
         A = dense(A.data, 1, A.rows * A.cols)
     step = lanes(work) if has_dense_rows(A) else 1
-    least, most = splat(math.inf, work), splat(0.0, work)
+    least, most = simd.splat(math.inf, work), simd.splat(0.0, work)
     zeros = positive = most
     for lane in range(lanes(work)):
         work[lane] = lane
-    places = load(work, 0)
+    places = simd.load(work, 0)
     for i in range(A.rows):
         row = at(A, i, 0)
         for j in range(0, A.cols, step):
             count = min(step, A.cols - j)
             x = load_part(row, j * A.col_stride, count, work)
-            zeros = muladd(x, 0.0, zeros)
-            most = where_less(most, magnitude(x), magnitude(x), most)
-            positive += where_less(splat(0.0, work), x, 1.0, 0.0)
-            x = where_less(places, 1.0 * count, x, math.inf)
-            least = where_less(x, least, x, least)
+            zeros = simd.muladd(x, 0.0, zeros)
+            most = simd.where_less(most, simd.magnitude(x), simd.magnitude(x), most)
+            positive += simd.where_less(simd.splat(0.0, work), x, 1.0, 0.0)
+            x = simd.where_less(places, 1.0 * count, x, math.inf)
+            least = simd.where_less(x, least, x, least)
+    nan_or_zero = simd.total(zeros)
     return (
-        smallest(least) + total(zeros),
-        total(zeros) - smallest(most * -1.0),
-        int(total(positive)),
+        nan_or_zero + simd.smallest(least),
+        nan_or_zero - simd.smallest(most * -1.0),
+        int(simd.total(positive)),
     )

@@ -1,59 +1,33 @@
-"""AAᵀ with centring and weights fused in: XᵀX for the primal route, XXᵀ for the dual."""
+"""The symmetric product AAᵀ, with centring and weights fused into the packing.
+
+It makes XᵀX for the primal route and XXᵀ for the dual. One packed copy serves as both operands.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime import pool
+from ..runtime import pool, simd, views, workspace
 from ..runtime import signatures as sig
-from ..runtime.cpu import BLOCK, BLOCK_STEP, DEPTH, LINE_BYTES, MAX_LANES
+from ..runtime.cpu import BLOCK, BLOCK_STEP, COPY_ROWS, DEPTH, LINE_BYTES, MAX_LANES, SQUARE
 from ..runtime.jit import device, inline
-from ..runtime.pool import UNEVEN, Job
+from ..runtime.pool import IMBALANCE_FLOPS, Job
 from ..runtime.scheduler import PERMILLE, TEAM_SIZE, THREAD_ID, Team, alone, tasks
-from ..runtime.simd import (
-    Pointer,
-    aligned,
-    keep_compact,
-    lanes,
-    load,
-    load_part,
-    offset,
-    out_of_line,
-    pointer_to,
-    prefetch,
-    recast,
-    root,
-    stack,
-    store,
-    store_part,
-    transpose_square,
-)
-from ..runtime.views import (
-    Array,
-    View,
-    along,
-    at,
-    ceil_div,
-    dense,
-    has_dense_rows,
-    part,
-    round_up,
-    view,
-)
+from ..runtime.simd import Pointer, keep_compact, lanes, load_part, offset, out_of_line, store_part
+from ..runtime.views import Array, View, at, ceil_div, has_dense_rows, part, view
 from .gemm import ONE, ZERO, even_step, product, task_rows, upcoming
 from .level1 import axpy, dot
-from .pack import SQUARE, adjust, pack, pack_entries, panels, rows_of, scratch_size, zero_rows
+from .pack import adjust, pack, pack_entries, panels, rows_of, scratch_size, zero_rows
 
-FEW_LINES, FEW_DENSE_LINES = 6, 11  # rows that go without a tile, if they are strided and if not
-LINE, LINES = 2 * DEPTH, 12 * DEPTH  # values at a time of one such row, and of all
+MAX_STRIDED_DOT_ROWS, MAX_DENSE_DOT_ROWS = 6, 11  # up to here dot products beat a tile
+DOT_DEPTH, DOT_VALUES = 2 * DEPTH, 12 * DEPTH  # values at a time of one such row, and of all
 NARROW = 16  # rows whose panels fit in L1 at half the depth
-SEPARATE_SUMS = 1 << 22  # entries allowed for the threads' own copies of the result
-STRIP = 32  # rows in a task that only moves values
+MAX_PARTIAL_SUMS = 1 << 22  # entries in all the threads' own copies of the result
 NO_ROWS = ZERO[:0]
 
 
 @device
-def _step(rows: int) -> int:
+def _max_depth(rows: int) -> int:
     return DEPTH // 2 if rows <= NARROW else DEPTH
 
 
@@ -62,33 +36,38 @@ def _fill_line(source: View, shift: View, scale: View, line: Pointer) -> None:
     """line = (source − shift)·scale, for one row of each."""
     out_of_line()
     strided = source.col_stride not in (0, 1)
-    for k in range(source.cols * strided):
-        line[k] = source.data[k * source.col_stride]
+    if strided:
+        for k in range(source.cols):
+            line[k] = source.data[k * source.col_stride]
     for k in range(0, source.cols, lanes(line)):
         count = source.cols - k
-        values = load_part(line, k, count, line) if strided else along(source, k, count, line)
-        store(line, k, (values - along(shift, k, count, line)) * along(scale, k, count, line))
+        values = load_part(line, k, count, line) if strided else views.along(source, k, count, line)
+        simd.store(
+            line,
+            k,
+            (values - views.along(shift, k, count, line)) * views.along(scale, k, count, line),
+        )
 
 
 @device
 def _roots(weights: View, k: int, count: int, out: Pointer) -> View:
-    """The roots of some of a row of weights, or of the one weight that all columns have."""
+    """√weights for `count` columns from k, as a row in `out`. A single weight broadcasts."""
     keep_compact()
     count = count if weights.col_stride else 1
     for j in range(0, count, lanes(out)):
-        store(out, j, root(load_part(at(weights, 0, k), j, count - j, out)))
-    return dense(out, 1, count)
+        simd.store(out, j, simd.root(load_part(at(weights, 0, k), j, count - j, out)))
+    return views.dense(out, 1, count)
 
 
 @device
-def _add_by_lines(
+def _add_by_dots(
     A: View, extra: View, shift: View, scale: View, add: bool, out: View, work: Pointer
 ) -> None:
-    """The same sums for so few rows that a tile would be mostly empty: a dot product for each."""
+    """As `_accumulate`, by a dot product for each entry: a tile would be mostly empty."""
     keep_compact()
-    zero, depth = stack(A.data, 1), A.cols
+    zero, depth = simd.stack(A.data, 1), A.cols
     zero[0] = 0.0
-    stride = round_up(depth, MAX_LANES)
+    stride = views.round_up(depth, MAX_LANES)
     for i in range(out.rows):
         line, row_shift = offset(work, i * stride), part(shift, i, 0, 1, depth)
         if A.rows <= i < A.rows + extra.rows:
@@ -117,21 +96,22 @@ class Factors(NamedTuple):
 def _accumulate(
     team: Team, height: int, S: Factors, first: int, stop: int, out: View, work: Pointer
 ) -> None:
-    """The lower triangle of SSᵀ over columns `first` to `stop`."""
+    """The lower triangle of SSᵀ over columns `first` to `stop`, in tasks of `height` rows."""
     keep_compact()
     A, extra, shift, weights = S
-    n, roots = out.rows, stack(out.data, LINE)
-    by_lines = n <= min(BLOCK_STEP, FEW_DENSE_LINES if has_dense_rows(A) else FEW_LINES)
-    most = min(LINE, min(LINES, BLOCK_STEP * _step(n)) // n & -MAX_LANES)
-    step = most if by_lines else even_step(stop - first, _step(n))
+    n, roots = out.rows, simd.stack(out.data, DOT_DEPTH)
+    dot_rows = MAX_DENSE_DOT_ROWS if has_dense_rows(A) else MAX_STRIDED_DOT_ROWS
+    by_dots = n <= min(BLOCK_STEP, dot_rows)
+    most = min(DOT_DEPTH, min(DOT_VALUES, BLOCK_STEP * _max_depth(n)) // n & -MAX_LANES)
+    step = most if by_dots else even_step(stop - first, _max_depth(n))
     for k in range(first, stop, step):
         depth = min(step, stop - k)
         scale = _roots(weights, k, depth, roots)
         shifts = part(shift, 0, k, n, depth)
-        if by_lines:
+        if by_dots:
             for _ in tasks(team, 1):
                 lines, below = part(A, 0, k, n, depth), part(extra, 0, k, n, depth)
-                _add_by_lines(lines, below, shifts, scale, k > first, out, aligned(work))
+                _add_by_dots(lines, below, shifts, scale, k > first, out, simd.aligned(work))
             continue
         P, strips = panels(work, n, depth), ceil_div(n, height)
         for task in tasks(team, ceil_div(n, BLOCK)):
@@ -141,8 +121,9 @@ def _accumulate(
             if i < A.rows:
                 pack(part(A, i, k, BLOCK, depth), block)
             pack_entries(part(extra, row - A.rows, k, i + BLOCK - row, depth), P, row)
-            for c in range(0, step * (extra.rows > 0), lanes(extra.data)):
-                prefetch(at(extra, 0, k + step + c))
+            if extra.rows > 0:
+                for c in range(0, step, lanes(extra.data)):
+                    simd.prefetch(at(extra, 0, k + step + c))
             adjust(block, shifts, scale, i, 0)
         for task in tasks(team, strips):
             i = (strips - 1 - task) * height  # the longest strips go first
@@ -155,18 +136,18 @@ def _accumulate(
 
 @device
 def _parts(n: int, depth: int, workers: int) -> int:
-    """A small result is summed in separate parts, so that threads never wait for each other."""
+    """How many parts to split the depth into. Threads with sums of their own never wait."""
     if workers == 1:
         return 1
-    long = n <= 128 and (n + 32) * (n + 32) * depth > workers * UNEVEN
+    long = n <= 128 and (n + 32) * (n + 32) * depth > workers * IMBALANCE_FLOPS
     parts = 4 * workers if long else workers
-    return 1 if parts * n * n > SEPARATE_SUMS or depth < parts * max(64, 2 * n) else parts
+    return 1 if parts * n * n > MAX_PARTIAL_SUMS or depth < parts * max(64, 2 * n) else parts
 
 
 @device
 def gram_size(n: int, depth: int, workers: int) -> int:
-    """The room that `shared_gram` needs, in values of either dtype."""
-    parts, private = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n)))
+    """The workspace that `shared_gram` needs, in values of either dtype."""
+    parts, private = _parts(n, depth, workers), scratch_size(n, min(depth, _max_depth(n)))
     return private if parts == 1 else workers * private + 2 * parts * n * n + LINE_BYTES
 
 
@@ -174,27 +155,28 @@ def gram_size(n: int, depth: int, workers: int) -> int:
 def shared_gram(team: Team, workers: int, S: Factors, out: View, work: Pointer) -> None:
     """The lower triangle of SSᵀ. Products are taken in the dtype of `work`."""
     n, depth = out.rows, S.A.cols
-    parts, private = _parts(n, depth, workers), scratch_size(n, min(depth, _step(n)))
+    parts, private = _parts(n, depth, workers), scratch_size(n, min(depth, _max_depth(n)))
     if parts == 1:
-        _accumulate(
-            team, n if workers == 1 else task_rows(n, workers, BLOCK), S, 0, depth, out, work
-        )
+        height = n if workers == 1 else task_rows(n, workers, BLOCK)
+        _accumulate(team, height, S, 0, depth, out, work)
         return
-    sums = dense(recast(aligned(offset(work, workers * private)), out.data), parts * n, n)
+    sums = views.dense(
+        simd.recast(simd.aligned(offset(work, workers * private)), out.data), parts * n, n
+    )
     for task in tasks(team, parts):
-        solo = alone(team.job, stack(team.job, TEAM_SIZE))
+        solo = alone(team.job, simd.stack(team.job, TEAM_SIZE))
         first, stop = task * depth // parts, (task + 1) * depth // parts
         target = part(sums, task * n, 0, n, n) if task else out
-        _accumulate(
-            solo, n, S, first, stop, target, offset(work, team.private[THREAD_ID] * private)
-        )
-    for task in tasks(team, ceil_div(n, STRIP)):
+        own_work = offset(work, team.private[THREAD_ID] * private)
+        _accumulate(solo, n, S, first, stop, target, own_work)
+    for task in tasks(team, ceil_div(n, COPY_ROWS)):
         for p in range(1, parts):
-            for i in range(task * STRIP, min(n, (task + 1) * STRIP)):
+            for i in range(task * COPY_ROWS, min(n, (task + 1) * COPY_ROWS)):
                 axpy(1.0, at(sums, p * n + i, 0), at(out, i, 0), i + 1)
 
 
 def gram_flops(n: int, depth: int) -> float:
+    """The cost of an (n, depth) product, with an allowance for packing and for edge tiles."""
     return float(n + 24) ** 2 * depth
 
 
@@ -210,7 +192,7 @@ def gram_matrix(
     workers: int,
 ) -> None:
     S = Factors(view(matrix), view(extra), view(shift), view(weights))
-    shared_gram(team, workers, S, view(out), pointer_to(work))
+    shared_gram(team, workers, S, view(out), simd.pointer_to(work))
 
 
 def gram(
@@ -229,24 +211,25 @@ def gram(
     n, depth = max(len(A) + len(extra), len(shift)), A.shape[1]
     flops = gram_flops(n, depth)
     workers = pool.count(flops)
-    out, work = np.zeros((n, n)), np.empty(gram_size(n, depth, workers), dtype)
+    out = np.zeros((n, n))
+    work = workspace.empty(gram_size(n, depth, workers), dtype)
     pool.run(gram_matrix, flops, A, extra, shift, weights, out, work, workers)
     return out
 
 
 @device
 def mirror_lower(team: Team, A: View) -> None:
+    """Copy A's lower triangle to its upper one, by transposes in registers."""
     keep_compact()
-    width, square = lanes(A.data), stack(A.data, SQUARE)
-    for task in tasks(team, ceil_div(A.rows, STRIP)):
-        for i in range(task * STRIP, A.rows, width):
+    width, square = lanes(A.data), simd.stack(A.data, SQUARE)
+    for task in tasks(team, ceil_div(A.rows, COPY_ROWS)):
+        for i in range(task * COPY_ROWS, A.rows, width):
             rows = min(width, A.rows - i)
-            for j in range(task * STRIP, min((task + 1) * STRIP, i + 1), width):
-                transpose_square(at(A, i, j), A.row_stride, 0, rows, A.cols - j, square)
+            for j in range(task * COPY_ROWS, min((task + 1) * COPY_ROWS, i + 1), width):
+                simd.transpose_square(at(A, i, j), A.row_stride, 0, rows, A.cols - j, square)
                 for r in range(min(width, A.rows - j)):
-                    store_part(
-                        at(A, j + r, i), 0, load(square, r * width), max(j + r + 1 - i, 0), rows
-                    )
+                    first = max(j + r + 1 - i, 0)
+                    store_part(at(A, j + r, i), 0, simd.load(square, r * width), first, rows)
 
 
 @Job

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from ..blas.centring import find_ninther
-from ..blas.gemm import Finish, store_tile, task_rows
-from ..blas.pack import SQUARE, Panels, panels, row_of, rows_of, scratch_size
-from ..blas.scan import survey
-from ..runtime import cpu, pool, simd
+from ..blas.gemm import Epilogue, store_tile, task_rows
+from ..blas.pack import Panels, panels, row_of, rows_of, scratch_size
+from ..blas.scan import extrema
+from ..runtime import cpu, pool, simd, workspace
 from ..runtime import signatures as sig
+from ..runtime.cpu import SQUARE
 from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
@@ -95,7 +96,7 @@ def _finish_strip(
 ) -> None:
     """Evaluate the rows of K from `top` on, as many as A has, and store or apply each tile."""
     sums, span = stack(a.data, SUMS_SIZE), cpu.TILE_VECTORS * simd.lanes(tiles)
-    how = Finish(1.0, False, -UNBOUNDED, 0 if mode >= STORE_LOWER else UNBOUNDED)
+    how = Epilogue(1.0, False, -UNBOUNDED, 0 if mode >= STORE_LOWER else UNBOUNDED)
     # A block of B stays in L2; so do the rows that a mirror image is written to.
     block = round_up(cpu.BLOCK * cpu.DEPTH // scale.cols + 1, cpu.BLOCK_STEP)
     block = min(block, cpu.BLOCK) if mode == STORE_BOTH else block
@@ -141,7 +142,7 @@ def _kernel_matrix(
     coefficients: sig.F64Matrix,
     mirrors: sig.F64Matrix,
     result: sig.FloatMatrix,
-    workspace: sig.FloatVector,
+    buffer: sig.FloatVector,
     workers: int,
 ) -> None:
     """K = k(X, Z), for X (M, D) and Z (N, D).
@@ -149,7 +150,7 @@ def _kernel_matrix(
     The STORE modes write K to `result`. The APPLY modes add coefficients·Kᵀ to it, as (T, M).
     APPLY_BOTH leaves the upper triangle's part in `mirrors`, T rows a strip, to be added later.
     """
-    X, Z, work = view(left), view(right), pointer_to(workspace)
+    X, Z, work = view(left), view(right), pointer_to(buffer)
     out = lower_view(result) if mode == STORE_LOWER else view(result)
     a = part(view(coefficients), 0, 0, MAX_APPLY_TARGETS, Z.rows)
     code, scale = view(program.code), view(program.scale)
@@ -197,7 +198,7 @@ def _run(
     if mode == APPLY_BOTH:
         mirrors = np.zeros((len(a) * ceil_div(M, task_rows(M, workers, cpu.BLOCK)), a.shape[1]))
     size = _work_size(M, N, packed_depth(columns, program.last), instructions, workers)
-    work = np.empty(size, dtype)
+    work = workspace.empty(size, dtype)
     pool.run(_kernel_matrix, flops, X, Z, program, mode, a, mirrors, out, work, workers)
     if mode == APPLY_BOTH:
         out += mirrors.reshape(-1, *a.shape).sum(axis=0)[:, :M]
@@ -220,7 +221,7 @@ def matrix(program: Program, X: Array, Z: Array, out: Array) -> Array:
         return out
     single = out.itemsize == X.itemsize == Z.itemsize == 4
     if single:
-        least, largest, _ = survey(program.scale)
+        least, largest, _ = extrema(program.scale)
         single = least > 1e-9 and largest < 1e9
     mode = STORE_BOTH if Z is X else STORE
     return _run(program, X, Z, mode, _NO_COEFFICIENTS, out, np.float32 if single else np.float64)

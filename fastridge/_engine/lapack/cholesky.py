@@ -6,12 +6,10 @@ Blocks are packed as for a matrix product, so nearly all flops are the micro-ker
 import math
 from typing import Any
 
-import numpy as np
-
 from ..blas.gemm import NOTHING, product, task_rows
 from ..blas.microkernel import nothing_ahead, tile_products
 from ..blas.pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
-from ..runtime import pool, simd, views
+from ..runtime import pool, simd, views, workspace
 from ..runtime import signatures as sig
 from ..runtime.cpu import BLOCK, DEPTH, TALL, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from ..runtime.jit import device
@@ -181,5 +179,5 @@ def cholesky(A: Array, check: bool = False) -> int:
     """
     n = views.order(*A.shape)
     flops = factor_flops(n)
-    buffer = np.empty((1, factor_size(n)), A.dtype)
+    buffer = workspace.empty((1, factor_size(n)), A.dtype)
     return pool.run(_cholesky_factor, flops, A, buffer, pool.count(flops), check)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import axpy, dot, fill
-from ..runtime import pool, simd
+from ..runtime import pool, simd, workspace
 from ..runtime import signatures as sig
 from ..runtime.jit import device, inline
 from ..runtime.pool import Job
@@ -120,6 +120,7 @@ def cholesky_with_norms(A: Array) -> tuple[int, Norms]:
     n = order(*A.shape)
     flops = cholesky.factor_flops(n)
     workers, norms = pool.count(flops), np.array([math.inf, math.inf])
-    vectors, work = np.empty(vectors_size(n, workers)), np.empty(cholesky.factor_size(n), A.dtype)
+    vectors = np.empty(vectors_size(n, workers))
+    work = workspace.empty(cholesky.factor_size(n), A.dtype)
     failed = pool.run(_cholesky_factor, flops, A, vectors, work, workers, norms)
     return failed, Norms(*norms.tolist())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import fill
-from ..runtime import pool, simd
+from ..runtime import pool, simd, workspace
 from ..runtime import signatures as sig
 from ..runtime.cpu import LANES, LINE_BYTES
 from ..runtime.jit import Entry, device
@@ -96,7 +96,7 @@ def _back_transform(form: Form, l2s: Array, sign: float, cols: int) -> Array:
     n = len(form.means) - len(form.rhs)
     flops = 3.0 * n * (n + 40) * cols
     out = np.zeros((n + 1, cols))
-    work = np.empty((pool.count(flops), 2 * n * LANES + LINE_BYTES))
+    work = workspace.empty((pool.count(flops), 2 * n * LANES + LINE_BYTES))
     pool.run(_coefficients, flops, form, l2s, sign, out, work)
     return out
 

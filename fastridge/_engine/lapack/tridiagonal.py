@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import axpy, dot, fill
-from ..runtime import pool
+from ..runtime import pool, workspace
 from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
@@ -136,7 +136,14 @@ def reduce(
     d, e, rhs = np.empty(order), np.empty(order), np.empty((T, m))
     means = np.zeros(n + T) if means is None else means
     form = Form(
-        d, e, rhs, kept[:m], scales[:m], np.empty(sytrd.work_size(order, parts)), order, means
+        d,
+        e,
+        rhs,
+        kept[:m],
+        scales[:m],
+        workspace.empty(sytrd.work_size(order, parts)),
+        order,
+        means,
     )
     grand_mean = _find_means(M, B, form) if border else 0.0
     pool.run(_tridiagonal_form, flops, M, B, form, grand_mean, parts)

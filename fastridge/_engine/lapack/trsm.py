@@ -1,10 +1,8 @@
 """Solves with a Cholesky factor, in place (BLAS's trsm). Each row of B is one right-hand side."""
 
-import numpy as np
-
 from ..blas.gemm import NOTHING, product, task_rows
 from ..blas.pack import pack, panels, rows_of, scratch, scratch_size, unpack
-from ..runtime import pool
+from ..runtime import pool, workspace
 from ..runtime import signatures as sig
 from ..runtime.cpu import BLOCK
 from ..runtime.pool import Job
@@ -102,7 +100,7 @@ def solve(
         pool.run(_substitution, flops, L, B, forward, backward, pool.count(flops))
         return B
     flops, step = float(max(T, 32)) * n * n, block_columns(n)
-    shared = np.empty((1, 2 * scratch_size(n, step)), B.dtype)
+    shared = workspace.empty((1, 2 * scratch_size(n, step)), B.dtype)
     private = scratch(min(T, BLOCK), step, B.dtype, pool.count(flops))
     if forward:
         pool.run(_triangular_solve, flops, L, B, False, upper, shared, private)

@@ -7,14 +7,11 @@ Givens rotations of whole rows.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from ..blas.level1 import axpy4, dot4
+from ..runtime import workspace
 from ..runtime.jit import device
 from ..runtime.simd import Pointer, keep_compact, lanes, load, muladd, offset, store
 from ..runtime.views import Array
-
-ROOMY = 1100  # three times this factor is the largest block that malloc keeps
 
 
 class Support(NamedTuple):
@@ -29,10 +26,7 @@ class Support(NamedTuple):
 
 def empty_factor(capacity: int) -> Array:
     """Storage for U. Its rows are padded, so that a vector may run over their end."""
-    # malloc hands back the heap once twice its largest block is free, and faulting it in again
-    # outlasts a small solve. Spare rows, never touched, make this block outweigh all the others.
-    rows = 3 * capacity if capacity <= ROOMY else capacity
-    return np.empty((rows, capacity // 16 * 16 + 24))[:capacity]
+    return workspace.empty((capacity, capacity // 16 * 16 + 24))
 
 
 @device

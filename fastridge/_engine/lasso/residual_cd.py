@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime import cpu, simd
+from ..runtime import cpu, simd, workspace
 from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device
 from ..runtime.simd import Pointer, Vector, offset, pointer_to, total, where_less
@@ -69,7 +69,8 @@ class Batch(NamedTuple):
 
 def empty_workspace(n: int, N: int, lanes: int) -> tuple[Array, Array]:
     """The last two fields of a `ColumnProblem`, with room to align the vectors."""
-    return np.empty((5 + 6 * n + N + 1) * lanes + cpu.LINE_BYTES // 8), np.empty(n + 1, np.int64)
+    size = (5 + 6 * n + N + 1) * lanes + cpu.LINE_BYTES // 8
+    return workspace.empty(size), np.empty(n + 1, np.int64)
 
 
 @device

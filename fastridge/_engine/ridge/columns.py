@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..blas.gemv import AHEAD, STREAMS
 from ..runtime import pool, simd
 from ..runtime import signatures as sig
+from ..runtime.cpu import PREFETCH_VALUES, STREAMS
 from ..runtime.jit import device
 from ..runtime.pool import Job
 from ..runtime.scheduler import Team, tasks
@@ -20,7 +20,7 @@ def _down_columns(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
         x = at(X, 0, j)
         sums = squares = simd.splat(0.0, shift)
         for i in range(0, X.rows, simd.lanes(shift)):
-            simd.prefetch(offset(x, i + AHEAD))
+            simd.prefetch(offset(x, i + PREFETCH_VALUES))
             value = simd.load_part(x, i, X.rows - i, shift) - shift[j]
             weighted = value * simd.load_part(weights, i, X.rows - i, shift)
             sums, squares = sums + weighted, simd.muladd(weighted, value, squares)
@@ -41,7 +41,7 @@ def _along_rows(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
             )
             centre = simd.load_part(shift, j, count, shift)
             for i in range(first, min(first + STREAMS, X.rows)):
-                simd.prefetch(offset(X.data, i * X.row_stride + j + AHEAD // STREAMS))
+                simd.prefetch(offset(X.data, i * X.row_stride + j + PREFETCH_VALUES // STREAMS))
                 value = simd.load_part(X.data, i * X.row_stride + j, count, shift) - centre
                 weighted = value * weights[i]
                 sums, squares = sums + weighted, simd.muladd(weighted, value, squares)

@@ -19,7 +19,7 @@ from ..blas.gemm import ZERO, Prefetch, fetch_from, upcoming
 from ..blas.level1 import fill
 from ..blas.microkernel import tile_products
 from ..blas.pack import Panels, adjust, pack, panels, row_of, scratch_size, zero_rows
-from ..runtime import pool, simd
+from ..runtime import pool, simd, workspace
 from ..runtime import signatures as sig
 from ..runtime.cpu import MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from ..runtime.jit import device
@@ -193,9 +193,9 @@ def _held_out_errors(
     operands: _Operands,
     pooled: bool,
     results: _Results,
-    workspace: sig.F64Vector,
+    buffer: sig.F64Vector,
 ) -> None:
-    U, R, F, work = view(terms.U), view(terms.R), view(operands.F), pointer_to(workspace)
+    U, R, F, work = view(terms.U), view(terms.R), view(operands.F), pointer_to(buffer)
     N, r, T, K, parts = U.rows, U.cols, R.cols, operands.K, len(results.sums)
     divided, is_tridiagonal = len(terms.d) > 0, len(operands.L) > 0
     inner = panels(work, len(operands.inner), r)
@@ -254,7 +254,7 @@ def _run(terms: Terms, F: Array | Tables, pooled: bool, errors: Array) -> tuple[
     sums = np.zeros((parts, 2 * K * (1 if pooled else T)))
     results = _Results(sums, np.empty(len(terms.d)), errors)
     shared = scratch_size(len(operands.inner), r) + scratch_size(K, r)
-    work = np.empty(shared + pool.count(flops) * _private_size(r, K, T))
+    work = workspace.empty(shared + pool.count(flops) * _private_size(r, K, T))
     pool.run(_held_out_errors, flops, terms, operands, pooled, results, work)
     with np.errstate(all="ignore"):
         return sums.sum(axis=0).reshape(K, -1, 2), results.least_divisors

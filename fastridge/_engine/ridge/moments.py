@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..blas.centring import FAR, find_ninther
-from ..blas.gemv import two_sum
+from ..blas.centring import MAX_SQUARES_RATIO, find_ninther
+from ..blas.compensated import two_sum
 from ..blas.level1 import axpy, fill
 from ..blas.syrk import Factors, gram_flops, gram_size, mirror_lower, shared_gram
 from ..lapack.limits import TINY, TINY_FLOAT32
-from ..runtime import pool
+from ..runtime import pool, workspace
 from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device, inline
 from ..runtime.pool import Job
@@ -59,7 +59,7 @@ def centre_products(G: View, shift: Pointer, means: View, tiny: float) -> int:
         if squares < tiny and (squares > 0 or sums[i] != 0):
             status |= SQUARES_UNDERFLOW
         axpy(-mean, sums, row, i + 1)
-        if squares > FAR * row[i]:
+        if squares > MAX_SQUARES_RATIO * row[i]:
             status |= SHIFT_TOO_FAR
     high, low = at(means, 0, 0), at(means, 1, 0)
     for i in range(n):
@@ -115,10 +115,10 @@ def _moments(
     weights: sig.FloatVector,
     find_shift: bool,
     out: _Outputs,
-    workspace: sig.FloatVector,
+    buffer: sig.FloatVector,
     workers: int,
 ) -> None:
-    X, G, shift, work = view(data), view(out.G), pointer_to(out.shift), pointer_to(workspace)
+    X, G, shift, work = view(data), view(out.G), pointer_to(out.shift), pointer_to(buffer)
     shifted_products(team, workers, X, view(targets), weights, shift, find_shift, G, work)
     for _ in tasks(team, 1):
         tiny = TINY if value_bytes(work) == 8 else TINY_FLOAT32
@@ -134,8 +134,9 @@ def dense_moments(
     flops = gram_flops(n, len(X))
     workers = pool.count(flops)
     full_shift = np.empty(n) if shift is None else np.append(shift, -1.0)
-    out = _Outputs(np.empty((n, n)), np.empty((2, n - 1)), full_shift, np.empty(1, np.int64))
-    work = np.empty(gram_size(n, len(X), workers), dtype)
+    G = workspace.empty((n, n))
+    out = _Outputs(G, np.empty((2, n - 1)), full_shift, np.empty(1, np.int64))
+    work = workspace.empty(gram_size(n, len(X), workers), dtype)
     pool.run(_moments, flops, X, Y, weights, shift is None, out, work, workers)
     return _record(out.G, out.means, out.shift, out.status.item())
 

@@ -16,7 +16,7 @@ from ..blas.level1 import axpy, dot, fill, scaled
 from ..blas.pack import adjust, pack, panels, scratch_size
 from ..blas.syrk import Factors, gram_flops, gram_size, shared_gram
 from ..lapack import condition, trsv
-from ..runtime import pool, views
+from ..runtime import pool, views, workspace
 from ..runtime import signatures as sig
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES
 from ..runtime.jit import Entry, device
@@ -142,12 +142,12 @@ def _dual_ridge(
     intercept: bool,
     rows: sig.F64Matrix,
     conditions: sig.F64Vector,
-    workspace: sig.F64Vector,
+    buffer: sig.F64Vector,
     workers: int,
 ) -> None:
     X, Y, W = view(data), view(targets), view(rows)
     N, D, T = X.rows, X.cols, Y.cols
-    greatest_square = pointer_to(workspace)  # of a centred row
+    greatest_square = pointer_to(buffer)  # of a centred row
     shift = offset(greatest_square, 1)
     duals = dense(offset(shift, D), T + 1, N + 1)
     stride = round_up(N, MAX_LANES) + MAX_LANES // 2  # whole vectors, and an odd count of them
@@ -195,7 +195,7 @@ def fit(X: Array, Y: Array, weights: Array, l2: float, intercept: bool) -> Small
     flops = gram_flops(N, D) + 16.0 * N * D * T
     workers = pool.count(flops)
     stages = gram_size(N, D, workers), condition.serial_size(N), workers * _private_size(N, T)
-    work = np.empty(1 + D + (N + T + 2) * (N + 2 * MAX_LANES) + max(stages))
+    work = workspace.empty(1 + D + (N + T + 2) * (N + 2 * MAX_LANES) + max(stages))
     rows, conditions = np.empty((T, round_up(D + 1, MAX_LANES))), np.empty(2)
     pool.run(_dual_ridge, flops, X, Y, weights, l2, intercept, rows, conditions, work, workers)
     return SmallFit(rows, *conditions.tolist())

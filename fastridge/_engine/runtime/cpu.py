@@ -8,7 +8,7 @@ from llvmlite import binding
 config: Any = numba.config  # it gains its attributes at import, from the environment
 TRIPLE = binding.get_process_triple()
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
-PAUSE: tuple[Any, ...] = (  # what a thread does between two looks at a word that it waits for
+PAUSE: tuple[Any, ...] = (  # the spin-wait hint: an LLVM intrinsic and its arguments
     ("llvm.aarch64.isb", 15)
     if IS_ARM
     else ("llvm.x86.sse2.pause" if TRIPLE.startswith("x86_64") else "llvm.donothing",)
@@ -39,15 +39,29 @@ def _identify() -> tuple[str, Machine]:
 
 IDENTITY, MACHINE = _identify()
 
+# Vectors.
 VECTOR_BYTES = MACHINE.vector_bytes
+LINE_BYTES = 64  # of a cache line
+MAX_LANES = VECTOR_BYTES // 4  # in a vector of float32
+SQUARE = MAX_LANES * MAX_LANES  # values that are transposed in registers
+WIDE = 4  # vectors in a wide vector: independent chains that hide a long formula's latency
+LANES = WIDE * VECTOR_BYTES // 8  # in a wide vector of float64
+
+# The register tile: Goto's m_r rows by n_r columns.
 TILE_ROWS = VECTOR_BYTES // 8  # divides the lanes of either dtype, so a tile reads one panel of A
 TILE_VECTORS = MACHINE.tile_vectors
-MAX_LANES = VECTOR_BYTES // 4
-WIDE = 4  # vectors in a wide vector: independent chains that hide a long formula's latency
-LANES = WIDE * VECTOR_BYTES // 8  # of a wide vector of float64
 TILE_SIZE = TILE_ROWS * TILE_VECTORS * MAX_LANES
-BLOCK_STEP = TILE_VECTORS * MAX_LANES  # blocks of whole tiles, in either dtype
-BLOCK = MACHINE.block
+
+# Cache blocks of a matrix product.
+BLOCK = MACHINE.block  # rows of a packed block: Goto's m_c
+BLOCK_STEP = TILE_VECTORS * MAX_LANES  # rows that make whole tiles, in either dtype
+DEPTH = 256  # terms summed in registers between two visits to the output: Goto's k_c
 TALL = 4 * BLOCK  # rows, already packed, that share one fetch of each block
-DEPTH = 256  # terms summed in registers between two visits to the output
-LINE_BYTES = 64
+PACK_STREAMS = 32  # columns that a packer reads side by side
+COPY_ROWS = 32  # in a task that only moves values
+
+# Passes that are bound by memory.
+STREAMS = 8  # columns read side by side; more would defeat the hardware prefetcher
+PREFETCH_VALUES = 2048  # how far ahead: masked loads do not train the hardware prefetcher
+CACHED_VALUES = 1 << 19  # a matrix this small is likely to be in cache, and is not prefetched
+L1_VALUES = 2048  # results that stay in L1 while a task adds to them

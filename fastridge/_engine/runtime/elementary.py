@@ -5,7 +5,7 @@ import math
 import numpy as np
 from llvmlite import ir
 
-from .llvm import Code, bytes_of, like_first, llvm, primitive
+from .llvm import Code, bytes_of, float_intrinsic, like_first, primitive
 
 # log 2 in two parts; the first is short, so that its product with an exponent is exact.
 LOG2_HIGH, LOG2_LOW = 0.693359375, -2.121944400546905827679e-4
@@ -30,7 +30,9 @@ class _Format:
         return self.builder.bitcast(value, self.integers)
 
     def muladd(self, a: Code, b: Code | float, c: Code) -> Code:
-        return llvm(self.builder, "fmuladd", a, self.constant(b) if isinstance(b, float) else b, c)
+        return float_intrinsic(
+            self.builder, "fmuladd", a, self.constant(b) if isinstance(b, float) else b, c
+        )
 
     def polynomial(self, x: Code, coefficients: list[float]) -> Code:
         value = self.constant(coefficients[-1])

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import compat, scheduler, simd
 from .jit import Entry, device
-from .scheduler import ERROR, STATE_SIZE, STOP, TEAM_SIZE, Team, add, exchange
+from .scheduler import ERROR, STATE_SIZE, STOP, TEAM_SIZE, Team, atomic_add, atomic_exchange
 from .signatures import I64Matrix
 from .simd import Pointer, offset
 from .views import Array, at, view
@@ -51,10 +51,10 @@ def _lead(job: Pointer, helpers: int) -> int:
         job[word] = 0
     team = scheduler.join(job, simd.stack(job, TEAM_SIZE))
     if helpers:
-        exchange(offset(job, VACANCIES), helpers)
+        atomic_exchange(offset(job, VACANCIES), helpers)
     _work(job, team)
     if helpers:
-        exchange(offset(job, VACANCIES), 0)
+        atomic_exchange(offset(job, VACANCIES), 0)
         scheduler.wait_for(offset(job, ACTIVE), 0)
     if job[ERROR]:
         compat.reraise(job[ERROR])
@@ -71,9 +71,9 @@ def serve(slots: I64Matrix) -> None:
         for s in range(len(slots)):
             job = at(view(slots), s, 0)
             if scheduler.atomic_load(offset(job, VACANCIES)) > 0:
-                add(offset(job, ACTIVE), -1)  # first, so that the job cannot end unnoticed
-                if add(offset(job, VACANCIES), -1) > 0:
+                atomic_add(offset(job, ACTIVE), -1)  # first, so that the job cannot end unnoticed
+                if atomic_add(offset(job, VACANCIES), -1) > 0:
                     _work(job, scheduler.join(job, private))
-                add(offset(job, ACTIVE), 1)
+                atomic_add(offset(job, ACTIVE), 1)
                 idle = 0
         scheduler.yield_cpu()

@@ -32,7 +32,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(element, kind.count))
 
 
-def native(like: Kind, vectors: int = 1) -> VectorType:
+def register_type(like: Kind, vectors: int = 1) -> VectorType:
     """The register-sized vector of a pointer's or an array's dtype."""
     return VectorType(like.dtype, vectors * VECTOR_BYTES * 8 // like.dtype.bitwidth)
 
@@ -56,10 +56,12 @@ def primitive(result: Callable[..., Kind]) -> Callable[[Callable[..., Code]], An
 
 
 def returns(kind: Kind) -> Callable[..., Kind]:
+    """For `primitive`: the result always has this type."""
     return lambda *_: kind
 
 
 def like_first(first: Kind, *_: Kind) -> Kind:
+    """For `primitive`: the result has the type of the first argument."""
     return first
 
 
@@ -68,22 +70,25 @@ def bytes_of(element: Code) -> int:
 
 
 def vector_of(pointer: Code, vectors: int = 1) -> Code:
+    """The LLVM type of a register, or of several, of a pointer's dtype."""
     element = pointer.type.pointee
     return ir.VectorType(element, vectors * VECTOR_BYTES // bytes_of(element))
 
 
 def call(builder: Code, name: str, result: Code, *args: Code) -> Code:
+    """Call an external function or an LLVM intrinsic by name."""
     signature = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 def suffix(kind: Code) -> str:
+    """How LLVM spells a type in the name of an intrinsic."""
     if isinstance(kind, ir.VectorType):
         return f"v{kind.count}{suffix(kind.element)}"
     return f"f{8 * bytes_of(kind)}"
 
 
-def llvm(builder: Code, name: str, *args: Code) -> Code:
+def float_intrinsic(builder: Code, name: str, *args: Code) -> Code:
     """Call one of LLVM's own functions of floating-point values."""
     return call(builder, f"llvm.{name}.{suffix(args[0].type)}", args[0].type, *args)
 
@@ -115,7 +120,7 @@ def emit_prefetch(builder: Code, pointer: Code) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
 
 
-def masked(builder: Code, count: int, start: Code, stop: Code, full: Any, part: Any) -> None:
+def emit_masked(builder: Code, count: int, start: Code, stop: Code, full: Any, part: Any) -> None:
     """Emit `part(mask)` for lanes start to stop, or `full()` where that is cheaper."""
 
     def emit_part() -> None:

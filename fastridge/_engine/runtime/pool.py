@@ -26,11 +26,11 @@ from .scheduler import CANCELLED, PERMILLE, STOP
 from .signatures import I64Vector, Signature, annotations, expand
 from .views import Array
 
-# Work is counted in flops at the tile's rate; a byte from memory costs about BYTE of them.
-BYTE = 4
-WORTH_A_THREAD = 1.5e6  # some 12 µs: about what it costs the caller to wake one
-UNEVEN = 2e7  # for each thread: enough for them to drift apart
-LONG = 2e10  # from here on the caller only watches, so that it can see Ctrl-C
+# Work is counted in flops at the micro-kernel's rate.
+BYTE = 4  # flops that take as long as one byte from memory
+MIN_FLOPS_PER_THREAD = 1.5e6  # some 12 µs: about what it costs the caller to wake one
+IMBALANCE_FLOPS = 2e7  # for each thread: beyond this they drift apart, and need smaller tasks
+MIN_WATCHED_FLOPS = 2e10  # from here on the caller only watches, so that it can see Ctrl-C
 SLOTS = 16  # jobs that can have helpers at one time
 
 
@@ -49,15 +49,15 @@ _limit: ContextVar[int] = ContextVar("limit", default=sys.maxsize)
 
 def count(flops: float = float("inf")) -> int:
     """The number of threads for this much work."""
-    if flops < 2 * WORTH_A_THREAD:
+    if flops < 2 * MIN_FLOPS_PER_THREAD:
         return 1
-    return int(min(flops / WORTH_A_THREAD, _limit.get(), _pool.size))
+    return int(min(flops / MIN_FLOPS_PER_THREAD, _limit.get(), _pool.size))
 
 
 def task_count(flops: float) -> int:
-    """How many pieces to cut this much work into, where each piece has a cost of its own."""
+    """How many tasks to cut this much work into, where each task has an overhead."""
     workers = count(flops)
-    return 4 * workers if workers > 1 and flops > workers * UNEVEN else workers
+    return 4 * workers if workers > 1 and flops > workers * IMBALANCE_FLOPS else workers
 
 
 @contextmanager
@@ -95,26 +95,29 @@ def threads(n: int) -> Iterator[None]:
 
 
 class _Pool:
+    """The helper threads, which sleep on a queue of tokens, and the slots that they poll."""
+
     def __init__(self) -> None:
-        vars(self).clear()
-        self.started, self.lock = 0, threading.Lock()
+        self.started = 0
+        self.lock = threading.Lock()
         self.slots = np.zeros((SLOTS, job_queue.SLOT_SIZE), np.int64)
         self.free = list(self.slots)
         self.wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     @cached_property
     def size(self) -> int:
-        """Asked for late: just after a fork, a worker does not yet know that it is one."""
+        """The most threads for a job. Read late: just after a fork, a worker is not yet named."""
         return _default_count()
 
     def wake(self, helpers: int) -> None:
-        """A worker that is awake leaves its alarm in the queue, so none can doze off unseen."""
+        """See that this many helper threads exist and are polling."""
         if self.started < helpers:
             job_queue.serve.compiled(self.slots)
             with self.lock:
                 while self.started < helpers:
                     threading.Thread(target=self.serve, name="fastridge", daemon=True).start()
                     self.started += 1
+        # A helper that is still polling leaves its token in the queue, so no wake-up is lost.
         for _ in range(helpers - self.wakeups.qsize()):
             self.wakeups.put(None)
 
@@ -124,9 +127,14 @@ class _Pool:
             job_queue.serve(self.slots)
 
 
+def _replace_pool() -> None:
+    global _pool
+    _pool = _Pool()
+
+
 _pool = _Pool()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.__init__)  # type: ignore[misc]
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=_replace_pool)
 
 
 class Job(Entry):
@@ -147,7 +155,7 @@ class Job(Entry):
 
 def run(job: Job, flops: float, *args: Any) -> int:
     """Run a job on `count(flops)` threads. Returns what it left in STOP, or raises as it did."""
-    if flops < 2 * WORTH_A_THREAD:
+    if flops < 2 * MIN_FLOPS_PER_THREAD:
         return job(0, job_queue.NO_SLOT, args)
     helpers, free = count(flops) - 1, _pool.free
     try:
@@ -156,7 +164,9 @@ def run(job: Job, flops: float, *args: Any) -> int:
         slot, free = np.zeros(job_queue.SLOT_SIZE, np.int64), []
     try:
         _pool.wake(helpers)
-        return job(helpers, slot, args) if flops < LONG else _watch(job, slot, helpers, args)
+        if flops < MIN_WATCHED_FLOPS:
+            return job(helpers, slot, args)
+        return _watch(job, slot, helpers, args)
     finally:
         free.append(slot)
 

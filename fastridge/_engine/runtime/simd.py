@@ -13,6 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
+from . import llvm
 from .cpu import LINE_BYTES, WIDE
 from .llvm import (
     I32,
@@ -20,22 +21,11 @@ from .llvm import (
     Code,
     Kind,
     VectorType,
-    bytes_of,
-    call,
     convert,
-    emit_prefetch,
-    intrinsic,
     like_first,
-    llvm,
-    masked,
-    native,
     primitive,
-    read,
     returns,
-    shuffle,
-    suffix,
     vector_of,
-    write,
 )
 
 Pointer: TypeAlias = Any
@@ -50,7 +40,7 @@ def offset(builder: Code, pointer: Code, index: Code) -> Code:
     return builder.gep(pointer, [index])
 
 
-@intrinsic
+@llvm.intrinsic
 def pointer_to(_: Any, array: Kind) -> Any:
     def generate(context: Any, builder: Code, _: Any, values: list[Code]) -> Code:
         return context.make_array(array)(context, builder, values[0]).data
@@ -67,18 +57,18 @@ def address(builder: Code, pointer: Code) -> Code:
 def aligned(builder: Code, pointer: Code) -> Code:
     """The first address from `pointer` on that starts a cache line."""
     skip = builder.and_(builder.neg(builder.ptrtoint(pointer, I64)), I64(LINE_BYTES - 1))
-    return builder.gep(pointer, [builder.udiv(skip, I64(bytes_of(pointer.type.pointee)))])
+    return builder.gep(pointer, [builder.udiv(skip, I64(llvm.bytes_of(pointer.type.pointee)))])
 
 
 @primitive(lambda _, like: like)
 def recast(builder: Code, pointer: Code, like: Code) -> Code:
-    """Aligned room, as room for the dtype of the pointer `like`."""
+    """An aligned pointer, as a pointer to the dtype of `like`."""
     return builder.bitcast(pointer, like.type)
 
 
-@intrinsic(prefer_literal=True)
+@llvm.intrinsic(prefer_literal=True)
 def stack(_: Any, like: Kind, size: Kind) -> Any:
-    """Uninitialised room for a constant number of values, until the calling function returns.
+    """Uninitialised space for a constant number of values, until the calling function returns.
 
     They have the dtype of `like`: a pointer, an array or a number.
     """
@@ -97,17 +87,18 @@ def stack(_: Any, like: Kind, size: Kind) -> Any:
 
 @primitive(returns(types.int64))
 def lanes(builder: Code, pointer: Code) -> Code:
+    """How many values of the pointer's dtype a vector holds."""
     return I64(vector_of(pointer).count)
 
 
 @primitive(returns(types.int64))
 def value_bytes(builder: Code, pointer: Code) -> Code:
-    return I64(bytes_of(pointer.type.pointee))
+    return I64(llvm.bytes_of(pointer.type.pointee))
 
 
 @primitive(returns(types.void))
 def prefetch(builder: Code, pointer: Code) -> None:
-    emit_prefetch(builder, pointer)
+    llvm.emit_prefetch(builder, pointer)
 
 
 @primitive(returns(types.void))
@@ -118,7 +109,7 @@ def out_of_line(builder: Code) -> None:
 
 @primitive(returns(types.void))
 def in_line(builder: Code) -> None:
-    """Put the calling function into its callers, where passing its arguments would cost more."""
+    """Inline the calling function, where passing its arguments would cost more than its code."""
     builder.function.attributes.add("alwaysinline")
 
 
@@ -135,38 +126,38 @@ def keep_compact(builder: Code) -> None:
 # Memory.
 
 
-@primitive(lambda pointer, _: native(pointer))
+@primitive(lambda pointer, _: llvm.register_type(pointer))
 def load(builder: Code, pointer: Code, index: Code) -> Code:
-    return read(builder, builder.gep(pointer, [index]), vector_of(pointer))
+    return llvm.read(builder, builder.gep(pointer, [index]), vector_of(pointer))
 
 
-@primitive(lambda pointer, _: native(pointer, WIDE))
+@primitive(lambda pointer, _: llvm.register_type(pointer, WIDE))
 def load_wide(builder: Code, pointer: Code, index: Code) -> Code:
-    return read(builder, builder.gep(pointer, [index]), vector_of(pointer, WIDE))
+    return llvm.read(builder, builder.gep(pointer, [index]), vector_of(pointer, WIDE))
 
 
 @primitive(returns(types.void))
 def store(builder: Code, pointer: Code, index: Code, value: Code) -> None:
-    write(builder, builder.gep(pointer, [index]), value)
+    llvm.write(builder, builder.gep(pointer, [index]), value)
 
 
 def _read_part(builder: Code, pointer: Code, stop: Code, like: Code) -> Code:
     kind = ir.VectorType(pointer.type.pointee, vector_of(like).count)
     address = builder.bitcast(pointer, kind.as_pointer())
-    name = f"llvm.masked.load.{suffix(kind)}.p0"
+    name = f"llvm.masked.load.{llvm.suffix(kind)}.p0"
     slot = cgutils.alloca_once(builder, kind)
 
     def part(mask: Code) -> None:
-        builder.store(call(builder, name, kind, address, I32(4), mask, kind(None)), slot)
+        builder.store(llvm.call(builder, name, kind, address, I32(4), mask, kind(None)), slot)
 
     def full() -> None:
-        builder.store(read(builder, address, kind), slot)
+        builder.store(llvm.read(builder, address, kind), slot)
 
-    masked(builder, kind.count, None, stop, full, part)
+    llvm.emit_masked(builder, kind.count, None, stop, full, part)
     return convert(builder, builder.load(slot), vector_of(like))
 
 
-@primitive(lambda *kinds: native(kinds[-1]))
+@primitive(lambda *kinds: llvm.register_type(kinds[-1]))
 def load_part(builder: Code, pointer: Code, index: Code, stop: Code, like: Code) -> Code:
     """A vector in the dtype of the pointer `like`. Lanes from `stop` on are 0, and are not read."""
     return _read_part(builder, builder.gep(pointer, [index]), stop, like)
@@ -179,12 +170,14 @@ def store_part(
     """Write lanes `start` to `stop` alone, in the pointer's dtype."""
     kind = ir.VectorType(pointer.type.pointee, value.type.count)
     address = builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
-    name, value = f"llvm.masked.store.{suffix(kind)}.p0", convert(builder, value, kind)
+    name, value = f"llvm.masked.store.{llvm.suffix(kind)}.p0", convert(builder, value, kind)
 
     def part(mask: Code) -> None:
-        call(builder, name, ir.VoidType(), value, address, I32(4), mask)
+        llvm.call(builder, name, ir.VoidType(), value, address, I32(4), mask)
 
-    masked(builder, kind.count, start, stop, lambda: write(builder, address, value), part)
+    llvm.emit_masked(
+        builder, kind.count, start, stop, lambda: llvm.write(builder, address, value), part
+    )
 
 
 @primitive(returns(types.void))
@@ -205,9 +198,11 @@ def transpose_square(
     half = count // 2
     zipped = [[start + i // 2 + i % 2 * count for i in range(count)] for start in (0, half)]
     for _ in range(half.bit_length()):
-        rows = [shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zipped]
+        rows = [
+            llvm.shuffle(builder, rows[i], rows[i + half], z) for i in range(half) for z in zipped
+        ]
     for i, row in enumerate(rows):
-        write(builder, builder.gep(target, [I64(i * count)]), row)
+        llvm.write(builder, builder.gep(target, [I64(i * count)]), row)
 
 
 # Arithmetic.
@@ -229,19 +224,21 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     _define_operator(getattr(operator, f"i{_name}"), _instruction)
 
 
-@primitive(lambda _, like: native(like))
+@primitive(lambda _, like: llvm.register_type(like))
 def splat(builder: Code, value: Code, like: Code) -> Code:
     """A number in every lane, in the dtype of the pointer `like`."""
     return convert(builder, value, vector_of(like))
 
 
-@primitive(lambda _, like: native(like, WIDE))
+@primitive(lambda _, like: llvm.register_type(like, WIDE))
 def splat_wide(builder: Code, value: Code, like: Code) -> Code:
     return convert(builder, value, vector_of(like, WIDE))
 
 
 def _elementwise(builder: Code, name: str, a: Code, *others: Code) -> Code:
-    return llvm(builder, name, a, *(convert(builder, other, a.type) for other in others))
+    return llvm.float_intrinsic(
+        builder, name, a, *(convert(builder, other, a.type) for other in others)
+    )
 
 
 @primitive(like_first)
@@ -252,29 +249,30 @@ def muladd(builder: Code, a: Code, b: Code, c: Code) -> Code:
 
 @primitive(like_first)
 def product_error(builder: Code, a: Code, b: Code, product: Code) -> Code:
-    """What rounding took from the product of a and b, exactly, on any CPU."""
+    """a·b − product, exactly, on any CPU."""
     return _elementwise(builder, "fma", a, b, builder.fneg(product))
 
 
 @primitive(like_first)
 def magnitude(builder: Code, a: Code) -> Code:
-    return llvm(builder, "fabs", a)
+    return llvm.float_intrinsic(builder, "fabs", a)
 
 
 @primitive(like_first)
 def root(builder: Code, a: Code) -> Code:
-    return llvm(builder, "sqrt", a)
+    return llvm.float_intrinsic(builder, "sqrt", a)
 
 
 @primitive(like_first)
 def where_less(builder: Code, a: Code, b: Code, then: Code, otherwise: Code) -> Code:
+    """Lane by lane, `then` if a < b, or else `otherwise`. Any but `a` may be a number."""
     b, then, otherwise = (convert(builder, value, a.type) for value in (b, then, otherwise))
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
 def _fold(builder: Code, a: Code, combine: Callable[[Code, Code], Code]) -> Code:
     while (half := a.type.count // 2) > 0:
-        a = combine(*(shuffle(builder, a, a, list(range(at, at + half))) for at in (0, half)))
+        a = combine(*(llvm.shuffle(builder, a, a, list(range(at, at + half))) for at in (0, half)))
     return builder.extract_element(a, I32(0))
 
 

@@ -31,7 +31,7 @@ class View(NamedTuple):
 
 @device
 def view(array: Array) -> View:
-    """One dimension is a column."""
+    """A matrix as it is, or a vector as one column."""
     rows, cols = array.shape[0], array.shape[-1] if array.ndim > 1 else 1
     row_stride = array.strides[0] // array.itemsize * (rows != 1)
     col_stride = array.strides[-1] // array.itemsize * (cols != 1)
@@ -40,6 +40,7 @@ def view(array: Array) -> View:
 
 @device
 def dense(data: Pointer, rows: int, cols: int) -> View:
+    """Contiguous values, row after row."""
     return View(data, rows, cols, cols * (rows != 1), 1 * (cols != 1), 0, 0)
 
 
@@ -58,7 +59,7 @@ def order(rows: int, cols: int) -> int:
 
 @device
 def lower_view(array: Array) -> View:
-    """A square matrix, or the lower triangle that `empty_triangle` made room for."""
+    """A square matrix, or a packed lower triangle from `empty_triangle`."""
     A = view(array)
     n = order(A.rows, A.cols)
     return A if n == A.rows else View(A.data, n, n, 0, 1, 1, 0)
@@ -66,6 +67,7 @@ def lower_view(array: Array) -> View:
 
 @device
 def at(A: View, i: int, j: int) -> Pointer:
+    """The address of entry (i, j)."""
     grown = (A.row_growth * i * (i + 1) + A.col_growth * j * (j + 1)) >> 1
     return offset(A.data, i * A.row_stride + j * A.col_stride + grown)
 
@@ -109,7 +111,7 @@ def along(row: View, j: int, count: int, like: Pointer) -> Vector:
 
 @device
 def copy(A: View, out: View) -> None:
-    """An entry at a time, between any two rectangular layouts."""
+    """out = A, an entry at a time, between any two rectangular layouts."""
     keep_compact()
     for i in range(A.rows):
         source, target = at(A, i, 0), at(out, i, 0)
@@ -135,7 +137,7 @@ def filled(shape: Any, value: float) -> Array:
 
 
 def empty_triangle(n: int, dtype: type | np.dtype = np.float64) -> Array:
-    """Room for a lower triangle alone, row after row, as a matrix of one row."""
+    """Packed storage for a lower triangle of order n, row after row: (1, n(n + 1)/2)."""
     return np.empty((1, n * (n + 1) // 2), dtype)
 
 
@@ -147,6 +149,6 @@ def fill_triangle(triangle: Array, rows: Array, first: int = 0) -> Array:
 
 
 def diagonal_index(A: Array) -> tuple[NDArray[np.intp] | int, NDArray[np.intp]]:
-    """Where a square matrix or a triangle keeps its diagonal."""
+    """The index of the diagonal of a square matrix, or of a packed triangle."""
     i = np.arange(order(*A.shape))
     return (i, i) if len(A) > 1 else (0, i * (i + 3) // 2)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import uintp
 
-from ..blas.gemv import add_exactly, sum_of_parts
+from ..blas.compensated import add_exactly, sum_of_parts
 from ..runtime import pool
 from ..runtime import signatures as sig
 from ..runtime.jit import Entry, device

@@ -12,7 +12,7 @@ from numba import types
 from ..runtime import signatures as sig
 from ..runtime.cpu import VECTOR_BYTES
 from ..runtime.jit import Entry, device
-from ..runtime.llvm import I32, I64, Code, native, primitive, returns, vector_of
+from ..runtime.llvm import I32, I64, Code, primitive, register_type, returns, vector_of
 from ..runtime.simd import Pointer, Vector, keep_compact, offset, pointer_to
 from .csr import stored_arrays
 
@@ -35,7 +35,7 @@ def _places(builder: Code, x: Code, index: Code, start: Code) -> list[Code]:
     return [builder.gep(x, [builder.zext(word, I64)]) for word in words]
 
 
-@primitive(lambda x, *_: native(x))
+@primitive(lambda x, *_: register_type(x))
 def gather(builder: Code, x: Code, index: Code, start: Code) -> Code:
     """x at a vector of indices, by scalar loads: a gather instruction is no faster."""
     vector = vector_of(x)(None)

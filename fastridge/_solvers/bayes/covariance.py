@@ -12,6 +12,7 @@ import numpy as np
 from ..._data.arrays import dense
 from ..._data.products import times
 from ..._engine.lapack import trsm
+from ..._engine.runtime import workspace
 from ..._typing import Array
 from ...kernels._base_kernel import row_blocks
 from ...kernels._basis import Basis
@@ -38,20 +39,19 @@ class FeatureCovariance:
     def width(self) -> int:
         return len(self.L)
 
-    def _root(self, centred: Array) -> Array:
-        scaled = np.multiply(centred, self.l2**0.5, order="C")
-        return trsm.solve(self.L, scaled, backward=False)
-
     def parts(self, X: Any) -> tuple[Array, Array | None]:
         features = dense(X) if self.basis is None else self.basis(X)
-        level = np.full((len(features), 1), (self.l2 / self.total) ** 0.5)
-        plus = np.hstack([self._root(features - self.x_mean), level])
+        plus = workspace.empty((len(features), self.width + 1))
+        np.subtract(features, self.x_mean, out=plus[:, :-1])
+        plus[:, :-1] *= self.l2**0.5
+        plus[:, -1] = (self.l2 / self.total) ** 0.5
+        trsm.solve(self.L, plus[:, :-1], backward=False)
         # What Nyström's features miss of the kernel keeps its prior variance.
         approximate = self.basis is not None and self.basis.is_approximate
         return plus, features if approximate else None
 
     def coef_root(self) -> Array:
-        return self._root(np.eye(self.width))
+        return trsm.solve(self.L, np.eye(self.width) * self.l2**0.5, backward=False)
 
     def coef_variances(self) -> Array:
         return squares(self.coef_root())

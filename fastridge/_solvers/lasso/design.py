@@ -19,6 +19,7 @@ from ..._engine.blas.gemm import matmul
 from ..._engine.blas.gemv import matvec
 from ..._engine.lasso.residual_cd import CompressedColumns
 from ..._engine.lasso.screening import copy_columns
+from ..._engine.runtime import workspace
 from ..._errors import SQUARES_OVERFLOW
 from ..._problem import Problem
 from ..._typing import Array
@@ -98,7 +99,7 @@ class DenseColumns:
         if capacity > len(self.storage):
             what = f"A lasso with {len(features):,} candidates"
             require_memory(8.0 * (capacity + len(changed)) * N, what, "Use a larger l1.")
-            self.storage = np.empty((capacity, N))
+            self.storage = workspace.empty((capacity, N))
             self.storage[: len(self.Z)] = self.Z
         self.Z = self.storage[: len(features)]
         copy_columns(design.X, design.means, design.roots, features, changed, self.Z)

@@ -15,6 +15,7 @@ import numpy as np
 from ..._data.memory import fits
 from ..._engine.lasso import screening
 from ..._engine.lasso.gap import ROUNDOFF, Features, Iterate, StoppingCriterion, measure_gap
+from ..._engine.runtime import workspace
 from ..._typing import Array
 from ..solution import Declined
 from .design import DenseColumns, Design, SparseDesign
@@ -199,7 +200,7 @@ class WorkingSet:
         if len(self.G) < capacity:
             kept = min(n, len(self.G))
             old = self.G
-            self.G = np.empty((capacity, capacity | 8))  # so that rows share no cache sets
+            self.G = workspace.empty((capacity, capacity | 8))  # so that rows share no cache sets
             self.G[:kept, :kept] = old[:kept, :kept]
         G = self.G[:n, :n]
         (places,) = self.is_stale[:n].nonzero()

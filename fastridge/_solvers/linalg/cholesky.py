@@ -9,6 +9,7 @@ from ..._engine.lapack import trsm
 from ..._engine.lapack.cholesky import NOT_FINITE as NOT_FINITE
 from ..._engine.lapack.cholesky import cholesky
 from ..._engine.lapack.condition import cholesky_with_norms
+from ..._engine.runtime import workspace
 from ..._engine.runtime.views import Array, diagonal_index
 
 
@@ -28,7 +29,8 @@ class Factor:
 
     def solve(self, B: Array, *, forward: bool = True, backward: bool = True) -> Array:
         """A⁻¹B, or just L⁻¹B or L⁻ᵀB, for a matrix B."""
-        rows = np.array(B.T, np.float64, order="C")
+        rows = workspace.empty(B.T.shape)
+        rows[...] = B.T
         return trsm.solve(self.L, rows, forward=forward, backward=backward).T
 
     def log_determinant(self) -> float:

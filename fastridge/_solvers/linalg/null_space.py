@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._data.dataset import Dataset
 from ..._data.products import BLOCK_VALUES, exact_times, line_lengths
-from ..._engine.blas.gemv import two_sum
+from ..._engine.blas.compensated import two_sum
 from ..._typing import Array
 from ..solution import EPS
 

@@ -16,7 +16,7 @@ from ..._data.blocks import FeatureMap
 from ..._data.dataset import Dataset
 from ..._data.products import exact_times, times
 from ..._engine.blas.centring import NO_WEIGHTS
-from ..._engine.blas.gemv import exact_residual, exact_sum, two_sum
+from ..._engine.blas.compensated import exact_residual, exact_sum, two_sum
 from ..._typing import Array
 from ..solution import EPS
 

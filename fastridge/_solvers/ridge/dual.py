@@ -9,7 +9,7 @@ import numpy as np
 from ..._data.arrays import dense, is_sparse
 from ..._data.moments import column_moments
 from ..._data.products import exact_times, ninther, sample_gram, times
-from ..._engine.blas.gemv import exact_sum, two_sum
+from ..._engine.blas.compensated import exact_sum, two_sum
 from ..._engine.lapack.limits import TINY, TINY_FLOAT32
 from ..._problem import Penalty, Problem
 from ..._typing import Array

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastridge._engine.blas.scan import survey, widened
+from fastridge._engine.blas.scan import extrema, widened
 
 LAYOUTS = [np.asarray, np.asfortranarray, lambda A: A[::2, ::-3], lambda A: A[:, 1:], np.ravel]
 
@@ -10,7 +10,7 @@ LAYOUTS = [np.asarray, np.asfortranarray, lambda A: A[::2, ::-3], lambda A: A[:,
 def test_a_survey_agrees_with_numpy_at_every_size(layout, dtype, rng):
     for n in range(1, 40):
         A = layout((rng.standard_normal((n, 41 - n)) + n % 5).astype(dtype))
-        assert survey(A) == (A.min(), abs(A).max(), (A > 0).sum())
+        assert extrema(A) == (A.min(), abs(A).max(), (A > 0).sum())
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
@@ -18,7 +18,7 @@ def test_a_survey_finds_one_value_that_is_not_finite(bad):
     for place in range(35):
         values = np.ones(35)
         values[place] = bad
-        assert np.isnan(survey(values.reshape(5, 7))[:2]).all()
+        assert np.isnan(extrema(values.reshape(5, 7))[:2]).all()
 
 
 @pytest.mark.parametrize("shape, order", [((7,), "C"), ((100_003,), "C"), ((30_001, 3), "F")])

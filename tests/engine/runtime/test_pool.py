@@ -9,9 +9,7 @@ import pytest
 
 import fastridge as fr
 from fastridge._engine.blas.syrk import gram
-from fastridge._engine.runtime import job_queue as board
-from fastridge._engine.runtime import pool as threads
-from fastridge._engine.runtime import scheduler as team
+from fastridge._engine.runtime import job_queue, pool, scheduler
 
 
 def fits(seed):
@@ -40,26 +38,26 @@ def test_the_same_call_gives_the_same_bits():
 
 def test_eight_python_threads_each_get_their_own_answer():
     alone = [fits(seed) for seed in range(8)]
-    with ThreadPoolExecutor(8) as pool:
-        for together, expected in zip(pool.map(fits, range(8)), alone, strict=True):
+    with ThreadPoolExecutor(8) as executor:
+        for together, expected in zip(executor.map(fits, range(8)), alone, strict=True):
             np.testing.assert_array_equal(together, expected)
 
 
 @pytest.mark.parametrize("size", [1, 16])
 def test_any_number_of_threads_gives_the_same_answer(size, monkeypatch):
     expected = fits(0)
-    monkeypatch.setattr(threads._pool, "size", size)
+    monkeypatch.setattr(pool._pool, "size", size)
     np.testing.assert_allclose(fits(0), expected, rtol=1e-9, atol=1e-12)
 
 
 def test_a_limit_holds_for_its_own_thread_and_block_alone():
-    everything, seen = threads.count(), []
+    everything, seen = pool.count(), []
     with fr.threads(1):
-        other = threading.Thread(target=lambda: seen.append(threads.count()))
+        other = threading.Thread(target=lambda: seen.append(pool.count()))
         other.start()
         other.join()
-        assert threads.count() == 1
-    assert seen == [threads.count()] == [everything]
+        assert pool.count() == 1
+    assert seen == [pool.count()] == [everything]
 
 
 @pytest.mark.parametrize("n", [0, -1, 1.5, "2"])
@@ -68,6 +66,7 @@ def test_a_limit_must_be_a_count(n):
         pass
 
 
+@pytest.mark.slow
 def test_ten_thousand_fits_leave_no_memory_or_threads_behind(rng):
     X, y = rng.standard_normal((3000, 120)), rng.standard_normal(3000)
     calls = [
@@ -103,29 +102,29 @@ def test_dense_input_is_never_copied(shape, order, dtype, rng):
 
 
 def test_more_callers_than_slots_each_get_their_own_answer(rng):
-    matrices = rng.standard_normal((2 * threads.SLOTS, 40, 2000))
+    matrices = rng.standard_normal((2 * pool.SLOTS, 40, 2000))
     expected = [gram(A) for A in matrices]
 
     def repeat(k):
         return all(np.array_equal(gram(matrices[k]), expected[k]) for _ in range(200))
 
-    with ThreadPoolExecutor(len(matrices)) as pool:
-        assert all(pool.map(repeat, range(len(matrices))))
-    assert len(threads._pool.free) == threads.SLOTS
+    with ThreadPoolExecutor(len(matrices)) as executor:
+        assert all(executor.map(repeat, range(len(matrices))))
+    assert len(pool._pool.free) == pool.SLOTS
 
 
 def test_a_long_job_wakes_workers_that_missed_its_start(monkeypatch, rng):
-    if threads.count() == 1:
+    if pool.count() == 1:
         pytest.skip("needs two cores")
-    A, wake, seats = rng.standard_normal((3000, 4000)), threads._pool.wake, []
+    A, wake, joined = rng.standard_normal((3000, 4000)), pool._pool.wake, []
     gram(A[:100])
 
     def only_once_posted(helpers):
-        if posted := [slot for slot in threads._pool.slots if slot[board.VACANCIES] > 0]:
-            seats.extend(posted)
+        if posted := [slot for slot in pool._pool.slots if slot[job_queue.VACANCIES] > 0]:
+            joined.extend(posted)
             wake(helpers)
 
-    monkeypatch.setattr(threads._pool, "rouse", only_once_posted)
-    time.sleep(0.1)  # for the workers to doze off
+    monkeypatch.setattr(pool._pool, "wake", only_once_posted)
+    time.sleep(0.1)  # for the workers to fall asleep
     gram(A)
-    assert max(slot[team.JOINED] for slot in seats or threads._pool.slots) > 1
+    assert max(slot[scheduler.JOINED] for slot in joined or pool._pool.slots) > 1

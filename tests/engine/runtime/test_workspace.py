@@ -1,0 +1,48 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fastridge._engine.runtime import workspace
+
+SHAPE = 300, 200
+
+
+@pytest.fixture(autouse=True)
+def nothing_kept(monkeypatch):
+    monkeypatch.setattr(workspace, "_kept", workspace._Kept())
+
+
+def kept_bytes():
+    return sum(block.size for block in workspace._kept.blocks)
+
+
+@pytest.mark.parametrize("shape", [0, 5, (0, 3), 100_000, SHAPE, (3000, 3000)])
+def test_an_array_is_as_numpy_would_make_it(shape, dtype):
+    ours, theirs = workspace.empty(shape, dtype), np.empty(shape, dtype)
+    assert (ours.shape, ours.strides, ours.dtype) == (theirs.shape, theirs.strides, theirs.dtype)
+    assert ours.flags.writeable
+    assert ours.flags.aligned
+
+
+def test_memory_is_reused_only_once_its_last_view_is_gone():
+    row = workspace.empty(SHAPE)[0].view(np.int64)[::2]
+    address = row.ctypes.data
+    other = workspace.empty(SHAPE)
+    assert not np.shares_memory(row, other)
+    del row
+    assert workspace.empty(SHAPE).ctypes.data == address
+    assert kept_bytes() == 2 * other.nbytes
+
+
+def test_a_thread_keeps_a_bounded_amount(rng):
+    alive = []
+    for count in rng.integers(1, workspace.MAX_BYTES // 6, 200):
+        alive = [*alive[-2:], workspace.empty(int(count))]
+        assert kept_bytes() <= workspace.MAX_BYTES
+
+
+def test_threads_share_nothing():
+    workspace.empty(SHAPE)
+    with ThreadPoolExecutor(1) as executor:
+        assert executor.submit(kept_bytes).result() == 0
