@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._data.arrays import LARGEST, is_sparse
+from ._data.blocks import MADE_VALUES
 from ._data.dataset import Dataset
 from ._data.folds import Fold, is_partition, moments_by_fold
 from ._data.memory import fits
@@ -34,7 +35,6 @@ from ._solvers.lasso import methods as lasso_methods
 from ._solvers.lasso.cv import LassoFolds
 from ._solvers.lasso.problem import MIN_NULL_SHARE, LassoProblem, Options, Planner
 from ._solvers.lasso.task import Segment, Task
-from ._solvers.linalg.refine import TRUSTED_CONDITION
 from ._solvers.ridge import cg, dual, kernel, primal, qr, small
 from ._solvers.selection import Criterion
 from ._solvers.solution import EPS, Declined, Report, Solution, by_penalty
@@ -43,9 +43,9 @@ from ._solvers.spectral.hat_blocks import HatBlocks
 from ._solvers.spectral.high_leverage import HighLeverage
 from ._solvers.spectral.k_fold import KFold
 from ._solvers.spectral.leave_one_out import LeaveOneOut
-from ._solvers.spectral.path import PATH_CONDITION, PathSolution, along_path, hard_steps
+from ._solvers.spectral.path import PATH_CONDITION, PathSolution, solve_each_target, solve_path
 from ._solvers.spectral.reduction import SEARCH_CONDITION
-from ._solvers.spectral.search import counted_grid, search
+from ._solvers.spectral.search import search
 from ._typing import Array
 from .kernels import Kernel, Nystrom, Polynomial
 
@@ -70,14 +70,18 @@ MAX_TERM_RANGE = 1e8  # of a polynomial kernel's values over its lowest term, on
 
 TRIDIAGONAL_BYTES = 32.0  # for each entry of the matrix, with its reflections and directions
 TRIDIAGONAL_MAX_VALUES = 1 << 24  # in its solutions at all the penalties
+SEARCH_PENALTIES = 80  # about the most in one round, where no grid is given
 TRIDIAGONAL_MAX_FOLDS = 10  # in sample space; with more, one spectrum of all the rows costs less
 TRIDIAGONAL_WEIGHT_RANGE = 1e6  # in sample space
 TRIDIAGONAL_SCALE_RANGE = 1e40  # of y and the weights, since errors are summed to the fourth power
-EIGENVECTORS_MIN_SHAPE = 150, 25  # rows to a column, and columns, from which leverages repay them
+EIGENVECTORS_MIN_HEIGHT, EIGENVECTORS_MIN_ORDER = 150, 25  # from which leverages repay them
 EIGENVECTORS_MAX_ROWS = 4000  # of a kernel, beyond which a few Cholesky factors find l2 sooner
 
 
 Refusals = tuple[tuple[str, Declined], ...]  # by the method's name
+
+
+FINITE = 1e300  # as a limit: a method declines with an infinite condition if the rows are needed
 
 
 class Method(NamedTuple):
@@ -145,15 +149,15 @@ PRIMAL = Method("primal", primal.solve, primal.WORST_CONDITION, "primal")
 MOMENTS = Method("moments", primal.solve_without_rows)
 FLOAT32_DUAL = Method("float32 dual", partial(dual.solve, dtype=np.float32), 1e4)
 DUAL = Method("dual", dual.solve, dual.WORST_CONDITION)
+CG = Method("conjugate gradients", cg.solve, route="primal")
 QR = Method("qr", qr.solve)
 FLOAT32_KERNEL = Method("float32 kernel", kernel.solve_float32)
 KERNEL = Method("kernel", kernel.solve)
 
-# Ridge at every penalty: run(problem, least_l2, limit) gives a Reduction. An infinite condition
-# stands for a problem that needs its rows.
-TRIDIAGONAL = Method("tridiagonal", tridiagonal.in_features, 1e300)
-EIGH = Method("eigh", eigen.by_eigh, 1e300)
-CHOLESKY_SVD = Method("cholesky+svd", eigen.by_cholesky, 1e300)
+# Ridge at every penalty: run(problem, least_l2, limit) gives a Reduction.
+TRIDIAGONAL = Method("tridiagonal", tridiagonal.in_features, FINITE)
+EIGH = Method("eigh", eigen.by_eigh, FINITE)
+CHOLESKY_SVD = Method("cholesky+svd", eigen.by_cholesky, FINITE)
 QR_SVD = Method(eigen.QR, eigen.by_qr)
 SAMPLE_TRIDIAGONAL = Method("sample tridiagonal", tridiagonal.in_samples)
 SAMPLE_EIGH = Method("sample eigh", sample_eigen.by_eigh)
@@ -275,9 +279,9 @@ def _has_moderate_values(data: Dataset) -> bool:
     return all(1 / TRIDIAGONAL_SCALE_RANGE < size < TRIDIAGONAL_SCALE_RANGE for size in sizes)
 
 
-def _weight_range(data: Dataset) -> float:
-    least, largest, _ = (1, 1, 1) if data.weights is None else extrema(data.weights)
-    return largest / least if least > largest * 1e-300 else math.inf
+def _is_even(data: Dataset, ratio: float) -> bool:
+    """Whether all the weights are within this ratio of each other."""
+    return data.weights is None or data.weights.max() < ratio * data.weights.min()
 
 
 class Plan:
@@ -288,10 +292,14 @@ class Plan:
         self.has_samples = self.route == "dual" and problem.penalises_all
         self.is_exact_kernel = self.route == "dual" and not problem.is_linear
 
+    @property
+    def _order(self) -> int:
+        """Of the system on this route."""
+        return self.problem.features.D if self.route == "primal" else self.problem.data.N
+
     def with_problem(self, problem: Problem) -> "Plan":
-        return Plan(
-            problem, self.route if self.asked == "auto" and not problem.is_linear else self.asked
-        )
+        """A kernel keeps its route, since that fixes its basis."""
+        return Plan(problem, self.asked if problem.is_linear else self.route)
 
     # Ridge at one penalty
 
@@ -313,50 +321,43 @@ class Plan:
             return [MOMENTS]
         if self.is_exact_kernel:
             return self._kernel_methods(float(np.min(l2)))
-        is_new = "moments" not in problem.known and "gram" not in problem.known
-        direct = (
-            self._primal_methods(is_new)
-            if self.route == "primal"
-            else self._dual_methods(l2, is_new)
-        )
+        direct = self._primal_methods() if self.route == "primal" else self._dual_methods(l2)
+        direct[QR] = True
         if not (problem.is_linear and is_sparse(data.X)) or self.asked == "dual":
-            return chosen(direct | {QR: True})
-        steps = MAX_CG_STEPS if "conjugate gradients" in _forced.get() else _cg_steps(data)
-        iterative = Method("conjugate gradients", partial(cg.solve, steps=steps), route="primal")
+            return chosen(direct)
+        steps = MAX_CG_STEPS if CG.name in _forced.get() else _cg_steps(data)
+        iterative = CG._replace(run=partial(cg.solve, steps=steps))
         if not _can_factor(data):
             return [iterative]
         # Only QR can tell a singular problem's rank, so free features go to it while they can.
         enough = MIN_CG_STEPS if np.all(l2) and problem.penalises_all else MAX_CG_STEPS
-        return chosen(
-            {iterative: steps >= enough and "moments" not in problem.known} | direct | {QR: True}
-        )
+        return chosen({iterative: steps >= enough and "moments" not in problem.known} | direct)
 
-    def _primal_methods(self, is_new: bool) -> Candidates:
+    def _primal_methods(self) -> Candidates:
         problem, data = self.problem, self.problem.data
+        N, D, T, is_new = data.N, self._order, data.T, "moments" not in problem.known
         methods: Candidates = {}
-        N, D, T = data.N, problem.features.D, data.T
         if data.is_in_memory and not isinstance(problem.kernel, Nystrom):
-            is_cheap = (is_new and (problem.is_linear or N * D <= SMALL_FLOPS / 8)) or gram_flops(
-                D, N
-            ) <= REDONE_FLOPS
+            is_held = problem.is_linear or N * D <= MADE_VALUES
+            is_cheap = (is_new and is_held) or gram_flops(D, N) <= REDONE_FLOPS
             methods[SMALL_PRIMAL] = is_cheap and _small_linear(N, D, T, "primal")
         if isinstance(data.X, np.ndarray) and problem.is_linear:
             # Refinement cannot mend the variances that scale a penalty to float64's precision.
             mixes = _mixes_precision(N, D, T) and not problem.standardize
-            methods[FLOAT32_PRIMAL] = is_new and (
-                _float32_pays(D, N, T) if data.eps > EPS else mixes
-            )
+            pays = _float32_pays(D, N, T) if data.eps > EPS else mixes
+            methods[FLOAT32_PRIMAL] = is_new and pays
         return methods | {PRIMAL: True}
 
-    def _dual_methods(self, l2: Penalty, is_new: bool) -> Candidates:
+    def _dual_methods(self, l2: Penalty) -> Candidates:
         problem, data = self.problem, self.problem.data
+        N, D, T, is_new = data.N, data.D, data.T, "gram" not in problem.known
         methods: Candidates = {}
         is_even = not (np.ndim(l2) or problem.standardize) and problem.penalty_factor is None
         if data.is_in_memory and problem.kernel is None and is_even and l2:
-            is_cheap = is_new or gram_flops(data.N, data.D) <= REDONE_FLOPS
-            methods[SMALL_DUAL] = is_cheap and _small_linear(data.N, data.D, data.T, "dual")
+            is_cheap = is_new or gram_flops(N, D) <= REDONE_FLOPS
+            methods[SMALL_DUAL] = is_cheap and _small_linear(N, D, T, "dual")
         if data.eps > EPS:
-            methods[FLOAT32_DUAL] = is_new and _float32_pays(data.N, data.D, data.T)
+            methods[FLOAT32_DUAL] = is_new and _float32_pays(N, D, T)
         return methods | {DUAL: True}
 
     def _kernel_methods(self, l2: float) -> list[Method]:
@@ -396,12 +397,12 @@ class Plan:
         if len(l2) == 1 and l2.all() and problem.kernel is None and data.is_in_memory:
             repays = len(set(l2[0].tolist())) > 1 + min(data.X.shape) / 150
             for form in self._tridiagonal():
-                methods[Method("shared tridiagonal", partial(_shared, form))] = repays
+                methods[Method("shared tridiagonal", partial(solve_each_target, form.run))] = repays
         return chosen(methods | {Method("each target", self._each_target): True})
 
     def _each_target(self, problem: Problem, l2: Array) -> Solution:
         first = self._ridge_methods(l2.min(axis=1) if len(l2) > 1 else l2.min())[0]
-        if self.route == "primal" and first.name != "conjugate gradients":
+        if self.route == "primal" and first.name != CG.name:
             problem = problem.with_moments(problem.moments)
         return _each(lambda part, l2: self.with_problem(part).ridge(np.c_[l2])[0], problem, l2)
 
@@ -409,62 +410,50 @@ class Plan:
 
     def _tridiagonal(self) -> list[Method]:
         """The one that can apply, or none."""
-        problem, data = self.problem, self.problem.data
-        order = problem.features.D if self.route == "primal" else data.N
-        if not (problem.penalises_all and fits(TRIDIAGONAL_BYTES * order**2)):
+        if not (self.problem.penalises_all and fits(TRIDIAGONAL_BYTES * self._order**2)):
             return []
         if self.route == "primal":
             return [TRIDIAGONAL]
-        is_even = not data.is_distributed and _weight_range(data) < TRIDIAGONAL_WEIGHT_RANGE
-        return [SAMPLE_TRIDIAGONAL] * is_even
+        return [SAMPLE_TRIDIAGONAL] if _is_even(self.problem.data, TRIDIAGONAL_WEIGHT_RANGE) else []
 
     def _in_features(self) -> list[Method]:
         if self.route == "primal":
             return [EIGH, CHOLESKY_SVD, QR_SVD]
-        return [QR_SVD] * self.problem.is_linear
+        return [QR_SVD] if self.problem.is_linear else []
 
-    def reductions(self, tridiagonal_pays: bool = True) -> list[Method]:
-        spectra = [SAMPLE_EIGH] * self.has_samples + self._in_features()
-        return chosen(
-            dict.fromkeys(self._tridiagonal(), tridiagonal_pays) | dict.fromkeys(spectra, True)
-        )
+    def _spectra(self) -> list[Method]:
+        return ([SAMPLE_EIGH] if self.has_samples else []) + self._in_features()
 
-    def path(self, grid: Array | int) -> tuple[Array, PathSolution, list[Report]]:
-        """The penalties, their solutions and their reports."""
-        problem, least = self.problem, grid.min() if isinstance(grid, np.ndarray) else None
-        methods = self.reductions(least != 0)  # at 0 the rank is wanted
-        outcome = first_accepted(methods, problem, least, PATH_CONDITION)
-        reduction, solver, declined = outcome.result, outcome.method.name, outcome.declined
-        l2s = grid if isinstance(grid, np.ndarray) else counted_grid([reduction], grid)
-        sample_eigen.check_resolved(problem, [reduction], l2s.min())
-        path = along_path(problem, reduction, l2s)
-        conditions = reduction.condition(l2s).tolist()
-        reports = [
-            Report(reduction.method, c, solver=solver, declined=declined) for c in conditions
-        ]
-        for k in hard_steps(problem, reduction, l2s, path):
-            path.coefs[:, k], path.intercepts[k], reports[k], _ = self.ridge(l2s[k].reshape(1, 1))[
-                0
-            ]
-        return l2s, path, reports
+    def _reductions(self, tridiagonal_pays: bool = True) -> list[Method]:
+        quick = dict.fromkeys(self._tridiagonal(), tridiagonal_pays)
+        return chosen(quick | dict.fromkeys(self._spectra(), True))
+
+    def path(self, grid: Array | int) -> PathSolution:
+        least = grid.min() if isinstance(grid, np.ndarray) else None
+        methods = self._reductions(least != 0)  # at 0 the rank is wanted
+        outcome = first_accepted(methods, self.problem, least, PATH_CONDITION)
+        report = outcome.stamped(Report(outcome.result.method))
+        return solve_path(self.problem, outcome.result, grid, report, self._solution)
+
+    def _solution(self, l2: float) -> Solution:
+        return self.ridge(np.array([[l2]]))[0]
 
     def _tridiagonal_scores(self, count: int) -> bool:
         """Whether that form suits held-out errors at so many penalties."""
-        problem, data = self.problem, self.problem.data
-        order = problem.features.D if self.route == "primal" else data.N
+        data, order = self.problem.data, self._order
         if data.is_distributed or type(data.Y) is not np.ndarray or not _has_moderate_values(data):
             return False
         shares_eigenvectors = many_targets.MANY <= order < data.T
         if shares_eigenvectors or count * data.T * order > TRIDIAGONAL_MAX_VALUES:
             return False
-        is_held = problem.is_linear or 8 * data.N * order <= scoring.KEPT_BYTES
+        is_held = self.problem.is_linear or 8 * data.N * order <= scoring.KEPT_BYTES
         return self.route == "dual" or (data.is_in_memory and is_held)
 
-    def _leave_one_out(self, least_l2: float | None, count: int) -> Candidates:
-        problem, N, pays = self.problem, self.problem.data.N, self._tridiagonal_scores(count)
+    def _leave_one_out(self, least_l2: float | None, pays: bool) -> Candidates:
+        problem, N, D = self.problem, self.problem.data.N, self._order
         if self.route == "primal":
-            D, (ratio, least) = problem.features.D, EIGENVECTORS_MIN_SHAPE
-            pays = pays and (ratio * D >= N or least > D) and 8 * N * D <= scoring.KEPT_BYTES
+            repays_eigenvectors = D >= EIGENVECTORS_MIN_ORDER and N / D > EIGENVECTORS_MIN_HEIGHT
+            pays = pays and not repays_eigenvectors and 8 * N * D <= scoring.KEPT_BYTES
 
         def on(method: Method) -> LeaveOneOut:
             return LeaveOneOut(problem, method.run(problem, least_l2, SEARCH_CONDITION))
@@ -472,15 +461,15 @@ class Plan:
         def spectrum_of(part: Problem, limit: float) -> eigen.FeatureSpectrum:
             return first_accepted(self._in_features(), part, 0.0, limit).result
 
-        methods = {
-            Method(f"leave-one-out by {m.name}", partial(on, m), 1e300): True
-            for m in self.reductions(pays and N > 2)
-        }
-        careful = Method("high leverage", partial(HighLeverage, problem, spectrum_of))
-        return methods | {careful: True} if self._in_features() else methods
+        methods: Candidates = {}
+        for method in self._reductions(pays and N > 2):
+            methods[Method(f"leave-one-out by {method.name}", partial(on, method), FINITE)] = True
+        if self._in_features():
+            methods[Method("high leverage", partial(HighLeverage, problem, spectrum_of))] = True
+        return methods
 
-    def _k_fold(self, folds: list[Fold], least_l2: float | None, count: int) -> Candidates:
-        problem, data, pays = self.problem, self.problem.data, self._tridiagonal_scores(count)
+    def _k_fold(self, folds: list[Fold], least_l2: float | None, pays: bool) -> Candidates:
+        problem, data = self.problem, self.problem.data
 
         def over(reductions: list[Method], share: str | None, name: str = "k-fold") -> Method:
             def reduce(training: Problem) -> Any:
@@ -491,29 +480,24 @@ class Plan:
         if self.route == "primal":
             same_features = problem.is_linear or not problem.standardize
             shares = same_features and is_partition(folds, data.N)
-            return {over(self.reductions(pays and shares), "moments" if shares else None): True}
+            return {over(self._reductions(pays and shares), "moments" if shares else None): True}
+        spectra = chosen(dict.fromkeys(self._spectra(), True))
         if problem.standardize or not self.has_samples:  # each fold has a matrix of its own
-            return {
-                over([m for m in self.reductions(False) if m != SAMPLE_TRIDIAGONAL], None): True
-            }
+            return {over(spectra, None): True}
         pays = pays and len(folds) <= TRIDIAGONAL_MAX_FOLDS
         methods = {over([m], "gram", f"k-fold by {m.name}"): pays for m in self._tridiagonal()}
-        if _weight_range(data) < SEARCH_CONDITION and all(fold.train is None for fold in folds):
-            whole = partial(sample_eigen.by_eigh, problem, least_l2, SEARCH_CONDITION)
-            methods[Method("hat blocks", lambda: HatBlocks(problem, folds, whole()))] = True
-        return methods | {over(self.reductions(False), "gram"): True}
+        if _is_even(data, SEARCH_CONDITION) and all(fold.train is None for fold in folds):
+            methods[Method("hat blocks", partial(HatBlocks, problem, folds, least_l2))] = True
+        return methods | {over(spectra, "gram"): True}
 
-    def search(
-        self, grid: Array | int | None, folds: list[Fold] | None, criterion: Criterion
-    ) -> Outcome:
-        """The curves of cross-validation. A scorer may decline at any penalty."""
-        least, count = (
-            (grid.min(), len(grid)) if isinstance(grid, np.ndarray) else (None, grid or 80)
-        )
-        scorers = self._k_fold(folds, least, count) if folds else self._leave_one_out(least, count)
-        return first_accepted(
-            _then(scorer, lambda made: search(made, grid, criterion)) for scorer in chosen(scorers)
-        )
+    def search(self, grid: Any, folds: list[Fold] | None, criterion: Criterion) -> Outcome:
+        """The curves of cross-validation, on penalties, a count of them, or the whole range."""
+        is_given = isinstance(grid, np.ndarray)
+        least = grid.min() if is_given else None
+        pays = self._tridiagonal_scores(len(grid) if is_given else grid or SEARCH_PENALTIES)
+        scorers = self._k_fold(folds, least, pays) if folds else self._leave_one_out(least, pays)
+        finish = partial(search, grid=grid, criterion=criterion)
+        return first_accepted(_then(scorer, finish) for scorer in chosen(scorers))
 
     # Posteriors
 
@@ -526,40 +510,32 @@ class Plan:
             learnt, ratio = learn_kernel(problem, variances, names)
             return self.with_problem(problem.with_kernel(learnt)), ratio if l2 is None else l2
         if l2 is None:
-            methods = (_then(m, lambda form: learn_l2(form, variances)) for m in self.reductions())
+            methods = (_then(m, lambda form: learn_l2(form, variances)) for m in self._reductions())
             l2 = first_accepted(methods, problem, None, SEARCH_CONDITION).result
         return self, l2
 
     def posterior(self, l2: float) -> Outcome:
         problem = self.problem
+        by_kernel = self.is_exact_kernel and not self._has_low_rank(l2)
         methods: Candidates = {}
-        if self.is_exact_kernel and not self._has_low_rank(l2):
-            if isinstance(problem.kernel, Kernel) and problem.data.is_in_memory:
-                methods[SMALL_PROCESS] = _small_kernel(problem)
-            methods[PROCESS] = True
-            if self._can_turn_primal(l2):
-                methods[FEATURE_POSTERIOR] = True
-        else:
-            methods = {SAMPLE_POSTERIOR: True} if self.route == "dual" and problem.is_linear else {}
+        if by_kernel and isinstance(problem.kernel, Kernel) and problem.data.is_in_memory:
+            methods[SMALL_PROCESS] = _small_kernel(problem)
+        if by_kernel or (self.route == "dual" and problem.is_linear):
+            methods[PROCESS if by_kernel else SAMPLE_POSTERIOR] = True
+        if not by_kernel or self._can_turn_primal(l2):
             methods[FEATURE_POSTERIOR] = True
 
-        def with_refit(method: Method) -> Method:
-            def refit() -> Solution:
-                return Plan(problem, method.route or "dual").ridge(np.array([[l2]]))[0]
+        def refit(route: str) -> Solution:
+            return Plan(problem, route)._solution(l2)
 
-            return method._replace(run=partial(method.run, problem, l2, refit))
-
-        return first_accepted(map(with_refit, chosen(methods)))
+        return first_accepted(chosen(methods), problem, l2, refit)
 
     def _has_low_rank(self, l2: float) -> bool:
         """Whether K's few features fix the function so well that its variances would cancel."""
-        problem, data = self.problem, self.problem.data
-        if (
-            not isinstance(problem.kernel, Polynomial)
-            or problem.kernel._basis_size(data.D) >= data.count
-        ):
+        polynomial, data = self.problem.kernel, self.problem.data
+        if not isinstance(polynomial, Polynomial) or polynomial._basis_size(data.D) >= data.count:
             return False
-        trace = float(problem.kernel._diagonal(problem.kernel_inputs.X) @ data.row_weights)
+        trace = float(polynomial._diagonal(self.problem.kernel_inputs.X) @ data.row_weights)
         return 0 < l2 * SEARCH_CONDITION < trace
 
 
@@ -572,15 +548,8 @@ def _each(run: Callable[[Problem, Penalty], Solution], problem: Problem, l2: Arr
     return by_penalty(l2, lambda penalty, targets: run(problem.with_targets(targets), penalty))
 
 
-def _shared(reduction: Method, problem: Problem, l2: Array) -> Solution:
-    """Targets with several penalties among them share one reduction, rather than a factor each."""
-    form = reduction.run(problem, l2.min(), TRUSTED_CONDITION)
-    W, b, _ = along_path(problem, form, l2)
-    return Solution(W[:, 0], b[0], Report(form.method, form.condition(l2.min())))
-
-
 # The lasso: run(Run) emits the segments of a path that it certifies, and declines the rest.
-LASSO_GRAM = Method(lasso_methods.GRAM, lasso_methods.gram, 1e300)
+LASSO_GRAM = Method(lasso_methods.GRAM, lasso_methods.gram, FINITE)
 WORKING_SET = Method(lasso_methods.WORKING_SET, lasso_methods.working_set)
 PROJECTION = Method(lasso_methods.PROJECTION, lasso_methods.projection)
 ACTIVE_SET = Method(lasso_methods.ACTIVE_SET, lasso_methods.active_set)

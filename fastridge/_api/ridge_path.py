@@ -82,7 +82,7 @@ def ridge_path(
     problem = read_problem(data, kernel, intercept, standardize, penalty_factor)
     plan = read_plan(problem, route)
     with _progress.shown(progress):
-        path = make_path(problem, *plan.path(grid), plan.route)
+        path = make_path(problem, plan.path(grid), plan.route)
     if check:
         check_path(path, problem, kernel)
     return path

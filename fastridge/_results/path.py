@@ -174,11 +174,9 @@ class Selection:
         return self.fit.predict(X)
 
 
-def make_path(
-    problem: Problem, l2s: Array, path: PathSolution, reports: list[Report], route: str
-) -> Path:
+def make_path(problem: Problem, path: PathSolution, route: str) -> Path:
     """Wrap ridge's solutions."""
-    data, (W, b, A) = problem.data, path
+    data, (l2s, reports, W, b, A) = problem.data, path
     target: Any = 0 if data.one_target else slice(None)
     stored = W.swapaxes(0, 1).reshape(len(l2s), -1)
     made = Path(l2s, b[:, target], route, tuple(reports), stored, data.names)

@@ -11,6 +11,7 @@ from bench import problems
 from fastridge import _plan
 from fastridge._api import posterior as _posterior
 from fastridge._api import solve as _solve
+from fastridge._solvers.spectral import path
 
 KERNELS = [None, fr.Linear(), fr.RBF(4.0), fr.Polynomial(2), fr.Nystrom(fr.Matern(4.0), 8)]
 EACH_KERNEL = pytest.mark.parametrize("kernel", KERNELS, ids=repr)
@@ -98,8 +99,8 @@ def test_right_paths_and_searches_pass(tall_or_wide, kernel, standardize):
 
 
 def test_a_wrong_path_is_caught(tall_or_wide, monkeypatch):
-    right = _plan.along_path
-    monkeypatch.setattr(_plan, "along_path", lambda s, f, l2s: right(s, f, l2s * 1.01))
+    right = path.along_path
+    monkeypatch.setattr(path, "along_path", lambda s, f, l2s: right(s, f, l2s * 1.01))
     with pytest.raises(fr.CheckError):
         fr.ridge_path(*tall_or_wide[:2], [1.0, 10.0], check=True)
 

@@ -18,9 +18,10 @@ from ..._data.products import times
 from ..._engine.ridge.evidence import EvidenceTerms, Variances, log_evidence, prior_variance
 from ..._problem import Problem
 from ..._typing import Array
-from ..linalg.qr import PivotedQR, compress, triangle_of, with_prior
+from ..linalg.qr import PivotedQR, with_prior
 from ..linalg.refine import needs_refining
 from ..linalg.saddle_point import SaddlePoint
+from ..linalg.tsqr import compress, triangle_of
 from ..ridge import dual, small
 from ..ridge.kernel import KernelSystem, Singular
 from ..ridge.primal import PrimalSystem
@@ -34,7 +35,7 @@ IMPROPER = (
 )
 INTERPOLATING_CONDITION = 1e14
 
-Refit = Callable[[], Solution]  # the ridge fit, for when a factor alone gives too few digits of it
+Refit = Callable[[str], Solution]  # ridge on a route, for when a factor alone gives too few digits
 
 
 class Inference(NamedTuple):
@@ -89,7 +90,7 @@ def in_samples(problem: Problem, l2: float, refit: Refit) -> Inference:
         raise ill_conditioned(system.condition)
     solution = system.solution()
     if l2 and (needs_refining(system.condition, EPS) or system.cancels(solution)):
-        solution = refit()
+        solution = refit("dual")
     unit = float(1 / relative[relative > 0].min())
     Z = dense(system.data.X[system.rows]) - system.shift
     covariance = SampleCovariance(system.system, Z, system.shift, system.prior, system.noise, unit)
@@ -108,7 +109,7 @@ def in_features(problem: Problem, l2: float, refit: Refit) -> Inference:
     if not needs_refining(system.condition, EPS, data.features):
         solution = system.solution()
     if solution is None or system.doubts(solution.coef)[1].any():
-        solution = refit()
+        solution = refit("primal")
     if system.condition > SEARCH_CONDITION or not (system.squares + penalties).all():
         L = _factor_by_qr(data, penalties, intercept)
     w, penalised = solution.coef[:, 0], penalties[penalties > 0]

@@ -15,7 +15,7 @@ from ..._engine.lasso.gap import Solutions
 from ..._engine.lasso.tableau import Variables
 from ..._problem import Problem
 from ..._typing import Array
-from ..linalg.qr import compress, triangle_of
+from ..linalg.tsqr import compress, triangle_of
 from ..solution import EPS, Report
 from .free_columns import FreeColumns
 from .side_by_side import checkpoint

@@ -5,7 +5,9 @@ import numpy as np
 from ..._data.dataset import Dataset
 from ..._problem import Problem
 from ..._typing import Array
-from ..linalg.qr import PivotedQR, compress
+from ..linalg.qr import PivotedQR
+from ..linalg.row_space import shortener
+from ..linalg.tsqr import compress
 from ..solution import Report
 from .task import Segment
 
@@ -16,7 +18,7 @@ class FreeColumns:
     def __init__(self, A: Array, is_free: Array, units: Array, N: int) -> None:
         self.features = np.flatnonzero(is_free)
         self.qr = PivotedQR(A[:, self.features], N)
-        self.minimum_norm = self.qr.shortener(units[self.features])
+        self.minimum_norm = shortener(self.qr, units[self.features])
 
 
 class Projection(FreeColumns):

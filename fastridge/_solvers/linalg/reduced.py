@@ -11,7 +11,8 @@ from ..._data.dataset import Dataset
 from ..._data.products import ninther
 from ..._engine.ridge.moments import CONSTANT_SPREAD
 from ..._typing import Array
-from .qr import LEAF_VALUES, PivotedQR, compress, norms_of_columns, qr_noise
+from .qr import PivotedQR, norms_of_columns, qr_noise
+from .tsqr import LEAF_VALUES, compress
 
 FAR = 1e10  # times the squares that all the other rows have in a column
 FARTHEST = 1e100  # times their norm; the square of any more would overflow

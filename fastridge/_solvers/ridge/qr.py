@@ -11,9 +11,10 @@ from ..._data.lapack import blas_threads
 from ..._data.products import times
 from ..._problem import Penalty, Problem
 from ..._typing import Array
-from ..linalg.qr import HARMLESS, PivotedQR, RowSpace, norms_of_columns, with_prior
+from ..linalg.qr import PivotedQR, norms_of_columns, with_prior
 from ..linalg.reduced import Reduced, reduce_rows, reduce_with_outliers
 from ..linalg.refine import TRUSTED_CONDITION, NormalEquations, beyond_rows, refine, relative_size
+from ..linalg.row_space import HARMLESS, RowSpace
 from ..solution import EPS, Report, Solution, worst
 
 ACCURATE = 1e-11

@@ -19,8 +19,9 @@ from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._typing import Array
 from ..linalg.cholesky import Factor
-from ..linalg.qr import RowSpace, norms_of_columns
+from ..linalg.qr import norms_of_columns
 from ..linalg.reduced import Reduced, reduce_rows, reduce_with_outliers
+from ..linalg.row_space import RowSpace
 from ..solution import EPS, Declined
 from .many_targets import mixed_squares
 from .reduction import SEARCH_CONDITION, EvidenceForm, Reduction

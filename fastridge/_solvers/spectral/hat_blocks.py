@@ -14,16 +14,17 @@ from ..._typing import Array
 from ..linalg.cholesky import Factor
 from ..solution import Declined
 from .reduction import SEARCH_CONDITION
-from .sample_eigen import SampleSpectrum
+from .sample_eigen import by_eigh
 from .scoring import Folds
 
 
 class HatBlocks(Folds):
     """Each fold must train on all the rows that it does not test, and every row have weight."""
 
-    def __init__(self, problem: Problem, folds: list[Fold], spectrum: SampleSpectrum) -> None:
+    def __init__(self, problem: Problem, folds: list[Fold], least_l2: float | None) -> None:
         super().__init__(problem, folds)
-        self.spectrum, self.reductions = spectrum, [spectrum]
+        self.spectrum = by_eigh(problem, least_l2, SEARCH_CONDITION)
+        self.reductions = [self.spectrum]
 
     def _errors(self, fold: Fold, l2s: Array, targets: Any = slice(None)) -> Iterator[Array]:
         """A fold's errors (rows, targets) at each penalty."""

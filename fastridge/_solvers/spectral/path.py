@@ -1,6 +1,7 @@
 """Ridge coefficients at many penalties, from one reduction."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,19 +11,27 @@ from ..._problem import Problem
 from ..._typing import Array
 from ..linalg.refine import TRUSTED_CONDITION, trusted_condition
 from ..ridge.primal import ACCURATE, WORST_CONDITION
+from ..solution import Report, Solution
 from .eigen import FeatureSpectrum
 from .reduction import Reduction
+from .sample_eigen import check_resolved
+from .search import counted_grid
 
 PATH_CONDITION = 5 * TRUSTED_CONDITION  # up to which a path needs no refining
 
 
 class PathSolution(NamedTuple):
+    l2s: Array  # (K,)
+    reports: list[Report]
     coefs: Array  # (width, K, T)
     intercepts: Array  # (K, T)
     dual_coefs: Array | None  # (N, K, T), in sample space
 
 
-def along_path(problem: Problem, reduction: Reduction, l2s: Array) -> PathSolution:
+Coefficients = tuple[Array, Array, Array | None]  # as in the last three fields above
+
+
+def along_path(problem: Problem, reduction: Reduction, l2s: Array) -> Coefficients:
     """For penalties (K,), or (K, T)."""
     data = problem.data
     width = max(data.X.shape) if reduction.in_samples else problem.features.D
@@ -31,19 +40,18 @@ def along_path(problem: Problem, reduction: Reduction, l2s: Array) -> PathSoluti
     )
     W, b = reduction.coefficients(l2s)
     if not reduction.in_samples:
-        return PathSolution(W, b, None)
+        return W, b, None
     if not problem.is_linear:
-        return PathSolution(W, b, problem.on_all_rows(W))
+        return W, b, problem.on_all_rows(W)
     coefs = times(data.loaded().X.T, W.reshape(data.N, -1), problem.shift[:, None])
     if problem.standardize or problem.penalty_factor is not None:
         coefs /= problem.penalties()[:, None]
     b = b - times(coefs.T, problem.shift[:, None]).reshape(b.shape)
-    return PathSolution(coefs.reshape(-1, *b.shape), b, W)
+    return coefs.reshape(-1, *b.shape), b, W
 
 
-def _cancellation(problem: Problem, reduction: Reduction, path: PathSolution) -> Array | float:
+def _cancellation(problem: Problem, reduction: Reduction, W: Array, A: Array | None) -> Any:
     """How far the terms of Xᵀy, or of w = Xᵀa, exceed their sum: large if y is orthogonal to X."""
-    W, _, A = path
     with np.errstate(all="ignore"):
         if A is not None and problem.is_linear:
             sizes = np.einsum("j,jkt,jkt->kt", problem.penalties(), W, W)
@@ -56,13 +64,30 @@ def _cancellation(problem: Problem, reduction: Reduction, path: PathSolution) ->
     return np.sqrt(np.fmax.reduce(ratios, axis=-1, initial=0))
 
 
-def hard_steps(problem: Problem, reduction: Reduction, l2s: Array, path: PathSolution) -> list[int]:
-    """The penalties that are worth a solve of their own, which can refine and find the rank."""
+def solve_path(
+    problem: Problem,
+    reduction: Reduction,
+    grid: Array | int,
+    report: Report,
+    refit: Callable[[float], Solution],
+) -> PathSolution:
+    """Hard penalties get a solve of their own from `refit`, which can refine and find the rank."""
+    l2s = grid if isinstance(grid, np.ndarray) else counted_grid([reduction], grid)
+    check_resolved(problem, [reduction], l2s.min())
+    W, b, A = along_path(problem, reduction, l2s)
     conditions = reduction.condition(l2s)
-    growth = _cancellation(problem, reduction, path) * np.sqrt(
-        np.minimum(conditions, PATH_CONDITION)
-    )
+    reports = [Report(report.method, condition, *report[2:]) for condition in conditions.tolist()]
+    growth = _cancellation(problem, reduction, W, A) * np.minimum(conditions, PATH_CONDITION) ** 0.5
     hard = growth > 50 * trusted_condition(problem.data.eps)
     if isinstance(reduction, FeatureSpectrum):
         hard |= (l2s == 0) | (conditions > WORST_CONDITION) | (reduction.perturbation > ACCURATE)
-    return np.flatnonzero(hard).tolist()
+    for k in np.flatnonzero(hard).tolist():
+        W[:, k], b[k], reports[k], _ = refit(l2s[k])
+    return PathSolution(l2s, reports, W, b, A)
+
+
+def solve_each_target(reduce: Callable[..., Reduction], problem: Problem, l2: Array) -> Solution:
+    """Targets with penalties (1, T) share one reduction, rather than a factor each."""
+    reduction = reduce(problem, l2.min(), TRUSTED_CONDITION)
+    W, b, _ = along_path(problem, reduction, l2)
+    return Solution(W[:, 0], b[0], Report(reduction.method, reduction.condition(l2.min())))

@@ -1,0 +1,71 @@
+"""Tall-and-skinny QR (Demmel, Grigori, Hoemmen and Langou, 2012): all the rows as one triangle."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ..._data.arrays import dense
+from ..._data.dataset import Dataset
+from ..._data.lapack import blas_threads
+from ..._data.memory import require_memory
+from ..._data.scaling import column_statistics
+from ..._typing import Array
+
+LEAF_VALUES = 1 << 21  # in one QR call: small enough to stay in cache and to see Ctrl-C
+
+
+def triangle_of(A: Array) -> Array:
+    """R from A = QR. A is overwritten."""
+    from scipy.linalg import lapack
+
+    size = min(A.shape)
+    with blas_threads(size):
+        return np.triu(lapack.dgeqrt(min(size, 32), A, overwrite_a=True)[0][:size])
+
+
+def _merge(upper: Array, lower: Array) -> Array:
+    return triangle_of(np.vstack([upper, lower]))
+
+
+def _block_triangle(block: Dataset, shift: Array) -> Array:
+    width = 1 + len(shift)
+    rows = max(4 * width, LEAF_VALUES // width)
+    R = np.empty((0, width))
+    for start in range(0, block.N, rows):
+        leaf = block.take(slice(start, start + rows))
+        A = np.empty((len(R) + leaf.N, width), order="F")
+        A[: len(R)], new = R, A[len(R) :]
+        new[:, 0] = 1
+        new[:, 1 : 1 + leaf.D] = dense(leaf.X)
+        new[:, 1 + leaf.D :] = leaf.Y
+        new[:, 1:] -= shift
+        if leaf.weights is not None:
+            new *= np.sqrt(leaf.weights)[:, None]
+        R = triangle_of(A)
+    return R
+
+
+def compress(data: Dataset, intercept: bool) -> tuple[Array, Array, Array, float]:
+    """At most D + T unweighted rows with the same cross-products as the centred data.
+
+    Returns them as X and Y, then the means of both, and the weight total.
+    """
+    width = data.D + data.T
+    require_memory(
+        5 * 8.0 * min(data.N, 5 * width) * width,
+        "The QR factorisation that this ill-conditioned problem calls for",
+        "A larger l2, or standardize=True, may make it unnecessary.",
+    )
+    data.fold(Dataset.check_values, lambda *_: None)
+    targets = replace(data, X=data.Y, features=None)
+    parts = [column_statistics(part) for part in (data, targets)]
+    means, squares = np.hstack([p.means[0] for p in parts]), np.hstack([p.squares for p in parts])
+    shift = means * intercept
+    R = data.fold(partial(_block_triangle, shift=shift), _merge)
+    constant = np.flatnonzero(squares == 0)  # if only up to rounding, then exactly
+    R[:, 1 + constant] = np.outer(R[:, 0], (means - shift)[constant])
+    total = R[0, 0] ** 2
+    if intercept:  # eliminating the column of ones has centred the rest
+        R[0] = 0
+    return R[:, 1 : 1 + data.D], R[:, 1 + data.D :], shift, total
