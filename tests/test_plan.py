@@ -46,12 +46,8 @@ L2S = [3.0, 0.3]
 
 def test_every_method_is_forced_below():
     names = {value.name for value in vars(_plan).values() if isinstance(value, Method)}
-    assert {name for name in names if "lasso" not in name} <= {
-        *RIDGE,
-        *REDUCTIONS,
-        *POSTERIORS,
-        "moments",
-    }
+    lasso = {"gram", "working set", "projection", "active set"}  # in solvers/lasso/test_methods.py
+    assert names <= {*RIDGE, *REDUCTIONS, *POSTERIORS, *lasso, "moments"}
 
 
 @pytest.mark.parametrize("intercept", [True, False])

@@ -19,7 +19,6 @@ import numpy as np
 from .._data.arrays import is_dask, is_sparse, read
 from .._data.moments import MomentRecord
 from .._data.scaling import Scaling
-from .._engine.runtime.views import order
 from .._results.fit import Expansion, Fit
 from .._results.path import Path, Selection
 from .._results.posterior import Posterior
@@ -333,7 +332,8 @@ def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int
         case KernelCovariance():
             yield "R", (record.width,)
         case Factor():
-            n = order(*record.L.shape)
+            rows, columns = record.L.shape  # a single row may hold a packed triangle
+            n = math.isqrt(2 * columns) if rows == 1 else rows
             yield "RR", (n, n) if _shape(record.L) == (1, n * (n + 1) // 2) else record.L.shape
 
 

@@ -107,8 +107,8 @@ def test_a_wrong_path_is_caught(tall_or_wide, monkeypatch):
 
 @pytest.mark.parametrize("cv", [None, 4])
 def test_wrong_held_out_predictions_are_caught(tall_or_wide, monkeypatch, cv):
-    def wrong(*args, right=_plan.search):
-        outcome = right(*args)
+    def wrong(*args, right=_plan.search, **options):
+        outcome = right(*args, **options)
         return outcome._replace(held_out=outcome.held_out * 1.001)
 
     monkeypatch.setattr(_plan, "search", wrong)

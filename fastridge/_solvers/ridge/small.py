@@ -58,7 +58,9 @@ def dual(problem: Problem, l2: float) -> Solution:
     return _solution(data, fit, DUAL, None)
 
 
-def _factor_kernel(problem: Problem, l2: float) -> tuple[Solution, small_dual.KernelFit, Array]:
+def _factor_kernel(
+    problem: Problem, l2: float, solver: str | None = None
+) -> tuple[Solution, small_dual.KernelFit, Array]:
     """The solution, the engine's record of it, and the factor."""
     data = problem.kernel_inputs
     (N, D), weights = data.X.shape, NO_WEIGHTS if data.weights is None else data.weights
@@ -67,13 +69,12 @@ def _factor_kernel(problem: Problem, l2: float) -> tuple[Solution, small_dual.Ke
     fit = small_dual.fit_kernel(L, data.Y, weights, l2, problem.intercept)
     if not fit.condition <= WORST_CONDITION:
         raise ill_conditioned(fit.condition, is_reliable=False)
-    A, report = fit.rows[:, :N].T, Report("cholesky", fit.condition, solver=KERNEL)
+    A, report = fit.rows[:, :N].T, Report("cholesky", fit.condition, solver=solver)
     return Solution(A, fit.rows[:, N], report, A), fit, L
 
 
 def kernel(problem: Problem, l2: float) -> Solution:
-    solution = _factor_kernel(problem, l2)[0]
-    return solution._replace(report=Report(*solution.report[:2], solver=KERNEL))
+    return _factor_kernel(problem, l2, KERNEL)[0]
 
 
 def process(problem: Problem, l2: float) -> tuple[Solution, SaddlePoint, tuple[float, float]]:

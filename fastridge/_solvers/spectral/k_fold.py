@@ -79,9 +79,9 @@ class KFold(scoring.Folds):
         D, T = self.test_moments[0].xy.shape
         targets = np.tile(np.arange(T), len(l2s))
         squares, sizes = np.empty((2, len(self.folds), len(targets)))
-        for f, (form, test) in enumerate(zip(self.reductions, self.test_moments, strict=True)):
-            W = form.coefficients(l2s)[0].reshape(D, -1)
-            step = (test.means[0] - form.means) + test.means[1]
+        for f, (reduction, test) in enumerate(zip(self.reductions, self.test_moments, strict=True)):
+            W = reduction.coefficients(l2s)[0].reshape(D, -1)
+            step = (test.means[0] - reduction.form.means) + test.means[1]
             biases = step[D + targets] - np.einsum("j,jk->k", step[:D], W)
             squares[f], sizes[f] = squares_from_moments(test, W, targets, biases)
         return squares.reshape(-1, len(l2s), T) if (sizes <= CANCELLATION * squares).all() else None
