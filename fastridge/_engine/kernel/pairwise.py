@@ -192,6 +192,7 @@ def _flops(program: Program, M: int, N: int) -> float:
 def _run(
     program: Program, X: Array, Z: Array, mode: int, a: Array, out: Array, dtype: Any
 ) -> Array:
+    """Run `_kernel_matrix` with its arithmetic in `dtype`, and return `out`."""
     (M, columns), N, instructions = X.shape, len(Z), len(program.code)
     flops = _flops(program, M, N) / (2 if mode >= STORE_LOWER else 1)
     workers, mirrors = pool.count(flops), a

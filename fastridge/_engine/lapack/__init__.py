@@ -1,1 +1,1 @@
-"""Dense factorisations and solves."""
+"""Dense factorisations and solves, in modules named after LAPACK's routines where one fits."""

@@ -14,8 +14,8 @@ from ..runtime import pool, simd, workspace
 from ..runtime import signatures as sig
 from ..runtime.jit import device, inline
 from ..runtime.pool import Job
-from ..runtime.scheduler import STOP, Team, tasks
-from ..runtime.simd import Pointer, keep_compact, offset, pointer_to
+from ..runtime.scheduler import STATE_SIZE, STOP, TEAM_SIZE, Team, solo, tasks
+from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, dense, lower_view, order
 from . import cholesky, trsv
 
@@ -65,18 +65,18 @@ def _normalise(probe: Pointer, scales: Pointer, n: int) -> None:
 
 
 @device
-def vectors_size(n: int, workers: int) -> int:
+def _vectors_size(n: int, workers: int) -> int:
     """For the scales, the probe and each worker's row sums."""
     return (2 + workers) * n
 
 
 def serial_size(n: int) -> int:
     """For one thread's `vectors` and `work` together, in float64."""
-    return vectors_size(n, 1) + cholesky.factor_size(n)
+    return _vectors_size(n, 1) + cholesky.factor_size(n)
 
 
 @inline
-def factor_with_norms(team: Team, workers: int, A: View, vectors: Pointer, work: Pointer) -> Norms:
+def _factor_with_norms(team: Team, workers: int, A: View, vectors: Pointer, work: Pointer) -> Norms:
     """`cholesky.factor` for an A with contiguous rows. `vectors` then starts with diag(A)^−½."""
     n = A.rows
     scales, probe, sums = vectors, dense(offset(vectors, n), 1, n), offset(vectors, 2 * n)
@@ -100,6 +100,14 @@ def factor_with_norms(team: Team, workers: int, A: View, vectors: Pointer, work:
     return Norms(norm, dot(probe.data, probe.data, n))
 
 
+@inline
+def factor_serial(A: View, work: Pointer) -> Norms:
+    """The same on this thread alone, in `serial_size` values, which then start with diag(A)^−½."""
+    job = stack(A.rows, STATE_SIZE)
+    team = solo(job, stack(job, TEAM_SIZE))
+    return _factor_with_norms(team, 1, A, work, offset(work, _vectors_size(A.rows, 1)))
+
+
 @Job
 def _cholesky_factor(
     team: Team,
@@ -110,7 +118,7 @@ def _cholesky_factor(
     out: sig.F64Vector,
 ) -> None:
     A = lower_view(matrix)
-    norms = factor_with_norms(team, workers, A, pointer_to(vectors), pointer_to(work))
+    norms = _factor_with_norms(team, workers, A, pointer_to(vectors), pointer_to(work))
     for _ in tasks(team, 1):
         pointer_to(out)[0], pointer_to(out)[1] = norms
 
@@ -120,7 +128,7 @@ def cholesky_with_norms(A: Array) -> tuple[int, Norms]:
     n = order(*A.shape)
     flops = cholesky.factor_flops(n)
     workers, norms = pool.count(flops), np.array([math.inf, math.inf])
-    vectors = np.empty(vectors_size(n, workers))
+    vectors = np.empty(_vectors_size(n, workers))
     work = workspace.empty(cholesky.factor_size(n), A.dtype)
     failed = pool.run(_cholesky_factor, flops, A, vectors, work, workers, norms)
     return failed, Norms(*norms.tolist())

@@ -20,7 +20,7 @@ from . import sytrd
 from .tridiagonal import Form
 
 
-class Factored(NamedTuple):
+class ShiftedLDL(NamedTuple):
     """T + l2 = LDLᵀ, with a row (r,) for each of `l2s`."""
 
     solutions: Array  # sign·(T + l2)⁻¹·rhs
@@ -93,6 +93,7 @@ def _coefficients(
 
 
 def _back_transform(form: Form, l2s: Array, sign: float, cols: int) -> Array:
+    """(n + 1, cols): the coefficients, above their intercepts."""
     n = len(form.means) - len(form.rhs)
     flops = 3.0 * n * (n + 40) * cols
     out = np.zeros((n + 1, cols))
@@ -123,6 +124,7 @@ def _factor(
     multipliers: sig.F64Matrix,
     work: sig.F64Vector,
 ) -> None:
+    """Fill the transposes (r, len(l2s)) of a `ShiftedLDL`'s fields. The last two may be empty."""
     Z = simd.aligned(pointer_to(work))
     inverses = offset(Z, len(solutions) * LANES)
     for first in range(0, len(l2s), LANES):
@@ -137,10 +139,10 @@ def _factor(
             simd.store_part(at(view(inverse_pivots), j, first), 0, inverse * sign, 0, cols)
 
 
-def solve(form: Form, l2s: Array, sign: float, keep_factors: bool = False) -> Factored:
+def solve(form: Form, l2s: Array, sign: float, keep_factors: bool = False) -> ShiftedLDL:
     """Solve in the form's own coordinates. L and D are empty unless they are asked for."""
     r = len(form.diagonal)
     Z = np.empty((r, len(l2s)))
     D, L = np.empty((2, r if keep_factors else 0, len(l2s)))
     _factor(form, l2s, sign, Z, D, L, np.empty(2 * r * LANES + LINE_BYTES))
-    return Factored(Z.T, D.T, L.T)
+    return ShiftedLDL(Z.T, D.T, L.T)

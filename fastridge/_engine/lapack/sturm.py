@@ -17,6 +17,8 @@ from .limits import EPS, TINY
 
 
 class SpectralBounds(NamedTuple):
+    """The range of a positive semidefinite matrix's eigenvalues."""
+
     least: float  # eigenvalue, or 0 if that is rounding error
     resolved: float  # the least eigenvalue that is clear of the floor
     greatest: float
@@ -61,6 +63,7 @@ def _eigenvalue(d: Array, e: Array, k: float, low: float, high: float, rtol: flo
 def _bounds(
     d: sig.F64Vector, e: sig.F64Vector, trace: float, input_size: float, rtol: float
 ) -> tuple[bool, float, float, float, float]:
+    """Whether T is usable, and then the fields of its `SpectralBounds`."""
     r, largest = len(d), EPS * trace
     for j in range(r):
         largest = max(largest, d[j], abs(e[j]))

@@ -99,6 +99,7 @@ def _copy_row(M: View, form: Form, grand_mean: float, A: View, a: int) -> None:
 def _tridiagonal_form(
     team: Team, M: sig.FloatMatrix, B: sig.F64Matrix, form: Form, grand_mean: float, parts: int
 ) -> None:
+    """Fill in the form's diagonals, reflectors and right-hand sides, at their full order."""
     A, count = sytrd.padded(pointer_to(form.reflectors), form.order), len(form.kept)
     rows = round_up(A.rows + 1, sytrd.VECTOR)
     for task in tasks(team, ceil_div(rows, ROWS_PER_TASK)):
@@ -135,16 +136,8 @@ def reduce(
     parts = min(pool.count(flops), n // 200 + 1, MAX_PARTS)
     d, e, rhs = np.empty(order), np.empty(order), np.empty((T, m))
     means = np.zeros(n + T) if means is None else means
-    form = Form(
-        d,
-        e,
-        rhs,
-        kept[:m],
-        scales[:m],
-        workspace.empty(sytrd.work_size(order, parts)),
-        order,
-        means,
-    )
+    reflectors = workspace.empty(sytrd.work_size(order, parts))
+    form = Form(d, e, rhs, kept[:m], scales[:m], reflectors, order, means)
     grand_mean = _find_means(M, B, form) if border else 0.0
     pool.run(_tridiagonal_form, flops, M, B, form, grand_mean, parts)
     bounds = spectral_bounds(d[:r], e[:r], trace, trace / math.sqrt(m) if in_samples else 0.0, rtol)

@@ -53,8 +53,7 @@ def _triangular_solve(
 ) -> None:
     """One direction, blocked: solve a diagonal block, and update the rest by a packed product."""
     L, B = lower_view(factor), view(rhs)
-    n = L.rows
-    step = block_columns(L.rows)
+    n, step = L.rows, block_columns(L.rows)
     height = task_rows(B.rows, len(private), BLOCK)
     for done in range(0, n, step):
         team.job[PERMILLE] = 1000 * done // n

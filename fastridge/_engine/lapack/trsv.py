@@ -14,7 +14,7 @@ DIAGONAL_BLOCK = 64  # rows that one thread solves, before all share their effec
 
 
 @device
-def _forward_block(L: View, B: View) -> None:
+def forward_serial(L: View, B: View) -> None:
     """b = L⁻¹b on one thread."""
     keep_compact()
     odd = L.rows & 3
@@ -39,7 +39,7 @@ def _forward_block(L: View, B: View) -> None:
 
 
 @device
-def _backward_block(L: View, B: View) -> None:
+def backward_serial(L: View, B: View) -> None:
     """b = L⁻ᵀb on one thread."""
     keep_compact()
     for i in range(L.rows - 4, -1, -4):
@@ -64,7 +64,7 @@ def _backward_block(L: View, B: View) -> None:
 
 @device
 def forward(team: Team, workers: int, L: View, B: View) -> None:
-    """b = L⁻¹b. The short block comes first, so that the others have whole groups of four rows."""
+    """b = L⁻¹b by a team. The short block comes first, so the others have whole groups of four."""
     keep_compact()
     top, height = 0, round_up(ceil_div(DIAGONAL_BLOCK, workers), 8)
     for stop in range((L.rows - 1) % DIAGONAL_BLOCK + 1, L.rows + 1, DIAGONAL_BLOCK):
@@ -77,19 +77,19 @@ def forward(team: Team, workers: int, L: View, B: View) -> None:
                         x[i + r] -= known
         size = stop - top
         for _ in tasks(team, 1):
-            _forward_block(part(L, top, top, size, size), part(B, 0, top, B.rows, size))
+            forward_serial(part(L, top, top, size, size), part(B, 0, top, B.rows, size))
         top = stop
 
 
 @device
 def backward(team: Team, workers: int, L: View, B: View) -> None:
-    """b = L⁻ᵀb."""
+    """b = L⁻ᵀb by a team."""
     keep_compact()
     for stop in range(L.rows, 0, -DIAGONAL_BLOCK):
         size = min(stop, DIAGONAL_BLOCK)
         top = stop - size
         for _ in tasks(team, 1):
-            _backward_block(part(L, top, top, size, size), part(B, 0, top, B.rows, size))
+            backward_serial(part(L, top, top, size, size), part(B, 0, top, B.rows, size))
         if not top:
             break
         width = round_up(ceil_div(top, workers), 8)

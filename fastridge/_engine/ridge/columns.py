@@ -57,6 +57,7 @@ def _column_sums(
     weights: sig.FloatVector,
     sums: sig.F64Matrix,
 ) -> None:
+    """Tasks share the rows, with two rows of `sums` each, or else the contiguous columns."""
     X, parts = view(matrix), len(sums) // 2
     by_rows = X.cols > 1 and has_dense_rows(X)
     for task in tasks(team, parts):

@@ -113,6 +113,7 @@ class _Group(NamedTuple):
 def _group_at(
     work: Pointer, first: int, count: int, weights: Pointer, r: int, K: int, T: int
 ) -> _Group:
+    """Lay out a `_Group` in a worker's workspace."""
     size = scratch_size(GROUP_ROWS, r)
     U, scaled = panels(work, GROUP_ROWS, r), panels(offset(work, size), GROUP_ROWS, r)
     R = panels(offset(work, 2 * size), GROUP_ROWS, T)
@@ -195,6 +196,7 @@ def _held_out_errors(
     results: _Results,
     buffer: sig.F64Vector,
 ) -> None:
+    """Fill `results`. Each task takes a range of rows, a group at a time."""
     U, R, F, work = view(terms.U), view(terms.R), view(operands.F), pointer_to(buffer)
     N, r, T, K, parts = U.rows, U.cols, R.cols, operands.K, len(results.sums)
     divided, is_tridiagonal = len(terms.d) > 0, len(operands.L) > 0
@@ -241,6 +243,7 @@ def _held_out_errors(
 
 
 def _run(terms: Terms, F: Array | Tables, pooled: bool, errors: Array) -> tuple[Array, Array]:
+    """As `error_sums`. If `errors` (T, N) has rows, it gets the errors themselves."""
     (N, r), T = terms.U.shape, terms.R.shape[1]
     if isinstance(F, Tables):
         operands = _Operands(F.solutions, NONE, False, len(F.solutions) // T, F.F, F.L)
@@ -256,8 +259,10 @@ def _run(terms: Terms, F: Array | Tables, pooled: bool, errors: Array) -> tuple[
     shared = scratch_size(len(operands.inner), r) + scratch_size(K, r)
     work = workspace.empty(shared + pool.count(flops) * _private_size(r, K, T))
     pool.run(_held_out_errors, flops, terms, operands, pooled, results, work)
-    with np.errstate(all="ignore"):
-        return sums.sum(axis=0).reshape(K, -1, 2), results.least_divisors
+    if parts > 1:
+        with np.errstate(all="ignore"):
+            sums = sums.sum(axis=0)
+    return sums.reshape(K, -1, 2), results.least_divisors
 
 
 def error_sums(terms: Terms, F: Array | Tables, pooled: bool) -> tuple[Array, Array]:

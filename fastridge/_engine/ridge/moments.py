@@ -118,6 +118,7 @@ def _moments(
     buffer: sig.FloatVector,
     workers: int,
 ) -> None:
+    """`shifted_products` in the dtype of `buffer`, and then `centre_products`."""
     X, G, shift, work = view(data), view(out.G), pointer_to(out.shift), pointer_to(buffer)
     shifted_products(team, workers, X, view(targets), weights, shift, find_shift, G, work)
     for _ in tasks(team, 1):

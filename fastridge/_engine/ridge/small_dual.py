@@ -21,7 +21,7 @@ from ..runtime import signatures as sig
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES
 from ..runtime.jit import Entry, device
 from ..runtime.pool import Job
-from ..runtime.scheduler import STATE_SIZE, TEAM_SIZE, THREAD_ID, Team, solo, tasks
+from ..runtime.scheduler import THREAD_ID, Team, tasks
 from ..runtime.simd import Pointer, aligned, keep_compact, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, ceil_div, dense, part, round_up, view
 from .small_primal import SmallFit
@@ -32,13 +32,15 @@ MAX_GEMV_TARGETS = 2  # more are worth packing for
 
 
 class KernelFit(NamedTuple):
+    """Kernel ridge's coefficients, and what a Gaussian process needs besides the factor."""
+
     rows: Array  # (T, N + 1): each target's a, and then its b
     border: Array  # (N,): L⁻¹·1 at unit length, if there is an intercept
     condition: float  # infinite or NaN if the system is singular or out of range
     inverse_norm: float
     border_scale: float  # 1/‖L⁻¹·1‖
     misfit: float  # the last target's quadratic form, with the intercept integrated out
-    log_det: float  # likewise
+    log_det: float  # of the system, likewise
 
 
 @device
@@ -53,11 +55,7 @@ def _solve_saddle_point(
     for i in range(N):
         weight = weights[i] if len(weights) else 1.0
         at(K, i, i)[0] += l2 / weight if 0 < weight < MAX_SQUARES**0.5 else math.nan
-    job = stack(N, STATE_SIZE)
-    team = solo(job, stack(job, TEAM_SIZE))
-    norms = condition.factor_with_norms(
-        team, 1, K, work, offset(work, condition.vectors_size(N, 1))
-    )
+    norms = condition.factor_serial(K, work)
     for t in range(T):
         a = at(out, t, 0)
         a[N] = 0.0
@@ -66,7 +64,7 @@ def _solve_saddle_point(
         for i in range(N):
             a[i] = at(Y, i, t)[0] - a[N]
     fill(1.0, border, N)
-    trsv.forward(team, 1, K, part(out, 0, 0, T + intercept, N))
+    trsv.forward_serial(K, part(out, 0, 0, T + intercept, N))
     border_scale = 1 / math.sqrt(dot(border, border, N))
     scaled(border_scale, border, border, N)
     norm, misfit = norms.matrix, 0.0
@@ -78,7 +76,7 @@ def _solve_saddle_point(
             a[N] += projection * border_scale
         misfit = dot(a, a, N)
         norm = norm if misfit < MAX_SQUARES else math.inf
-    trsv.backward(team, 1, K, part(out, 0, 0, T, N))
+    trsv.backward_serial(K, part(out, 0, 0, T, N))
     return norm * norms.inverse, norms.inverse, border_scale, misfit
 
 
@@ -92,6 +90,7 @@ def _kernel_ridge(
     out: sig.F64Matrix,
     work: sig.F64Vector,
 ) -> tuple[float, ...]:
+    """`_solve_saddle_point` on packed storage. Returns a `KernelFit`'s five numbers."""
     K = views.lower_view(triangle)
     found = _solve_saddle_point(K, view(Y), weights, l2, intercept, view(out), pointer_to(work))
     log_det = -2 * math.log(found[2]) if intercept else 0.0
@@ -145,6 +144,7 @@ def _dual_ridge(
     buffer: sig.F64Vector,
     workers: int,
 ) -> None:
+    """Solve with K = XXᵀ about a shift, then w = Xᵀa. `conditions` gets the two numbers."""
     X, Y, W = view(data), view(targets), view(rows)
     N, D, T = X.rows, X.cols, Y.cols
     greatest_square = pointer_to(buffer)  # of a centred row

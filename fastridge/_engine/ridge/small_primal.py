@@ -14,8 +14,8 @@ from ..runtime import pool
 from ..runtime import signatures as sig
 from ..runtime.jit import inline
 from ..runtime.pool import Job
-from ..runtime.scheduler import STATE_SIZE, TEAM_SIZE, THREAD_ID, Team, solo
-from ..runtime.simd import Pointer, offset, pointer_to, stack
+from ..runtime.scheduler import THREAD_ID, Team
+from ..runtime.simd import Pointer, offset, pointer_to
 from ..runtime.views import Array, View, at, dense, part, view
 from .moments import centre_products, shifted_products
 
@@ -59,13 +59,9 @@ def _solve_moments(
             data_share = max(data_share, row[j] / (row[j] + penalty)) if row[j] else data_share
             row[j] = row[j] + penalty if row[j] else 1.0
     A, W, scales = part(G, 0, 0, D, D), part(G, D, 0, T, D), work
-    job = stack(D, STATE_SIZE)
-    team = solo(job, stack(job, TEAM_SIZE))
-    norms = condition.factor_with_norms(
-        team, 1, A, scales, offset(work, condition.vectors_size(D, 1))
-    )
-    trsv.forward(team, 1, A, W)
-    trsv.backward(team, 1, A, W)
+    norms = condition.factor_serial(A, work)
+    trsv.forward_serial(A, W)
+    trsv.backward_serial(A, W)
     cancellation = 0.0  # the greatest yᵀy/‖w‖², at unit diagonal
     for t in range(T):
         w, result = at(W, t, 0), at(out, t, 0)
@@ -80,7 +76,7 @@ def _solve_moments(
 
 
 @Job
-def _primal_ridge(  # flat arguments, because a record would take a microsecond to dispatch
+def _ridge(  # flat arguments, because a record would take a microsecond to dispatch
     team: Team,
     data: sig.FloatMatrix,
     targets: sig.FloatMatrix,
@@ -90,11 +86,12 @@ def _primal_ridge(  # flat arguments, because a record would take a microsecond 
     intercept: bool,
     standardize: bool,
     rows: sig.F64Matrix,
-    conditions: sig.F64Vector,
     workspace: sig.F64Vector,
     workers: int,
 ) -> None:
-    X, Y, shift = view(data), view(targets), pointer_to(workspace)
+    """Fill `rows`, and leave the fit's two numbers at the start of the workspace."""
+    X, Y, conditions = view(data), view(targets), pointer_to(workspace)
+    shift = offset(conditions, 2)
     n = X.cols + Y.cols + 1
     means, G = dense(offset(shift, n), 2, n), dense(offset(shift, 3 * n), n, n)
     work = offset(G.data, n * n)
@@ -104,13 +101,15 @@ def _primal_ridge(  # flat arguments, because a record would take a microsecond 
     found, model = (math.inf, math.inf), _Model(factors, l2, intercept, standardize)
     if not centre_products(G, shift, means, TINY):
         found = _solve_moments(G, means.data, model, view(rows), work)
-    pointer_to(conditions)[0], pointer_to(conditions)[1] = found
+    conditions[0], conditions[1] = found
 
 
 @lru_cache(maxsize=64)
-def _work_size(N: int, D: int, T: int, workers: int) -> int:
+def _cost(N: int, D: int, T: int, workers: int) -> tuple[float, int]:
+    """The flops, and the values of workspace."""
     n = D + T + 1
-    return n * (n + 3) + max(gram_size(n, N, workers), condition.serial_size(D))
+    stages = gram_size(n, N, workers), condition.serial_size(D)
+    return gram_flops(D + T, N), 2 + n * (n + 3) + max(stages)
 
 
 def fit(
@@ -124,10 +123,10 @@ def fit(
 ) -> SmallFit:
     """Ridge for X (N, D) and Y (N, T), with penalties l2·factors. Empty weights stand for ones."""
     (N, D), T = X.shape, Y.shape[1]
-    flops = gram_flops(D + T, N)
+    flops, size = _cost(N, D, T, 1)
     workers = pool.count(flops)
-    rows, conditions = np.empty((T, D + 1)), np.empty(2)
-    work = np.empty(_work_size(N, D, T, workers))
-    model = factors, l2, intercept, standardize
-    pool.run(_primal_ridge, flops, X, Y, weights, *model, rows, conditions, work, workers)
-    return SmallFit(rows, *conditions.tolist())
+    if workers > 1:
+        _, size = _cost(N, D, T, workers)
+    rows, work = np.empty((T, D + 1)), np.empty(size)
+    pool.run(_ridge, flops, X, Y, weights, factors, l2, intercept, standardize, rows, work, workers)
+    return SmallFit(rows, work.item(0), work.item(1))

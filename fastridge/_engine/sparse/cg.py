@@ -27,6 +27,8 @@ STEPS_PER_WAKE = 20  # a thread is worth waking if this many steps are
 
 
 class NormalSystem(NamedTuple):
+    """The matrix of the system, and its Jacobi preconditioner."""
+
     rows: Slices
     weights: Array  # (m,)
     shift: Array | float  # (n,), as are the next two
@@ -218,6 +220,7 @@ def _conjugate_gradients(
     reduction: float,
     max_steps: int,
 ) -> None:
+    """Iterate from the residual `v.r`: threads share each product, and one takes the step."""
     state, count = states[0], len(parts.marks)
     for _task in tasks(team, 1):
         state.rz = math.inf  # so that the first β is 0

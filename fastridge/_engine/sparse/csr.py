@@ -89,6 +89,7 @@ def _line_sums(
     weights: sig.F64Vector,
     out: sig.F64Matrix,
 ) -> None:
+    """Add to `out` (2, lines) the sums along the stored lines, or else across them."""
     keep_compact()
     values, index, factors = pointer_to(data), pointer_to(indices), pointer_to(weights)
     sums, squares = at(view(out), 0, 0), at(view(out), 1, 0)
