@@ -19,7 +19,6 @@ from ._data.blocks import MADE_VALUES
 from ._data.dataset import Dataset
 from ._data.folds import Fold, is_partition, moments_by_fold
 from ._data.memory import fits
-from ._data.moments import MomentRecord
 from ._data.products import gram_cost
 from ._engine.blas.scan import extrema
 from ._engine.blas.syrk import gram_flops
@@ -572,16 +571,15 @@ def lasso_folds(
     if is_sparse(problem.data.X):  # by columns once, and not for each fold
         problem = replace(problem, data=replace(problem.data, X=problem.data.X.tocsc()), known={})
     data, workers = problem.data, 1
-    tested: list[MomentRecord] = []
-    trained: list[MomentRecord] = []
     size = 4 * len(folds) * (8.0 * data.D * (data.D + data.T) + 1000)
     if _prefers_moments(problem, 2) and is_partition(folds, data.N) and fits(size):
         whole, tested, trained = moments_by_fold(data, folds)
-        problem = problem.with_moments(whole)
-    elif is_sparse(data.X):  # each fold holds a few copies of X
+        shared = lasso(problem.with_moments(whole), options)
+        return LassoFolds(shared, folds, l2_ratio, tested=tested, trained=trained)
+    if is_sparse(data.X):  # each fold holds a few copies of X
         workers = min(len(folds), pool.count(SPARSE_PATH_FLOPS * data.X.nnz))
         workers = workers if fits(workers * 40.0 * data.X.nnz) else 1
-    return LassoFolds(lasso(problem, options, 2), folds, l2_ratio, (tested, trained), workers)
+    return LassoFolds(lasso(problem, options, 2), folds, l2_ratio, workers)
 
 
 def _prefers_moments(problem: Problem, steps: int) -> bool:
@@ -593,25 +591,27 @@ def _prefers_moments(problem: Problem, steps: int) -> bool:
     return chosen({WORKING_SET: not pays, LASSO_GRAM: True})[0] is LASSO_GRAM
 
 
-def _solve_lasso(lasso: LassoProblem, task: Task, emit: Callable[[Segment], None]) -> None:
-    X = lasso.problem.data.X
-    N, D = X.shape
-    has_sparse_design = not lasso.uses_moments and is_sparse(X)
-    methods = {LASSO_GRAM: True}
+def _lasso_plan(lasso: LassoProblem, task: Task) -> list[Method]:
+    N, D = lasso.problem.data.X.shape
+    is_sparse_design = is_sparse(lasso.problem.data.X) and not lasso.uses_moments
+    descent = {LASSO_GRAM: True}
     if not lasso.uses_moments:
-        methods = {WORKING_SET: True, LASSO_GRAM: N >= D and not has_sparse_design}
-    is_too_sparse = has_sparse_design and min(N, D) * D > ACTIVE_SET_MAX_DENSIFIED
-    if N and not is_too_sparse and fits(40.0 * min(N, 5 * D) * D):
-        # Free columns are solved for like any others, unless they leave next to nothing of y.
-        if not task.stop.positive and np.count_nonzero(task.l1) < D and (free := task.free()).any():
-            is_hopeless = free.all() or task.stop.null_objective <= MIN_NULL_SHARE * task.stop.yy
-            methods = (dict.fromkeys(methods, False) if is_hopeless else methods) | {
-                PROJECTION: True
-            }
-        methods[ACTIVE_SET] = True
-    plan = chosen(methods)
-    max_working_set = WORKING_SET_MAX_SHARE * D if LASSO_GRAM in plan else math.inf
-    first_accepted(plan, lasso_methods.Run(lasso, task, emit, ACTIVE_SET in plan, max_working_set))
+        descent = {WORKING_SET: True, LASSO_GRAM: N >= D and not is_sparse_design}
+    densifies = is_sparse_design and min(N, D) * D > ACTIVE_SET_MAX_DENSIFIED
+    if not N or densifies or not fits(40.0 * min(N, 5 * D) * D):  # there can be no QR
+        return chosen(descent)
+    if task.stop.positive or np.count_nonzero(task.l1) == D or not task.free().any():
+        return chosen(descent | {ACTIVE_SET: True})
+    # Free columns are solved for like any others, unless they leave next to nothing of y.
+    if task.free().all() or task.stop.null_objective <= MIN_NULL_SHARE * task.stop.yy:
+        descent = dict.fromkeys(descent, False)
+    return chosen(descent | {PROJECTION: True, ACTIVE_SET: True})
+
+
+def _solve_lasso(lasso: LassoProblem, task: Task, emit: Callable[[Segment], None]) -> None:
+    methods = _lasso_plan(lasso, task)
+    largest = WORKING_SET_MAX_SHARE * len(task.l1) if LASSO_GRAM in methods else math.inf
+    first_accepted(methods, lasso_methods.Run(lasso, task, emit, ACTIVE_SET in methods, largest))
 
 
 def _least_squares(problem: Problem) -> Solution:

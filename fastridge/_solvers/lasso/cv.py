@@ -1,5 +1,6 @@
 """Cross-validation of the lasso: a path for each fold, scored on the rows that it left out."""
 
+from collections.abc import Sequence
 from functools import partial
 from operator import add
 from typing import Any
@@ -34,13 +35,14 @@ class LassoFolds(Folds):
         whole: LassoProblem,
         folds: list[folding.Fold],
         l2_ratio: float,
-        moments: tuple[list[MomentRecord], list[MomentRecord]],
-        workers: int,
+        workers: int = 1,
+        tested: Sequence[MomentRecord] = (),
+        trained: Sequence[MomentRecord] = (),
     ) -> None:
-        """`moments` are those of each fold's test rows and training rows, or two empty lists."""
+        """`tested` and `trained` are the moments of each fold's rows, if one pass has made them."""
         super().__init__(whole.problem, folds)
         self.whole, self.l2_ratio, self.workers = whole, l2_ratio, workers
-        self.tested, self.trained = moments
+        self.tested, self.trained = tested, trained
         self.paths: list[list[SolvedPath]] = [[] for _ in folds]  # one for each round
 
     def _training(self, f: int) -> LassoProblem:

@@ -16,14 +16,6 @@ GRID_END, WIDE_GRID_END = 1e-3, 1e-2  # of its start
 MAX_DENSE_VALUES = 1 << 18  # a path up to this size costs less dense than compressed
 
 
-class Placed(NamedTuple):
-    """A segment, and where in a path it belongs."""
-
-    target: int
-    steps: slice  # of the penalties, in falling order
-    segment: Segment
-
-
 class SolvedPath(NamedTuple):
     """The solutions at K penalties. Its methods return them in the order that was asked for."""
 
@@ -31,16 +23,15 @@ class SolvedPath(NamedTuple):
     order: Array  # (K,), in which they fall
     D: int
     T: int
-    parts: list[Placed]  # target after target
+    parts: list[tuple[int, slice, Segment]]  # each with its target and its steps, in falling order
 
     def as_asked(self, falling: Array) -> Array:
-        values = np.empty_like(falling)
-        values[self.order] = falling
-        return values
+        """Reorder (K, …) values that follow the penalties down."""
+        return falling[self.order.argsort()]
 
     def gaps(self) -> Array:
         """(K,), the worst target's."""
-        gaps = np.concatenate([part.segment.gaps for part in self.parts])
+        gaps = np.concatenate([segment.gaps for _, _, segment in self.parts])
         return self.as_asked(gaps.reshape(self.T, -1).max(axis=0))
 
     def ends(self) -> dict[int, Segment]:
@@ -49,14 +40,12 @@ class SolvedPath(NamedTuple):
 
     def intercepts(self) -> Array:
         """(K, T)"""
-        values = np.empty((len(self.l1s), self.T))
-        for t, steps, segment in self.parts:
-            values[self.order[steps], t] = segment.intercepts
-        return values
+        values = np.concatenate([segment.intercepts for _, _, segment in self.parts])
+        return self.as_asked(values.reshape(self.T, -1).T)
 
     def reports(self) -> tuple[Report, ...]:
         K = len(self.l1s)
-        reports = list(chain.from_iterable([part.segment.reports() for part in self.parts]))
+        reports = list(chain.from_iterable([segment.reports() for _, _, segment in self.parts]))
         if self.T > 1:
             reports = [worst(reports[k::K]) for k in range(K)]
         return tuple(map(reports.__getitem__, self.order.argsort().tolist()))
@@ -64,12 +53,11 @@ class SolvedPath(NamedTuple):
     def solution(self, k: int) -> tuple[Array, Array]:
         """The (D, T) coefficients and the (T,) intercepts at l1s[k]."""
         step = self.order.tolist().index(k)
-        W, b = np.zeros((self.D, self.T)), np.empty(self.T)
+        W = np.zeros((self.D, self.T))
         for t, steps, segment in self.parts:
             if steps.start <= step < steps.stop:
                 W[segment.features, t] = segment.coefs[step - steps.start]
-                b[t] = segment.intercepts[step - steps.start]
-        return W, b
+        return W, self.intercepts()[k]
 
     def coefs(self) -> Any:
         """(K, D·T): dense if that is small, or else CSR."""
@@ -125,7 +113,7 @@ def solve_path(
     def add(segment: Segment) -> None:
         nonlocal done
         target, k = divmod(done, K)
-        path.parts.append(Placed(target, slice(k, k + segment.size), segment))
+        path.parts.append((target, slice(k, k + segment.size), segment))
         done += segment.size
         bar.show(done / (K * T))
 

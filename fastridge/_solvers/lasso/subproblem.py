@@ -62,9 +62,9 @@ class Subproblem:
             if status == gram_cd.OK:
                 break
             checkpoint()
-            if status == gram_cd.NEEDS_FACTORING:
-                progress = progress._replace(is_singular=not _refactor(factor))
-            elif progress.step > done:
+            if status == gram_cd.NEEDS_FACTORING and not _refactor(factor):
+                progress = progress._replace(is_singular=True)
+            if status == gram_cd.PAUSED and progress.step > done:
                 yield found.take(slice(done, progress.step))
                 done = progress.step
         yield found.take(slice(done, K)) if done else found
