@@ -14,14 +14,14 @@ from ..runtime.simd import Pointer, keep_compact, lanes, load, muladd, offset, s
 from ..runtime.views import Array
 
 
-class Support(NamedTuple):
+class Factor(NamedTuple):
     """The factor of the Gram matrix of `size[0]` features, in the first rows and columns of U."""
 
     U: Pointer
     stride: int
     size: Pointer  # to one number
-    members: Pointer  # the feature of each column of U
-    inside: Pointer  # whether each feature is a member
+    active: Pointer  # the feature of each column of U
+    is_active: Pointer  # for each feature, whether it has a column
 
 
 def empty_factor(capacity: int) -> Array:
@@ -30,7 +30,7 @@ def empty_factor(capacity: int) -> Array:
 
 
 @device
-def _four_rows(F: Support, i: int) -> tuple[Pointer, ...]:
+def _four_rows(F: Factor, i: int) -> tuple[Pointer, ...]:
     """Rows i to i + 3 of U, from column i + 4 on."""
     first = offset(F.U, i * F.stride + i + 4)
     stride = F.stride
@@ -38,7 +38,7 @@ def _four_rows(F: Support, i: int) -> tuple[Pointer, ...]:
 
 
 @device
-def forward(F: Support, x: Pointer) -> None:
+def forward(F: Factor, x: Pointer) -> None:
     """x = U⁻ᵀx"""
     keep_compact()
     n = F.size[0]
@@ -54,7 +54,7 @@ def forward(F: Support, x: Pointer) -> None:
 
 
 @device
-def backward(F: Support, x: Pointer, out: Pointer) -> None:
+def backward(F: Factor, x: Pointer, out: Pointer) -> None:
     """out = U⁻¹x"""
     keep_compact()
     n = F.size[0]
@@ -69,25 +69,25 @@ def backward(F: Support, x: Pointer, out: Pointer) -> None:
 
 
 @device
-def append(F: Support, j: int, column: Pointer, pivot: float) -> None:
+def append(F: Factor, j: int, column: Pointer, pivot: float) -> None:
     """Add feature j, given U⁻ᵀ of its products with the members, and its Schur complement."""
     keep_compact()
     n = F.size[0]
     for i in range(n):
         F.U[i * F.stride + n] = column[i]
     F.U[n * F.stride + n] = math.sqrt(pivot)
-    F.members[n] = j
-    F.inside[j] = 1
+    F.active[n] = j
+    F.is_active[j] = 1
     F.size[0] = n + 1
 
 
 @device
-def remove(F: Support, k: int, solved: Pointer) -> None:
+def remove(F: Factor, k: int, solved: Pointer) -> None:
     """Remove the k-th member. If `solved` was U⁻ᵀb, it still is, for b without that entry."""
     keep_compact()
     n = F.size[0] - 1
     width = lanes(F.U)
-    F.inside[F.members[k]] = 0
+    F.is_active[F.active[k]] = 0
     F.size[0] = n
     for i in range(k):
         line = offset(F.U, i * F.stride)
@@ -104,12 +104,12 @@ def remove(F: Support, k: int, solved: Pointer) -> None:
             store(lower, j + 1, muladd(a, -sin, b * cos))
         first, second = solved[i], solved[i + 1]
         solved[i], solved[i + 1] = cos * first + sin * second, cos * second - sin * first
-        F.members[i] = F.members[i + 1]
+        F.active[i] = F.active[i + 1]
 
 
 @device
-def clear(F: Support) -> None:
+def clear(F: Factor) -> None:
     """Remove every member."""
     for i in range(F.size[0]):
-        F.inside[F.members[i]] = 0
+        F.is_active[F.active[i]] = 0
     F.size[0] = 0

@@ -104,11 +104,11 @@ def _find_support(c: Coordinates, S: GramSystem, roundoff: float, exact: bool) -
 
 
 @device
-def _support_changes(c: Coordinates, F: update.Support) -> int:
+def _support_changes(c: Coordinates, F: update.Factor) -> int:
     """In how many features the support of w and the factor's active set differ."""
     count = 0
     for j in range(c.n):
-        count += (c.w[j] != 0) != (F.inside[j] != 0)
+        count += (c.w[j] != 0) != (F.is_active[j] != 0)
     return count
 
 
@@ -148,7 +148,7 @@ def _update_factor(
         return NEEDS_FACTORING, reads
     newton.drop_zeros(c, S)
     for j in range(c.n if changes else 0):
-        if c.w[j] != 0 and not S.F.inside[j]:
+        if c.w[j] != 0 and not S.F.is_active[j]:
             newton.insert(c, S, j, roundoff)
             reads += S.F.size[0] * S.F.size[0]
             if reads > 2 * MAX_READS_PER_CALL:
@@ -175,7 +175,7 @@ def descend(
     """
     G, U, work = view(gram), view(factor.U), view(factor.workspace)
     active, is_active = pointer_to(factor.active), pointer_to(factor.is_active)
-    F = update.Support(U.data, U.row_stride, pointer_to(factor.size), active, is_active)
+    F = update.Factor(U.data, U.row_stride, pointer_to(factor.size), active, is_active)
     S = GramSystem(G.data, G.row_stride, F, at(work, 0, 0), at(work, 1, 0))
     k, factored_l2, needs_sweep, is_singular, iterations, stalls, least = progress
     n, K = G.rows, len(out.gaps)

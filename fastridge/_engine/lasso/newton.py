@@ -1,7 +1,7 @@
 """Newton's method on the lasso's active set, where fixed signs make the objective a quadratic.
 
-A step stops at the first coefficient that reaches 0, which leaves the set, as in Osborne, Presnell
-and Turlach (2000). The set's matrix, G + diag(l2), is held as a Cholesky factor UᵀU.
+A step stops at the first coefficient that reaches 0, which leaves the set. The set's matrix,
+G + diag(l2), is held as a Cholesky factor UᵀU.
 """
 
 import math
@@ -22,7 +22,7 @@ class GramSystem(NamedTuple):
 
     G: Pointer
     stride: int
-    F: update.Support
+    F: update.Factor
     solved: Pointer  # U⁻ᵀ of a right-hand side
     step: Pointer
 
@@ -33,19 +33,19 @@ def gram_row(S: GramSystem, j: int) -> Pointer:
 
 
 @device
-def _advance(c: Coordinates, F: update.Support, step: Pointer, limit: float) -> tuple[float, int]:
+def _advance(c: Coordinates, F: update.Factor, step: Pointer, limit: float) -> tuple[float, int]:
     """Add up to limit·step to the active w. Returns the length, and the blocking place or −1."""
     simd.keep_compact()
     blocker = -1
     for i in range(F.size[0]):
-        j = F.members[i]
+        j = F.active[i]
         against = -step[i] if c.w[j] > 0 else step[i]
         if against * limit >= abs(c.w[j]) and against > 0 and keeps_sign(c, j):
             limit, blocker = abs(c.w[j]) / against, i
     if limit == math.inf:
         return 0.0, -1
     for i in range(F.size[0]):
-        j = F.members[i]
+        j = F.active[i]
         value = c.w[j] + limit * step[i]
         crossed = (value > 0) != (c.w[j] > 0) and keeps_sign(c, j)  # in a tie, by roundoff
         c.w[j] = 0.0 if i == blocker or crossed else value
@@ -57,7 +57,7 @@ def drop_zeros(c: Coordinates, S: GramSystem) -> None:
     """Delete from the factor the features whose coefficients are 0."""
     simd.keep_compact()
     for i in range(S.F.size[0] - 1, -1, -1):
-        if c.w[S.F.members[i]] == 0:
+        if c.w[S.F.active[i]] == 0:
             update.remove(S.F, i, S.solved)
 
 
@@ -71,7 +71,7 @@ def minimise(c: Coordinates, S: GramSystem, max_reads: float) -> int:
     F = S.F
     solves = 0
     for i in range(F.size[0]):
-        S.solved[i] = negative_gradient(c, F.members[i])
+        S.solved[i] = negative_gradient(c, F.active[i])
     update.forward(F, S.solved)
     while True:
         solves += 1
@@ -97,8 +97,8 @@ def _null_step(c: Coordinates, S: GramSystem, j: int, pivot: float, roundoff: fl
     slope = negative_gradient(c, j)
     squares = c.norms[j] * c.norms[j] + c.l2[j]
     for i in range(F.size[0]):
-        term = combination[i] * c.norms[F.members[i]]
-        slope -= combination[i] * negative_gradient(c, F.members[i])
+        term = combination[i] * c.norms[F.active[i]]
+        slope -= combination[i] * negative_gradient(c, F.active[i])
         squares += term * term
     if pivot > ROUNDOFF * squares:
         return False
@@ -106,7 +106,7 @@ def _null_step(c: Coordinates, S: GramSystem, j: int, pivot: float, roundoff: fl
     limit = abs(c.w[j])
     if slope * direction < -roundoff * math.sqrt(squares):  # growing is downhill
         for i in range(F.size[0]):
-            k = F.members[i]
+            k = F.active[i]
             matters = abs(combination[i]) * c.norms[k] > MIN_RELATIVE_PIVOT * c.norms[j]
             if matters and combination[i] * direction * c.w[k] < 0 and keeps_sign(c, k):
                 direction, limit = -direction, math.inf
@@ -128,7 +128,7 @@ def insert(c: Coordinates, S: GramSystem, j: int, roundoff: float) -> None:
     diagonal = products[j] + c.l2[j]
     while c.w[j] != 0:
         for i in range(F.size[0]):
-            S.solved[i] = products[F.members[i]]
+            S.solved[i] = products[F.active[i]]
         update.forward(F, S.solved)
         pivot = diagonal - level1.dot(S.solved, S.solved, F.size[0])
         if pivot > MIN_RELATIVE_PIVOT * diagonal or not _null_step(c, S, j, pivot, roundoff):
@@ -145,15 +145,15 @@ def prepare_refactor(c: Coordinates, S: GramSystem) -> None:
     update.clear(F)
     for j in range(c.n):
         if c.w[j] != 0:
-            F.members[n] = j
-            F.inside[j] = 1
+            F.active[n] = j
+            F.is_active[j] = 1
             n += 1
     F.size[0] = n
     for i in range(n):
-        products, row = gram_row(S, F.members[i]), simd.offset(F.U, i * F.stride)
+        products, row = gram_row(S, F.active[i]), simd.offset(F.U, i * F.stride)
         for k in range(i, n):
-            row[k] = products[F.members[k]]
-        row[i] += c.l2[F.members[i]]
+            row[k] = products[F.active[k]]
+        row[i] += c.l2[F.active[i]]
 
 
 @device
@@ -169,7 +169,7 @@ def inverse_trace(c: Coordinates, S: GramSystem) -> float:
     for _ in range(4):
         for i in range(F.size[0]):
             seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF
-            S.solved[i] = (seed / 0x40000000 - 2) * c.norms[F.members[i]]
+            S.solved[i] = (seed / 0x40000000 - 2) * c.norms[F.active[i]]
         update.forward(F, S.solved)
         largest = max(largest, level1.dot(S.solved, S.solved, F.size[0]))
     return largest

@@ -64,9 +64,9 @@ def _pointers(v: Variables) -> Variables:
 
 
 @device
-def _triangle(T: Tableau) -> update.Support:
+def _triangle(T: Tableau) -> update.Factor:
     """R, for triangular solves, which read no list of features."""
-    return update.Support(T.M.data, T.M.row_stride, T.size, T.size, T.size)
+    return update.Factor(T.M.data, T.M.row_stride, T.size, T.size, T.size)
 
 
 @device

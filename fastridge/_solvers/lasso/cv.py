@@ -49,9 +49,9 @@ class LassoFolds(Folds):
         """Made anew each time, since all the folds' weights and columns need not fit at once."""
         weights = folding.training_weights(self.problem.data, self.folds[f])
         problem = self.problem.with_weights(weights)
-        return self.whole.like(
-            problem.with_moments(self.trained[f]) if self.trained else problem, 2
-        )
+        if self.trained:
+            problem.known["moments"] = self.trained[f]
+        return self.whole.like(problem, 2)
 
     def squares(self, l1s: Array, pooled: bool) -> Array:
         """(folds, K, 1), at penalties that must be smaller than those of any earlier round."""

@@ -53,11 +53,12 @@ class SolvedPath(NamedTuple):
     def solution(self, k: int) -> tuple[Array, Array]:
         """The (D, T) coefficients and the (T,) intercepts at l1s[k]."""
         step = self.order.tolist().index(k)
-        W = np.zeros((self.D, self.T))
+        W, b = np.zeros((self.D, self.T)), np.empty(self.T)
         for t, steps, segment in self.parts:
             if steps.start <= step < steps.stop:
                 W[segment.features, t] = segment.coefs[step - steps.start]
-        return W, self.intercepts()[k]
+                b[t] = segment.intercepts[step - steps.start]
+        return W, b
 
     def coefs(self) -> Any:
         """(K, D·T): dense if that is small, or else CSR."""

@@ -16,9 +16,9 @@ def test_the_factor_stays_that_of_the_support_as_features_come_and_go(rng, D):
     sub = Subproblem(Features(xy, np.sqrt(G.diagonal()), np.ones(D), np.ones(D)))
     for l1 in 2 * np.abs(xy).max() * np.array([0.5, 1e-2, 0.1, 1e-5, 1e-3, 0.3]):
         (found,) = sub.on_gram(G, np.array([[l1], [0.01]]), stop)
-        members, w = sub.factor.active[: sub.factor.size[0]], found.coefs[0]
-        U = np.triu(sub.factor.U[: len(members), : len(members)])
-        assert sorted(members) == np.flatnonzero(w).tolist()
-        expected = G[np.ix_(members, members)] + 0.01 * np.eye(len(members))
+        active, w = sub.factor.active[: sub.factor.size[0]], found.coefs[0]
+        U = np.triu(sub.factor.U[: len(active), : len(active)])
+        assert sorted(active) == np.flatnonzero(w).tolist()
+        expected = G[np.ix_(active, active)] + 0.01 * np.eye(len(active))
         assert_allclose(U.T @ U, expected, atol=1e-12 * G.max())
-        assert_allclose((xy - G @ w - 0.01 * w)[members], l1 / 2 * np.sign(w[members]), rtol=1e-6)
+        assert_allclose((xy - G @ w - 0.01 * w)[active], l1 / 2 * np.sign(w[active]), rtol=1e-6)
