@@ -63,8 +63,8 @@ class Replayed(Generic[Item]):
     """Items that are needed again and again: kept, or else made afresh each time."""
 
     def __init__(self, make: Callable[[], Iterable[Item]], keep: bool) -> None:
-        self.make = make
-        self.kept = list(make()) if keep else None
+        # `make` is bound to the owner: keeping it would leave the items to the cycle collector.
+        self.make = list(make()).copy if keep else make
 
     def __iter__(self) -> Iterator[Item]:
-        return iter(self.make() if self.kept is None else self.kept)
+        return iter(self.make())

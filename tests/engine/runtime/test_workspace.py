@@ -1,8 +1,10 @@
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import fastridge as fr
 from fastridge._engine.runtime import workspace
 
 SHAPE = 300, 200
@@ -46,3 +48,26 @@ def test_threads_share_nothing():
     workspace.empty(SHAPE)
     with ThreadPoolExecutor(1) as executor:
         assert executor.submit(kept_bytes).result() == 0
+
+
+@pytest.mark.parametrize("shape", [(2000, 150), (150, 2000)])
+@pytest.mark.parametrize(
+    "call, options",
+    [
+        (fr.solve, {"l2": 1.0}),
+        (fr.ridge_cv, {}),
+        (fr.ridge_cv, {"cv": 5}),
+        (fr.lasso_path, {}),
+        (fr.posterior, {}),
+    ],
+)
+def test_a_call_gives_its_workspace_back_without_the_cycle_collector(call, options, shape, rng):
+    X, y = rng.standard_normal(shape), rng.standard_normal(shape[0])
+    call(X, y, **options)  # the compiler's frames may hold on to arguments
+    workspace._kept.blocks.clear()
+    gc.disable()
+    try:
+        call(X, y, **options)
+        assert all(block.borrower() is None for block in workspace._kept.blocks)
+    finally:
+        gc.enable()
