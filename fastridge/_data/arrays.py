@@ -93,14 +93,14 @@ def _from_objects(values: Any, name: str) -> Array:
     return values.astype(np.float64)
 
 
-def is_native(X: Any) -> bool:
+def is_unit_stride(X: Any) -> bool:
     """Whether the engine can read this matrix in place: aligned floats, with one unit stride."""
     if not (X.dtype == FLOAT64 or X.dtype == FLOAT32) or not X.flags.aligned:
         return False
     return X.flags.forc or (min(X.shape) > 1 and X.itemsize in X.strides)
 
 
-def native(X: Any) -> Any:
+def as_unit_stride(X: Any) -> Any:
     """X as the engine reads it: floats with one unit stride, or a canonical CSR or CSC array.
 
     float32 stays so, and all else becomes float64. X is copied only if need be.
@@ -108,7 +108,7 @@ def native(X: Any) -> Any:
     X = X[:] if type(X) is LazyRows else X
     dtype = FLOAT32 if X.dtype.type is np.float32 else FLOAT64
     if isinstance(X, np.ndarray):
-        return np.asarray(X) if is_native(X) else np.array(X, dtype)
+        return np.asarray(X) if is_unit_stride(X) else np.array(X, dtype)
     if not is_sparse(X):
         return X
     from scipy import sparse
@@ -122,7 +122,7 @@ def native(X: Any) -> Any:
     return X
 
 
-def is_plain(X: Any) -> bool:
+def is_contiguous_float(X: Any) -> bool:
     """Whether X is a contiguous, aligned, non-empty ndarray of float32 or float64."""
     if type(X) is not np.ndarray or not (X.dtype is FLOAT64 or X.dtype is FLOAT32):
         return False

@@ -8,7 +8,7 @@ import numpy as np
 from .._engine.runtime.views import Array
 from .._progress import track
 from . import distributed
-from .arrays import is_dask, is_native, is_sparse, native, read
+from .arrays import as_unit_stride, is_dask, is_sparse, is_unit_stride, read
 
 MOST_ROWS = 1 << 20  # in a block that is only a view; bounds the vectors made from it
 MADE_VALUES = 3 << 20  # in a block that is converted or computed: 24 MB of float64
@@ -30,7 +30,7 @@ def block_rows(X: Any, features: FeatureMap | None) -> int:
         return max(LEAST_ROWS, MADE_VALUES // max(features.width, X.shape[1]))
     if is_sparse(X):
         return X.shape[0]
-    is_view = isinstance(X, np.ndarray) and is_native(X)
+    is_view = isinstance(X, np.ndarray) and is_unit_stride(X)
     return MOST_ROWS if is_view else max(1, MADE_VALUES // X.shape[1])
 
 
@@ -53,13 +53,13 @@ def map_rows(
 
         return distributed.map_blocks(of_chunk, X, tail, dtype)
     if is_sparse(X):
-        X = native(X) if size is None else native(X).tocsr()
+        X = as_unit_stride(X) if size is None else as_unit_stride(X).tocsr()
     M = X.shape[0]
     size = size or block_rows(X, None)
     if 0 < M <= size:
-        return function(native(X), 0).astype(dtype, copy=False)
+        return function(as_unit_stride(X), 0).astype(dtype, copy=False)
     out = np.empty((M, *tail), dtype)
     starts = range(0, M, max(size, 1))
     for start in track(starts, len(starts), "rows"):
-        out[start : start + size] = function(native(X[start : start + size]), start)
+        out[start : start + size] = function(as_unit_stride(X[start : start + size]), start)
     return out

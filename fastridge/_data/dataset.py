@@ -11,22 +11,9 @@ from .._engine.blas.scan import extrema, widened
 from .._engine.runtime.views import Array, filled
 from .._errors import KERNEL_OVERFLOW
 from .._progress import track
-from . import distributed
+from . import arrays, distributed
 from .arguments import WHOLE, check_sign
-from .arrays import (
-    FLOAT32,
-    FLOAT64,
-    LARGEST,
-    as_columns,
-    check_values,
-    dense,
-    in_range,
-    is_dask,
-    is_plain,
-    native,
-    read,
-    read_local,
-)
+from .arrays import FLOAT32, FLOAT64, LARGEST
 from .blocks import MOST_ROWS, FeatureMap, block_rows
 from .frames import Names, check_same_index
 
@@ -41,14 +28,14 @@ class Dataset:
     call `check_values` to say where it is.
     """
 
-    X: Any  # (N, D): native, sparse, a memory map of any dtype, or Dask
+    X: Any  # (N, D): of unit stride, sparse, a memory map of any dtype, or Dask
     Y: Any  # (N, T): float64, unless it is a memory map or Dask
     weights: Any = None  # (N,)
     names: Names | None = None
     one_target: bool = True  # y had no axis of targets, so results have none
     features: FeatureMap | None = None  # a kernel's basis, applied to each block of X
     first_row: Any = 0  # for messages: where it starts in the caller's X, or each row's number
-    is_made: bool = False  # X holds a kernel's features, not the caller's values
+    holds_features: bool = False  # X holds a kernel's features, not the caller's values
     positive: int | None = field(default=None, init=False)  # `count`, once it is known
 
     @property
@@ -74,13 +61,13 @@ class Dataset:
         if self.weights is None:
             return self.N
         if self.positive is None:
-            lazy = is_dask(self.weights)
+            lazy = arrays.is_dask(self.weights)
             self.positive = int((self.weights > 0).sum()) if lazy else extrema(self.weights)[2]
         return self.positive
 
     @property
     def is_distributed(self) -> bool:
-        return is_dask(self.X)
+        return arrays.is_dask(self.X)
 
     @property
     def is_in_memory(self) -> bool:
@@ -109,18 +96,18 @@ class Dataset:
         else:
             first_row = self.first_row + ((rows.start or 0) if isinstance(rows, slice) else rows)
         kept = self.names, self.one_target, self.features
-        return Dataset(self.X[rows], self.Y[rows], weights, *kept, first_row, self.is_made)
+        return Dataset(self.X[rows], self.Y[rows], weights, *kept, first_row, self.holds_features)
 
     def with_targets(self, targets: Any) -> "Dataset":
         return replace(self, Y=self.Y[:, targets])
 
     def loaded(self) -> "Dataset":
         """All the rows as one block: X as the engine reads it, with any `features` applied."""
-        X = native(self.X)
+        X = arrays.as_unit_stride(self.X)
         Y = np.asarray(self.Y, np.float64)
         if self.features is not None:
-            check_values(X, "X", self.names, self.first_row)
-            return replace(self, X=self.features(X), Y=Y, features=None, is_made=True)
+            arrays.check_values(X, "X", self.names, self.first_row)
+            return replace(self, X=self.features(X), Y=Y, features=None, holds_features=True)
         return self if X is self.X and Y is self.Y else replace(self, X=X, Y=Y)
 
     def blocks(self, most: int | None = None) -> Iterator["Dataset"]:
@@ -146,7 +133,7 @@ class Dataset:
         def visit(first_row: int, X: Any, Y: Any, weights: Any) -> Result:
             if weights is not None:
                 weights = _checked_weights(weights, first_row)[0]
-            X, Y = read(X, "X", None, first_row)[0], read(Y, "y", None, first_row)[0]
+            X, Y = arrays.read(X, "X", None, first_row)[0], arrays.read(Y, "y", None, first_row)[0]
             block = replace(template, X=X, Y=Y, weights=weights, first_row=first_row)
             return block.fold(function, merge)
 
@@ -154,10 +141,10 @@ class Dataset:
 
     def check_values(self) -> None:
         """Refuse NaN, infinity and overflow in a block, and say where the first is."""
-        if self.is_made and not in_range(self.X):
+        if self.holds_features and not arrays.in_range(self.X):
             raise ValueError(KERNEL_OVERFLOW)
-        check_values(self.X, "X", self.names, self.first_row)
-        check_values(self.y, "y", None, self.first_row)
+        arrays.check_values(self.X, "X", self.names, self.first_row)
+        arrays.check_values(self.y, "y", None, self.first_row)
 
     def require_local(self, what: str, alternative: str) -> None:
         if self.is_distributed:
@@ -166,28 +153,29 @@ class Dataset:
 
 def _checked_weights(weights: Any, first_row: int = 0) -> tuple[Array, int]:
     """The weights as contiguous float64, and how many of them are positive."""
-    if is_plain(weights):
+    if arrays.is_contiguous_float(weights):
         weights = weights if weights.dtype is FLOAT64 else widened(weights)
     else:
-        weights, _ = read(weights, "weights", None, first_row)
+        weights, _ = arrays.read(weights, "weights", None, first_row)
         weights = np.require(weights, np.float64, ["C", "A", "E"])
     least, largest, positive = extrema(weights)
     if not (least >= 0 and largest < LARGEST):
-        check_values(weights, "weights", None, first_row)
+        arrays.check_values(weights, "weights", None, first_row)
         check_sign(weights, "weights")
     return weights, positive
 
 
-def at_a_glance(X: Any, y: Any, weights: Any) -> Dataset | None:
+def wrap_contiguous(X: Any, y: Any, weights: Any) -> Dataset | None:
     """Wrap contiguous float arrays of matching shapes, with no copy. None for other input.
 
     The weights' values are not checked, and any of the arrays may be float32.
     """
-    if not (is_plain(X) and is_plain(y)):
+    if not (arrays.is_contiguous_float(X) and arrays.is_contiguous_float(y)):
         return None
     if X.ndim != 2 or y.ndim not in (1, 2) or len(X) != len(y):
         return None
-    if weights is not None and not (is_plain(weights) and weights.shape == (len(y),)):
+    usable = weights is None or (arrays.is_contiguous_float(weights) and weights.shape == (len(y),))
+    if not usable:
         return None
     return Dataset(X, y[:, None] if y.ndim == 1 else y, weights, None, y.ndim == 1)
 
@@ -196,7 +184,7 @@ def read_dataset(
     X: Any, y: Any, weights: Any = None, *, columns: Names | None = None, may_be_empty: bool = False
 ) -> Dataset:
     """Check the training data of a public call."""
-    data = at_a_glance(X, y, weights) or _converted(X, y, weights, columns, may_be_empty)
+    data = wrap_contiguous(X, y, weights) or _converted(X, y, weights, columns, may_be_empty)
     if data.Y.dtype is FLOAT32 and data.is_in_memory:
         data.Y = widened(data.Y)
     if weights is not None:
@@ -210,25 +198,27 @@ def read_dataset(
 def _converted(X: Any, y: Any, weights: Any, columns: Names | None, may_be_empty: bool) -> Dataset:
     """Read any kind of input, and check that the shapes match."""
     check_same_index(X=X, y=y, weights=weights)
-    X, names = read(X, "X", columns)
+    X, names = arrays.read(X, "X", columns)
 
     def beside_X(values: Any, name: str) -> Any:
         """Dask values stay lazy only if X is."""
-        return read(values, name)[0] if is_dask(X) else read_local(values, name)
+        if arrays.is_dask(X):
+            return arrays.read(values, name)[0]
+        return arrays.read_local(values, name)
 
     y = beside_X(y, "y")
     weights = None if weights is None else beside_X(weights, "weights")
-    if is_dask(X):
+    if arrays.is_dask(X):
         X, y, weights = map(distributed.with_known_sizes, (X, y, weights))
-    X = as_columns(X, "X", may_be_empty)
-    Y = as_columns(dense(y), "y", may_be_empty)
+    X = arrays.as_columns(X, "X", may_be_empty)
+    Y = arrays.as_columns(arrays.dense(y), "y", may_be_empty)
     if Y.shape[0] != X.shape[0]:
         raise ValueError(f"X has {X.shape[0]} rows, but y has {Y.shape[0]}")
     if weights is not None and weights.shape != (X.shape[0],):
         raise ValueError(f"X has {X.shape[0]} rows, but weights has shape {weights.shape}")
-    if is_dask(X):
+    if arrays.is_dask(X):
         X, Y, weights = distributed.align(X, Y, weights)
     else:
-        X = X if type(X) is np.memmap else native(X)
-        Y = Y if type(Y) is np.memmap else native(np.asarray(Y, np.float64))
+        X = X if type(X) is np.memmap else arrays.as_unit_stride(X)
+        Y = Y if type(Y) is np.memmap else arrays.as_unit_stride(np.asarray(Y, np.float64))
     return Dataset(X, Y, weights, names, y.ndim == 1)

@@ -18,7 +18,7 @@ from .._engine.ridge.columns import column_sums
 from .._engine.ridge.moments import CentredGram, sum_of_products
 from .._engine.runtime.views import Array, filled
 from .._errors import SQUARES_OVERFLOW
-from .arrays import is_sparse, native
+from .arrays import as_unit_stride, is_sparse
 from .dataset import Dataset
 from .memory import require_memory
 from .products import gram_of, long_times, ninther, shifted, times
@@ -201,7 +201,7 @@ def _column_sums(X: Any, shift: Array, weights: Array) -> Array:
         Z = shifted(X, shift)
         squares = type(Z)((np.square(Z.data, dtype=np.float64), Z.indices, Z.indptr), Z.shape)
         return np.hstack([long_times(A.T, weights[:, None]) for A in (Z, squares)]).T
-    return column_sums(native(X), shift, np.ascontiguousarray(weights))
+    return column_sums(as_unit_stride(X), shift, np.ascontiguousarray(weights))
 
 
 def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:

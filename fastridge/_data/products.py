@@ -13,7 +13,7 @@ from .._engine.blas.gemm import ONE, ZERO, matmul
 from .._engine.runtime.views import Array
 from .._engine.sparse.csr import line_sums, sparse_matvec
 from .._progress import track
-from .arrays import in_range, is_native, is_sparse
+from .arrays import in_range, is_sparse, is_unit_stride
 from .memory import require_memory
 
 SINGLE_THREADED = 1 << 16  # multiplications that no BLAS would share between threads
@@ -24,7 +24,7 @@ SPARSE_FLOPS = 600  # a multiplication in SciPy's sparse product, at the tile's 
 
 
 def times(A: Any, B: Array, shift: Array = ZERO) -> Array:
-    """(A − shift)·B in float64, for a native matrix A. The shift is a row or a column."""
+    """(A − shift)·B in float64, for A of unit stride. The shift is a row or a column."""
     if type(A) is not np.ndarray and is_sparse(A):
         if shift.any() or len(shift) > 1:
             return _shifted_times(A, B, shift)
@@ -33,7 +33,8 @@ def times(A: Any, B: Array, shift: Array = ZERO) -> Array:
         return (A if shift is ZERO else A - shift) @ B
     if B.shape[1] == 1:
         return gemv.matvec(A, np.ascontiguousarray(B[:, 0]), shift)[:, None]
-    if len(A) <= FEW_ROWS and is_native(B):  # packing B would cost more than these passes over it
+    # Packing B would cost more than these passes over it.
+    if len(A) <= FEW_ROWS and is_unit_stride(B):
         return np.array([gemv.matvec(B.T, row) for row in np.subtract(A, shift, order="C")])
     return matmul(A, B, a_shift=shift)
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from .. import _progress, _summary
-from .._data.arrays import FLOAT64, check_values, in_range, is_plain, native, read_rows
+from .._data import arrays
+from .._data.arrays import FLOAT64
 from .._data.blocks import MADE_VALUES, map_rows
 from .._data.frames import Names
 from .._data.products import SINGLE_THREADED, times
@@ -110,9 +111,10 @@ class Fit:
 
     def _predict(self, X: Any, dtype: Any = None) -> Any:
         D = self.n_features
-        X = read_rows(X, D, self.feature_names)
+        X = arrays.read_rows(X, D, self.feature_names)
         linear = self._expansion is None or self._expansion.basis is None
-        if linear and is_plain(X) and X.dtype is FLOAT64 and X.size < MAX_UNBLOCKED_VALUES:
+        is_small = arrays.is_contiguous_float(X) and X.size < MAX_UNBLOCKED_VALUES
+        if linear and is_small and X.dtype is FLOAT64:
             return self._predict_block(X, 0)
         tail = np.shape(self.intercept)
         size = None if linear else max(1024, MADE_VALUES // D)
@@ -131,7 +133,7 @@ class Fit:
             return None
         if model is not None:
             # Whitening each row would cost more than `apply` does.
-            if model.basis is None or model.basis.is_approximate or not in_range(X):
+            if model.basis is None or model.basis.is_approximate or not arrays.in_range(X):
                 return None
             X = model.basis(X if X.flags.forc else X.copy())
         if isinstance(self.intercept, float) and W.dtype is FLOAT64:
@@ -140,7 +142,7 @@ class Fit:
                 return values
         with np.errstate(all="ignore"):
             values = X @ W + self.intercept
-        if not in_range(values):
+        if not arrays.in_range(values):
             return None
         return values if np.ndim(self.intercept) else values.ravel()
 
@@ -148,14 +150,14 @@ class Fit:
         model = self._expansion
         with np.errstate(all="ignore"):
             if model is None or model.basis is None:
-                W = self._weights.reshape(len(self._weights), -1)
-                values = times(X, native(np.asarray(W, FLOAT64)))  # `coef` can be assigned to
+                W = np.asarray(self._weights, FLOAT64)  # `coef` can be assigned to
+                values = times(X, arrays.as_unit_stride(W.reshape(len(W), -1)))
             else:
-                check_values(X, "X", self.feature_names, first_row)
+                arrays.check_values(X, "X", self.feature_names, first_row)
                 values = model.basis.apply(X, model.weights)
             values += self.intercept
             if not extrema(values)[1] < np.inf:
-                check_values(X, "X", self.feature_names, first_row)
+                arrays.check_values(X, "X", self.feature_names, first_row)
                 raise ValueError("The predictions for X overflow")
         return values if getattr(self.intercept, "ndim", 0) else values[:, 0]
 

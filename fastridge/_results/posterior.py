@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _progress, _summary
 from .._data.arguments import flag, whole_number
-from .._data.arrays import check_values, is_dask, is_plain, native, read_rows
+from .._data.arrays import as_unit_stride, check_values, is_contiguous_float, is_dask, read_rows
 from .._data.blocks import MADE_VALUES, map_rows
 from .._data.frames import Names
 from .._data.lapack import pivoted_cholesky
@@ -189,7 +189,8 @@ class Posterior:
         rows = read_rows(X, self.fit.n_features, self.feature_names)
         noise = self._noise(include_noise)
 
-        if is_plain(rows) and len(rows) * self._covariance.width**2 < MAX_UNBLOCKED_FLOPS:
+        flops = rows.shape[0] * self._covariance.width**2
+        if is_contiguous_float(rows) and flops < MAX_UNBLOCKED_FLOPS:
             return self._deviations(noise, rows, 0).astype(rows.dtype, copy=False)
         size = max(64, MADE_VALUES // max(self._covariance.width, rows.shape[1]))
         with _progress.shown(True):
@@ -314,7 +315,7 @@ class Posterior:
             )
         size = 3 * 8.0 * X.shape[0] * self._covariance.width
         require_memory(size, "A joint distribution", "Use predict_std.")
-        X = native(X)
+        X = as_unit_stride(X)
         check_values(X, "X", self.feature_names)
         return X
 

@@ -163,7 +163,7 @@ class Kernel(BaseKernel):
 
 def read_pair(X: Any, Z: Any, kernel: Kernel) -> tuple[Any, Any]:
     """The arguments of a kernel call, checked. One dimension is one feature."""
-    if Z is None and arrays.is_plain(X) and X.ndim == 2 and arrays.in_range(X):
+    if Z is None and arrays.is_contiguous_float(X) and X.ndim == 2 and arrays.in_range(X):
         return X, X
     (X, names), same = arrays.read(X, "X"), Z is None or Z is X
     if names:
@@ -172,7 +172,7 @@ def read_pair(X: Any, Z: Any, kernel: Kernel) -> tuple[Any, Any]:
     for name, rows in pair.items():
         if arrays.is_dask(rows):
             raise TypeError(f"{name} is a Dask array; call the kernel on its blocks")
-        pair[name] = arrays.native(arrays.as_columns(rows, name))
+        pair[name] = arrays.as_unit_stride(arrays.as_columns(rows, name))
         arrays.check_values(pair[name], name, names)
     X, Z = pair["X"], pair.get("Z", pair["X"])
     if X.shape[1] != Z.shape[1]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.arrays import check_values, dense, native, read_floats
+from .._data.arrays import as_unit_stride, check_values, dense, read_floats
 from .._engine.blas.gemv import matvec
 from .._engine.runtime.views import Array
 from ._base_kernel import BaseKernel
@@ -14,7 +14,7 @@ from ._base_kernel import BaseKernel
 
 def _check_symmetric(K: Array, name: str) -> None:
     """Only one triangle is read, so a matrix that is not symmetric would go unnoticed."""
-    K, probe = native(K), np.cos(np.arange(len(K)) ** 2.0)
+    K, probe = as_unit_stride(K), np.cos(np.arange(len(K)) ** 2.0)
     left = matvec(K, probe)
     right = matvec(K.T, probe)
     size = max(np.abs(K.diagonal()).max() * np.sqrt(len(K)), np.abs(left).max())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._data import folds as folding
-from ..._data.arrays import native
+from ..._data.arrays import as_unit_stride
 from ..._data.blocks import MADE_VALUES, map_rows
 from ..._data.dataset import Dataset
 from ..._data.moments import MomentRecord
@@ -135,7 +135,7 @@ def _squares_from_rows(path: SolvedPath, test: Dataset) -> Array:
     size = max(1, MADE_VALUES // test.N)
     weights = test.row_weights
     for t, steps, segment in path.parts:
-        X = test.X if segment.features is ALL else native(test.X[:, segment.features])
+        X = test.X if segment.features is ALL else as_unit_stride(test.X[:, segment.features])
         for b in range(0, segment.size, size):
             some = slice(b, b + size)
             errors = _predict(segment.coefs[some].T, segment.intercepts[some], X) - test.Y[:, [t]]

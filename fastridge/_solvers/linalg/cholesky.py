@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._data.arrays import is_native
+from ..._data.arrays import is_unit_stride
 from ..._engine.lapack import trsm
 from ..._engine.lapack.cholesky import NOT_FINITE as NOT_FINITE
 from ..._engine.lapack.cholesky import cholesky
@@ -39,9 +39,9 @@ class Factor:
 
 def factor_in_place(A: Array) -> int:
     """Overwrite a lower triangle with its factor. Returns 0, the failed order, or NOT_FINITE."""
-    work = np.asarray(A) if is_native(A) else np.array(A, order="C")
+    work = np.asarray(A) if is_unit_stride(A) else np.array(A, order="C")
     failed = cholesky(work, check=True) if len(A) else 0
-    if not is_native(A) and not failed:
+    if not is_unit_stride(A) and not failed:
         A[...] = work
     return failed
 
@@ -49,4 +49,4 @@ def factor_in_place(A: Array) -> int:
 def solve_factored(L: Array, B: Array) -> Array:
     """(LLᵀ)⁻¹B as (T, n), for the caller's own L and a matrix B of any layout."""
     rows = np.array(B.T, np.float64 if B.shape[1] <= trsm.MAX_UNPACKED_RHS else B.dtype, order="C")
-    return trsm.solve(np.asarray(L) if is_native(L) else np.array(L), rows)
+    return trsm.solve(np.asarray(L) if is_unit_stride(L) else np.array(L), rows)
