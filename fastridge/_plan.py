@@ -143,11 +143,11 @@ def chosen(candidates: Candidates) -> list[Method]:
 SMALL_PRIMAL = Method(small.PRIMAL, small.primal, route="primal")
 SMALL_DUAL = Method(small.DUAL, small.dual, route="dual")
 SMALL_KERNEL = Method(small.KERNEL, small.kernel, route="dual")
-FLOAT32_PRIMAL = Method("float32 primal", primal.solve_float32, primal.WORST_CONDITION_FLOAT32)
-PRIMAL = Method("primal", primal.solve, primal.WORST_CONDITION, "primal")
+FLOAT32_PRIMAL = Method("float32 primal", primal.solve_float32, primal.MAX_FLOAT32_CONDITION)
+PRIMAL = Method("primal", primal.solve, primal.MAX_PRIMAL_CONDITION, "primal")
 MOMENTS = Method("moments", primal.solve_without_rows)
 FLOAT32_DUAL = Method("float32 dual", partial(dual.solve, dtype=np.float32), 1e4)
-DUAL = Method("dual", dual.solve, dual.WORST_CONDITION)
+DUAL = Method("dual", dual.solve, dual.MAX_DUAL_CONDITION)
 CG = Method("conjugate gradients", cg.solve, route="primal")
 QR = Method("qr", qr.solve)
 FLOAT32_KERNEL = Method("float32 kernel", kernel.solve_float32)
@@ -367,7 +367,7 @@ class Plan:
             methods[FLOAT32_KERNEL] = self._float32_kernel_pays(l2)
         if not self._can_turn_primal(l2):
             return chosen(methods | {KERNEL: True})
-        wary = KERNEL._replace(run=partial(kernel.solve, limit=kernel.WORST_CONDITION))
+        wary = KERNEL._replace(run=partial(kernel.solve, limit=kernel.MAX_KERNEL_CONDITION))
         return chosen(methods | dict.fromkeys([wary, PRIMAL, QR._replace(route="primal")], True))
 
     def _can_turn_primal(self, l2: float) -> bool:
@@ -385,7 +385,7 @@ class Plan:
             return False
         steps = kernel.float32_steps(self.problem, l2)
         step_flops = data.D + 45 + 4 * pool.BYTE  # for each entry of K, with the two solves
-        is_faster = steps < kernel.MOST_STEPS and steps * step_flops < N / 6
+        is_faster = steps < kernel.MAX_PCG_STEPS and steps * step_flops < N / 6
         return is_faster or (steps < math.inf and not fits(4.0 * N * N))
 
     def _for_each_target(self, l2: Array) -> list[Method]:
@@ -442,7 +442,7 @@ class Plan:
         data, order = self.problem.data, self._order
         if data.is_distributed or type(data.Y) is not np.ndarray or not _has_moderate_values(data):
             return False
-        shares_eigenvectors = many_targets.MANY <= order < data.T
+        shares_eigenvectors = many_targets.MIN_MIXED_ORDER <= order < data.T
         if shares_eigenvectors or count * data.T * order > TRIDIAGONAL_MAX_VALUES:
             return False
         is_held = self.problem.is_linear or 8 * data.N * order <= scoring.KEPT_BYTES

@@ -608,7 +608,7 @@ class _Ridge:
     """Ridge with every l2 above 0, by QR of [I; B] or, when wide, [I; Bᵀ], where B = A / √l2."""
 
     def __init__(self, A: Array, l2: Array, sizes: Array) -> None:
-        self.root = np.sqrt(l2)[:, None]
+        self.A, self.sizes, self.root = A, sizes, np.sqrt(l2)[:, None]
         self.span = None
         is_weak = (l2 < _NEGLIGIBLE_PENALTY * sizes**2).any()
         if is_weak and 0 < (Q := _Unpenalised(A, sizes).Q).shape[1] < len(l2):
@@ -629,6 +629,18 @@ class _Ridge:
         self.log_det = 2 * np.log(np.abs(np.diag(self.R))).sum()
 
     def solve(self, Y: Array) -> Array:
+        """An echelon form perturbs A, so its answer has to fit as well as plain QR's."""
+        W, (N, D) = self._solve(Y), self.A.shape
+        if self.span is None or D > 2 * N + 300:
+            return W
+        A, B = np.vstack([self.A, np.diagflat(self.root)]), np.pad(Y, [(0, D), (0, 0)])
+        sizes = np.hypot(self.sizes, self.root[:, 0])
+        basic = _Unpenalised(A, sizes).basic(B)
+        rounding = 16 * _EPS * (sizes @ abs(basic)) + 1e-9 * _norms(B)
+        ours, plain = (linalg.norm(B - A @ V, axis=0) for V in (W, basic))
+        return np.where(ours <= plain + rounding, W, basic)
+
+    def _solve(self, Y: Array) -> Array:
         Q = self.Q[self.size :]
         Y = Y if self.span is None else self.span.T @ Y
         if self.wide:

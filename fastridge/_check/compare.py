@@ -142,8 +142,8 @@ def check_posterior(result: Posterior, data: Dataset, **model: Any) -> None:
     errors = [_prediction_distance(result.fit, expected, rows, y, model["intercept"])]
     # Variances are measured from X's mean, whose rounding shows if it dwarfs the spread.
     columns = Problem(data).columns
-    spread = columns.norms(model["intercept"])
-    offset = np.max(columns.norms(False) / np.where(spread > 0, spread, np.inf))
+    norms = columns.norms(model["intercept"])
+    offset = np.max(columns.norms(False) / np.where(norms > 0, norms, np.inf))
     allowed = SLACK * EPS * max(result.report.condition or 1.0, offset)
     if allowed < LOOSEST:  # beyond this, the misfit is mostly rounding error
         errors.append(_evidence_distance(result, expected, y * np.sqrt(data.row_weights)))

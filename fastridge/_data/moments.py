@@ -23,7 +23,7 @@ from .dataset import Dataset
 from .memory import require_memory
 from .products import gram_of, long_times, ninther, shifted, times
 
-FEW_TARGETS, FEW_COLUMNS = 16, 48  # such targets ride along in the product of X with itself
+MAX_JOINT_TARGETS, MAX_JOINT_COLUMNS = 16, 48  # such targets join X in its product with itself
 SHIFTS = 4  # each gains up to 16 digits on the mean
 
 
@@ -157,12 +157,12 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
         xy = np.zeros((D, T))
         yy = np.zeros(T)
         return MomentRecord(0, 0.0, np.zeros((2, D + T)), xx, xy, yy, 0.0)
-    along = Y if T <= FEW_TARGETS or D + T <= FEW_COLUMNS else Y[:, :0]
-    rough, shift = dtype is np.float32, None
+    along = Y if T <= MAX_JOINT_TARGETS or D + T <= MAX_JOINT_COLUMNS else Y[:, :0]
+    is_float32, shift = dtype is np.float32, None
     for _ in range(SHIFTS):
         found = _centred_products(X, along, weights, shift, dtype)
         G, means, total = found.products, found.means, found.total
-        if rough and (found.status or _rounding_shows(block, found)):
+        if is_float32 and (found.status or _rounding_shows(block, found)):
             return block_moments(block)
         if found.status & engine.SQUARES_NOT_FINITE:
             block.check_values()
@@ -172,7 +172,7 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
         far = total * found.offsets**2 > G.diagonal()  # only these: X may be sparse
         shift = np.where(far, means[0], found.shift)
     xx = G[:D, :D]
-    eps = 2.0**-23 if rough else 2.0**-52
+    eps = 2.0**-23 if is_float32 else 2.0**-52
     if along is Y:
         return MomentRecord(count, total, means, xx, G[D:, :D].T, G.diagonal()[D:], eps)
     y_means, yy = column_moments(Y, weights)

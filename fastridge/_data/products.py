@@ -17,7 +17,7 @@ from .arrays import in_range, is_sparse, is_unit_stride
 from .memory import require_memory
 
 SINGLE_THREADED = 1 << 16  # multiplications that no BLAS would share between threads
-FEW_ROWS = 3
+MAX_UNPACKED_ROWS = 3
 BLOCK_VALUES = 1 << 22  # of a sparse matrix or product that are dense at one time
 LONG_LINE = 256  # entries; the errors of a longer sum may add up to more than 50 roundings
 SPARSE_FLOPS = 600  # a multiplication in SciPy's sparse product, at the tile's rate
@@ -34,7 +34,7 @@ def times(A: Any, B: Array, shift: Array = ZERO) -> Array:
     if B.shape[1] == 1:
         return gemv.matvec(A, np.ascontiguousarray(B[:, 0]), shift)[:, None]
     # Packing B would cost more than these passes over it.
-    if len(A) <= FEW_ROWS and is_unit_stride(B):
+    if len(A) <= MAX_UNPACKED_ROWS and is_unit_stride(B):
         return np.array([gemv.matvec(B.T, row) for row in np.subtract(A, shift, order="C")])
     return matmul(A, B, a_shift=shift)
 
@@ -163,11 +163,11 @@ def _sparse_gram(S: Any) -> Array:
     for some in _blocks(n, n):
         (high[some] @ columns).toarray(out=out[some])
     if low.nnz:
-        rough, columns = np.flatnonzero(line_lengths(low)), (high + low / 2).T.tocsr()
-        for some in _blocks(len(rough), n):
-            M = (low[rough[some]] @ columns).toarray()
-            out[rough[some]] += M
-            out[:, rough[some]] += M.T
+        split, columns = np.flatnonzero(line_lengths(low)), (high + low / 2).T.tocsr()
+        for some in _blocks(len(split), n):
+            M = (low[split[some]] @ columns).toarray()
+            out[split[some]] += M
+            out[:, split[some]] += M.T
     return out
 
 

@@ -92,6 +92,20 @@ def test_a_missing_value_code_leaves_the_other_rows_their_digits(rng, N, D, code
     assert_allclose(held_out[rows], refits(X, y, 1.0, intercept=intercept)[rows], 1e-8, 1e-8)
 
 
+def test_rows_that_only_huge_columns_interpolate_are_refitted():
+    table = tables.load("openintro", "mcu_films")
+    X = tables.designs(table)["interactions"]
+    expected = oracles.leave_one_out(X, table.y, 1.0)
+    assert relative(fr.ridge_cv(X, table.y, [1.0]).held_out, expected) < 1e-6
+
+
+@SOLVERS
+def test_wide_raw_powers_fit_as_well_as_the_oracle(solve):
+    table = tables.load("MASS", "waders")
+    X, y = tables.designs(table)["powers"], table.y
+    assert oracles.excess(X, y, solve(X, y, l2=1), [oracles.ridge(X, y, 1.0)], l2=1) < 1e-9
+
+
 def test_a_code_that_hides_behind_another_is_refitted(rng):
     X = rng.standard_normal((40, 4))
     y = X[:, 0] + X[:, 1] + 0.3 * rng.standard_normal(40)

@@ -1,6 +1,6 @@
 """Posterior uncertainty from one Cholesky factor, in units of the prior's variance.
 
-A belief gives two matrices with a row for each test row. Their covariance is
+Each class gives two matrices with a row for each test row. Their covariance is
 plus·plusᵀ − minus·minusᵀ + k(X, X), where the last two terms come together or not at all.
 """
 
@@ -18,7 +18,7 @@ from ...kernels._base_kernel import row_blocks
 from ...kernels._basis import Basis
 from ..linalg.saddle_point import SaddlePoint
 
-CANCELLED = 1e-4  # a variance this far below its prior has lost digits to the subtraction
+MIN_VARIANCE_SHARE = 1e-4  # a variance this far below its prior has lost digits to the subtraction
 
 
 def squares(A: Array) -> Array:
@@ -111,7 +111,9 @@ class SampleCovariance:
         border = np.zeros((len(self.prior), len(self.system.root)))
         plus, minus = self.system.project((self.Z * self.prior).T, border)
         variances = self.unit * (self.prior + squares(plus) - squares(minus))
-        redo = np.flatnonzero(variances <= CANCELLED * self.unit * self.prior)  # flat priors too
+        redo = np.flatnonzero(
+            variances <= MIN_VARIANCE_SHARE * self.unit * self.prior
+        )  # flat priors too
         for some in row_blocks(len(redo), self.width):
             variances[redo[some]] = squares(self._root(self._axes(redo[some]), 0.0))
         return variances

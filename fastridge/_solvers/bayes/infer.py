@@ -86,7 +86,7 @@ def in_samples(problem: Problem, l2: float, refit: Refit) -> Inference:
     system = dual.DualSystem(problem, l2, relative)
     if len(system.free) < flat:
         raise ValueError(IMPROPER)
-    if not system.condition <= (dual.WORST_CONDITION if l2 else INTERPOLATING_CONDITION):
+    if not system.condition <= (dual.MAX_DUAL_CONDITION if l2 else INTERPOLATING_CONDITION):
         raise ill_conditioned(system.condition)
     solution = system.solution()
     if l2 and (needs_refining(system.condition, EPS) or system.cancels(solution)):

@@ -28,7 +28,7 @@ STRETCHES = (0.03, 0.3, 1.0, 3.0, 10.0)  # of the data's spread, as starting len
 NOISE_SHARES = (1e-6, 1e-4, 1e-2, 0.1, 1.0)  # of the kernel's variance, as starting l2
 REACH = 1e5  # how far a parameter may go, either way, from the size that suits the data
 SUBSAMPLE_ROWS = 400  # a larger problem is solved on this many first, which costs next to nothing
-BLOCK_VALUES = 1 << 18  # of the inverse at a time, so that the gradient's passes stay in cache
+CACHED_VALUES = 1 << 18  # of the inverse at a time, for the gradient's passes
 MAX_ITERATIONS = 300
 
 
@@ -98,7 +98,7 @@ def _sensitivity(system: SaddlePoint, a: Array) -> Iterator[tuple[slice, Array]]
     trsm.solve(system.factor.L, wide[:, :N], backward=False, upper=True)
     wide[:, N:] = np.hstack([a, system.factor.solve(system.Q, forward=False)]) if p else a
     signs = np.concatenate([-np.ones(N), np.ones(p + 1)])[None]
-    for rows in row_blocks(N, N, max(BLOCK_VALUES, 240 * N)):
+    for rows in row_blocks(N, N, max(CACHED_VALUES, 240 * N)):
         used = wide[: rows.stop, rows.start :]  # U is upper triangular
         G = matmul(used[rows], used.T, scale=signs[:, rows.start :])
         G[:, rows] /= 2

@@ -20,9 +20,9 @@ from ..solution import EPS
 NOISE = 32 * EPS  # a singular value this small, on columns of unit norm, is rounding error
 PASSES = 6
 RECOVERED = 1e-9  # of the random vector's entries, which are near 1
-ACCURATE = 1e-11
-FEW_NULL_VECTORS, MOST_STEPS = 8, 200
-MOST_COLUMNS = 256  # in a dense QR
+NORM_RTOL = 1e-11
+FIRST_DESCENT_STEPS, MAX_DESCENT_STEPS = 8, 200
+MAX_DENSE_COLUMNS = 256  # in a dense QR
 
 
 class NullSpace:
@@ -90,7 +90,7 @@ class NullSpace:
     def _descend(self, w: Array, units: Array, steps: int) -> tuple[Array, bool]:
         """Steps along null vectors that lower Σ units·w², and whether they reached its minimum."""
         scales = units * self.columns / self.diagonal
-        goal = ACCURATE * self._norm(w) * scales[self.columns].min()
+        goal = NORM_RTOL * self._norm(w) * scales[self.columns].min()
         gradient, direction, previous = self._without_rows(scales * w), np.zeros_like(w), np.inf
         for _ in range(steps):
             projected, size = self._project(gradient, self.diagonal)
@@ -112,19 +112,19 @@ class NullSpace:
         """
         if not self.columns.any():
             return None
-        short, is_found = self._descend(w, units, FEW_NULL_VECTORS)
+        short, is_found = self._descend(w, units, FIRST_DESCENT_STEPS)
         if not is_found:
             # With one scale for the dependent columns, a single projection gets close. It is slow
             # where their norms differ, and its rounding errors leak into the null space.
             scale = np.median((self.diagonal / units)[self.columns])
             metric = np.where(self.columns, scale * units, self.diagonal)
             short = short - self._project(self._project(short, metric)[0], self.diagonal)[0]
-            short, is_found = self._descend(short, units, MOST_STEPS)
+            short, is_found = self._descend(short, units, MAX_DESCENT_STEPS)
         change = self.curvature(np.array(two_sum(short, -w)))[1]
         return short if is_found and change <= tolerance else None
 
 
-class Basis(NamedTuple):
+class OrthonormalColumns(NamedTuple):
     """Orthonormal columns Z = X[:, columns]·T − levels."""
 
     columns: Array
@@ -133,12 +133,12 @@ class Basis(NamedTuple):
     levels: Array
 
 
-def orthonormal_basis(data: Dataset, columns: Array, intercept: bool) -> Basis:
+def orthonormal_basis(data: Dataset, columns: Array, intercept: bool) -> OrthonormalColumns:
     """For the columns given. If they are too many, for those with the most entries."""
     from scipy import sparse
 
     lengths = line_lengths(data.X, by_rows=False)[columns]
-    most = min(MOST_COLUMNS, max(8 * BLOCK_VALUES // min(data.N, lengths.sum()), 2))
+    most = min(MAX_DENSE_COLUMNS, max(8 * BLOCK_VALUES // min(data.N, lengths.sum()), 2))
     if len(columns) > most:  # such as raw powers beside a full set of dummies
         most = min(most, int(np.count_nonzero(2 * lengths > lengths.max())))
         columns = columns[np.argsort(-lengths, kind="stable")[:most]]
@@ -158,5 +158,5 @@ def orthonormal_basis(data: Dataset, columns: Array, intercept: bool) -> Basis:
     high, low = np.stack([exact_times(X, np.array([t, 0 * t])) for t in T.T], axis=2)
     levels = high[weights[:-1].argmax()] * (intercept and len(rows) == data.N)
     places = (np.ones(len(rows)), (rows, np.arange(len(rows))))
-    spread = sparse.csr_array(places, shape=(data.N, len(rows)))
-    return Basis(columns, spread @ sparse.csr_array(high - levels + low), T, levels)
+    scatter = sparse.csr_array(places, shape=(data.N, len(rows)))
+    return OrthonormalColumns(columns, scatter @ sparse.csr_array(high - levels + low), T, levels)

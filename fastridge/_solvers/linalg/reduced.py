@@ -14,9 +14,9 @@ from ..._typing import Array
 from .qr import PivotedQR, norms_of_columns, qr_noise
 from .tsqr import LEAF_VALUES, compress
 
-FAR = 1e10  # times the squares that all the other rows have in a column
-FARTHEST = 1e100  # times their norm; the square of any more would overflow
-MOST_PASSES = 8  # each finds the outliers that those of the last pass had hidden
+OUTLIER_RATIO = 1e10  # times the squares that all the other rows have in a column
+MAX_SCALED_VALUE = 1e100  # times their norm; the square of any more would overflow
+MAX_OUTLIER_PASSES = 8  # each finds the outliers that those of the last pass had hidden
 
 
 class Outliers(NamedTuple):
@@ -80,7 +80,7 @@ def _dominant_rows(data: Dataset, weights: Array) -> Array:
     for _, X in _leaves(data, weights):
         distances = np.abs(X - centre)
         rest += np.square(distances).sum(axis=0, where=distances < top)
-    return np.where((rest > 0) & (top**2 / FAR > rest), rows, -1)
+    return np.where((rest > 0) & (top**2 / OUTLIER_RATIO > rest), rows, -1)
 
 
 def _outliers(data: Dataset) -> list[Array]:
@@ -90,7 +90,7 @@ def _outliers(data: Dataset) -> list[Array]:
     """
     weights = data.row_weights.copy()
     groups: list[Array] = []
-    for _ in range(MOST_PASSES):
+    for _ in range(MAX_OUTLIER_PASSES):
         rows, counts = np.unique(_dominant_rows(data, weights), return_counts=True)
         rows = rows[(rows >= 0) & ((counts > 1) | bool(groups))]
         for row in rows.tolist():
@@ -137,7 +137,7 @@ def reduce_with_outliers(data: Dataset, intercept: bool) -> Reduced | None:
     centred = np.repeat(places - mean, [len(group) for group in groups], axis=0)
     outliers = Outliers(rows, np.pad(centred, [(0, 0), padding]), np.pad(mean, padding))
     targets = np.vstack([*Y, rest.Y, *scatter])
-    norms = np.maximum(rest.norms, abs(stacked).max(axis=0) / FARTHEST)
+    norms = np.maximum(rest.norms, abs(stacked).max(axis=0) / MAX_SCALED_VALUE)
     return Reduced(
         stacked, targets, rest.origin, y_mean, total, data.N, norms, rest.offsets, outliers
     )

@@ -24,28 +24,28 @@ from ..solution import EPS
 TRUSTED_CONDITION = 2e4
 # Enough for float32 data, and for an approximate kernel, where only the predictions matter and they
 # lose half as many digits.
-TRUSTED_CONDITION_ROUGH = TRUSTED_CONDITION**2
-MOST_STEPS = 12
-CANCELLING_STEPS = 3
+TRUSTED_CONDITION_FLOAT32 = TRUSTED_CONDITION**2
+MAX_REFINEMENT_STEPS = 12
+PROJECTION_STEPS = 3
 WORST_LEAK = 1e-13  # into W at each step; beyond this the intercept gets a pass of its own first
-EXACT_TARGETS = 8  # with more, a gradient at matrix-product speed is worth its rounding
+MAX_EXACT_TARGETS = 8  # with more, a gradient at matrix-product speed is worth its rounding
 PLAIN_CONDITION = 1e8  # unless the condition is beyond this
 
 
-def trusted_condition(owed: float) -> float:
-    """For products in float64, of data whose own precision is `owed`."""
-    return TRUSTED_CONDITION if owed <= EPS else TRUSTED_CONDITION_ROUGH
+def trusted_condition(data_eps: float) -> float:
+    """For products in float64, of data whose own precision is `data_eps`."""
+    return TRUSTED_CONDITION if data_eps <= EPS else TRUSTED_CONDITION_FLOAT32
 
 
 def needs_refining(
-    condition: Any, eps: float, features: FeatureMap | None = None, owed: float = EPS
+    condition: Any, eps: float, features: FeatureMap | None = None, data_eps: float = EPS
 ) -> Any:
     """`eps` is the precision of the products. Those in float32 are always checked: on few-valued
     data their errors all lean one way, and no condition is small enough to excuse that.
     """
     if features is not None and features.is_approximate:
-        return condition > TRUSTED_CONDITION_ROUGH
-    return condition > (trusted_condition(owed) if eps <= EPS else 0)
+        return condition > TRUSTED_CONDITION_FLOAT32
+    return condition > (trusted_condition(data_eps) if eps <= EPS else 0)
 
 
 def residual(X: Array, y: Array, w: Array, b: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -130,7 +130,7 @@ def converge(
                     array[:] = values
                 return steps, size
             rate = min(rate, 4 * (size / older) ** 0.5)
-        if size * rate <= goal or steps == MOST_STEPS:
+        if size * rate <= goal or steps == MAX_REFINEMENT_STEPS:
             break
         older, previous, before = previous, size, tuple(array.copy() for array in state)
     return steps, size * rate
@@ -170,7 +170,7 @@ def refine(
     `cancels` says that y is so nearly orthogonal to X that a gradient in float64 would not do.
     """
     W, b, condition, eps = W.copy(), b.copy(), equations.condition, equations.eps
-    many = len(targets) > EXACT_TARGETS and condition < PLAIN_CONDITION
+    many = len(targets) > MAX_EXACT_TARGETS and condition < PLAIN_CONDITION
     plain = (eps > EPS or many) and not cancels
     goal = 1e-7 if min(eps, data.eps) > EPS else 1e-14 if plain else 1e-15
     rate = min(1.0, 4 * condition * (eps + EPS * equations.offset))
@@ -181,7 +181,7 @@ def refine(
 def beyond_rows(data: Dataset, V: Array, equations: NormalEquations) -> Array:
     """What is left of V by exact combinations of the centred rows, chosen to cancel it."""
     data, targets = replace(data, Y=data.Y * 0), np.arange(data.T)
-    for _ in range(CANCELLING_STEPS):
+    for _ in range(PROJECTION_STEPS):
         Z = equations.inverse(V)
         B = np.array([-equations.mean @ Z, np.zeros(data.T)])
         V = V + _exact_slope(data, targets, Z, B, equations)[0]

@@ -13,12 +13,12 @@ from ..._data.products import times
 from ..._engine.runtime.views import Array, diagonal_index
 from .cholesky import Factor
 
-LOUDEST = 1e280  # a row with this much noise has no say, and more would overflow
+MAX_NOISE = 1e280  # a row with this much noise has no say, and more would overflow
 
 
 def row_noise(l2: Array | float, weights: Array) -> Array:
     """l2/weights, for positive weights however small."""
-    return l2 / np.maximum(weights, l2 / LOUDEST)
+    return l2 / np.maximum(weights, l2 / MAX_NOISE)
 
 
 @dataclass
@@ -42,8 +42,8 @@ class SaddlePoint:
         if F.shape[1] == 1:
             return cls(factor, factor.condition, V / norms, 1 / norms[None])
         Q, R = np.linalg.qr(V / norms)
-        spread = np.linalg.cond(R) if len(R) == len(norms) else np.inf
-        condition = max(factor.condition, min(spread, 1e100) ** 2)
+        border_condition = np.linalg.cond(R) if len(R) == len(norms) else np.inf
+        condition = max(factor.condition, min(border_condition, 1e100) ** 2)
         return cls(factor, condition, Q, np.linalg.pinv(R) / norms[:, None])
 
     def log_determinant(self) -> float:

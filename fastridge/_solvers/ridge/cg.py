@@ -25,11 +25,11 @@ from ..linalg.refine import NormalEquations, refine
 from ..solution import EPS, Declined, Report, Solution, worst
 
 PROMISED = 1e-10  # what the true residual has to prove
-ACCURATE = 0.9 * PROMISED  # what the iteration aims for, leaving room for its drift
+TARGET_ERROR = 0.9 * PROMISED  # what the iteration aims for, leaving room for its drift
 REDUCTION = 1e-8  # of the residual in one solve, where free columns leave no bound on the error
 DAMPING = 1e-13  # of the diagonal, in such a solve; it keeps the steps finite if X is singular
 LEAST_CONDITION = 1e8  # assumed by refinement, since a solve is less exact than a factor
-FEW_COLUMNS = 32
+MAX_OUTSIZED_COLUMNS = 32
 METHOD, SHORTEST = "conjugate gradients", ", minimum norm"
 
 
@@ -38,8 +38,8 @@ class _Matrix(CentredSparse):
 
     def __init__(self, data: Dataset, intercept: bool) -> None:
         super().__init__(data, intercept)
-        (y_mean, _), spread = column_moments(data.Y, data.weights)
-        if not np.isfinite(self.squares.sum() + spread.sum()):
+        (y_mean, _), y_squares = column_moments(data.Y, data.weights)
+        if not np.isfinite(self.squares.sum() + y_squares.sum()):
             data.check_values()
         self.data = data
         self.intercept = intercept
@@ -51,7 +51,7 @@ class _Matrix(CentredSparse):
         self.norms = np.sqrt(self.seen_squares)
         self.mean = mean * intercept
         self.y_mean = y_mean * intercept
-        self.y_norms = np.sqrt(spread if intercept else spread + self.total * y_mean**2)
+        self.y_norms = np.sqrt(y_squares if intercept else y_squares + self.total * y_mean**2)
 
     @cached_property
     def rows(self) -> Slices:
@@ -61,7 +61,7 @@ class _Matrix(CentredSparse):
     def columns(self) -> Slices:
         return sliced(self.X, False)
 
-    def pull(self, y: Array) -> Array:
+    def gradient(self, y: Array) -> Array:
         """(X − mean)ᵀ·weights·y"""
         y = y * self.weights
         return line_sums(self.X, False, y)[0] - self.rest * y.sum()
@@ -124,7 +124,9 @@ class _Solver:
         if self.has_free:
             return StoppingRule(self.varies / self.diagonal, reduction=REDUCTION**2)
         # The system is at least diag(l2), so the residual bounds the error.
-        return StoppingRule(self.ratios.max() * self.prior, ACCURATE**2 * self.matrix.seen_squares)
+        return StoppingRule(
+            self.ratios.max() * self.prior, TARGET_ERROR**2 * self.matrix.seen_squares
+        )
 
     @cached_property
     def _dual(self) -> tuple[NormalSystem, StoppingRule]:
@@ -140,7 +142,7 @@ class _Solver:
         # A residual r leaves Xᵀ·weights·r in the normal equations, which is what will be checked.
         # The 4 is a margin, since only the diagonal is used to estimate its size.
         sizes = 4 * self.ratios.max() * weights**2 * diagonal
-        return system, StoppingRule(sizes, 0.0, ACCURATE**2 * matrix.seen_squares)
+        return system, StoppingRule(sizes, 0.0, TARGET_ERROR**2 * matrix.seen_squares)
 
     def _inverse(self, g: Array, floor: float, metric: Array) -> Array:
         """The normal equations, solved no further than to a residual of `floor`."""
@@ -185,7 +187,7 @@ class _Solver:
         if self.is_dual:
             w = self._iterate(*self._dual, y)
         else:
-            w = self._inverse(matrix.pull(y), floor, self.metric)
+            w = self._inverse(matrix.gradient(y), floor, self.metric)
         first_steps = self.steps
         w, b, is_accurate = self._refined(t, w, floor)
         method = METHOD + "+refinement" * (self.steps > first_steps)
@@ -223,7 +225,7 @@ class _Solver:
 
 def _outsized(ratios: Array, N: int) -> Array:
     """Columns, such as a raw price among dummies, that outweigh all but a few others together."""
-    few = min(FEW_COLUMNS, len(ratios) // 2)
+    few = min(MAX_OUTSIZED_COLUMNS, len(ratios) // 2)
     return ratios > N + np.partition(ratios, -few)[:-few].sum()
 
 

@@ -17,7 +17,7 @@ from ..linalg import refine
 from ..linalg.saddle_point import SaddlePoint, row_noise
 from ..solution import EPS, Declined, Report, Solution, ill_conditioned
 
-WORST_CONDITION = 1e10  # rounding w costs eps·√condition, which refinement cannot recover
+MAX_DUAL_CONDITION = 1e10  # rounding w costs eps·√condition, which refinement cannot recover
 
 
 class DualSystem:
@@ -99,7 +99,7 @@ class DualSystem:
         return Solution(W, offset + b - self._shifted(W), Report("cholesky", self.condition), A)
 
     def cancels(self, solution: Solution) -> bool:
-        """Whether some y is so nearly orthogonal to X that w = Xᵀa loses digits that are owed."""
+        """Whether some y is so nearly orthogonal to X that w = Xᵀa loses promised digits."""
         W, _, _, A = solution
         assert A is not None
         inverse = np.divide(1, self.prior, out=np.zeros(len(W)), where=self.prior > 0)
@@ -159,9 +159,9 @@ class DualSystem:
 
     def refined(self) -> Solution:
         data, is_float64 = self.data, self.eps == EPS
-        plain = data.T > refine.EXACT_TARGETS or not is_float64
+        plain = data.T > refine.MAX_EXACT_TARGETS or not is_float64
         doubtful = refine.needs_refining(self.condition, self.eps, None, data.eps)
-        limit = min(refine.PLAIN_CONDITION if plain else WORST_CONDITION, 1e-3 / self.eps)
+        limit = min(refine.PLAIN_CONDITION if plain else MAX_DUAL_CONDITION, 1e-3 / self.eps)
         if doubtful and not self.condition <= limit:
             raise ill_conditioned(self.condition, is_float64)
         W, b, report, A = solution = self.solution()

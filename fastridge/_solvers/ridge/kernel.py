@@ -15,9 +15,9 @@ from ...kernels._given import Precomputed
 from ..linalg.saddle_point import SaddlePoint, row_noise
 from ..solution import EPS, Declined, Report, Solution, ill_conditioned
 
-MOST_STEPS = 40
+MAX_PCG_STEPS = 40
 FAST_RATE = 0.02  # of the residual in a step, below which the next step is sure to do as well
-WORST_CONDITION = 1e12  # beyond this, K may be singular to rounding
+MAX_KERNEL_CONDITION = 1e12  # beyond this, K may be singular to rounding
 
 
 class Singular(NotPositiveDefiniteError):
@@ -124,7 +124,7 @@ def float32_steps(problem: Problem, l2: float) -> float:
     if not (diagonal.max() < 1e30 and 1e-30 < noise.min() <= noise.max() < 1e30):
         return np.inf
     rate = 1e-7 * math.sqrt(data.N) * float((diagonal / noise).max())
-    return min(1 + 15 / -math.log10(min(max(rate, 1e-7), 0.5)), MOST_STEPS)
+    return min(1 + 15 / -math.log10(min(max(rate, 1e-7), 0.5)), MAX_PCG_STEPS)
 
 
 def _dots(U: Array, V: Array) -> Array:
@@ -156,7 +156,7 @@ def solve_float32(problem: Problem, l2: float) -> Solution:
     b = np.zeros(Y.shape[1])
     previous = np.zeros(Y.shape[1])
     left, rate = np.inf, 0.0  # the residual over what is allowed, and the most that a step kept
-    for count in range(1, MOST_STEPS + 1):
+    for count in range(1, MAX_PCG_STEPS + 1):
         Z, rise = system.solve(R)
         b, R = b + rise.sum(axis=0), R - rise.sum(axis=0)  # the intercept takes its share at once
         if (
@@ -179,4 +179,4 @@ def solve_float32(problem: Problem, l2: float) -> Solution:
             method = "float32 cholesky+conjugate gradients"
             report = Report(method, system.condition, iterations=count)
             return Solution(A, offset + b, report, problem.on_all_rows(A))
-    raise Declined(f"conjugate gradients stalled after {MOST_STEPS} steps")
+    raise Declined(f"conjugate gradients stalled after {MAX_PCG_STEPS} steps")

@@ -12,9 +12,9 @@ from ..linalg.cholesky import Factor
 from ..linalg.refine import NormalEquations, needs_refining, refine
 from ..solution import EPS, Declined, Report, Solution, ill_conditioned
 
-WORST_CONDITION, WORST_CONDITION_FLOAT32 = 1e13, 1e6  # beyond these, refinement may not converge
+MAX_PRIMAL_CONDITION, MAX_FLOAT32_CONDITION = 1e13, 1e6  # beyond these, refinement may not converge
 SIX_DIGITS = 1e9  # the condition that leaves them, with a few roundings to spare
-ACCURATE = 1e-11
+REFINED_ERROR = 1e-11
 FLOAT32_FACTOR_FROM = 1200  # columns, whose products were taken in float32
 
 
@@ -44,7 +44,7 @@ class PrimalSystem:
     def check_resolved(self) -> None:
         """Decline unless refinement will converge, and columns differ by more than X's rounding."""
         m, is_float64 = self.m, self.m.eps == EPS
-        if not self.condition <= (WORST_CONDITION if is_float64 else WORST_CONDITION_FLOAT32):
+        if not self.condition <= (MAX_PRIMAL_CONDITION if is_float64 else MAX_FLOAT32_CONDITION):
             raise ill_conditioned(self.condition, is_float64)
         rounding = m.total * np.max(
             (CONSTANT_SPREAD * m.x_mean * (self.squares > 0)) ** 2 / self.diagonal
@@ -76,7 +76,7 @@ class PrimalSystem:
         for exact in np.unique(cancels[doubtful]).tolist():
             t = np.flatnonzero(doubtful & (cancels == exact))
             W[:, t], b[t], steps, error = refine(data, t, W[:, t], b[t], equations, exact)
-            if not error <= (ACCURATE if data.eps == EPS else 1e-6):
+            if not error <= (REFINED_ERROR if data.eps == EPS else 1e-6):
                 raise Declined(f"refinement stopped at an error of {error:.0e}")
             most = max(most, steps)
         method = f"{'' if m.eps == EPS else 'float32 '}cholesky+refinement"
@@ -106,7 +106,7 @@ def _check_sample(X: Array) -> None:
         if not (np.abs(sample[0]) < 10 * np.ptp(sample[::4], axis=0)).all():
             raise Declined("a column's offset is too large for float32")
         corner = gram(sample[:, :64].T, shift=sample[:, :64].mean(axis=0)[:, None])
-    if not Factor.of(corner).condition < WORST_CONDITION_FLOAT32 / 100:
+    if not Factor.of(corner).condition < MAX_FLOAT32_CONDITION / 100:
         raise Declined("a sample of the rows is too ill-conditioned for float32")
 
 

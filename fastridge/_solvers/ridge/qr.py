@@ -16,8 +16,8 @@ from ..linalg.reduced import Reduced, reduce_rows, reduce_with_outliers
 from ..linalg.refine import TRUSTED_CONDITION, NormalEquations, beyond_rows, refine, relative_size
 from ..linalg.row_space import HARMLESS, RowSpace
 from ..solution import EPS, Report, Solution, worst
+from .primal import REFINED_ERROR
 
-ACCURATE = 1e-11
 TRUSTED_SPAN = 1e7  # the condition up to which QR knows the span of the rows well enough
 ROUNDINGS = 4  # an objective may be worse than the best by so many times that one's rounding
 
@@ -99,7 +99,7 @@ def _minimum_norm(
         return found
     found.insert(0, refined)
     change = relative_size(refined.coef - found[1].coef, refined.coef, exact.norms)
-    if system.condition > TRUSTED_SPAN or change > ACCURATE:
+    if system.condition > TRUSTED_SPAN or change > REFINED_ERROR:
         # The shortest answer lies in the span of the rows, which QR has only to eps·√condition.
         V = beyond_rows(data, refined.coef * units[:, None], exact) / units[:, None]
         V[exact.norms == 0] = 0
@@ -131,7 +131,7 @@ def _candidates(
     if system.rank == data.D:
         equations = _equations(rows, l2, intercept, system, system.inverse)
         refined, error = _refined(data, rows, basic, equations)
-        if error < ACCURATE:
+        if error < REFINED_ERROR:
             return [refined], True
         if not l2.any():
             return [refined, basic] if error < _unrefined_error(system) else [basic], False
@@ -158,15 +158,15 @@ def _first_sound(data: Dataset, rows: Reduced, l2: Array, candidates: list[Solut
     """
     W, b = np.array([c.coef for c in candidates]), np.array([c.intercept for c in candidates])
     raw = np.hypot(norms_of_columns(rows.A), np.sqrt(rows.total) * rows.origin)
-    spread = norms_of_columns(rows.Y)
+    y_norms = norms_of_columns(rows.Y)
     with np.errstate(all="ignore"):
         terms = np.hypot(np.linalg.norm(raw[:, None] * W, axis=1), np.sqrt(rows.total) * b)
         squares = data.fold(partial(_squared_errors, candidates=candidates), add)
         squares += np.square(np.sqrt(l2)[:, None] * W).sum(axis=1) + (EPS * terms) ** 2
         costs, rounding = np.sqrt(squares), ROUNDINGS * EPS * terms
-        bar = np.nanmin(costs + rounding, axis=0) + np.minimum(rounding, 1e-8 * spread)
-        bar = np.hypot(bar, np.minimum(rounding, HARMLESS * spread))
-    chosen, targets = (costs <= bar + 1e-13 * spread).argmax(axis=0), np.arange(data.T)
+        bar = np.nanmin(costs + rounding, axis=0) + np.minimum(rounding, 1e-8 * y_norms)
+        bar = np.hypot(bar, np.minimum(rounding, HARMLESS * y_norms))
+    chosen, targets = (costs <= bar + 1e-13 * y_norms).argmax(axis=0), np.arange(data.T)
     report = worst([candidates[k].report for k in np.unique(chosen)])
     return Solution(W[chosen, :, targets].T, b[chosen, targets], report)
 

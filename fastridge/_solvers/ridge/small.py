@@ -15,13 +15,13 @@ from ..._problem import Penalty, Problem
 from ..._typing import Array
 from ...kernels._expression import compile_expression
 from ..linalg.cholesky import Factor
-from ..linalg.refine import TRUSTED_CONDITION, TRUSTED_CONDITION_ROUGH
+from ..linalg.refine import TRUSTED_CONDITION, TRUSTED_CONDITION_FLOAT32
 from ..linalg.saddle_point import SaddlePoint
 from ..solution import Declined, Report, Solution, ill_conditioned
-from .kernel import WORST_CONDITION
+from .kernel import MAX_KERNEL_CONDITION
 
 EVEN = np.ones(1)
-TRUSTED = {8: TRUSTED_CONDITION, 4: TRUSTED_CONDITION_ROUGH}  # by the bytes of X's values
+TRUSTED = {8: TRUSTED_CONDITION, 4: TRUSTED_CONDITION_FLOAT32}  # by the bytes of X's values
 PRIMAL, DUAL, KERNEL = "small primal", "small dual", "small kernel"
 
 
@@ -67,7 +67,7 @@ def _factor_kernel(
     expression = compile_expression(problem.kernel, D)
     L = pairwise.lower(expression.program, expression.columns(data.X), empty_triangle(N))
     fit = small_dual.fit_kernel(L, data.Y, weights, l2, problem.intercept)
-    if not fit.condition <= WORST_CONDITION:
+    if not fit.condition <= MAX_KERNEL_CONDITION:
         raise ill_conditioned(fit.condition, is_reliable=False)
     A, report = fit.rows[:, :N].T, Report("cholesky", fit.condition, solver=solver)
     return Solution(A, fit.rows[:, N], report, A), fit, L

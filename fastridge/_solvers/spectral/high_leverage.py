@@ -19,7 +19,7 @@ from ..._data.scaling import column_statistics
 from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._typing import Array
-from ..linalg.reduced import FAR
+from ..linalg.reduced import OUTLIER_RATIO
 from ..solution import EPS
 from .eigen import FeatureSpectrum
 from .leave_one_out import LEAST_DIVISOR, LeaveOneOut, error_sums, errors_at
@@ -28,7 +28,7 @@ from .scoring import Replayed
 
 CONDITION = 1e4  # the most that such rows can bear from the moments
 UNRESOLVED = 1e-13  # a row is refitted if rounding could make up this share of its 1 − leverage
-FEW_INTERPOLATED = 16  # rows may only seem to have a leverage of 1; more of them really have
+MIN_REFITS, REFIT_FLOPS = 16, 1e8  # the worst rows are refitted: so many, or all that this buys
 
 
 class _Recomputed(NamedTuple):
@@ -114,9 +114,14 @@ class HighLeverage(LeaveOneOut):
         by_free = interpolated & (weights * np.square(U[:, penalised]).sum(axis=1) < rounding)
         U[np.ix_(by_free, penalised)] = 0  # and no penalty will lower it
         scale = ~interpolated / self._leverage(U, weights)
-        seeming = LEAST_DIVISOR if interpolated.sum() <= FEW_INTERPOLATED else np.inf
-        unresolved = rounding > UNRESOLVED * np.where(interpolated, seeming, squares)
-        unresolved |= by_free & self.problem.penalises_all
+        # An interpolated row's error is a ratio of sums that small penalties weigh by 1/s.
+        s = self.spectrum.s
+        limits = weights * np.square(U * (self.spectrum.span()[0] / s)).sum(axis=1)
+        resolution = np.where(interpolated, np.minimum(limits, LEAST_DIVISOR), squares) / rounding
+        resolution[by_free] = 0 if self.problem.penalises_all else np.inf
+        affordable = max(MIN_REFITS, int(REFIT_FLOPS / (self.data.N * self.data.D * len(s))))
+        worst = np.argsort(resolution, kind="stable")[:affordable]
+        unresolved = worst[resolution[worst] < 1 / UNRESOLVED]
         return _Recomputed(rows, U, -products * scale[:, None], squares * scale, rows[unresolved])
 
     def _from_least_squares(self, recomputed: _Recomputed) -> Iterator[holdout.Terms]:
@@ -193,4 +198,4 @@ def _dominant(data: Dataset, suspects: Array, outliers: Array) -> Array:
     top = squares.argmax(axis=0), np.arange(data.D)
     largest, squares[top] = squares[top], 0
     rest = rest + squares.sum(axis=0)
-    return suspects[np.unique(top[0][(rest > 0) & (largest > FAR * rest)])]
+    return suspects[np.unique(top[0][(rest > 0) & (largest > OUTLIER_RATIO * rest)])]

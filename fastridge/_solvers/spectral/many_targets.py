@@ -14,15 +14,15 @@ from ..._engine.blas.gemm import matmul
 from ..._engine.ridge.holdout import Terms
 from ..._typing import Array
 
-MANY = 64
+MIN_MIXED_ORDER = 64
 NEGLIGIBLE = 1e-14  # of a singular value
-CANCELLED = 1e-5  # squares this far below their terms have lost too many digits
+MIN_SQUARES_SHARE = 1e-5  # squares this far below their terms have lost too many digits
 
 
 def mixed_squares(terms: Terms, F: Array) -> Array | None:
     """Σ weights·e² as (K, T), or None where the direct sums are cheaper or more accurate."""
     (N, r), T = terms.U.shape, len(terms.C)
-    if min(T, r, N) < MANY:
+    if min(T, r, N) < MIN_MIXED_ORDER:
         return None
     sizes = or_one(np.abs(F).max(axis=0))  # so each direction keeps its relative accuracy
     with blas_threads(1):
@@ -46,4 +46,4 @@ def mixed_squares(terms: Terms, F: Array) -> Array | None:
     products[:, :rank, rank] = products[:, rank, :rank]
     squares = np.einsum("kp,tpq,kq->kt", mix, products, mix)
     terms = np.einsum("kp,tp->kt", np.abs(mix), np.sqrt(products.diagonal(axis1=1, axis2=2))) ** 2
-    return squares if (squares >= CANCELLED * terms).all() else None
+    return squares if (squares >= MIN_SQUARES_SHARE * terms).all() else None

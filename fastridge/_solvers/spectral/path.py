@@ -10,7 +10,7 @@ from ..._data.products import times
 from ..._problem import Problem
 from ..._typing import Array
 from ..linalg.refine import TRUSTED_CONDITION, trusted_condition
-from ..ridge.primal import ACCURATE, WORST_CONDITION
+from ..ridge.primal import MAX_PRIMAL_CONDITION, REFINED_ERROR
 from ..solution import Report, Solution
 from .eigen import FeatureSpectrum
 from .reduction import Reduction
@@ -80,7 +80,8 @@ def solve_path(
     growth = _cancellation(problem, reduction, W, A) * np.minimum(conditions, PATH_CONDITION) ** 0.5
     hard = growth > 50 * trusted_condition(problem.data.eps)
     if isinstance(reduction, FeatureSpectrum):
-        hard |= (l2s == 0) | (conditions > WORST_CONDITION) | (reduction.perturbation > ACCURATE)
+        hard |= (l2s == 0) | (conditions > MAX_PRIMAL_CONDITION)
+        hard |= reduction.perturbation > REFINED_ERROR
     for k in np.flatnonzero(hard).tolist():
         W[:, k], b[k], reports[k], _ = refit(l2s[k])
     return PathSolution(l2s, reports, W, b, A)

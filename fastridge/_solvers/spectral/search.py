@@ -15,7 +15,7 @@ PER_DECADE = 3  # an error curve is a smooth sum of steps that are each two deca
 MARGIN = 1e2  # beyond the spectrum by this much, a curve only creeps towards its limit
 TAILS = np.array([1e1, 1e2, 1e4, 1e6])
 ROUNDS, PIECES = 3, 4  # each round cuts an interval into so many pieces
-FEW_TARGETS = 8  # with more curves, nearly every interval is at some minimum
+MAX_REFINED_CURVES = 8  # with more curves, nearly every interval is at some minimum
 NEAR_BEST = 1.02  # a local minimum this close may turn out the best once it is refined
 
 
@@ -69,7 +69,7 @@ class Curves(NamedTuple):
 def search(scorer: Scorer, grid: Array | int | None, criterion: Criterion) -> Curves:
     """Score a grid. With none, score the whole range, and split the intervals at its minima."""
     (rule, pooled), T, reductions = criterion, scorer.problem.data.T, scorer.reductions
-    rounds = 0 if grid is not None else ROUNDS if pooled or T <= FEW_TARGETS else 1
+    rounds = 0 if grid is not None else ROUNDS if pooled or T <= MAX_REFINED_CURVES else 1
     if not isinstance(grid, np.ndarray):
         grid = whole_range(reductions) if grid is None else counted_grid(reductions, grid)
     check_resolved(scorer.problem, reductions, grid.min())

@@ -138,7 +138,7 @@ def test_a_float32_factor_leaves_a_float64_residual(float32_first, problem, inte
 
 @pytest.mark.parametrize(("l2", "steps"), [(1e-9, 40), (1e-2, 1)], ids=["breaks down", "stalls"])
 def test_a_float32_factor_that_fails_gives_way(float32_first, problem, monkeypatch, l2, steps):
-    monkeypatch.setattr(kernel_ridge, "MOST_STEPS", steps)
+    monkeypatch.setattr(kernel_ridge, "MAX_PCG_STEPS", steps)
     X, y, _ = problem(300, 2)
     fit = fr.solve(X, y, l2=l2, kernel=RBF)
     assert fit.report.method == "cholesky"
