@@ -253,7 +253,8 @@ def early_exit(problem: Problem, l2: float) -> Method | None:
     if problem.kernel is None:
         method = _small_linear(*X.shape, Y.shape[1])
         return method if method is SMALL_PRIMAL or (l2 and not problem.standardize) else None
-    return _small_kernel(problem) if getattr(problem.kernel, "is_stationary", False) else None
+    is_stationary = isinstance(problem.kernel, Kernel) and problem.kernel._is_stationary
+    return _small_kernel(problem) if is_stationary else None
 
 
 def _can_factor(data: Dataset) -> bool:

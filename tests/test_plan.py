@@ -120,10 +120,11 @@ def test_the_report_names_what_declined_and_why(problem):
 
 
 @pytest.mark.parametrize("kernel", [None, fr.RBF(3.0)], ids=repr)
-def test_the_early_exit_is_the_plans_first_method(tall_or_wide, kernel):
+def test_the_early_exit_is_the_plans_first_method(tall_or_wide, kernel, monkeypatch):
     X, y, _ = tall_or_wide
-    early, planned = (fr.solve(X, y, l2=1, kernel=kernel, l1=None, check=c) for c in (False, True))
-    assert early.report.solver == planned.report.solver
+    planned = fr.solve(X, y, l2=1, kernel=kernel, check=True)
+    monkeypatch.delattr(_plan.Plan, "ridge")
+    assert fr.solve(X, y, l2=1, kernel=kernel).report.solver == planned.report.solver
 
 
 def test_a_method_is_skipped_where_the_condition_rules_it_out():
