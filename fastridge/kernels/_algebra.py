@@ -13,6 +13,7 @@ from .._data.arguments import number
 from .._data.frames import Names
 from .._data.memory import require_memory
 from .._engine.kernel import pairwise, programs
+from .._engine.runtime import workspace
 from .._typing import Array, FloatArray, MatrixLike
 from . import _sparse
 from ._base_kernel import BaseKernel, row_blocks
@@ -125,7 +126,7 @@ class Kernel(BaseKernel):
         """Σ G ∘ ∂k(X, Z)/∂log θ for each value θ in `_parameters`."""
 
     def _matrix(self, X: Any, Z: Any) -> Array:
-        return self._fill(X, Z, np.empty((X.shape[0], Z.shape[0])))
+        return self._fill(X, Z, workspace.empty((X.shape[0], Z.shape[0])))
 
     @property
     def _is_stationary(self) -> bool:

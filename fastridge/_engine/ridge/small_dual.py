@@ -102,7 +102,7 @@ def _kernel_ridge(
 def fit_kernel(K: Array, Y: Array, weights: Array, l2: float, intercept: bool) -> KernelFit:
     """Kernel ridge for Y (N, T). K is a lower triangle, which is overwritten by its factor L."""
     N, T = Y.shape
-    out, work = np.empty((T + 1, N + 1)), np.empty(condition.serial_size(N))
+    out, work = np.empty((T + 1, N + 1)), workspace.empty(condition.serial_size(N))
     numbers = _kernel_ridge(K, Y, weights, l2, intercept, out, work)
     return KernelFit(out[:T], out[T, :N], *numbers)
 
