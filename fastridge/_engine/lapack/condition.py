@@ -12,6 +12,7 @@ import numpy as np
 from ..blas.level1 import axpy, dot, fill
 from ..runtime import pool, simd, workspace
 from ..runtime import signatures as sig
+from ..runtime.cpu import LANES
 from ..runtime.jit import device, inline
 from ..runtime.pool import Job
 from ..runtime.scheduler import STATE_SIZE, STOP, TEAM_SIZE, Team, solo, tasks
@@ -71,8 +72,8 @@ def _vectors_size(n: int, workers: int) -> int:
 
 
 def serial_size(n: int) -> int:
-    """For one thread's `vectors` and `work` together, in float64."""
-    return _vectors_size(n, 1) + cholesky.factor_size(n)
+    """For one thread's `vectors` and `work` together, in float64, and for solves after that."""
+    return _vectors_size(n, 1) + max(cholesky.factor_size(n), (n + 1) * LANES)
 
 
 @inline

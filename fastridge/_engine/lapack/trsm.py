@@ -21,9 +21,9 @@ from ..runtime.views import (
 )
 from . import trsv
 from .cholesky import block_columns, substitute
+from .trsv import MAX_UNPACKED_RHS as MAX_UNPACKED_RHS
 
-MAX_UNPACKED_RHS = 4  # right-hand sides that are not worth packing L for
-MAX_UNPACKED_FLOPS = 1e5  # nor is it worth it for this little work
+MAX_UNPACKED_FLOPS = 1e5  # this little work is not worth packing L for
 
 
 @Job

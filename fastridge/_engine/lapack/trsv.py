@@ -1,20 +1,31 @@
-"""Forward and back substitution for a few right-hand sides, reading L where it lies (BLAS's trsv).
+"""Forward and back substitution that reads L where it lies, without packing it (BLAS's trsv).
 
 L (n, n) is lower triangular. Each row of B (T, n) is a float64 right-hand side, and is overwritten.
 Both have contiguous rows. L is read four rows at a time, which gives four independent sums.
 """
 
-from ..blas.level1 import axpy4, dot4
-from ..runtime.jit import device
+from ..blas.level1 import axpy4, dot4, fill
+from ..runtime.cpu import LANES
+from ..runtime.jit import device, inline
 from ..runtime.scheduler import Team, tasks
-from ..runtime.simd import keep_compact, offset
-from ..runtime.views import View, at, ceil_div, four_rows, part, round_up
+from ..runtime.simd import (
+    Pointer,
+    aligned,
+    keep_compact,
+    load_wide,
+    muladd,
+    offset,
+    splat_wide,
+    store,
+)
+from ..runtime.views import View, at, ceil_div, copy, four_rows, part, round_up, transposed
 
 DIAGONAL_BLOCK = 64  # rows that one thread solves, before all share their effect on the rest
+MAX_UNPACKED_RHS = 4  # right-hand sides that are not worth rearranging anything for
 
 
 @device
-def forward_serial(L: View, B: View) -> None:
+def _forward_block(L: View, B: View) -> None:
     """b = L⁻¹b on one thread."""
     keep_compact()
     odd = L.rows & 3
@@ -39,7 +50,7 @@ def forward_serial(L: View, B: View) -> None:
 
 
 @device
-def backward_serial(L: View, B: View) -> None:
+def _backward_block(L: View, B: View) -> None:
     """b = L⁻ᵀb on one thread."""
     keep_compact()
     for i in range(L.rows - 4, -1, -4):
@@ -63,6 +74,62 @@ def backward_serial(L: View, B: View) -> None:
 
 
 @device
+def _forward_in_lanes(L: View, P: Pointer) -> None:
+    """P = L⁻¹P for a contiguous P (n, LANES). Rows go in pairs, so that each load serves twice."""
+    if L.rows & 1:
+        store(P, 0, load_wide(P, 0) * (1.0 / L.data[0]))
+    for i in range(L.rows & 1, L.rows, 2):
+        a, b = at(L, i, 0), at(L, i + 1, 0)
+        of_a = of_b = splat_wide(0.0, P)
+        for j in range(i):
+            x = load_wide(P, j * LANES)
+            of_a, of_b = muladd(x, a[j], of_a), muladd(x, b[j], of_b)
+        x = (load_wide(P, i * LANES) - of_a) * (1.0 / a[i])
+        store(P, i * LANES, x)
+        left = load_wide(P, (i + 1) * LANES) - muladd(x, b[i], of_b)
+        store(P, (i + 1) * LANES, left * (1.0 / b[i + 1]))
+
+
+@device
+def _backward_in_lanes(L: View, P: Pointer) -> None:
+    """P = L⁻ᵀP, likewise."""
+    for i in range(L.rows - 2, -1, -2):
+        a, b = at(L, i, 0), at(L, i + 1, 0)
+        y = load_wide(P, (i + 1) * LANES) * (1.0 / b[i + 1])
+        x = muladd(y, -b[i], load_wide(P, i * LANES)) * (1.0 / a[i])
+        store(P, (i + 1) * LANES, y)
+        store(P, i * LANES, x)
+        for j in range(i):
+            store(P, j * LANES, muladd(x, -a[j], muladd(y, -b[j], load_wide(P, j * LANES))))
+    if L.rows & 1:
+        store(P, 0, load_wide(P, 0) * (1.0 / L.data[0]))
+
+
+@inline
+def solve_serial(L: View, B: View, by_L: bool, by_LT: bool, work: Pointer) -> None:
+    """b = L⁻¹b if `by_L`, then b = L⁻ᵀb if `by_LT`, on one thread, in (n + 1)·LANES of `work`.
+
+    Many right-hand sides get a vector lane each, which spares the sums across lanes.
+    """
+    if B.rows <= MAX_UNPACKED_RHS:
+        if by_L:
+            _forward_block(L, B)
+        if by_LT:
+            _backward_block(L, B)
+        return
+    P = aligned(work)
+    for first in range(0, B.rows, LANES):
+        some = part(B, first, 0, LANES, L.rows)
+        fill(0.0, P, LANES * L.rows)
+        copy(transposed(some), View(P, L.rows, some.rows, LANES, 1, 0, 0))
+        if by_L:
+            _forward_in_lanes(L, P)
+        if by_LT:
+            _backward_in_lanes(L, P)
+        copy(View(P, some.rows, L.rows, 1, LANES, 0, 0), some)
+
+
+@device
 def forward(team: Team, workers: int, L: View, B: View) -> None:
     """b = L⁻¹b by a team. The short block comes first, so the others have whole groups of four."""
     keep_compact()
@@ -77,7 +144,7 @@ def forward(team: Team, workers: int, L: View, B: View) -> None:
                         x[i + r] -= known
         size = stop - top
         for _ in tasks(team, 1):
-            forward_serial(part(L, top, top, size, size), part(B, 0, top, B.rows, size))
+            _forward_block(part(L, top, top, size, size), part(B, 0, top, B.rows, size))
         top = stop
 
 
@@ -89,7 +156,7 @@ def backward(team: Team, workers: int, L: View, B: View) -> None:
         size = min(stop, DIAGONAL_BLOCK)
         top = stop - size
         for _ in tasks(team, 1):
-            backward_serial(part(L, top, top, size, size), part(B, 0, top, B.rows, size))
+            _backward_block(part(L, top, top, size, size), part(B, 0, top, B.rows, size))
         if not top:
             break
         width = round_up(ceil_div(top, workers), 8)

@@ -64,7 +64,7 @@ def _solve_saddle_point(
         for i in range(N):
             a[i] = at(Y, i, t)[0] - a[N]
     fill(1.0, border, N)
-    trsv.forward_serial(K, part(out, 0, 0, T + intercept, N))
+    trsv.solve_serial(K, part(out, 0, 0, T + intercept, N), True, False, offset(work, N))
     border_scale = 1 / math.sqrt(dot(border, border, N))
     scaled(border_scale, border, border, N)
     norm, misfit = norms.matrix, 0.0
@@ -76,7 +76,7 @@ def _solve_saddle_point(
             a[N] += projection * border_scale
         misfit = dot(a, a, N)
         norm = norm if misfit < MAX_SQUARES else math.inf
-    trsv.backward_serial(K, part(out, 0, 0, T, N))
+    trsv.solve_serial(K, part(out, 0, 0, T, N), False, True, offset(work, N))
     return norm * norms.inverse, norms.inverse, border_scale, misfit
 
 

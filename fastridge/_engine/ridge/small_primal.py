@@ -60,8 +60,7 @@ def _solve_moments(
             row[j] = row[j] + penalty if row[j] else 1.0
     A, W, scales = part(G, 0, 0, D, D), part(G, D, 0, T, D), work
     norms = condition.factor_serial(A, work)
-    trsv.forward_serial(A, W)
-    trsv.backward_serial(A, W)
+    trsv.solve_serial(A, W, True, True, offset(scales, D))
     cancellation = 0.0  # the greatest yᵀy/‖w‖², at unit diagonal
     for t in range(T):
         w, result = at(W, t, 0), at(out, t, 0)

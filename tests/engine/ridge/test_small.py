@@ -36,6 +36,16 @@ def test_kernel_ridge_matches_the_reference(problem, intercept):
         np.testing.assert_allclose(ours.predict(X), exact.predict(X), atol=1e-9)
 
 
+@pytest.mark.parametrize("T", [4, 5, 33])
+@pytest.mark.parametrize("shape", [(3, 1), (40, 7), (9, 30), (130, 66)], ids=str)
+@pytest.mark.parametrize("kernel", [None, fr.RBF(5.0)], ids=["linear", "RBF"])
+def test_many_targets_match_the_reference(shape, T, kernel, rng):
+    X, Y = rng.standard_normal(shape), 3 + rng.standard_normal((shape[0], T))
+    ours, exact = (solve(X, Y, l2=0.5, kernel=kernel) for solve in (fr.solve, reference.solve))
+    assert ours.report.solver.startswith("small")
+    np.testing.assert_allclose(ours.predict(X), exact.predict(X), atol=1e-10)
+
+
 @pytest.mark.parametrize("l2s", [[1.0], np.geomspace(0.1, 10, 11)], ids=["one", "eleven"])
 def test_leave_one_out_matches_a_refit(problem, l2s):
     X, Y, weights = problem
