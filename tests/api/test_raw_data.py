@@ -92,11 +92,20 @@ def test_a_missing_value_code_leaves_the_other_rows_their_digits(rng, N, D, code
     assert_allclose(held_out[rows], refits(X, y, 1.0, intercept=intercept)[rows], 1e-8, 1e-8)
 
 
-def test_rows_that_only_huge_columns_interpolate_are_refitted():
-    table = tables.load("openintro", "mcu_films")
-    X = tables.designs(table)["interactions"]
-    expected = oracles.leave_one_out(X, table.y, 1.0)
-    assert relative(fr.ridge_cv(X, table.y, [1.0]).held_out, expected) < 1e-6
+@pytest.mark.parametrize("l2s", [None, [1.0]], ids=str)
+@pytest.mark.parametrize(
+    ("package", "item", "kind"),
+    [
+        ("openintro", "mcu_films", "interactions"),  # rows that only huge columns interpolate
+        ("survival", "imotor", "bumps"),  # rows that tie in the columns that they dominate
+        ("ggplot2", "midwest", "powers"),  # a leverage within 1e-6 of 1
+    ],
+)
+def test_leave_one_out_equals_the_oracle_on_hard_real_tables(package, item, kind, l2s):
+    table = tables.load(package, item)
+    X, y = tables.designs(table)[kind], table.y
+    chosen = fr.ridge_cv(X, y, l2s)
+    assert relative(chosen.held_out, oracles.leave_one_out(X, y, chosen.penalty)) < 1e-6
 
 
 @SOLVERS

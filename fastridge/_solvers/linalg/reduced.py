@@ -70,7 +70,7 @@ def _leaves(data: Dataset, weights: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def _dominant_rows(data: Dataset, weights: Array) -> Array:
-    """For each column, a row whose value dwarfs all the lesser ones, or −1."""
+    """For each column, a row whose value dwarfs those of all that are not its copies; or −1."""
     centre = ninther(next(_leaves(data, weights))[1])
     rows, top, rest = np.full(data.D, -1), np.zeros(data.D), np.zeros(data.D)
     for numbers, X in _leaves(data, weights):
@@ -80,7 +80,17 @@ def _dominant_rows(data: Dataset, weights: Array) -> Array:
     for _, X in _leaves(data, weights):
         distances = np.abs(X - centre)
         rest += np.square(distances).sum(axis=0, where=distances < top)
-    return np.where((rest > 0) & (top**2 / OUTLIER_RATIO > rest), rows, -1)
+    rows = np.where((rest > 0) & (top**2 / OUTLIER_RATIO > rest), rows, -1)
+    for row in np.unique(rows[rows >= 0]).tolist():
+        x = _row(data, row)
+        for _, X in _leaves(data, weights):  # another row that ties would differ only by rounding
+            ties = np.abs(X[(x != X).any(axis=1)] - centre) >= top
+            rows[(rows == row) & ties.any(axis=0)] = -1
+    return rows
+
+
+def _row(data: Dataset, row: int) -> Array:
+    return dense(data.take(slice(row, row + 1)).loaded().X)
 
 
 def _outliers(data: Dataset) -> list[Array]:
@@ -94,7 +104,7 @@ def _outliers(data: Dataset) -> list[Array]:
         rows, counts = np.unique(_dominant_rows(data, weights), return_counts=True)
         rows = rows[(rows >= 0) & ((counts > 1) | bool(groups))]
         for row in rows.tolist():
-            x = dense(data.take(slice(row, row + 1)).loaded().X)
+            x = _row(data, row)
             group = np.concatenate([n[(x == X).all(axis=1)] for n, X in _leaves(data, weights)])
             if not 0 < len(group) < np.count_nonzero(weights):
                 return groups[::-1]

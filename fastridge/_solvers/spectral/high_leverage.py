@@ -48,6 +48,7 @@ class HighLeverage(LeaveOneOut):
         """`spectrum_of` reduces a problem in feature space, within a limit on the condition."""
         self.spectrum = spectrum_of(problem, CONDITION)
         super().__init__(problem, self.spectrum)
+        self.noise = EPS * (self.spectrum.norms @ abs(self.spectrum.V))  # in each coordinate
         recomputed = self._recompute()
         self.lost_terms = Replayed(partial(self._from_least_squares, recomputed), self.keeps)
         outliers = np.array(list(self.spectrum.outliers), int)
@@ -83,8 +84,7 @@ class HighLeverage(LeaveOneOut):
 
     def _rounding(self, U: Array, weights: Array) -> Array:
         """The 1 − leverage that rounding in the other rows' coordinates could give these rows."""
-        errors = EPS * (self.spectrum.norms @ abs(self.spectrum.V))
-        squares = 100 * weights * (abs(U) @ errors) ** 2 + (1e3 * EPS) ** 2 * len(errors)
+        squares = 100 * weights * (abs(U) @ self.noise) ** 2 + (1e3 * EPS) ** 2 * len(self.noise)
         return squares * (1 - weights / self.total) + 100 * self.defect**4
 
     def _recompute(self) -> _Recomputed:
@@ -136,6 +136,7 @@ class HighLeverage(LeaveOneOut):
         leverage = weights * (times(kept, U.T**2) + self.share)
         # The defect lies in the weakest directions, which a penalty damps.
         error = np.maximum(EPS, self.defect * np.sqrt(kept.min(axis=1)))
+        error = np.maximum(error, (kept * self.noise).max(axis=1))
         cancels = error > self.defect * (1 - leverage.max(axis=1, initial=0))
         by_kept = ~cancels, self.terms, self.spectrum.leave_one_out_filters
         by_lost = cancels, self.lost_terms, self.spectrum.lost
