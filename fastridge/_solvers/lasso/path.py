@@ -1,6 +1,5 @@
 """A lasso path: its grid, its solution in segments, and the arrays that are made from them."""
 
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +44,7 @@ class SolvedPath(NamedTuple):
 
     def reports(self) -> tuple[Report, ...]:
         K = len(self.l1s)
-        reports = list(chain.from_iterable([segment.reports() for _, _, segment in self.parts]))
+        reports = [report for _, _, segment in self.parts for report in segment.reports()]
         if self.T > 1:
             reports = [worst(reports[k::K]) for k in range(K)]
         return tuple(map(reports.__getitem__, self.order.argsort().tolist()))

@@ -103,9 +103,11 @@ class Subproblem:
 
 def _refactor(factor: gram_cd.ActiveFactor) -> bool:
     """Factor the active set's matrix in place. If it is nearly singular, empty the set instead."""
-    A = factor.U[: factor.size[0], : factor.size[0]]
-    diagonal = A.diagonal().copy()
-    if cholesky(A.T) or (A.diagonal() ** 2 < MIN_RELATIVE_PIVOT * diagonal).any():
+    n = factor.size.item()
+    A = factor.U[:n, :n]
+    diagonal = A.diagonal()  # a view, which becomes that of the factor
+    least = MIN_RELATIVE_PIVOT * diagonal
+    if cholesky(A.T) or np.count_nonzero(diagonal * diagonal < least):
         factor.size[0] = factor.is_active[:] = 0
         return False
     return True
