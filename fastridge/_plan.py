@@ -57,7 +57,7 @@ MIN_CG_STEPS, MAX_CG_STEPS = 30, 20_000
 SMALL_FLOPS, SMALL_TARGETS, SMALL_KERNEL_ROWS = 4e7, 128, 400
 SMALL_AT_ANY_LENGTH = 5  # columns, whose one pass costs little beside what a hard problem needs
 SMALL_AT_ANY_WIDTH = 128  # rows, with which passes over a vector of D values rival the products
-REDONE_FLOPS = 2e6  # of products that cost less to take again than to factor from Python
+REDONE_FLOPS = 5e6  # of products that cost less to take again than to factor from Python
 
 FLOAT32_MIN_ORDER = 128  # with less, checking float32 products costs more than they save
 MIXED_MIN_ORDER = 600  # the same for float64 data, which takes more steps
@@ -350,14 +350,13 @@ class Plan:
 
     def _dual_methods(self, l2: Penalty) -> Candidates:
         problem, data = self.problem, self.problem.data
-        N, D, T, is_new = data.N, data.D, data.T, "gram" not in problem.known
+        N, D, T = data.N, data.D, data.T
         methods: Candidates = {}
         is_even = not (np.ndim(l2) or problem.standardize) and problem.penalty_factor is None
         if data.is_in_memory and problem.kernel is None and is_even and l2:
-            is_cheap = is_new or gram_flops(N, D) <= REDONE_FLOPS
-            methods[SMALL_DUAL] = is_cheap and _small_linear(N, D, T, "dual")
+            methods[SMALL_DUAL] = _small_linear(N, D, T, "dual")
         if data.eps > EPS:
-            methods[FLOAT32_DUAL] = is_new and _float32_pays(N, D, T)
+            methods[FLOAT32_DUAL] = "gram" not in problem.known and _float32_pays(N, D, T)
         return methods | {DUAL: True}
 
     def _kernel_methods(self, l2: float) -> list[Method]:

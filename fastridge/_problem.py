@@ -205,7 +205,8 @@ class Problem:
 
     def _derived(self, data: Dataset, *inherited: str, **known: Any) -> "Problem":
         kept = {name: self.known[name] for name in inherited if name in self.known}
-        return replace(self, data=data, known=kept | known)
+        model = self.kernel, self.intercept, self.standardize, self.penalty_factor
+        return Problem(data, *model, kept | known)
 
     def with_kernel(self, kernel: Kernel) -> "Problem":
         return replace(self._derived(self.data, "columns"), kernel=kernel)
@@ -230,7 +231,7 @@ class Problem:
             problem.known["nystrom_centers"] = self.nystrom_centers
         if rescale and self.standardize:
             return problem
-        if "features" in self.known:
+        if "features" in self.known and not self.is_linear:
             problem.known["features"] = replace(self.features, weights=weights)
         if "units" in self.known:
             problem.known["units"] = self.units

@@ -88,15 +88,16 @@ class Dataset:
     def row_weights(self) -> Array:
         return filled(self.N, 1.0) if self.weights is None else self.weights
 
-    def take(self, rows: Any) -> "Dataset":
-        """Some of the rows: a slice of consecutive ones, or an array of row numbers."""
+    def take(self, rows: Any, X: Any = None) -> "Dataset":
+        """Some rows, by a slice of consecutive ones or by number. `X` has them, if it is given."""
+        X = self.X[rows] if X is None else X
         weights = None if self.weights is None else self.weights[rows]
         if not isinstance(self.first_row, WHOLE):
             first_row = self.first_row[rows]
         else:
             first_row = self.first_row + ((rows.start or 0) if isinstance(rows, slice) else rows)
         kept = self.names, self.one_target, self.features
-        return Dataset(self.X[rows], self.Y[rows], weights, *kept, first_row, self.holds_features)
+        return Dataset(X, self.Y[rows], weights, *kept, first_row, self.holds_features)
 
     def with_targets(self, targets: Any) -> "Dataset":
         return replace(self, Y=self.Y[:, targets])

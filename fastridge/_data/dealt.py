@@ -35,8 +35,7 @@ class DealtRows:
 
     def numbers(self) -> Array:
         """The fold's row numbers, in order."""
-        starts = np.arange(0, self.N, len(self.labels))
-        return np.add.outer(starts, np.flatnonzero(self.pattern)).ravel()[: len(self)]
+        return np.flatnonzero(np.resize(self.pattern, self.N))
 
     def mask(self, start: int, stop: int) -> Array:
         """Whether each row from `start` to `stop` is in the fold."""

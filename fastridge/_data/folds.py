@@ -55,18 +55,13 @@ def held_out_rows(data: Dataset, fold: Fold) -> Dataset:
         weights = None if data.weights is None else rows.of(data.weights)
         return replace(data, X=rows.of(data.X), Y=rows.of(data.Y), weights=weights)
     if _is_gathered(data, rows) and data.X.size > MADE_VALUES:
-        return _with_rows(data, rows, LazyRows(data.X, rows))
-    return _with_rows(data, rows, gather(data.X, rows))
+        return data.take(rows, LazyRows(data.X, rows))
+    return data.take(rows, gather(data.X, rows))
 
 
 def _is_gathered(data: Dataset, rows: Rows) -> bool:
     """Whether taking these rows of X means copying scattered rows of a dense array."""
     return isinstance(data.X, np.ndarray) and not isinstance(rows, slice)
-
-
-def _with_rows(data: Dataset, rows: Rows, X: Any) -> Dataset:
-    """`data.take(rows)`, where those rows of X are gathered already."""
-    return replace(replace(data, X=data.Y[:, :0]).take(rows), X=X)
 
 
 def held_out_blocks(data: Dataset, folds: list[Fold]) -> Iterator[tuple[int, Dataset]]:
@@ -81,7 +76,7 @@ def held_out_blocks(data: Dataset, folds: list[Fold]) -> Iterator[tuple[int, Dat
     for start in range(0, max(len(fold.test) for fold in folds), size):
         for f, fold in enumerate(folds):
             if len(rows := fold.test[start : start + size]):
-                yield f, _with_rows(data, rows, gather(data.X, rows))
+                yield f, data.take(rows, gather(data.X, rows))
 
 
 def moments_by_fold(
@@ -128,11 +123,11 @@ def training_weights(data: Dataset, fold: Fold) -> Any:
         counts = 1.0 - fold.test.lazy_mask(data.X)
     elif data.is_distributed and isinstance(fold.test, slice):
         counts = distributed.all_but(fold.test, data.X)
-    elif fold.train is None and isinstance(fold.test, slice):
+    elif fold.train is None:
         counts = filled(data.N, 1.0)
         counts[fold.test] = 0
     else:
-        counts = np.bincount(fold.training_rows(data.N), minlength=data.N).astype(np.float64)
+        counts = np.bincount(fold.train, minlength=data.N).astype(np.float64)
     return counts if data.weights is None else data.weights * counts
 
 

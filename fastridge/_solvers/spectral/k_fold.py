@@ -67,7 +67,7 @@ class KFold(scoring.Folds):
         chosen = list(self.feature_maps)
         folds = [self.folds[f] for f in chosen]
         for k, rows in held_out_blocks(self.problem.data, folds) if folds else ():
-            rows = replace(rows, features=self.feature_maps[chosen[k]])
+            rows.features = self.feature_maps[chosen[k]]
             for block in rows.blocks(max(1, 4 * MADE_VALUES // min(rows.D, self.problem.data.N))):
                 yield chosen[k], block
 
