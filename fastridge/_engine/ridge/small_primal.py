@@ -10,7 +10,7 @@ from ..blas.level1 import axpy, dot, scaled
 from ..blas.syrk import gram_flops, gram_size
 from ..lapack import condition, trsv
 from ..lapack.limits import TINY
-from ..runtime import pool
+from ..runtime import pool, workspace
 from ..runtime import signatures as sig
 from ..runtime.jit import inline
 from ..runtime.pool import Job
@@ -85,11 +85,11 @@ def _ridge(  # flat arguments, because a record would take a microsecond to disp
     intercept: bool,
     standardize: bool,
     rows: sig.F64Matrix,
-    workspace: sig.F64Vector,
+    buffer: sig.F64Vector,
     workers: int,
 ) -> None:
-    """Fill `rows`, and leave the fit's two numbers at the start of the workspace."""
-    X, Y, conditions = view(data), view(targets), pointer_to(workspace)
+    """Fill `rows`, and leave the fit's two numbers at the start of `buffer`."""
+    X, Y, conditions = view(data), view(targets), pointer_to(buffer)
     shift = offset(conditions, 2)
     n = X.cols + Y.cols + 1
     means, G = dense(offset(shift, n), 2, n), dense(offset(shift, 3 * n), n, n)
@@ -126,6 +126,7 @@ def fit(
     workers = pool.count(flops)
     if workers > 1:
         _, size = _cost(N, D, T, workers)
-    rows, work = np.empty((T, D + 1)), np.empty(size)
+    rows = np.empty((T, D + 1))
+    work = np.empty(size) if 8 * size < workspace.MIN_BYTES else workspace.empty(size)
     pool.run(_ridge, flops, X, Y, weights, factors, l2, intercept, standardize, rows, work, workers)
     return SmallFit(rows, work.item(0), work.item(1))
