@@ -24,6 +24,7 @@ MAX_READS_PER_CALL = 5e8  # about a tenth of a second, after which Python can se
 MAX_STALLS = 6  # iterations at one step that leave the objective where it was
 MAX_SWEEPS = 50  # between two Newton steps
 PLAIN_SWEEPS, SOR_FACTOR = 2, 1.6  # after these, over-relaxation speeds up the slow directions
+MAX_INSERTED_FEATURES = 72  # one by one into an empty factor; more repay a return to Python
 FUSED_ROWS = 4  # of the Gram matrix, in one `axpy4`
 
 
@@ -143,7 +144,8 @@ def _update_factor(
     """Make the factor that of the support. Returns a status, and `reads` with its own added."""
     simd.keep_compact()
     changes = _support_changes(c, S.F)
-    if changes > 32 + S.F.size[0] // 32 and not is_singular:
+    max_changes = 32 + S.F.size[0] // 32 if S.F.size[0] else MAX_INSERTED_FEATURES
+    if changes > max_changes and not is_singular:
         newton.prepare_refactor(c, S)
         return NEEDS_FACTORING, reads
     newton.drop_zeros(c, S)
