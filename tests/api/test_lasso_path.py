@@ -494,6 +494,22 @@ def test_a_fit_works_after_an_interrupt(rng):
     assert_array_equal(fr.solve(X, y, l1=100.0).coef, expected)
 
 
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+def test_an_interrupt_may_come_at_any_moment_of_a_small_fit(rng):
+    X, y = problem(rng, TALL)
+    expected = fr.solve(X, y, l1=1.0).coef
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for delay in rng.uniform(1e-4, 6e-4, 500):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                for _ in range(10_000):
+                    fr.solve(X, y, l1=1.0)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert_array_equal(fr.solve(X, y, l1=1.0).coef, expected)
+
+
 def test_columns_that_would_not_fit_in_memory_are_refused(rng, monkeypatch):
     monkeypatch.setattr("fastridge._data.memory.ALWAYS_FITS", 0)
     monkeypatch.setattr("fastridge._data.memory.available_bytes", lambda: 1000)

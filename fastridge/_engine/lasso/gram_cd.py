@@ -5,7 +5,7 @@ paths for generalized linear models via coordinate descent", with successive ove
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..blas import level1
 from ..lapack import update
@@ -169,11 +169,12 @@ def descend(
     exact: bool,
     out: Solutions,
     progress: Progress,
-) -> tuple[int, Progress]:
+) -> tuple[int, tuple[Any, ...]]:
     """Solve at each column (l1, l2) of the (2, K) `steps`, from the (n, n) Gram matrix.
 
     Call again until the status is OK, after factoring U in place if it NEEDS_FACTORING. It pauses
     after a step that it cannot certify. Unless `exact`, it only sweeps, for a warm start.
+    Returns the status, and the fields of the next `progress`.
     """
     G, U, work = view(gram), view(factor.U), view(factor.workspace)
     active, is_active = pointer_to(factor.active), pointer_to(factor.is_active)
@@ -223,4 +224,5 @@ def descend(
             needs_sweep, is_singular, iterations, stalls, least = False, False, 0, 0, math.inf
             if not certified <= stop.tol and k < K:
                 status = PAUSED
-    return status, Progress(k, factored_l2, needs_sweep, is_singular, iterations, stalls, least)
+    # A plain tuple: making a NamedTuple would run Python code, where Numba cannot survive Ctrl-C.
+    return status, (k, factored_l2, needs_sweep, is_singular, iterations, stalls, least)

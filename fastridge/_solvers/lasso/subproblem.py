@@ -57,7 +57,8 @@ class Subproblem:
         args = G, self.features, self.iterate, factor, steps, stop, exact, out
         progress = gram_cd.Progress(0, self.factored_l2, not (exact and factor.size[0]))
         while True:
-            status, progress = gram_cd.descend(*args, progress)
+            status, fields = gram_cd.descend(*args, progress)
+            progress = gram_cd.Progress(*fields)
             self.factored_l2 = progress.factored_l2
             if status == gram_cd.OK:
                 break
