@@ -24,7 +24,7 @@ MAX_READS_PER_CALL = 5e8  # about a tenth of a second, after which Python can se
 MAX_STALLS = 6  # iterations at one step that leave the objective where it was
 MAX_SWEEPS = 50  # between two Newton steps
 PLAIN_SWEEPS, SOR_FACTOR = 2, 1.6  # after these, over-relaxation speeds up the slow directions
-MAX_INSERTED_FEATURES = 72  # one by one into an empty factor; more repay a return to Python
+MAX_INSERTED_FEATURES = 72  # once a new l2 has emptied the factor; more repay a return to Python
 FUSED_ROWS = 4  # of the Gram matrix, in one `axpy4`
 
 
@@ -139,13 +139,12 @@ def _certified_gap(
 
 @device
 def _update_factor(
-    c: Coordinates, S: GramSystem, roundoff: float, is_singular: bool, reads: float
+    c: Coordinates, S: GramSystem, roundoff: float, max_changes: int, reads: float
 ) -> tuple[int, float]:
     """Make the factor that of the support. Returns a status, and `reads` with its own added."""
     simd.keep_compact()
     changes = _support_changes(c, S.F)
-    max_changes = 32 + S.F.size[0] // 32 if S.F.size[0] else MAX_INSERTED_FEATURES
-    if changes > max_changes and not is_singular:
+    if changes > max_changes:
         newton.prepare_refactor(c, S)
         return NEEDS_FACTORING, reads
     newton.drop_zeros(c, S)
@@ -210,7 +209,8 @@ def descend(
                 reads += n * _find_support(c, S, roundoff, exact)
             if not exact:
                 break
-            status, reads = _update_factor(c, S, roundoff, is_singular, reads)
+            cheap = MAX_INSERTED_FEATURES if k and not F.size[0] else 32 + F.size[0] // 32
+            status, reads = _update_factor(c, S, roundoff, n if is_singular else cheap, reads)
             needs_sweep = status == OK
             if status != OK:
                 break
