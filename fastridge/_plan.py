@@ -20,16 +20,14 @@ from ._data.dataset import Dataset
 from ._data.folds import Fold, is_partition, moments_by_fold
 from ._data.memory import fits
 from ._data.products import gram_cost
-from ._engine.blas.scan import extrema
-from ._engine.blas.syrk import gram_flops
+from ._engine.blas import scan, syrk
 from ._engine.lapack import trsm
 from ._engine.runtime import pool
 from ._engine.sparse.cg import SLICED_FLOPS
 from ._engine.sparse.csr import ENTRY_FLOPS
 from ._problem import Penalty, Problem
-from ._solvers.bayes import infer
+from ._solvers.bayes import infer, optimize
 from ._solvers.bayes.evidence import Variances, given_l2, learn_l2
-from ._solvers.bayes.optimize import learn_kernel
 from ._solvers.lasso import methods as lasso_methods
 from ._solvers.lasso.cv import LassoFolds
 from ._solvers.lasso.problem import MIN_NULL_SHARE, LassoProblem, Options, Planner
@@ -223,7 +221,7 @@ def _route(problem: Problem, asked: str) -> str:
 
 
 def _is_small(order: int, depth: int, T: int) -> bool:
-    flops = gram_flops(order, depth + order // 2 + 4 * T) * (order > SMALL_AT_ANY_LENGTH)
+    flops = syrk.gram_flops(order, depth + order // 2 + 4 * T) * (order > SMALL_AT_ANY_LENGTH)
     return flops <= SMALL_FLOPS and T <= SMALL_TARGETS
 
 
@@ -274,8 +272,8 @@ def _cg_steps(data: Dataset) -> int:
 
 
 def _has_moderate_values(data: Dataset) -> bool:
-    least, largest, _ = (1, 1, 1) if data.weights is None else extrema(data.weights)
-    sizes = least, largest, extrema(data.Y)[1]
+    least, largest, _ = (1, 1, 1) if data.weights is None else scan.extrema(data.weights)
+    sizes = least, largest, scan.extrema(data.Y)[1]
     return all(1 / TRIDIAGONAL_SCALE_RANGE < size < TRIDIAGONAL_SCALE_RANGE for size in sizes)
 
 
@@ -339,7 +337,7 @@ class Plan:
         methods: Candidates = {}
         if data.is_in_memory and not isinstance(problem.kernel, Nystrom):
             is_held = problem.is_linear or N * D <= MADE_VALUES
-            is_cheap = (is_new and is_held) or gram_flops(D, N) <= REDONE_FLOPS
+            is_cheap = (is_new and is_held) or syrk.gram_flops(D, N) <= REDONE_FLOPS
             methods[SMALL_PRIMAL] = is_cheap and _small_linear(N, D, T, "primal")
         if isinstance(data.X, np.ndarray) and problem.is_linear:
             # Refinement cannot mend the variances that scale a penalty to float64's precision.
@@ -506,7 +504,7 @@ class Plan:
         can_ascend = self.is_exact_kernel and isinstance(problem.kernel, Kernel)
         is_large = problem.data.N > EIGENVECTORS_MAX_ROWS or "ascent" in _forced.get()
         if names or (l2 is None and can_ascend and is_large):
-            learnt, ratio = learn_kernel(problem, variances, names)
+            learnt, ratio = optimize.learn_kernel(problem, variances, names)
             return self.with_problem(problem.with_kernel(learnt)), ratio if l2 is None else l2
         if l2 is None:
             methods = (_then(m, lambda form: learn_l2(form, variances)) for m in self._reductions())

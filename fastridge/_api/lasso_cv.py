@@ -5,10 +5,8 @@ from numpy.typing import ArrayLike
 
 from .. import _plan, _progress
 from .._check.lasso import check_selection
-from .._data.arguments import number, one_of, read_grid
-from .._data.dataset import read_dataset
+from .._data import arguments, dataset, frames
 from .._data.folds import across_folds, read_folds
-from .._data.frames import check_same_index
 from .._results.fit import make_fit
 from .._results.path import Selection
 from .._solvers.lasso.problem import require_gap
@@ -108,14 +106,14 @@ def lasso_cv(
     >>> np.flatnonzero(fr.lasso_cv(X, y, rule="1se").fit.coef)
     array([0, 7])
     """
-    check_same_index(X=X, y=y, groups=groups)
-    data = read_dataset(X, y, weights)
-    grid = read_grid(l1s, "l1s")
+    frames.check_same_index(X=X, y=y, groups=groups)
+    data = dataset.read_dataset(X, y, weights)
+    grid = arguments.read_grid(l1s, "l1s")
     problem = read_problem(data, None, intercept, standardize, penalty_factor)
     options = read_options(positive, tol)
     folds = read_folds(cv, groups, data, shuffle, seed)
-    l2_ratio = number(l2_ratio, "l2_ratio")
-    one_of(rule, "rule", RULES)
+    l2_ratio = arguments.number(l2_ratio, "l2_ratio")
+    arguments.one_of(rule, "rule", RULES)
     with _progress.shown(progress):
         scorer = _plan.lasso_folds(problem, options, folds, l2_ratio)
         grid, by_fold = scorer.search(grid)

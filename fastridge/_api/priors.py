@@ -2,14 +2,13 @@
 
 from numpy.typing import ArrayLike
 
-from .._data.arguments import check_sign
-from .._data.arrays import read_floats
+from .._data import arguments, arrays
 from .._typing import Array, FloatArray
 
 
 def _scale_pair(scale: ArrayLike, name: str, noise_std: ArrayLike) -> tuple[Array, Array]:
-    scale = check_sign(read_floats(scale, name), name, zero=False, infinity=True)
-    return scale, check_sign(read_floats(noise_std, "noise_std"), "noise_std")
+    scale = arguments.check_sign(arrays.read_floats(scale, name), name, zero=False, infinity=True)
+    return scale, arguments.check_sign(arrays.read_floats(noise_std, "noise_std"), "noise_std")
 
 
 def l2_from_prior(prior_std: ArrayLike, noise_std: ArrayLike) -> FloatArray | float:

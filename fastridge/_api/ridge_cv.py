@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 
 from .. import _progress
 from .._check.ridge import check_choice
+from .._data import dataset, frames
 from .._data.arguments import flag, one_of, read_grid
-from .._data.dataset import read_dataset
 from .._data.folds import check_leave_one_out, read_folds, read_shuffle
-from .._data.frames import check_same_index
 from .._results.path import Selection
 from .._solvers.selection import RULES, Criterion
 from .._solvers.solution import Report
@@ -103,8 +102,8 @@ def ridge_cv(
     >>> chosen.penalty, chosen.errors.round(3)
     (1.0, array([3.875, 3.883]))
     """
-    check_same_index(X=X, y=y, groups=groups)
-    data = read_dataset(X, y, weights)
+    frames.check_same_index(X=X, y=y, groups=groups)
+    data = dataset.read_dataset(X, y, weights)
     grid = None if l2s is None else read_grid(l2s, "l2s")
     shuffle, seed = read_shuffle(shuffle, seed)
     criterion = Criterion(one_of(rule, "rule", RULES), not flag(per_target, "per_target"))

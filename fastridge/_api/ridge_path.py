@@ -4,8 +4,7 @@ from numpy.typing import ArrayLike
 
 from .. import _progress
 from .._check.ridge import check_path
-from .._data.arguments import read_grid
-from .._data.dataset import read_dataset
+from .._data import arguments, dataset
 from .._results.path import Path, make_path
 from .._typing import KernelLike, MatrixLike, PenaltyLike, Route
 from .ridge import read_plan, read_problem
@@ -77,8 +76,8 @@ def ridge_path(
     array([[1. ],
            [0.5]])
     """
-    data = read_dataset(X, y, weights)
-    grid = read_grid(l2s, "l2s")
+    data = dataset.read_dataset(X, y, weights)
+    grid = arguments.read_grid(l2s, "l2s")
     problem = read_problem(data, kernel, intercept, standardize, penalty_factor)
     plan = read_plan(problem, route)
     with _progress.shown(progress):

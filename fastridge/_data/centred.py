@@ -3,9 +3,8 @@
 import numpy as np
 
 from .._engine.sparse.csr import line_sums
+from . import moments, products
 from .dataset import Dataset
-from .moments import column_moments
-from .products import shifted
 
 
 class CentredSparse:
@@ -32,8 +31,8 @@ class CentredSparse:
             self.rest = self.means[0] * intercept
             if ((offsets < self.squares) | (sums == 0)).all():
                 return
-            self.means, self.squares = column_moments(data.X, data.weights)
+            self.means, self.squares = moments.column_moments(data.X, data.weights)
             mean, low = self.means * intercept
             far = total * mean**2 > self.squares
-        self.X = shifted(data.X, np.where(far, mean, 0.0))
+        self.X = products.shifted(data.X, np.where(far, mean, 0.0))
         self.rest = np.where(far, low, mean)

@@ -11,9 +11,7 @@ from .._engine.blas.scan import extrema, widened
 from .._engine.runtime.views import Array, filled
 from .._errors import KERNEL_OVERFLOW
 from .._progress import track
-from . import arrays, distributed
-from .arguments import WHOLE, check_sign
-from .arrays import FLOAT32, FLOAT64, LARGEST
+from . import arguments, arrays, distributed
 from .blocks import MOST_ROWS, FeatureMap, block_rows
 from .frames import Names, check_same_index
 
@@ -92,7 +90,7 @@ class Dataset:
         """Some rows, by a slice of consecutive ones or by number. `X` has them, if it is given."""
         X = self.X[rows] if X is None else X
         weights = None if self.weights is None else self.weights[rows]
-        if not isinstance(self.first_row, WHOLE):
+        if not isinstance(self.first_row, arguments.WHOLE):
             first_row = self.first_row[rows]
         else:
             first_row = self.first_row + ((rows.start or 0) if isinstance(rows, slice) else rows)
@@ -155,14 +153,14 @@ class Dataset:
 def _checked_weights(weights: Any, first_row: int = 0) -> tuple[Array, int]:
     """The weights as contiguous float64, and how many of them are positive."""
     if arrays.is_contiguous_float(weights):
-        weights = weights if weights.dtype is FLOAT64 else widened(weights)
+        weights = weights if weights.dtype is arrays.FLOAT64 else widened(weights)
     else:
         weights, _ = arrays.read(weights, "weights", None, first_row)
         weights = np.require(weights, np.float64, ["C", "A", "E"])
     least, largest, positive = extrema(weights)
-    if not (least >= 0 and largest < LARGEST):
+    if not (least >= 0 and largest < arrays.LARGEST):
         arrays.check_values(weights, "weights", None, first_row)
-        check_sign(weights, "weights")
+        arguments.check_sign(weights, "weights")
     return weights, positive
 
 
@@ -186,7 +184,7 @@ def read_dataset(
 ) -> Dataset:
     """Check the training data of a public call."""
     data = wrap_contiguous(X, y, weights) or _converted(X, y, weights, columns, may_be_empty)
-    if data.Y.dtype is FLOAT32 and data.is_in_memory:
+    if data.Y.dtype is arrays.FLOAT32 and data.is_in_memory:
         data.Y = widened(data.Y)
     if weights is not None:
         if type(data.X) is np.ndarray or not data.is_distributed:

@@ -9,16 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engine.runtime.views import Array, filled
-from . import distributed
-from .arguments import flag, whole_number
+from . import arguments, distributed, frames, memory, products
 from .blocks import LEAST_ROWS, MADE_VALUES
 from .dataset import Dataset
 from .dealt import DealtRows, deal, interleaved
-from .frames import is_frame, labels_of
 from .gathered import LazyRows, gather
-from .memory import require_memory
 from .moments import MomentRecord, moments_of, sums_of_the_others
-from .products import times
 
 GATHERED_VALUES = 1 << 18  # gathered at one time, so that they are still in cache when used
 
@@ -84,7 +80,7 @@ def moments_by_fold(
 ) -> tuple[MomentRecord, list[MomentRecord], list[MomentRecord]]:
     """The moments of all the rows, of each fold's test rows, and of its training rows."""
     size = 4 * 8.0 * len(folds) * data.D * (data.D + data.T)
-    require_memory(size, "Cross-validation with so many folds", "Use fewer folds.")
+    memory.require_memory(size, "Cross-validation with so many folds", "Use fewer folds.")
     if isinstance(folds[0].test, DealtRows):  # each chunk has rows of every fold, and is read once
         tested = data.fold(partial(_dealt_moments, folds), lambda a, b: list(map(add, a, b)))
     else:
@@ -112,7 +108,7 @@ def squares_from_moments(
     Column k predicts `targets[k]`, and its errors e have the mean `biases[k]`. The scale is the
     size of the terms that cancel in the sum.
     """
-    explained = np.einsum("jk,jk->k", W, 2 * test.xy[:, targets] - times(test.xx, W))
+    explained = np.einsum("jk,jk->k", W, 2 * test.xy[:, targets] - products.times(test.xx, W))
     squares = test.yy[targets] - explained + test.total * biases**2
     return squares, test.yy[targets] + np.einsum("j,jk,jk->k", test.xx.diagonal(), W, W)
 
@@ -179,7 +175,7 @@ def check_leave_one_out(data: Dataset) -> None:
 
 
 def read_shuffle(shuffle: Any, seed: Any) -> tuple[bool, int]:
-    return flag(shuffle, "shuffle"), whole_number(seed, "seed", 0)
+    return arguments.flag(shuffle, "shuffle"), arguments.whole_number(seed, "seed", 0)
 
 
 def read_folds(cv: Any, groups: Any, data: Dataset, shuffle: Any, seed: Any) -> list[Fold]:
@@ -192,7 +188,7 @@ def read_folds(cv: Any, groups: Any, data: Dataset, shuffle: Any, seed: Any) -> 
     codes = None if groups is None else _group_codes(groups, data.N)
     if cv is None or isinstance(cv, int | np.integer | float | str):
         units = N if codes is None else int(codes.max()) + 1
-        count = units if cv is None else whole_number(cv, "cv", 2)
+        count = units if cv is None else arguments.whole_number(cv, "cv", 2)
         if not 2 <= count <= units:
             what = "rows" if codes is None else "groups"
             raise ValueError(f"cv needs at least {max(count, 2)} {what}, but has {units}")
@@ -228,7 +224,7 @@ def _check_training_weights(data: Dataset, folds: list[Fold]) -> None:
 
 
 def _labels(groups: Any) -> Any:
-    return labels_of(groups) if is_frame(groups) else np.asarray(groups)
+    return frames.labels_of(groups) if frames.is_frame(groups) else np.asarray(groups)
 
 
 def _group_codes(groups: Any, N: int) -> Any:

@@ -8,19 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.blas.centring import MAX_SQUARES_RATIO, NO_WEIGHTS
-from .._engine.blas.compensated import two_sum
-from .._engine.blas.gemm import ONE, matmul
-from .._engine.blas.syrk import mirror
+from .._engine.blas import centring, compensated, gemm, syrk
 from .._engine.lapack.limits import TINY
 from .._engine.ridge import moments as engine
 from .._engine.ridge.columns import column_sums
 from .._engine.ridge.moments import CentredGram, sum_of_products
 from .._engine.runtime.views import Array, filled
 from .._errors import SQUARES_OVERFLOW
-from .arrays import as_unit_stride, is_sparse
+from . import arrays, memory
 from .dataset import Dataset
-from .memory import require_memory
 from .products import gram_of, long_times, ninther, shifted, times
 
 MAX_JOINT_TARGETS, MAX_JOINT_COLUMNS = 16, 48  # such targets join X in its product with itself
@@ -124,7 +120,7 @@ def moments_of(data: Dataset, dtype: Any = np.float64) -> MomentRecord:
     if data.is_block and data.X.shape[1] + data.Y.shape[1] < 1000:  # these always fit
         return block_moments(data.loaded(), dtype)
     copies = 1 if data.features is None and not data.is_distributed else 3
-    require_memory(
+    memory.require_memory(
         copies * 8.0 * data.D * (data.D + data.T),
         f"The primal route, with {data.D:,} features,",
         "Use fewer features, or the dual route if there are fewer rows.",
@@ -137,14 +133,14 @@ def _centred_products(
 ) -> CentredGram:
     """As the engine's `dense_moments`, for sparse X too."""
     if type(X) is np.ndarray:
-        weights = NO_WEIGHTS if weights is None else np.ascontiguousarray(weights)
+        weights = centring.NO_WEIGHTS if weights is None else np.ascontiguousarray(weights)
         return engine.dense_moments(X, Y, weights, shift, dtype)
     if shift is None:
         shift = np.concatenate([ninther(X, weights), ninther(Y, weights)])
-    shift, row = np.append(shift, -1.0), ONE if weights is None else weights[None]
+    shift, row = np.append(shift, -1.0), gemm.ONE if weights is None else weights[None]
     G = gram_of(X.T, Y.T, shift=shift[:, None], weights=row)
     found = engine.centred(G, shift)
-    mirror(G)
+    syrk.mirror(G)
     return found
 
 
@@ -178,11 +174,11 @@ def block_moments(block: Dataset, dtype: Any = np.float64) -> MomentRecord:
     y_means, yy = column_moments(Y, weights)
     if not np.isfinite(yy).all():
         block.check_values()
-    if is_sparse(X):
+    if arrays.is_sparse(X):
         xy = times(X.T, (Y - y_means[0]) * block.row_weights[:, None], means[0][:, None])
     else:
-        scale = ONE if weights is None else weights[None]
-        xy = matmul(X.T, Y, a_shift=means[0][:, None], b_shift=y_means[:1], scale=scale)
+        scale = gemm.ONE if weights is None else weights[None]
+        xy = gemm.matmul(X.T, Y, a_shift=means[0][:, None], b_shift=y_means[:1], scale=scale)
     xy -= total * np.outer(means[1], y_means[1])
     xy[(xx.diagonal() == 0) & (means[1] == 0)] = xy[:, yy == 0] = 0
     return MomentRecord(count, total, np.hstack([means, y_means]), xx, xy, yy, eps)
@@ -197,11 +193,11 @@ def _rounding_shows(block: Dataset, found: CentredGram) -> bool:
 
 def _column_sums(X: Any, shift: Array, weights: Array) -> Array:
     """The weighted sums of X − shift, and of its squares."""
-    if is_sparse(X):
+    if arrays.is_sparse(X):
         Z = shifted(X, shift)
         squares = type(Z)((np.square(Z.data, dtype=np.float64), Z.indices, Z.indptr), Z.shape)
         return np.hstack([long_times(A.T, weights[:, None]) for A in (Z, squares)]).T
-    return column_sums(as_unit_stride(X), shift, np.ascontiguousarray(weights))
+    return column_sums(arrays.as_unit_stride(X), shift, np.ascontiguousarray(weights))
 
 
 def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:
@@ -212,9 +208,9 @@ def column_moments(X: Any, weights: Array | None) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         for _ in range(SHIFTS):
             sums, squares = _column_sums(X, shift, weights)
-            means = np.array(two_sum(shift, sums / total))
+            means = np.array(compensated.two_sum(shift, sums / total))
             centred = squares - sums**2 / total
-            if not (far := squares > MAX_SQUARES_RATIO * centred).any():
+            if not (far := squares > centring.MAX_SQUARES_RATIO * centred).any():
                 break
             shift[far] = means[0, far]
         constant = is_constant(total, means[0], centred)

@@ -7,9 +7,8 @@ import numpy as np
 
 from .._engine.blas.centring import MAX_SQUARES_RATIO
 from .._engine.runtime.views import Array
-from .arrays import dense, is_sparse
+from . import arrays, memory
 from .dataset import Dataset
-from .memory import require_memory
 from .moments import column_moments, is_constant, merged_means, or_one, refuse_underflow
 from .products import shifted
 
@@ -20,11 +19,11 @@ class Scaling:
     scale: Array
 
     def __call__(self, X: Any) -> Array:
-        if is_sparse(X) and 2 * np.count_nonzero(self.shift) <= len(self.shift):
+        if arrays.is_sparse(X) and 2 * np.count_nonzero(self.shift) <= len(self.shift):
             return (shifted(X.astype(np.float64), self.shift) * (1 / self.scale)).tocsr()
         size = 16.0 * X.shape[0] * X.shape[1]
-        require_memory(size, "Standardising X for this kernel", "Scale X yourself.")
-        return (dense(X) - self.shift) / self.scale
+        memory.require_memory(size, "Standardising X for this kernel", "Scale X yourself.")
+        return (arrays.dense(X) - self.shift) / self.scale
 
 
 class Columns(NamedTuple):

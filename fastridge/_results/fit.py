@@ -7,12 +7,10 @@ import numpy as np
 
 from .. import _progress, _summary
 from .._data import arrays
-from .._data.arrays import FLOAT64
 from .._data.blocks import MADE_VALUES, map_rows
 from .._data.frames import Names
 from .._data.products import SINGLE_THREADED, times
-from .._engine.blas.gemv import few_predictions
-from .._engine.blas.scan import extrema
+from .._engine.blas import gemv, scan
 from .._problem import Problem
 from .._solvers.solution import Report, Solution
 from .._typing import Array, FloatArray, MatrixLike
@@ -114,7 +112,7 @@ class Fit:
         X = arrays.read_rows(X, D, self.feature_names)
         linear = self._expansion is None or self._expansion.basis is None
         is_small = arrays.is_contiguous_float(X) and X.size < MAX_UNBLOCKED_VALUES
-        if linear and is_small and X.dtype is FLOAT64:
+        if linear and is_small and X.dtype is arrays.FLOAT64:
             return self._predict_block(X, 0)
         tail = np.shape(self.intercept)
         size = None if linear else max(1024, MADE_VALUES // D)
@@ -123,7 +121,7 @@ class Fit:
 
     def _predict_few(self, X: Any) -> Array | None:
         """The fast path for a small float64 array, which skips conversion. None for other input."""
-        if type(X) is not np.ndarray or X.dtype is not FLOAT64 or not X.flags.aligned:
+        if type(X) is not np.ndarray or X.dtype is not arrays.FLOAT64 or not X.flags.aligned:
             return None
         model, W = self._expansion, self._weights
         D = len(W) if model is None else model.n_features
@@ -136,9 +134,9 @@ class Fit:
             if model.basis is None or model.basis.is_approximate or not arrays.in_range(X):
                 return None
             X = model.basis(X if X.flags.forc else X.copy())
-        if isinstance(self.intercept, float) and W.dtype is FLOAT64:
+        if isinstance(self.intercept, float) and W.dtype is arrays.FLOAT64:
             values = np.empty(len(X))
-            if few_predictions(X, W, self.intercept, values):
+            if gemv.few_predictions(X, W, self.intercept, values):
                 return values
         with np.errstate(all="ignore"):
             values = X @ W + self.intercept
@@ -150,13 +148,13 @@ class Fit:
         model = self._expansion
         with np.errstate(all="ignore"):
             if model is None or model.basis is None:
-                W = np.asarray(self._weights, FLOAT64)  # `coef` can be assigned to
+                W = np.asarray(self._weights, arrays.FLOAT64)  # `coef` can be assigned to
                 values = times(X, arrays.as_unit_stride(W.reshape(len(W), -1)))
             else:
                 arrays.check_values(X, "X", self.feature_names, first_row)
                 values = model.basis.apply(X, model.weights)
             values += self.intercept
-            if not extrema(values)[1] < np.inf:
+            if not scan.extrema(values)[1] < np.inf:
                 arrays.check_values(X, "X", self.feature_names, first_row)
                 raise ValueError("The predictions for X overflow")
         return values if getattr(self.intercept, "ndim", 0) else values[:, 0]

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import _progress, _summary
-from .._data.arguments import flag, whole_number
+from .._data import arguments, lapack
 from .._data.arrays import as_unit_stride, check_values, is_contiguous_float, is_dask, read_rows
 from .._data.blocks import MADE_VALUES, map_rows
 from .._data.frames import Names
-from .._data.lapack import pivoted_cholesky
 from .._data.memory import require_memory
 from .._data.products import times
 from .._engine.blas.syrk import gram, mirror
@@ -290,14 +289,14 @@ class Posterior:
         """
         rows = self._joint_rows(X)
         noise = self._noise(include_noise)
-        size = whole_number(size, "size")
+        size = arguments.whole_number(size, "size")
         rng = np.random.default_rng(rng)
         if not rows.shape[0]:
             return np.empty((size, 0), rows.dtype)
         plus, minus = self._covariance.parts(rows)
         root = self._scale * plus
         if minus is not None:
-            L, order = pivoted_cholesky(self._joint_covariance(rows, plus, minus))
+            L, order = lapack.pivoted_cholesky(self._joint_covariance(rows, plus, minus))
             root = L[np.argsort(order)]
         draws = times(root, rng.standard_normal((root.shape[1], size))).T + self.predict(rows)
         if noise:
@@ -305,7 +304,7 @@ class Posterior:
         return draws.astype(rows.dtype, copy=False)
 
     def _noise(self, include_noise: bool) -> float:
-        return self.noise_std**2 if flag(include_noise, "include_noise") else 0.0
+        return self.noise_std**2 if arguments.flag(include_noise, "include_noise") else 0.0
 
     def _joint_rows(self, X: Any) -> Any:
         X = read_rows(X, self.fit.n_features, self.feature_names)

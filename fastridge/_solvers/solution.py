@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _summary
+from .._engine.lapack.limits import EPS as EPS
 from .._typing import Array
-
-EPS = float(np.finfo(np.float64).eps)
 
 
 class Report(NamedTuple):

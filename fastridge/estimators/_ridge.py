@@ -13,9 +13,7 @@ from sklearn.model_selection import GridSearchCV, check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_routing_for_object
 
 from .. import Fit, Moments, Selection, ridge_cv, solve
-from .._data.arrays import read
-from .._data.distributed import with_known_sizes
-from .._data.frames import is_dask_frame
+from .._data import arrays, distributed, frames
 from .._typing import FloatArray, FoldsLike, MatrixLike, PenaltyLike
 from . import _base
 from ._base import CrossValidated, LinearModel, LinearRegressor, Routed
@@ -263,8 +261,8 @@ class RidgeCVBase(CrossValidated, LinearModel):
             single.set_fit_request(sample_weight=True)
             wanted = get_routing_for_object(scorer).consumes("score", routed.passed)
             metadata |= {name: routed.passed[name] for name in wanted}
-        if is_dask_frame(X):  # which has no rows by number
-            X = with_known_sizes(read(X, "X")[0])
+        if frames.is_dask_frame(X):  # which has no rows by number
+            X = distributed.with_known_sizes(arrays.read(X, "X")[0])
         search = GridSearchCV(single, {"alpha": self._grid()}, cv=folds, scoring=scorer)
         best = search.fit(X, y, **metadata).best_estimator_
         self.alpha_, self.best_score_ = best.alpha, search.best_score_

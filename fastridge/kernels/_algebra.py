@@ -8,10 +8,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from .._data import arrays
-from .._data.arguments import number
+from .._data import arguments, arrays, memory
 from .._data.frames import Names
-from .._data.memory import require_memory
 from .._engine.kernel import pairwise, programs
 from .._engine.runtime import workspace
 from .._typing import Array, FloatArray, MatrixLike
@@ -87,7 +85,7 @@ class Kernel(BaseKernel):
         shape = X.shape[0], Z.shape[0]
         if out is None:
             size = float(X.dtype.itemsize) * shape[0] * shape[1]
-            require_memory(size, "This kernel matrix", "Make it a block at a time.")
+            memory.require_memory(size, "This kernel matrix", "Make it a block at a time.")
             return self._fill(X, Z, np.empty(shape, X.dtype))
         check_out(out, X, Z)
         target = np.asarray(out)
@@ -297,7 +295,7 @@ class Scaled(Kernel):
     factor: float
 
     def __post_init__(self) -> None:
-        number(self.factor, "A kernel's factor", zero=False)
+        arguments.number(self.factor, "A kernel's factor", zero=False)
 
     def _emit(self, expression: Expression) -> None:
         self.kernel._emit(expression)

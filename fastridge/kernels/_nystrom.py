@@ -9,11 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._data.arguments import whole_number
-from .._data.arrays import as_columns, check_values, dense, read_floats
-from .._data.distributed import with_known_sizes
-from .._data.lapack import pivoted_cholesky
-from .._data.memory import require_memory
+from .._data import arguments, arrays, distributed, lapack, memory
 from .._engine.blas.gemm import matmul
 from .._engine.lapack import trsm
 from .._errors import KERNEL_OVERFLOW
@@ -28,9 +24,9 @@ MIN_PIVOT = 1e-13
 def _read_centers(given: Any) -> int | tuple[tuple[float, ...], ...]:
     """A count or the centres themselves, as a hashable value."""
     if not np.ndim(given):
-        return whole_number(given, "centers")
-    centers = as_columns(read_floats(given, "centers"), "centers")
-    check_values(centers, "centers")
+        return arguments.whole_number(given, "centers")
+    centers = arrays.as_columns(arrays.read_floats(given, "centers"), "centers")
+    arrays.check_values(centers, "centers")
     return tuple(map(tuple, centers.tolist()))
 
 
@@ -74,7 +70,7 @@ class Nystrom:
         if not isinstance(self.kernel, Kernel):
             raise TypeError(f"kernel must be one of fastridge's exact kernels, not {self.kernel!r}")
         object.__setattr__(self, "centers", _read_centers(self.centers))
-        object.__setattr__(self, "seed", whole_number(self.seed, "seed", 0))
+        object.__setattr__(self, "seed", arguments.whole_number(self.seed, "seed", 0))
 
     def __repr__(self) -> str:
         given = isinstance(self.centers, tuple)
@@ -134,9 +130,9 @@ class Nystrom:
         rng = np.random.default_rng(self.seed)
         rows = np.sort(rng.choice(N, min(self.centers, N), replace=False))
         if X.shape[0] > N:  # count among the rows of positive weight
-            rows = np.asarray(with_known_sizes(np.flatnonzero(weights))[rows])
-        centers = np.asarray(dense(X[rows]), np.float64)
-        check_values(centers, "X", names, rows)
+            rows = np.asarray(distributed.with_known_sizes(np.flatnonzero(weights))[rows])
+        centers = np.asarray(arrays.dense(X[rows]), np.float64)
+        arrays.check_values(centers, "X", names, rows)
         return centers
 
 
@@ -155,12 +151,12 @@ class Whitened:
     def of(cls, kernel: Kernel, centers: Array) -> "Whitened":
         """Factor k(C, C) by pivoted Cholesky at unit diagonal, and drop the redundant centres."""
         what = f"A Nyström model of {len(centers):,} centres"
-        require_memory(4 * 8.0 * len(centers) ** 2, what, "Use fewer centers.")
+        memory.require_memory(4 * 8.0 * len(centers) ** 2, what, "Use fewer centers.")
         K = kernel._matrix(centers, centers)
         sizes = np.sqrt(np.where(K.diagonal() > 0, K.diagonal(), 1.0))
         if not np.isfinite(sizes).all():
             raise ValueError(KERNEL_OVERFLOW)
-        L, order = pivoted_cholesky(K / sizes / sizes[:, None], MIN_PIVOT)
+        L, order = lapack.pivoted_cholesky(K / sizes / sizes[:, None], MIN_PIVOT)
         kept = order[: max(L.shape[1], 1)]
         L = L[: len(kept)] * sizes[kept, None] if L.size else np.ones((1, 1))
         return cls(kernel, centers[kept], np.ascontiguousarray(L))

@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._data import arrays, products
 from .._data.arguments import NUMBER, check_sign, number, one_of
-from .._data.arrays import is_sparse, read_floats
 from .._data.frames import Names, is_labelled
-from .._data.products import ninther
 from .._engine.blas.gemm import matmul
 from .._engine.kernel import programs
 from .._engine.runtime.views import Array, filled
@@ -30,7 +29,7 @@ def _read_scales(given: Any) -> float | tuple[float, ...]:
         return given
     if isinstance(given, NUMBER):
         return number(given, "length_scale", zero=False)
-    values = check_sign(read_floats(given, "length_scale"), "length_scale", zero=False)
+    values = check_sign(arrays.read_floats(given, "length_scale"), "length_scale", zero=False)
     if values.ndim > 1 or not values.size:
         raise ValueError(f"length_scale must be one number or one per feature, not {values.shape}")
     if not is_labelled(given):
@@ -89,7 +88,7 @@ class _Stationary(Primitive):
         if not isinstance(self.length_scale, tuple):
             return [float(np.einsum("ij,ij", H, self._squared_distances(X, Z)))]
         # Σ H·(x − z)² for every feature, from one product.
-        shift = ninther(Z)
+        shift = products.ninther(Z)
         scale = self._inverse_lengths(X.shape[1])
         D = X.shape[1]
         U = (X - shift) * scale
@@ -259,7 +258,7 @@ class Periodic(Primitive):
 
     def _embed(self, X: Any) -> Array:
         """Each feature as a point on the unit circle, (N, 2D). On these, the kernel is RBF."""
-        if is_sparse(X):
+        if arrays.is_sparse(X):
             from scipy.sparse import hstack
 
             sines, cosines = X.copy(), X.copy()
@@ -280,7 +279,7 @@ class Periodic(Primitive):
     def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
         U = self._embed(X)
         V = self._embed(Z)
-        shift = ninther(Z)
+        shift = products.ninther(Z)
         # Σ G·k·(x − z)·sin(θx − θz), with the sine of the difference expanded.
         sin, cos = np.hsplit(U, 2)
         x = X - shift

@@ -23,6 +23,7 @@ from fastridge._api import storage
 
 # Written by the first release from the cases below. Never write them again.
 VERSION_1 = Path(__file__).parents[1] / "saved_v1"
+VERSION_2 = VERSION_1.with_name("saved_v2")  # one case for each kind of result that it changed
 
 X = np.sin(np.arange(36.0) ** 2).reshape(12, 3)
 y = X @ [1.0, -2.0, 0.0] + 0.3 * np.cos(np.arange(12.0) ** 2)
@@ -100,6 +101,13 @@ def test_a_result_survives_saving_and_pickling(name, tmp_path):
 @pytest.mark.parametrize("name", CASES)
 def test_a_version_1_file_still_gives_its_answers(name):
     assert_allclose(answers(fr.load(VERSION_1 / f"{name}.npz")), answers(CASES[name]()), atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["fit_lasso", "path_ridge", "posterior", "selection_ridge"])
+def test_a_version_2_file_still_gives_its_answers_and_its_solver(name):
+    loaded = fr.load(VERSION_2 / f"{name}.npz")
+    assert_allclose(answers(loaded), answers(CASES[name]()), atol=1e-9)
+    assert (loaded[0] if isinstance(loaded, fr.Path) else loaded).report.solver
 
 
 def test_every_tag_has_a_version_1_file_a_line_in_the_manual_and_all_its_fields():

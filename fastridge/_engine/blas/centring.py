@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime import signatures as sig
-from ..runtime import simd
-from ..runtime.jit import Entry, device
+from ..runtime import Entry, device, sig, simd
 from ..runtime.simd import Pointer, Vector, keep_compact, lanes, load_part, offset, store_part
 from ..runtime.views import Array, View, view
 

@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime import signatures as sig
-from ..runtime import simd
+from ..runtime import Entry, device, sig, simd
 from ..runtime.cpu import MAX_LANES
-from ..runtime.jit import Entry, device
 from ..runtime.simd import Pointer, Vector, lanes, load_part, store_part
 from ..runtime.views import Array, at, view
 

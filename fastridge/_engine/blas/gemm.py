@@ -8,12 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime import cpu, pool, simd, views
-from ..runtime import signatures as sig
+from ..runtime import Job, Team, cpu, device, pool, sig, simd, tasks, views
 from ..runtime.cpu import BLOCK, BLOCK_STEP, DEPTH, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from ..runtime.jit import device
-from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
+from ..runtime.scheduler import PERMILLE, THREAD_ID
 from ..runtime.simd import Pointer, keep_compact, lanes, load_part, offset, out_of_line, store_part
 from ..runtime.views import UNBOUNDED, Array, View, at, ceil_div, has_dense_rows, part, view
 from .microkernel import PrefetchTarget, tile_products

@@ -7,27 +7,22 @@ import math
 
 import numpy as np
 
-from ..runtime import pool, simd, views
-from ..runtime import signatures as sig
+from ..runtime import Entry, Job, Team, device, pool, sig, simd, tasks, views
 from ..runtime.cpu import CACHED_VALUES, L1_VALUES, MAX_LANES, PREFETCH_VALUES, STREAMS
-from ..runtime.jit import Entry, device
-from ..runtime.pool import Job
-from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import Pointer, lanes, load_part, offset, out_of_line
 from ..runtime.views import Array, View, at, ceil_div, has_dense_rows, part, view
+from . import gemm, level1
 from .compensated import add_exactly, exact_total, sum_of_parts
-from .gemm import ZERO
-from .level1 import dot, dot4
 
 
 @device
 def _dots(A: View, v: Pointer, intercept: float, out: Pointer) -> None:
     """out = A·v + intercept, for dense rows that are in cache."""
     for i in range(0, A.rows - 3, 4):
-        for r, value in enumerate(dot4(views.four_rows(A, i), v, A.cols)):
+        for r, value in enumerate(level1.dot4(views.four_rows(A, i), v, A.cols)):
             out[i + r] = value + intercept
     for i in range(A.rows & -4, A.rows):
-        out[i] = dot(at(A, i, 0), v, A.cols) + intercept
+        out[i] = level1.dot(at(A, i, 0), v, A.cols) + intercept
 
 
 @device
@@ -137,14 +132,14 @@ def _product(A: Array, v: Array, shift: Array) -> Array:
     return sum_of_parts(sums[:, :M], len(v))
 
 
-def matvec(A: Array, v: Array, shift: Array = ZERO) -> Array:
+def matvec(A: Array, v: Array, shift: Array = gemm.ZERO) -> Array:
     """(A − shift)·v, for A (M, K) and a contiguous float64 v. `shift` is (M, 1) or (1, K)."""
     return _product(A, v[None], shift)[0]
 
 
 def exact_matvec(A: Array, v: Array) -> Array:
     """A·v in double-double as (2, M), for A (M, K), and v (2, K) with dense rows."""
-    return _product(A, v, ZERO)
+    return _product(A, v, gemm.ZERO)
 
 
 @Entry
@@ -156,4 +151,4 @@ def few_predictions(
     if not (has_dense_rows(X) and has_dense_rows(views.transposed(w))):
         return False
     _dots(X, w.data, intercept, values)
-    return dot(values, values, X.rows) < math.inf
+    return level1.dot(values, values, X.rows) < math.inf

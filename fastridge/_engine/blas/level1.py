@@ -1,7 +1,6 @@
 """Level-1 BLAS on contiguous values. The first operand may be float32; sums are in float64."""
 
-from ..runtime import simd
-from ..runtime.jit import device
+from ..runtime import device, simd
 from ..runtime.simd import Pointer, keep_compact, lanes, load_part, store_part
 
 

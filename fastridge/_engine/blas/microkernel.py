@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 from numba import types
 from numba.core import cgutils
 
-from ..runtime import llvm
-from ..runtime.cpu import TILE_ROWS, TILE_VECTORS
-from ..runtime.jit import device
+from ..runtime import cpu, device, llvm
 from ..runtime.llvm import I32, I64, Code, primitive, returns
 from ..runtime.simd import Pointer, address, keep_compact
 
@@ -31,7 +29,7 @@ def _emit_tile(builder: Code, vectors: int, operands: list[Code], step: Any) -> 
     """
     a, b, b_step, depth, tile = operands
     kind = llvm.vector_of(a)
-    cells = [(i, j) for i in range(TILE_ROWS) for j in range(vectors)]
+    cells = [(i, j) for i in range(cpu.TILE_ROWS) for j in range(vectors)]
     sums = {cell: cgutils.alloca_once_value(builder, kind(None)) for cell in cells}
     with cgutils.for_range(builder, depth) as loop:
         pair, k = step(loop.index), builder.mul(loop.index, I64(kind.count))
@@ -46,7 +44,7 @@ def _emit_tile(builder: Code, vectors: int, operands: list[Code], step: Any) -> 
             )
             builder.store(total, sums[i, j])
     for i, j in cells:
-        target = builder.gep(tile, [I64((i * TILE_VECTORS + j) * kind.count)])
+        target = builder.gep(tile, [I64((i * cpu.TILE_VECTORS + j) * kind.count)])
         llvm.write(builder, target, builder.load(sums[i, j]))
 
 
@@ -59,15 +57,15 @@ def _products(builder: Code, operands: Code, width: Code, ahead: Code) -> None:
     pace = builder.add(pace, I64(1))
 
     def step(k: Code) -> Any:
-        run = builder.mul(builder.and_(k, I64(TILE_ROWS - 1)), stride)
+        run = builder.mul(builder.and_(k, I64(cpu.TILE_ROWS - 1)), stride)
         address = builder.add(builder.add(start, run), builder.mul(k, pace))
         llvm.emit_prefetch(builder, builder.inttoptr(address, cgutils.voidptr_t))
         return lambda x, z: (x, z)
 
     # Edges take a narrower tile, so that at most one vector's worth of work is wasted.
     needed = builder.udiv(builder.sub(width, I64(1)), I64(llvm.vector_of(operands[0]).count))
-    for vectors in range(1, TILE_VECTORS + 1):
-        test = ">=" if vectors == TILE_VECTORS else "=="
+    for vectors in range(1, cpu.TILE_VECTORS + 1):
+        test = ">=" if vectors == cpu.TILE_VECTORS else "=="
         with builder.if_then(builder.icmp_signed(test, needed, I64(vectors - 1))):
             _emit_tile(builder, vectors, operands, step)
 

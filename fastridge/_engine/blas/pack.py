@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime import simd, workspace
+from ..runtime import device, simd, workspace
 from ..runtime.cpu import BLOCK, BLOCK_STEP, LINE_BYTES, MAX_LANES, PACK_STREAMS, SQUARE
-from ..runtime.jit import device
 from ..runtime.simd import Pointer, keep_compact, lanes, load_part, offset, out_of_line, store_part
 from ..runtime.views import Array, View, at, ceil_div, has_dense_rows, transposed
 

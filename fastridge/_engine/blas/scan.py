@@ -4,13 +4,8 @@ import math
 
 import numpy as np
 
-from ..runtime import pool, simd
-from ..runtime import signatures as sig
+from ..runtime import Entry, Job, Team, pool, sig, simd, tasks
 from ..runtime.cpu import MAX_LANES
-from ..runtime.jit import Entry
-from ..runtime.pool import Job
-from ..runtime.scheduler import Team, tasks
-from ..runtime.simd import lanes, load_part, offset
 from ..runtime.views import Array, at, dense, has_dense_rows, transposed, view
 from .level1 import scaled
 
@@ -21,8 +16,8 @@ def _widen(team: Team, values: sig.F32Vector, out: sig.F64Vector, parts: int) ->
         first, stop = task * len(out) // parts, (task + 1) * len(out) // parts
         scaled(
             1.0,
-            offset(simd.pointer_to(values), first),
-            offset(simd.pointer_to(out), first),
+            simd.offset(simd.pointer_to(values), first),
+            simd.offset(simd.pointer_to(out), first),
             stop - first,
         )
 
@@ -47,17 +42,17 @@ def extrema(values: sig.FloatArray) -> tuple[float, float, int]:
     A = A if has_dense_rows(A) and A.cols > 1 else transposed(A)
     if A.row_stride == A.cols and A.col_stride == 1:
         A = dense(A.data, 1, A.rows * A.cols)
-    step = lanes(work) if has_dense_rows(A) else 1
+    step = simd.lanes(work) if has_dense_rows(A) else 1
     least, most = simd.splat(math.inf, work), simd.splat(0.0, work)
     zeros = positive = most
-    for lane in range(lanes(work)):
+    for lane in range(simd.lanes(work)):
         work[lane] = lane
     places = simd.load(work, 0)
     for i in range(A.rows):
         row = at(A, i, 0)
         for j in range(0, A.cols, step):
             count = min(step, A.cols - j)
-            x = load_part(row, j * A.col_stride, count, work)
+            x = simd.load_part(row, j * A.col_stride, count, work)
             zeros = simd.muladd(x, 0.0, zeros)
             most = simd.where_less(most, simd.magnitude(x), simd.magnitude(x), most)
             positive += simd.where_less(simd.splat(0.0, work), x, 1.0, 0.0)

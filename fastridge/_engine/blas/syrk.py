@@ -7,12 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime import pool, simd, views, workspace
-from ..runtime import signatures as sig
+from ..runtime import Job, Team, device, inline, pool, sig, simd, tasks, views, workspace
 from ..runtime.cpu import BLOCK, BLOCK_STEP, COPY_ROWS, DEPTH, LINE_BYTES, MAX_LANES, SQUARE
-from ..runtime.jit import device, inline
-from ..runtime.pool import IMBALANCE_FLOPS, Job
-from ..runtime.scheduler import PERMILLE, TEAM_SIZE, THREAD_ID, Team, alone, tasks
+from ..runtime.scheduler import PERMILLE, TEAM_SIZE, THREAD_ID, alone
 from ..runtime.simd import Pointer, keep_compact, lanes, load_part, offset, out_of_line, store_part
 from ..runtime.views import Array, View, at, ceil_div, has_dense_rows, part, view
 from .gemm import ONE, ZERO, even_step, product, task_rows, upcoming
@@ -139,7 +136,7 @@ def _parts(n: int, depth: int, workers: int) -> int:
     """How many parts to split the depth into. Threads with sums of their own never wait."""
     if workers == 1:
         return 1
-    long = n <= 128 and (n + 32) * (n + 32) * depth > workers * IMBALANCE_FLOPS
+    long = n <= 128 and (n + 32) * (n + 32) * depth > workers * pool.IMBALANCE_FLOPS
     parts = 4 * workers if long else workers
     return 1 if parts * n * n > MAX_PARTIAL_SUMS or depth < parts * max(64, 2 * n) else parts
 

@@ -5,11 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..blas.level1 import fill
-from ..runtime import pool
-from ..runtime import signatures as sig
-from ..runtime.jit import device
-from ..runtime.pool import Job
-from ..runtime.scheduler import Team, tasks
+from ..runtime import Job, Team, device, pool, sig, tasks
 from ..runtime.simd import lanes, load_part, store_part
 from ..runtime.views import Array, View, at, part, view
 

@@ -4,16 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..blas.centring import find_ninther
+from ..blas import centring, scan
 from ..blas.gemm import Epilogue, store_tile, task_rows
 from ..blas.pack import Panels, panels, row_of, rows_of, scratch_size
-from ..blas.scan import extrema
-from ..runtime import cpu, pool, simd, workspace
-from ..runtime import signatures as sig
+from ..runtime import Job, Team, cpu, device, pool, sig, simd, tasks, workspace
 from ..runtime.cpu import SQUARE
-from ..runtime.jit import device
-from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
+from ..runtime.scheduler import PERMILLE, THREAD_ID
 from ..runtime.simd import Pointer, keep_compact, offset, out_of_line, pointer_to, stack
 from ..runtime.views import UNBOUNDED, Array, View, at, ceil_div, lower_view, part, round_up, view
 from .programs import Program, evaluate, evaluate_unpacked, pack_rows, packed_depth
@@ -159,7 +155,7 @@ def _kernel_matrix(
     shift, strips = simd.recast(simd.aligned(work), code.data), ceil_div(X.rows, height)
     B = panels(offset(work, depth + cpu.LINE_BYTES), Z.rows, depth)
     for _ in tasks(team, 1):
-        find_ninther(Z, program.code[:0, 0], shift)
+        centring.find_ninther(Z, program.code[:0, 0], shift)
     for task in tasks(team, ceil_div(Z.rows, cpu.BLOCK)):
         j = task * cpu.BLOCK
         pack_rows(part(Z, j, 0, cpu.BLOCK, Z.cols), rows_of(B, j, cpu.BLOCK), code, shift, scale)
@@ -222,7 +218,7 @@ def matrix(program: Program, X: Array, Z: Array, out: Array) -> Array:
         return out
     single = out.itemsize == X.itemsize == Z.itemsize == 4
     if single:
-        least, largest, _ = extrema(program.scale)
+        least, largest, _ = scan.extrema(program.scale)
         single = least > 1e-9 and largest < 1e9
     mode = STORE_BOTH if Z is X else STORE
     return _run(program, X, Z, mode, _NO_COEFFICIENTS, out, np.float32 if single else np.float64)

@@ -10,11 +10,9 @@ import numpy as np
 from ..blas.level1 import fill, scaled
 from ..blas.microkernel import nothing_ahead, tile_distances, tile_products
 from ..blas.pack import Panels, pack, row_of, zero_rows
-from ..runtime import signatures as sig
-from ..runtime import simd
+from ..runtime import Entry, device, sig, simd
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS, WIDE
 from ..runtime.elementary import exp, log1p
-from ..runtime.jit import Entry, device
 from ..runtime.simd import Pointer, keep_compact, offset, out_of_line, pointer_to, stack
 from ..runtime.views import Array, View, at, part, round_up, view
 

@@ -9,12 +9,8 @@ from typing import Any
 from ..blas.gemm import NOTHING, product, task_rows
 from ..blas.microkernel import nothing_ahead, tile_products
 from ..blas.pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
-from ..runtime import pool, simd, views, workspace
-from ..runtime import signatures as sig
+from ..runtime import Job, Team, device, pool, scheduler, sig, simd, tasks, views, workspace
 from ..runtime.cpu import BLOCK, DEPTH, TALL, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from ..runtime.jit import device
-from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, STOP, Team, tasks
 from ..runtime.simd import Pointer, keep_compact, offset, out_of_line, stack
 from ..runtime.views import Array, View, at, ceil_div, part, view
 
@@ -132,7 +128,7 @@ def factor(team: Team, workers: int, A: View, work: Pointer) -> None:
                 failed = substitute(L, L, True)
                 unpack(L, strip, 0)
                 if failed:
-                    team.job[STOP] = k + failed
+                    team.job[scheduler.STOP] = k + failed
         height = task_rows(rest, workers, BLOCK)
         for task in tasks(team, ceil_div(rest, height)):
             strip = part(A, k + size + task * height, k, height, size)
@@ -141,7 +137,7 @@ def factor(team: Team, workers: int, A: View, work: Pointer) -> None:
             substitute(L, block, False)
             unpack(block, strip, views.UNBOUNDED)
         left = rest / n
-        team.job[PERMILLE] = int(1000 * (1 - left * left * left))
+        team.job[scheduler.PERMILLE] = int(1000 * (1 - left * left * left))
 
 
 @device
@@ -163,7 +159,7 @@ def _cholesky_factor(
     A = views.lower_view(matrix)
     for task in tasks(team, workers if check else 0):
         if not _is_finite(A, task, workers):
-            team.job[STOP] = NOT_FINITE
+            team.job[scheduler.STOP] = NOT_FINITE
     factor(team, workers, A, view(buffer).data)
 
 

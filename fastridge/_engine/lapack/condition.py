@@ -10,12 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import axpy, dot, fill
-from ..runtime import pool, simd, workspace
-from ..runtime import signatures as sig
-from ..runtime.cpu import LANES
-from ..runtime.jit import device, inline
-from ..runtime.pool import Job
-from ..runtime.scheduler import STATE_SIZE, STOP, TEAM_SIZE, Team, solo, tasks
+from ..runtime import Job, Team, cpu, device, inline, pool, sig, simd, tasks, workspace
+from ..runtime.scheduler import STATE_SIZE, STOP, TEAM_SIZE, solo
 from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, dense, lower_view, order
 from . import cholesky, trsv
@@ -73,7 +69,7 @@ def _vectors_size(n: int, workers: int) -> int:
 
 def serial_size(n: int) -> int:
     """For one thread's `vectors` and `work` together, in float64, and for solves after that."""
-    return _vectors_size(n, 1) + max(cholesky.factor_size(n), (n + 1) * LANES)
+    return _vectors_size(n, 1) + max(cholesky.factor_size(n), (n + 1) * cpu.LANES)
 
 
 @inline

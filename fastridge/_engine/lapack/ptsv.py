@@ -8,12 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import fill
-from ..runtime import pool, simd, workspace
-from ..runtime import signatures as sig
+from ..runtime import Entry, Job, Team, device, pool, scheduler, sig, simd, tasks, workspace
 from ..runtime.cpu import LANES, LINE_BYTES
-from ..runtime.jit import Entry, device
-from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
 from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack
 from ..runtime.views import Array, at, ceil_div, view
 from . import sytrd
@@ -71,9 +67,9 @@ def _coefficients(
     out, means, count = view(result), form.means, len(form.kept)
     n, panels = out.rows - 1, ceil_div(out.cols, LANES)
     A = sytrd.padded(pointer_to(form.reflectors), form.order)
-    Z = simd.aligned(at(view(work), team.private[THREAD_ID], 0))
+    Z = simd.aligned(at(view(work), team.private[scheduler.THREAD_ID], 0))
     for task in tasks(team, panels):
-        team.job[PERMILLE] = 1000 * task // panels
+        team.job[scheduler.PERMILLE] = 1000 * task // panels
         first, cols = task * LANES, min(LANES, out.cols - task * LANES)
         fill(0.0, Z, count * LANES)
         if len(l2s):

@@ -7,10 +7,8 @@ import math
 from typing import NamedTuple
 
 from ..blas.level1 import dot, fill
-from ..runtime import signatures as sig
-from ..runtime import simd
+from ..runtime import Entry, device, sig, simd
 from ..runtime.cpu import LANES
-from ..runtime.jit import Entry, device
 from ..runtime.simd import Pointer, keep_compact, pointer_to, stack
 from ..runtime.views import Array
 from .limits import EPS, TINY

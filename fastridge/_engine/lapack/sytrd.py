@@ -10,15 +10,12 @@ so that no load needs a mask.
 import math
 
 from ..blas.level1 import axpy, dot, fill
-from ..runtime import simd
-from ..runtime.cpu import LANES, LINE_BYTES, MAX_LANES
-from ..runtime.jit import device
-from ..runtime.scheduler import PERMILLE, Team, preferred_part, tasks
+from ..runtime import Team, cpu, device, scheduler, simd, tasks
 from ..runtime.simd import Pointer, keep_compact, offset, out_of_line, stack
 from ..runtime.views import View, at, round_up
 from .limits import TINY
 
-VECTOR = MAX_LANES // 2  # values of float64
+VECTOR = cpu.MAX_LANES // 2  # values of float64
 FOUR_VECTORS = 4 * VECTOR
 MIN_THREADED_ROWS = 300  # rows, from which a step outlasts the two barriers that sharing it takes
 # Work vectors, as rows after the matrix: the parts' owners, the pending update's u and w, the next
@@ -34,7 +31,7 @@ def _stride(n: int) -> int:
 @device
 def work_size(n: int, parts: int) -> int:
     """Values of workspace for a padded matrix of order n and its work vectors."""
-    return (round_up(n + 1, VECTOR) + PARTS + parts) * _stride(n) + LINE_BYTES
+    return (round_up(n + 1, VECTOR) + PARTS + parts) * _stride(n) + cpu.LINE_BYTES
 
 
 @device
@@ -119,10 +116,10 @@ def tridiagonalise(
     shared = min(A.rows, MIN_THREADED_ROWS) if parts > 1 else A.rows
     for i in range(A.rows - 1, shared - 1, -1):
         for _ in tasks(team, 1):
-            team.job[PERMILLE] = 1000 - 1000 * i * i * i // (A.rows * A.rows * A.rows)
+            team.job[scheduler.PERMILLE] = 1000 - 1000 * i * i * i // (A.rows * A.rows * A.rows)
             _reflect(A, i, parts, diagonal, off_diagonal)
         for _task in tasks(team, parts):
-            _update_and_multiply(A, i, preferred_part(team, marks, parts, i), parts)
+            _update_and_multiply(A, i, scheduler.preferred_part(team, marks, parts, i), parts)
     for _ in tasks(team, 1):
         for i in range(shared - 1, -1, -1):
             _reflect(A, i, parts if i == shared - 1 else 1, diagonal, off_diagonal)
@@ -148,7 +145,7 @@ def apply_q(A: View, P: Pointer, rows: int, first: int) -> None:
     for i in range(first + 1, A.rows + 1):  # one pass applies a reflection and measures the next
         v, following, sums = at(A, i - 1, 0), at(A, i, 0), simd.splat_wide(0.0, P)
         for j in range(min(i, rows)):
-            x = simd.muladd(projection, v[j], simd.load_wide(P, j * LANES))
-            simd.store(P, j * LANES, x)
+            x = simd.muladd(projection, v[j], simd.load_wide(P, j * cpu.LANES))
+            simd.store(P, j * cpu.LANES, x)
             sums = simd.muladd(x, following[j], sums)
         projection = sums * -1.0

@@ -11,15 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import axpy, dot, fill
-from ..runtime import pool, workspace
-from ..runtime import signatures as sig
-from ..runtime.jit import Entry, device
-from ..runtime.pool import Job
-from ..runtime.scheduler import Team, tasks
+from ..runtime import Entry, Job, Team, device, pool, sig, tasks, workspace
 from ..runtime.simd import keep_compact, pointer_to
 from ..runtime.views import Array, View, at, ceil_div, part, round_up, view
-from . import sytrd
-from .limits import TINY
+from . import limits, sytrd
 from .sturm import SpectralBounds, spectral_bounds
 
 MAX_TRACE = 1e100  # and its inverse is the least: squares of entries then stay in range
@@ -54,7 +49,7 @@ def _select(
         weight, square = weights[j] if len(weights) else 1.0, M[j, j]
         if weight > 0 and (square != 0 or in_samples):
             pointer_to(kept)[count], pointer_to(scales)[count] = j, math.sqrt(weight)
-            trace += abs(square) * weight if square >= TINY or in_samples else math.nan
+            trace += abs(square) * weight if square >= limits.TINY or in_samples else math.nan
             count += 1
     return count, trace
 

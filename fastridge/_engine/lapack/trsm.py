@@ -2,12 +2,8 @@
 
 from ..blas.gemm import NOTHING, product, task_rows
 from ..blas.pack import pack, panels, rows_of, scratch, scratch_size, unpack
-from ..runtime import pool, workspace
-from ..runtime import signatures as sig
+from ..runtime import Job, Team, pool, scheduler, sig, simd, tasks, workspace
 from ..runtime.cpu import BLOCK
-from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
-from ..runtime.simd import offset
 from ..runtime.views import (
     UNBOUNDED,
     Array,
@@ -19,8 +15,7 @@ from ..runtime.views import (
     transposed,
     view,
 )
-from . import trsv
-from .cholesky import block_columns, substitute
+from . import cholesky, trsv
 from .trsv import MAX_UNPACKED_RHS as MAX_UNPACKED_RHS
 
 MAX_UNPACKED_FLOPS = 1e5  # this little work is not worth packing L for
@@ -53,10 +48,10 @@ def _triangular_solve(
 ) -> None:
     """One direction, blocked: solve a diagonal block, and update the rest by a packed product."""
     L, B = lower_view(factor), view(rhs)
-    n, step = L.rows, block_columns(L.rows)
+    n, step = L.rows, cholesky.block_columns(L.rows)
     height = task_rows(B.rows, len(private), BLOCK)
     for done in range(0, n, step):
-        team.job[PERMILLE] = 1000 * done // n
+        team.job[scheduler.PERMILLE] = 1000 * done // n
         size, rest = min(step, n - done), max(n - done - step, 0)
         if backward:  # with the block's columns reversed, Lᵀ is lower triangular too
             corner = flipped(transposed(flipped(part(L, rest, rest, size, size))))
@@ -67,7 +62,7 @@ def _triangular_solve(
             corner, column = part(L, done, done, size, size), part(L, done + size, done, rest, size)
             now, later = part(B, 0, done, B.rows, size), part(B, 0, done + size, B.rows, rest)
         C = panels(view(shared).data, size, size)
-        Q = panels(offset(view(shared).data, scratch_size(step, step)), rest, size)
+        Q = panels(simd.offset(view(shared).data, scratch_size(step, step)), rest, size)
         for task in tasks(team, 1 + ceil_div(rest, BLOCK)):
             j = (task - 1) * BLOCK
             if task:
@@ -77,9 +72,9 @@ def _triangular_solve(
         active = min(B.rows, done + size) if upper else B.rows
         for task in tasks(team, ceil_div(active, height)):
             i, rows = task * height, min(height, active - task * height)
-            P = panels(at(view(private), team.private[THREAD_ID], 0), rows, size)
+            P = panels(at(view(private), team.private[scheduler.THREAD_ID], 0), rows, size)
             pack(part(now, i, 0, rows, size), P)
-            substitute(C, P, False)
+            cholesky.substitute(C, P, False)
             unpack(P, part(now, i, 0, rows, size), UNBOUNDED)
             product(P, Q, part(later, i, 0, rows, rest), -1.0, True, UNBOUNDED, NOTHING)
 
@@ -98,7 +93,7 @@ def solve(
         flops = pool.BYTE * L.itemsize * float(T * n * n) / 2
         pool.run(_substitution, flops, L, B, forward, backward, pool.count(flops))
         return B
-    flops, step = float(max(T, 32)) * n * n, block_columns(n)
+    flops, step = float(max(T, 32)) * n * n, cholesky.block_columns(n)
     shared = workspace.empty((1, 2 * scratch_size(n, step)), B.dtype)
     private = scratch(min(T, BLOCK), step, B.dtype, pool.count(flops))
     if forward:

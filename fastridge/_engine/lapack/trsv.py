@@ -5,9 +5,8 @@ Both have contiguous rows. L is read four rows at a time, which gives four indep
 """
 
 from ..blas.level1 import axpy4, dot4, fill
+from ..runtime import Team, device, inline, tasks
 from ..runtime.cpu import LANES
-from ..runtime.jit import device, inline
-from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import (
     Pointer,
     aligned,

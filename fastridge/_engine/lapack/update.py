@@ -8,8 +8,7 @@ import math
 from typing import NamedTuple
 
 from ..blas.level1 import axpy4, dot4
-from ..runtime import workspace
-from ..runtime.jit import device
+from ..runtime import device, workspace
 from ..runtime.simd import Pointer, keep_compact, lanes, load, muladd, offset, store
 from ..runtime.views import Array
 

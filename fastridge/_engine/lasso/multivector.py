@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from ..blas import level1
-from ..runtime import simd
-from ..runtime.jit import device
+from ..runtime import device, simd
 from ..runtime.llvm import I64, Code, Kind, VectorType, intrinsic, primitive, returns
 from ..runtime.simd import Pointer, Vector
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from ..blas import level1
 from ..lapack import update
-from ..runtime import simd
-from ..runtime.jit import device
+from ..runtime import device, simd
 from ..runtime.simd import Pointer
 from .gap import ROUNDOFF, Coordinates, keeps_sign, negative_gradient
 

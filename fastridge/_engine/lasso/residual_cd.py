@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime import cpu, simd, workspace
-from ..runtime import signatures as sig
-from ..runtime.jit import Entry, device
+from ..runtime import Entry, cpu, device, sig, simd, workspace
 from ..runtime.simd import Pointer, Vector, offset, pointer_to, total, where_less
 from ..runtime.views import Array
 from . import gap

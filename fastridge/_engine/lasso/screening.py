@@ -7,9 +7,7 @@ import math
 from typing import NamedTuple
 
 from ..blas import level1
-from ..runtime import signatures as sig
-from ..runtime import simd
-from ..runtime.jit import Entry, device
+from ..runtime import Entry, device, sig, simd
 from ..runtime.simd import Vector, pointer_to
 from ..runtime.views import View, at, view
 from .gap import Features

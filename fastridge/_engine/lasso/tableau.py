@@ -10,14 +10,11 @@ from typing import NamedTuple
 
 from ..blas import level1
 from ..lapack import update
-from ..runtime import signatures as sig
-from ..runtime import simd
-from ..runtime.jit import Entry, device
+from ..lapack.limits import EPS
+from ..runtime import Entry, device, sig, simd
 from ..runtime.simd import Pointer, offset, pointer_to
 from ..runtime.views import View, at, view
 from .gap import Solutions, StoppingCriterion
-
-EPS = 2.0**-52
 
 
 class Variables(NamedTuple):

@@ -2,12 +2,8 @@
 
 import numpy as np
 
-from ..runtime import pool, simd
-from ..runtime import signatures as sig
+from ..runtime import Job, Team, device, pool, sig, simd, tasks
 from ..runtime.cpu import PREFETCH_VALUES, STREAMS
-from ..runtime.jit import device
-from ..runtime.pool import Job
-from ..runtime.scheduler import Team, tasks
 from ..runtime.simd import Pointer, keep_compact, offset, pointer_to
 from ..runtime.views import Array, View, at, has_dense_rows, part, view
 

@@ -6,11 +6,8 @@ With M = K + l2/weights, y has covariance prior_variance·M. The formulas serve 
 import math
 from typing import NamedTuple
 
-from ..runtime import signatures as sig
-from ..runtime import simd
+from ..runtime import Entry, device, elementary, sig, simd
 from ..runtime.cpu import LANES
-from ..runtime.elementary import log1p
-from ..runtime.jit import Entry, device
 from ..runtime.simd import Pointer, keep_compact, stack
 from ..runtime.views import View, at, dense, view
 
@@ -73,7 +70,7 @@ def _evidence_terms(
         inverse, z = one / (excess + l2), simd.muladd(multiplier, z, simd.splat_wide(c[j], d))
         squares = simd.muladd(z * inverse, z, squares)
         ratio = simd.magnitude(excess) / l2
-        logs += log1p(simd.where_less(ratio, 1e300, ratio, 1e300))
+        logs += elementary.log1p(simd.where_less(ratio, 1e300, ratio, 1e300))
     simd.store(
         out.data,
         0,

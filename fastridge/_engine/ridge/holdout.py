@@ -19,12 +19,8 @@ from ..blas.gemm import ZERO, Prefetch, fetch_from, upcoming
 from ..blas.level1 import fill
 from ..blas.microkernel import tile_products
 from ..blas.pack import Panels, adjust, pack, panels, row_of, scratch_size, zero_rows
-from ..runtime import pool, simd, workspace
-from ..runtime import signatures as sig
+from ..runtime import Job, Team, device, pool, scheduler, sig, simd, tasks, workspace
 from ..runtime.cpu import MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from ..runtime.jit import device
-from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, THREAD_ID, Team, tasks
 from ..runtime.simd import Pointer, Vector, in_line, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, ceil_div, constant, part, view
 from .leverage import GROUP_ROWS, diagonal_forms, invert_divisors, scale_columns, tridiagonal_forms
@@ -206,12 +202,12 @@ def _held_out_errors(
     for task in tasks(team, 2 if divided and not is_tridiagonal else 1):
         pack(F if task else view(operands.inner), packed_F if task else inner)
     size, width = _private_size(r, K, T), simd.lanes(work)
-    private = offset(work, scratch_size(K, r) + team.private[THREAD_ID] * size)
+    private = offset(work, scratch_size(K, r) + team.private[scheduler.THREAD_ID] * size)
     totals = simd.aligned(offset(private, size - 2 * K * MAX_LANES))  # pooled, lane by lane
     one, groups = constant(1.0, stack(private, 1)), ceil_div(N, GROUP_ROWS)
     outer, E = view(operands.outer), view(results.errors)
     for task in tasks(team, parts):
-        team.job[PERMILLE] = 1000 * task // parts
+        team.job[scheduler.PERMILLE] = 1000 * task // parts
         out = at(view(results.sums), task, 0)
         fill(0.0, totals, 2 * K * width)
         for group in range(task * groups // parts, (task + 1) * groups // parts):

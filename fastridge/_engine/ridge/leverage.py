@@ -7,9 +7,8 @@ import numpy as np
 
 from ..blas.microkernel import nothing_ahead, tile_products
 from ..blas.pack import Panels, row_of
-from ..runtime import simd
+from ..runtime import device, simd
 from ..runtime.cpu import BLOCK_STEP, TILE_ROWS, TILE_VECTORS
-from ..runtime.jit import device
 from ..runtime.simd import Pointer, keep_compact, offset, out_of_line, stack
 from ..runtime.views import View, at
 

@@ -9,16 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..blas.centring import MAX_SQUARES_RATIO, find_ninther
-from ..blas.compensated import two_sum
-from ..blas.level1 import axpy, fill
+from ..blas import centring, compensated, level1
 from ..blas.syrk import Factors, gram_flops, gram_size, mirror_lower, shared_gram
 from ..lapack.limits import TINY, TINY_FLOAT32
-from ..runtime import pool, workspace
-from ..runtime import signatures as sig
-from ..runtime.jit import Entry, device, inline
-from ..runtime.pool import Job
-from ..runtime.scheduler import Team, tasks
+from ..runtime import Entry, Job, Team, device, inline, pool, sig, tasks, workspace
 from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack, value_bytes
 from ..runtime.views import Array, View, at, constant, dense, part, transposed, view
 
@@ -58,17 +52,17 @@ def centre_products(G: View, shift: Pointer, means: View, tiny: float) -> int:
             status |= SQUARES_NOT_FINITE
         if squares < tiny and (squares > 0 or sums[i] != 0):
             status |= SQUARES_UNDERFLOW
-        axpy(-mean, sums, row, i + 1)
-        if squares > MAX_SQUARES_RATIO * row[i]:
+        level1.axpy(-mean, sums, row, i + 1)
+        if squares > centring.MAX_SQUARES_RATIO * row[i]:
             status |= SHIFT_TOO_FAR
     high, low = at(means, 0, 0), at(means, 1, 0)
     for i in range(n):
         sums[i] /= sums[n]
-        high[i], low[i] = two_sum(shift[i], sums[i])
+        high[i], low[i] = compensated.two_sum(shift[i], sums[i])
         is_constant = at(G, i, i)[0] < sums[n] * (CONSTANT_SPREAD * high[i]) ** 2
         if is_constant and not status & SQUARES_NOT_FINITE:
             low[i] = 0
-            fill(0.0, at(G, i, 0), i)
+            level1.fill(0.0, at(G, i, 0), i)
             for k in range(i, n):
                 at(G, k, i)[0] = 0
     return status
@@ -88,8 +82,8 @@ def shifted_products(
 ) -> None:
     """G = the weighted Gram matrix of [X, Y, 0] − shift, where the shift's last entry is −1."""
     for _ in tasks(team, 1 if find_shift else 0):
-        find_ninther(X, weights, shift)
-        find_ninther(Y, weights, offset(shift, X.cols))
+        centring.find_ninther(X, weights, shift)
+        centring.find_ninther(Y, weights, offset(shift, X.cols))
         shift[G.rows - 1] = -1.0
         for j in range(G.rows):  # round it to the products' precision
             work[0] = shift[j]
@@ -164,7 +158,7 @@ def _merge_means(
     high, low = at(view(out), 0, 0), at(view(out), 1, 0)
     for j in range(len(step)):
         pointer_to(step)[j] = (light[0, j] - heavy[0, j]) + (light[1, j] - heavy[1, j])
-        high[j], low[j] = two_sum(heavy[0, j], heavy[1, j] + share * step[j])
+        high[j], low[j] = compensated.two_sum(heavy[0, j], heavy[1, j] + share * step[j])
 
 
 def merge_means(heavy: Array, light: Array, share: float) -> tuple[Array, Array]:

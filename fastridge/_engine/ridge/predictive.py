@@ -3,16 +3,14 @@
 import math
 
 from ..blas.level1 import dot
-from ..runtime import signatures as sig
-from ..runtime.jit import Entry, device
-from ..runtime.simd import offset, pointer_to
+from ..runtime import Entry, device, sig, simd
 from ..runtime.views import View, has_dense_rows, view
 
 
 @device
 def _squared_norm(A: View, i: int) -> float:
     """‖A[i]‖²"""
-    row, squares = offset(A.data, i * A.row_stride), 0.0
+    row, squares = simd.offset(A.data, i * A.row_stride), 0.0
     if has_dense_rows(A):
         return dot(row, row, A.cols)
     for j in range(A.cols):
@@ -28,7 +26,7 @@ def predictive_std(
 
     `plus` and `minus` have a row for each of the M test rows. Returns whether all are finite.
     """
-    out, finite = pointer_to(prior), True
+    out, finite = simd.pointer_to(prior), True
     for i in range(len(prior)):
         remaining = out[i] - _squared_norm(view(minus), i)
         variance = _squared_norm(view(plus), i) + max(remaining, 0.0)

@@ -9,19 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..blas.centring import find_ninther
+from ..blas import centring, gemv
 from ..blas.gemm import NOTHING, product
-from ..blas.gemv import multiply
 from ..blas.level1 import axpy, dot, fill, scaled
 from ..blas.pack import adjust, pack, panels, scratch_size
 from ..blas.syrk import Factors, gram_flops, gram_size, shared_gram
 from ..lapack import condition, trsv
-from ..runtime import pool, views, workspace
-from ..runtime import signatures as sig
+from ..runtime import Entry, Job, Team, device, pool, scheduler, sig, tasks, views, workspace
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES
-from ..runtime.jit import Entry, device
-from ..runtime.pool import Job
-from ..runtime.scheduler import THREAD_ID, Team, tasks
 from ..runtime.simd import Pointer, aligned, keep_compact, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, ceil_div, dense, part, round_up, view
 from .small_primal import SmallFit
@@ -60,7 +55,7 @@ def _solve_saddle_point(
         a = at(out, t, 0)
         a[N] = 0.0
         if intercept:  # start from a typical y, so that an offset costs no digits
-            find_ninther(part(Y, 0, t, N, 1), weights, offset(a, N))
+            centring.find_ninther(part(Y, 0, t, N, 1), weights, offset(a, N))
         for i in range(N):
             a[i] = at(Y, i, t)[0] - a[N]
     fill(1.0, border, N)
@@ -119,7 +114,7 @@ def _to_features(columns: View, shift: View, duals: View, out: View, work: Point
     if duals.rows <= MAX_GEMV_TARGETS:
         for t in range(duals.rows):
             a, w = part(duals, t, 0, 1, duals.cols), dense(at(out, t, 0), 1, out.cols)
-            multiply(columns, shift, a, w, views.has_dense_rows(columns))
+            gemv.multiply(columns, shift, a, w, views.has_dense_rows(columns))
         return
     A, one = panels(work, duals.rows, duals.cols), views.constant(1.0, stack(work, 1))
     pack(duals, A)
@@ -157,7 +152,7 @@ def _dual_ridge(
         j = task * COLUMNS_PER_TASK
         some = part(X, 0, j, N, COLUMNS_PER_TASK)
         if intercept:
-            find_ninther(some, weights, offset(shift, j))
+            centring.find_ninther(some, weights, offset(shift, j))
         else:
             fill(0.0, offset(shift, j), some.cols)
     shared_gram(team, workers, Factors(X, part(one, 0, 0, 0, 1), dense(shift, 1, D), one), K, work)
@@ -170,7 +165,7 @@ def _dual_ridge(
             least, most = min(least, work[i]), max(most, work[i])
         pointer_to(conditions)[0] = max(of_system, math.sqrt(of_system) * most / least)
     step = min(COLUMNS_PER_TASK, round_up(ceil_div(D, workers), BLOCK_STEP))
-    private = offset(work, team.private[THREAD_ID] * _private_size(N, T))
+    private = offset(work, team.private[scheduler.THREAD_ID] * _private_size(N, T))
     for task in tasks(team, ceil_div(D, step)):
         j = task * step
         columns = views.transposed(part(X, 0, j, N, step))

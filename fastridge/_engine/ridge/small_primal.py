@@ -6,15 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..blas.level1 import axpy, dot, scaled
-from ..blas.syrk import gram_flops, gram_size
-from ..lapack import condition, trsv
-from ..lapack.limits import TINY
-from ..runtime import pool, workspace
-from ..runtime import signatures as sig
-from ..runtime.jit import inline
-from ..runtime.pool import Job
-from ..runtime.scheduler import THREAD_ID, Team
+from ..blas import level1, syrk
+from ..lapack import condition, limits, trsv
+from ..runtime import Job, Team, inline, pool, scheduler, sig, workspace
 from ..runtime.simd import Pointer, offset, pointer_to
 from ..runtime.views import Array, View, at, dense, part, view
 from .moments import centre_products, shifted_products
@@ -51,7 +45,7 @@ def _solve_moments(
         row = at(G, j, 0)
         unit = row[j] / weight if j < D and model.standardize and row[j] > 0 else 1.0
         if not model.intercept:
-            axpy(weight * means[j], means, row, j + 1)
+            level1.axpy(weight * means[j], means, row, j + 1)
         if j < D:
             if 0 < row[j] * MAX_OFFSET**2 < weight * means[j] ** 2:
                 return math.inf, math.inf
@@ -64,8 +58,8 @@ def _solve_moments(
     cancellation = 0.0  # the greatest yᵀy/‖w‖², at unit diagonal
     for t in range(T):
         w, result = at(W, t, 0), at(out, t, 0)
-        scaled(1.0, w, result, D)
-        result[D] = means[D + t] - dot(means, w, D) if model.intercept else 0.0
+        level1.scaled(1.0, w, result, D)
+        result[D] = means[D + t] - level1.dot(means, w, D) if model.intercept else 0.0
         terms, size = at(G, D + t, D + t)[0] * data_share, 0.0
         for j in range(D):
             size += (w[j] / scales[j]) ** 2
@@ -95,10 +89,10 @@ def _ridge(  # flat arguments, because a record would take a microsecond to disp
     means, G = dense(offset(shift, n), 2, n), dense(offset(shift, 3 * n), n, n)
     work = offset(G.data, n * n)
     shifted_products(team, workers, X, Y, weights, shift, True, G, work)
-    if team.private[THREAD_ID]:
+    if team.private[scheduler.THREAD_ID]:
         return
     found, model = (math.inf, math.inf), _Model(factors, l2, intercept, standardize)
-    if not centre_products(G, shift, means, TINY):
+    if not centre_products(G, shift, means, limits.TINY):
         found = _solve_moments(G, means.data, model, view(rows), work)
     conditions[0], conditions[1] = found
 
@@ -107,8 +101,8 @@ def _ridge(  # flat arguments, because a record would take a microsecond to disp
 def _cost(N: int, D: int, T: int, workers: int) -> tuple[float, int]:
     """The flops, and the values of workspace."""
     n = D + T + 1
-    stages = gram_size(n, N, workers), condition.serial_size(D)
-    return gram_flops(D + T, N), 2 + n * (n + 3) + max(stages)
+    stages = syrk.gram_size(n, N, workers), condition.serial_size(D)
+    return syrk.gram_flops(D + T, N), 2 + n * (n + 3) + max(stages)
 
 
 def fit(

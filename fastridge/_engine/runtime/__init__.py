@@ -1,1 +1,8 @@
-"""Compiling, vectors, memory layouts and threads."""
+"""Compiling, vectors, memory layouts and threads. These names declare compiled code."""
+
+from . import signatures as sig
+from .jit import Entry, device, inline
+from .pool import Job
+from .scheduler import Team, tasks
+
+__all__ = ["Entry", "Job", "Team", "device", "inline", "sig", "tasks"]

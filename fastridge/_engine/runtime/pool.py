@@ -19,10 +19,8 @@ import numpy as np
 from numba import types
 
 from ..._progress import Bar
-from . import job_queue
-from .cpu import config
+from . import cpu, job_queue, scheduler
 from .jit import Entry
-from .scheduler import CANCELLED, PERMILLE, STOP
 from .signatures import I64Vector, Signature, annotations, expand
 from .views import Array
 
@@ -36,7 +34,7 @@ SLOTS = 16  # jobs that can have helpers at one time
 
 def _default_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    available = config.NUMBA_NUM_THREADS
+    available = cpu.config.NUMBA_NUM_THREADS
     if asked.isdigit() and int(asked):
         return min(int(asked), available)
     # A pool's workers are usually as many as the cores already.
@@ -191,10 +189,10 @@ def _watch(job: Job, slot: Array, helpers: int, args: tuple[Any, ...]) -> int:
             while not finished.wait(0.01):
                 if slot[job_queue.VACANCIES] > 0:  # helpers may have slept before it was posted
                     _pool.wake(helpers)
-                bar.show(slot[PERMILLE] / 1000)
+                bar.show(slot[scheduler.PERMILLE] / 1000)
         finally:  # if interrupted, skip what is left, and wait until no task is writing
             while leader.ident and not finished.wait(0.001):
-                slot[STOP] = CANCELLED
+                slot[scheduler.STOP] = scheduler.CANCELLED
     if errors:
         raise errors[0]
-    return int(slot[STOP])
+    return int(slot[scheduler.STOP])

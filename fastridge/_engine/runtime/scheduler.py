@@ -14,8 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from . import compat
-from .cpu import PAUSE
+from . import compat, cpu
 from .jit import device
 from .llvm import I32, Code, call, primitive, returns
 from .simd import Pointer, keep_compact, offset
@@ -66,7 +65,7 @@ def yield_cpu(builder: Code) -> None:
 
 @primitive(returns(types.void))
 def _pause(builder: Code) -> None:
-    name, *args = PAUSE
+    name, *args = cpu.PAUSE
     call(builder, name, ir.VoidType(), *map(I32, args))
 
 

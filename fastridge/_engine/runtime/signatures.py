@@ -34,7 +34,6 @@ class Arrays(NamedTuple):
 F64Vector: TypeAlias = Annotated[Array, Arrays((1,), (types.float64,))]
 F64Matrix: TypeAlias = Annotated[Array, Arrays((2,), (types.float64,))]
 F64Array: TypeAlias = Annotated[Array, Arrays((1, 2), (types.float64,))]
-F64Cube: TypeAlias = Annotated[Array, Arrays((3,), (types.float64,))]
 F32Vector: TypeAlias = Annotated[Array, Arrays((1,), (types.float32,))]
 I64Vector: TypeAlias = Annotated[Array, Arrays((1,), (types.int64,))]
 I64Matrix: TypeAlias = Annotated[Array, Arrays((2,), (types.int64,))]

@@ -11,12 +11,8 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import numba
 import numpy as np
 
-from ..runtime import pool, simd
-from ..runtime import signatures as sig
+from ..runtime import Job, Team, device, pool, scheduler, sig, simd, tasks
 from ..runtime.cpu import LINE_BYTES
-from ..runtime.jit import device
-from ..runtime.pool import Job
-from ..runtime.scheduler import PERMILLE, Team, preferred_part, tasks
 from ..runtime.simd import keep_compact, offset, pointer_to
 from ..runtime.views import Array, at, round_up, view
 from .csr import even_edges
@@ -230,11 +226,11 @@ def _conjugate_gradients(
         if state.converged or state.broke_down:  # set before the barrier, so all workers see it
             break
         for _task in tasks(team, count):
-            k = preferred_part(team, pointer_to(parts.marks), count, step)
+            k = scheduler.preferred_part(team, pointer_to(parts.marks), count, step)
             _multiply(M, v, images, state, parts, k)
         for _task in tasks(team, 1):
             _step(v, state, parts)
-            team.job[PERMILLE] = int(-15 * math.log(state.rz / state.first_rz + 1e-28))
+            team.job[scheduler.PERMILLE] = int(-15 * math.log(state.rz / state.first_rz + 1e-28))
 
 
 def _aligned_zeros(rows: int, width: int) -> Array:

@@ -9,11 +9,7 @@ import numpy as np
 from numba import uintp
 
 from ..blas.compensated import add_exactly, sum_of_parts
-from ..runtime import pool
-from ..runtime import signatures as sig
-from ..runtime.jit import Entry, device
-from ..runtime.pool import Job
-from ..runtime.scheduler import Team, tasks
+from ..runtime import Entry, Job, Team, device, pool, sig, tasks
 from ..runtime.simd import Pointer, keep_compact, pointer_to
 from ..runtime.views import Array, View, at, view
 

@@ -9,14 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from ..runtime import signatures as sig
-from ..runtime.cpu import VECTOR_BYTES
-from ..runtime.jit import Entry, device
+from ..runtime import Entry, cpu, device, sig
 from ..runtime.llvm import I32, I64, Code, primitive, register_type, returns, vector_of
 from ..runtime.simd import Pointer, Vector, keep_compact, offset, pointer_to
 from .csr import stored_arrays
 
-SLICE_HEIGHT = VECTOR_BYTES // 8
+SLICE_HEIGHT = cpu.VECTOR_BYTES // 8
 
 
 class Slices(NamedTuple):

@@ -11,17 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._data.arrays import dense
+from ..._data import arrays, lapack, products
 from ..._data.dataset import Dataset
-from ..._data.lapack import blas_threads
-from ..._data.products import times
 from ..._engine.ridge.evidence import EvidenceTerms, Variances, log_evidence, prior_variance
 from ..._problem import Problem
 from ..._typing import Array
+from ..linalg import refine, tsqr
 from ..linalg.qr import PivotedQR, with_prior
-from ..linalg.refine import needs_refining
 from ..linalg.saddle_point import SaddlePoint
-from ..linalg.tsqr import compress, triangle_of
 from ..ridge import dual, small
 from ..ridge.kernel import KernelSystem, Singular
 from ..ridge.primal import PrimalSystem
@@ -51,7 +48,7 @@ class Inference(NamedTuple):
 
 def evidence_terms(system: SaddlePoint, y: Array) -> EvidenceTerms:
     U = system.factor.solve(y, backward=False)
-    U -= times(system.Q, times(system.Q.T, U))
+    U -= products.times(system.Q, products.times(system.Q.T, U))
     return EvidenceTerms(float(np.einsum("ij,ij", U, U)), system.log_determinant())
 
 
@@ -89,10 +86,10 @@ def in_samples(problem: Problem, l2: float, refit: Refit) -> Inference:
     if not system.condition <= (dual.MAX_DUAL_CONDITION if l2 else INTERPOLATING_CONDITION):
         raise ill_conditioned(system.condition)
     solution = system.solution()
-    if l2 and (needs_refining(system.condition, EPS) or system.cancels(solution)):
+    if l2 and (refine.needs_refining(system.condition, EPS) or system.cancels(solution)):
         solution = refit("dual")
     unit = float(1 / relative[relative > 0].min())
-    Z = dense(system.data.X[system.rows]) - system.shift
+    Z = arrays.dense(system.data.X[system.rows]) - system.shift
     covariance = SampleCovariance(system.system, Z, system.shift, system.prior, system.noise, unit)
     misfit, log_det = evidence_terms(system.system, system.targets()[0])
     log_det += (len(Z) - len(system.system.root)) * np.log(unit) - _flat_log_units(problem)
@@ -106,7 +103,7 @@ def in_features(problem: Problem, l2: float, refit: Refit) -> Inference:
         raise Singular(min(data.N, data.D + 1) - 1, 1e4 * EPS * largest)
     system = PrimalSystem(problem, l2)
     penalties, L, solution = system.penalties, system.factor.L, None
-    if not needs_refining(system.condition, EPS, data.features):
+    if not refine.needs_refining(system.condition, EPS, data.features):
         solution = system.solution()
     if solution is None or system.doubts(solution.coef)[1].any():
         solution = refit("primal")
@@ -129,15 +126,15 @@ def in_features(problem: Problem, l2: float, refit: Refit) -> Inference:
 
 def _factor_by_qr(data: Dataset, penalties: Array, intercept: bool) -> Array:
     """The Cholesky factor of XᵀX + diag(penalties), without squaring X."""
-    A = compress(data, intercept)[0]
-    with blas_threads(len(A)):
+    A = tsqr.compress(data, intercept)[0]
+    with lapack.blas_threads(len(A)):
         if len(PivotedQR(A[:, penalties == 0], data.N).dependent):
             raise ValueError(IMPROPER)
-    R = triangle_of(with_prior(A, penalties))
+    R = tsqr.triangle_of(with_prior(A, penalties))
     return np.ascontiguousarray(R.T * np.sign(R.diagonal()))
 
 
 def _squared_error(block: Dataset, solution: Solution, x_mean: Array) -> float:
     level = solution.intercept + x_mean @ solution.coef
-    errors = (block.Y - level - times(block.X, solution.coef, x_mean[None]))[:, 0]
+    errors = (block.Y - level - products.times(block.X, solution.coef, x_mean[None]))[:, 0]
     return float(np.einsum("i,i,i", block.row_weights, errors, errors))

@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.arrays import dense
-from ..._data.lapack import blas_threads
-from ..._data.memory import require_memory
+from ..._data import arrays, lapack, memory
 from ..._engine.blas.gemm import matmul
 from ..._engine.lapack import trsm
 from ..._engine.ridge.evidence import LEARNT, Variances, log_evidence, prior_variance
@@ -219,9 +217,9 @@ def learn_kernel(
     """The kernel with its `names` learnt, and l2."""
     seen = problem.kernel_inputs.take(problem.weighted)
     what = f"Learning a kernel from {seen.N:,} rows"
-    require_memory(13.0 * seen.N**2, what, "Learn it from a sample.")
+    memory.require_memory(13.0 * seen.N**2, what, "Learn it from a sample.")
     y = seen.Y - np.average(seen.Y, axis=0, weights=seen.weights) * problem.intercept
-    X = np.asarray(dense(seen.X), np.float64)
+    X = np.asarray(arrays.dense(seen.X), np.float64)
     compile_expression(problem.kernel, seen.D)  # checks the number of length scales
     evidence = _Evidence(problem.kernel, X, y, seen.row_weights, problem.intercept, variances)
     search = _Search(evidence, names)
@@ -229,7 +227,7 @@ def learn_kernel(
     scaled = search.scaled_starts()
     if not search.free.any():
         return evidence.at(given[0])
-    with blas_threads(1):
+    with lapack.blas_threads(1):
         if seen.N > 2 * SUBSAMPLE_ROWS:
             few = evidence.subsample()
             scaled = [search.maximise(few, max(scaled + given, key=few.value))]

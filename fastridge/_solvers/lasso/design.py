@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.arrays import is_sparse
+from ..._data import arrays, memory, moments
 from ..._data.centred import CentredSparse
 from ..._data.dataset import Dataset
-from ..._data.memory import require_memory
-from ..._data.moments import column_moments
 from ..._data.products import BLOCK_VALUES, times
 from ..._data.scaling import Columns
 from ..._engine.blas.gemm import matmul
@@ -42,7 +40,7 @@ class Design(ABC):
         self.weights = data.weights
         self.roots = np.sqrt(data.row_weights)
         self.total = float(columns.total)
-        y_means, y_squares = column_moments(data.Y, data.weights)
+        y_means, y_squares = moments.column_moments(data.Y, data.weights)
         if not (columns.squares.max() < math.inf and y_squares.max() < math.inf):
             data.check_values()
             raise ValueError(SQUARES_OVERFLOW)
@@ -98,7 +96,7 @@ class DenseColumns:
         N = self.Z.shape[1]
         if capacity > len(self.storage):
             what = f"A lasso with {len(features):,} candidates"
-            require_memory(8.0 * (capacity + len(changed)) * N, what, "Use a larger l1.")
+            memory.require_memory(8.0 * (capacity + len(changed)) * N, what, "Use a larger l1.")
             self.storage = workspace.empty((capacity, N))
             self.storage[: len(self.Z)] = self.Z
         self.Z = self.storage[: len(features)]
@@ -178,7 +176,7 @@ class SparseColumns:
 
 def design_of(problem: Problem) -> Design:
     data = problem.data.loaded()
-    if not is_sparse(data.X):
+    if not arrays.is_sparse(data.X):
         return DenseDesign(data, problem.intercept, problem.columns)
     if data.weights is not None and not data.weights.all():
         data.check_values()  # of the rows that are about to be dropped, too

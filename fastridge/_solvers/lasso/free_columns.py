@@ -5,9 +5,8 @@ import numpy as np
 from ..._data.dataset import Dataset
 from ..._problem import Problem
 from ..._typing import Array
+from ..linalg import row_space, tsqr
 from ..linalg.qr import PivotedQR
-from ..linalg.row_space import shortener
-from ..linalg.tsqr import compress
 from ..solution import Report
 from .task import Segment
 
@@ -18,14 +17,14 @@ class FreeColumns:
     def __init__(self, A: Array, is_free: Array, units: Array, N: int) -> None:
         self.features = np.flatnonzero(is_free)
         self.qr = PivotedQR(A[:, self.features], N)
-        self.minimum_norm = shortener(self.qr, units[self.features])
+        self.minimum_norm = row_space.shortener(self.qr, units[self.features])
 
 
 class Projection(FreeColumns):
     """One target's problem, reduced to `rest`: the penalised columns, less their free parts."""
 
     def __init__(self, problem: Problem, target: int, is_free: Array, norms: Array) -> None:
-        A, self.y, _, _ = compress(problem.data.with_targets([target]), problem.intercept)
+        A, self.y, _, _ = tsqr.compress(problem.data.with_targets([target]), problem.intercept)
         A[:, norms == 0] = 0
         super().__init__(A, is_free, problem.units, problem.data.N)
         self.penalised = np.flatnonzero(~is_free)

@@ -7,9 +7,8 @@ import numpy as np
 
 from ..._engine.lapack.cholesky import cholesky
 from ..._engine.lapack.update import empty_factor
-from ..._engine.lasso import gram_cd, residual_cd
+from ..._engine.lasso import gram_cd, newton, residual_cd
 from ..._engine.lasso.gap import Features, Iterate, Solutions, StoppingCriterion
-from ..._engine.lasso.newton import MIN_RELATIVE_PIVOT
 from ..._typing import Array
 from ..solution import Report
 from .side_by_side import checkpoint
@@ -107,7 +106,7 @@ def _refactor(factor: gram_cd.ActiveFactor) -> bool:
     n = factor.size.item()
     A = factor.U[:n, :n]
     diagonal = A.diagonal()  # a view, which becomes that of the factor
-    least = MIN_RELATIVE_PIVOT * diagonal
+    least = newton.MIN_RELATIVE_PIVOT * diagonal
     if cholesky(A.T) or np.count_nonzero(diagonal * diagonal < least):
         factor.size[0] = factor.is_active[:] = 0
         return False

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._data.arrays import dense
+from ..._data import arrays, products
 from ..._data.dataset import Dataset
-from ..._data.products import ninther
 from ..._engine.ridge.moments import CONSTANT_SPREAD
 from ..._typing import Array
 from .qr import PivotedQR, norms_of_columns, qr_noise
@@ -65,13 +64,13 @@ def _leaves(data: Dataset, weights: Array) -> Iterator[tuple[Array, Array]]:
     for block in data.blocks(max(1, LEAF_VALUES // data.D)):
         own = np.flatnonzero(weights[start : start + block.N])
         if len(own):
-            yield start + own, dense(block.X)[own]
+            yield start + own, arrays.dense(block.X)[own]
         start += block.N
 
 
 def _dominant_rows(data: Dataset, weights: Array) -> Array:
     """For each column, a row whose value dwarfs those of all that are not its copies; or −1."""
-    centre = ninther(next(_leaves(data, weights))[1])
+    centre = products.ninther(next(_leaves(data, weights))[1])
     rows, top, rest = np.full(data.D, -1), np.zeros(data.D), np.zeros(data.D)
     for numbers, X in _leaves(data, weights):
         distances = np.abs(X - centre)
@@ -90,7 +89,7 @@ def _dominant_rows(data: Dataset, weights: Array) -> Array:
 
 
 def _row(data: Dataset, row: int) -> Array:
-    return dense(data.take(slice(row, row + 1)).loaded().X)
+    return arrays.dense(data.take(slice(row, row + 1)).loaded().X)
 
 
 def _outliers(data: Dataset) -> list[Array]:
@@ -134,7 +133,7 @@ def reduce_with_outliers(data: Dataset, intercept: bool) -> Reduced | None:
         weight = block.row_weights.sum()
         y = block.row_weights @ block.Y / weight
         scatter.append((block.Y - y) * np.sqrt(block.row_weights)[:, None])
-        x_step, y_step = dense(block.X)[0] - rest.origin - x_shift, y - y_mean
+        x_step, y_step = arrays.dense(block.X)[0] - rest.origin - x_shift, y - y_mean
         share = intercept * weight / (total + weight)
         root = np.sqrt(weight * (total / (total + weight) if intercept else 1))
         A.append(root * x_step)

@@ -5,11 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from ..._data.arrays import dense
+from ..._data import arrays, memory, scaling
 from ..._data.dataset import Dataset
 from ..._data.lapack import blas_threads
-from ..._data.memory import require_memory
-from ..._data.scaling import column_statistics
 from ..._typing import Array
 
 LEAF_VALUES = 1 << 21  # in one QR call: small enough to stay in cache and to see Ctrl-C
@@ -37,7 +35,7 @@ def _block_triangle(block: Dataset, shift: Array) -> Array:
         A = np.empty((len(R) + leaf.N, width), order="F")
         A[: len(R)], new = R, A[len(R) :]
         new[:, 0] = 1
-        new[:, 1 : 1 + leaf.D] = dense(leaf.X)
+        new[:, 1 : 1 + leaf.D] = arrays.dense(leaf.X)
         new[:, 1 + leaf.D :] = leaf.Y
         new[:, 1:] -= shift
         if leaf.weights is not None:
@@ -52,14 +50,14 @@ def compress(data: Dataset, intercept: bool) -> tuple[Array, Array, Array, float
     Returns them as X and Y, then the means of both, and the weight total.
     """
     width = data.D + data.T
-    require_memory(
+    memory.require_memory(
         5 * 8.0 * min(data.N, 5 * width) * width,
         "The QR factorisation that this ill-conditioned problem calls for",
         "A larger l2, or standardize=True, may make it unnecessary.",
     )
     data.fold(Dataset.check_values, lambda *_: None)
     targets = replace(data, X=data.Y, features=None)
-    parts = [column_statistics(part) for part in (data, targets)]
+    parts = [scaling.column_statistics(part) for part in (data, targets)]
     means, squares = np.hstack([p.means[0] for p in parts]), np.hstack([p.squares for p in parts])
     shift = means * intercept
     R = data.fold(partial(_block_triangle, shift=shift), _merge)

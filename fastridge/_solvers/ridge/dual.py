@@ -6,8 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ..._data.arrays import dense, is_sparse
-from ..._data.moments import column_moments
+from ..._data import arrays, moments
 from ..._data.products import exact_times, ninther, sample_gram, times
 from ..._engine.blas.compensated import exact_sum, two_sum
 from ..._engine.lapack.limits import TINY, TINY_FLOAT32
@@ -50,7 +49,7 @@ class DualSystem:
     def _gram(self, relative: Array, least: float, dtype: type) -> Array:
         problem = self.problem
         # An ordinary shift leaves K one large eigenvalue, which float32 products could not afford.
-        centred = problem.intercept and dtype is np.float32 and not is_sparse(self.data.X)
+        centred = problem.intercept and dtype is np.float32 and not arrays.is_sparse(self.data.X)
         self.shift = (
             problem.columns.means[0].astype(dtype).astype(float) if centred else problem.shift
         )
@@ -69,10 +68,10 @@ class DualSystem:
     def _border(self, relative: Array) -> Array:
         """F: the free columns that vary, which become `free`, and then the intercept's ones."""
         free = np.flatnonzero(relative == 0)
-        F = dense(self.data.X[:, free])
+        F = arrays.dense(self.data.X[:, free])
         varies = F[self.rows].any(axis=0)
         if self.problem.intercept and len(free):
-            varies = column_moments(F, self.data.weights)[1] > 0
+            varies = moments.column_moments(F, self.data.weights)[1] > 0
         self.free = free[varies]
         F = (F[:, varies] - self.shift[self.free])[self.rows]
         return np.hstack([F, np.ones((len(F), int(self.problem.intercept)))])

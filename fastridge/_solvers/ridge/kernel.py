@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.memory import require_memory
-from ..._data.products import ninther
+from ..._data import memory, products
 from ..._engine.runtime.views import Array, diagonal_index, empty_triangle
 from ..._errors import INVALID_KERNEL, KERNEL_OVERFLOW, NotPositiveDefiniteError
 from ..._problem import Problem
@@ -30,7 +29,7 @@ class Singular(NotPositiveDefiniteError):
 
 def _triangle(kernel: BaseKernel, X: Any, centers: Any, dtype: type) -> Array:
     N = X.shape[0]
-    require_memory(
+    memory.require_memory(
         np.dtype(dtype).itemsize * N * (N + 1) / 2,
         f"The exact kernel matrix of {N:,} rows",
         "Use kernel=Nystrom(kernel, centers=1000), whose memory does not grow with the rows.",
@@ -75,7 +74,7 @@ class KernelSystem:
         self.problem, self.X = problem, data.X
         self.centers = problem.kernel_basis.functions.centers
         self.noise = row_noise(l2, data.row_weights)
-        self.offset = ninther(data.Y) * problem.intercept
+        self.offset = products.ninther(data.Y) * problem.intercept
         self.Y = data.Y - self.offset
 
     def factor(self) -> SaddlePoint:

@@ -6,9 +6,8 @@ from operator import add
 
 import numpy as np
 
+from ..._data import lapack, products
 from ..._data.dataset import Dataset
-from ..._data.lapack import blas_threads
-from ..._data.products import times
 from ..._problem import Penalty, Problem
 from ..._typing import Array
 from ..linalg.qr import PivotedQR, norms_of_columns, with_prior
@@ -57,7 +56,7 @@ def _equations(
     rows: Reduced, l2: Array, intercept: bool, system: PivotedQR, inverse: Callable[[Array], Array]
 ) -> NormalEquations:
     def on_few_threads(G: Array) -> Array:
-        with blas_threads(len(rows.A)):
+        with lapack.blas_threads(len(rows.A)):
             return inverse(G)
 
     total, norms = rows.total if intercept else np.inf, norms_of_columns(rows.A)
@@ -85,7 +84,7 @@ def _minimum_norm(
     data: Dataset, rows: Reduced, system: PivotedQR, basic: Solution, units: Array, intercept: bool
 ) -> list[Solution]:
     """The shortest least-squares answers, from the most refined to the least."""
-    with blas_threads(len(rows.A)):
+    with lapack.blas_threads(len(rows.A)):
         space = RowSpace(system, 0 * units, units, basic.coef)
         shorten = space.shortest
         report = basic.report._replace(method="qr, minimum norm")
@@ -119,7 +118,7 @@ def _candidates(
     data: Dataset, rows: Reduced, l2: Array, units: Array, intercept: bool
 ) -> tuple[list[Solution], bool]:
     """Answers in order of preference, and whether refinement vouches for the first."""
-    threads = partial(blas_threads, len(rows.A))
+    threads = partial(lapack.blas_threads, len(rows.A))
     if np.count_nonzero(l2) > max(2 * len(rows.A), 300):  # too wide to stack on its penalties
         with threads():
             qr = rows.qr(l2 == 0)
@@ -147,7 +146,7 @@ def _candidates(
 
 
 def _squared_errors(block: Dataset, candidates: list[Solution]) -> Array:
-    residuals = (block.Y - b - times(block.X, W) for W, b, *_ in candidates)
+    residuals = (block.Y - b - products.times(block.X, W) for W, b, *_ in candidates)
     return np.array([np.einsum("i,it,it->t", block.row_weights, R, R) for R in residuals])
 
 
@@ -178,7 +177,7 @@ def solve(problem: Problem, penalty: Penalty) -> Solution:
     rows = reduce_rows(data, intercept)
     candidates, is_exact = _candidates(data, rows, l2, units, intercept)
     if graded := reduce_with_outliers(data, intercept):
-        with blas_threads(len(rows.A)):
+        with lapack.blas_threads(len(rows.A)):
             best = _in_row_space(graded, graded.qr(l2 == 0), l2, units)
         if is_exact:  # but its intercept has spread an outlier's rounding over all the rows
             W, _, report, _ = candidates[0]

@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._data.arrays import dense
+from ..._data import arrays, scaling
 from ..._data.dataset import Dataset
 from ..._data.products import times
-from ..._data.scaling import column_statistics
 from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._typing import Array
@@ -193,8 +192,8 @@ def _dominant(data: Dataset, suspects: Array, outliers: Array) -> Array:
         return suspects
     weights = np.ones(data.N)
     weights[suspects] = weights[outliers] = 0
-    total, means, rest = column_statistics(replace(data, weights=weights))
-    X = dense(data.take(suspects).loaded().X)
+    total, means, rest = scaling.column_statistics(replace(data, weights=weights))
+    X = arrays.dense(data.take(suspects).loaded().X)
     squares = (X - (means[0] if total else np.median(X, axis=0))) ** 2
     top = squares.argmax(axis=0), np.arange(data.D)
     largest, squares[top] = squares[top], 0

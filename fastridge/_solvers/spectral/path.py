@@ -5,17 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._data.memory import require_memory
-from ..._data.products import times
+from ..._data import memory, products
 from ..._problem import Problem
 from ..._typing import Array
 from ..linalg.refine import TRUSTED_CONDITION, trusted_condition
 from ..ridge.primal import MAX_PRIMAL_CONDITION, REFINED_ERROR
 from ..solution import Report, Solution
+from . import sample_eigen, search
 from .eigen import FeatureSpectrum
 from .reduction import Reduction
-from .sample_eigen import check_resolved
-from .search import counted_grid
 
 PATH_CONDITION = 5 * TRUSTED_CONDITION  # up to which a path needs no refining
 
@@ -35,7 +33,7 @@ def along_path(problem: Problem, reduction: Reduction, l2s: Array) -> Coefficien
     """For penalties (K,), or (K, T)."""
     data = problem.data
     width = max(data.X.shape) if reduction.in_samples else problem.features.D
-    require_memory(
+    memory.require_memory(
         3 * 8.0 * width * len(l2s) * data.T, "This path", "Use fewer penalties or targets."
     )
     W, b = reduction.coefficients(l2s)
@@ -43,10 +41,10 @@ def along_path(problem: Problem, reduction: Reduction, l2s: Array) -> Coefficien
         return W, b, None
     if not problem.is_linear:
         return W, b, problem.on_all_rows(W)
-    coefs = times(data.loaded().X.T, W.reshape(data.N, -1), problem.shift[:, None])
+    coefs = products.times(data.loaded().X.T, W.reshape(data.N, -1), problem.shift[:, None])
     if problem.standardize or problem.penalty_factor is not None:
         coefs /= problem.penalties()[:, None]
-    b = b - times(coefs.T, problem.shift[:, None]).reshape(b.shape)
+    b = b - products.times(coefs.T, problem.shift[:, None]).reshape(b.shape)
     return coefs.reshape(-1, *b.shape), b, W
 
 
@@ -72,8 +70,8 @@ def solve_path(
     refit: Callable[[float], Solution],
 ) -> PathSolution:
     """Hard penalties get a solve of their own from `refit`, which can refine and find the rank."""
-    l2s = grid if isinstance(grid, np.ndarray) else counted_grid([reduction], grid)
-    check_resolved(problem, [reduction], l2s.min())
+    l2s = grid if isinstance(grid, np.ndarray) else search.counted_grid([reduction], grid)
+    sample_eigen.check_resolved(problem, [reduction], l2s.min())
     W, b, A = along_path(problem, reduction, l2s)
     conditions = reduction.condition(l2s)
     reports = [Report(report.method, condition, *report[2:]) for condition in conditions.tolist()]

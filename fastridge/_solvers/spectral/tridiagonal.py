@@ -12,8 +12,7 @@ import numpy as np
 
 from ..._data.dataset import Dataset
 from ..._data.products import times
-from ..._engine.blas.centring import NO_WEIGHTS
-from ..._engine.blas.gemm import ZERO
+from ..._engine.blas import centring, gemm
 from ..._engine.lapack import ptsv
 from ..._engine.lapack.sturm import SpectralBounds
 from ..._engine.lapack.tridiagonal import Form, reduce
@@ -95,7 +94,7 @@ class Tridiagonal(Reduction):
     def training_terms(self, block: Dataset, start: int) -> holdout.Terms:
         terms, U = self.terms(block.X, block), self._directions(self.in_samples)
         U = U[start : start + block.N] if self.in_samples else times(block.X, U, terms.u_shift)
-        return terms._replace(U=U, u_shift=ZERO)
+        return terms._replace(U=U, u_shift=gemm.ZERO)
 
     def leave_one_out_filters(self, l2s: Array) -> holdout.Tables:
         sign = 1.0 if self.in_samples else -1.0
@@ -113,7 +112,7 @@ class Tridiagonal(Reduction):
     def squared_errors(self, terms: holdout.Terms, l2s: Array, pooled: bool) -> Array:
         if len(l2s) * self.T > 2 * (self.rank + len(terms.U)) and self.rank >= ROTATED_FROM:
             U = times(terms.U, self._directions(), terms.u_shift)
-            terms, W = terms._replace(U=U, u_shift=ZERO), self._in_coordinates(l2s, -1.0)
+            terms, W = terms._replace(U=U, u_shift=gemm.ZERO), self._in_coordinates(l2s, -1.0)
         else:
             W = self._solutions(l2s, -1.0)[0].T
         return holdout.error_sums(terms, holdout.Tables(W), pooled)[0][..., 0]
@@ -136,7 +135,7 @@ def reduced(
 def in_features(problem: Problem, least_l2: float | None, limit: float) -> Tridiagonal:
     """Within a condition of `limit` for l2 ≥ `least_l2`, which is None before the grid is made."""
     m, is_even = problem.products, problem.penalty_factor is None and not problem.standardize
-    prior = NO_WEIGHTS if is_even else 1 / problem.penalties()
+    prior = centring.NO_WEIGHTS if is_even else 1 / problem.penalties()
     form = reduced(m.xx, m.xy, prior, m.means[0], False, least_l2 is None)
     form.yy = m.yy
     if form.rank < len(m.xx):
@@ -149,7 +148,7 @@ def in_features(problem: Problem, least_l2: float | None, limit: float) -> Tridi
 def in_samples(problem: Problem, least_l2: float | None, limit: float) -> Tridiagonal:
     """The same for a square kernel matrix. Rows of weight 0 are left out."""
     data = problem.data.loaded()
-    weights = NO_WEIGHTS if data.weights is None else data.weights
+    weights = centring.NO_WEIGHTS if data.weights is None else data.weights
     form = reduced(problem.gram[0], data.Y, weights, None, problem.intercept, least_l2 is None)
     limit = limit if problem.is_linear else SEARCH_CONDITION
     # With no gap between a kernel's eigenvalues and its rounding, eigh is no more accurate.
