@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..blas import level1
 from ..runtime import Entry, device, sig, simd, views
 from ..runtime.simd import Pointer, pointer_to
+from ..runtime.views import view
 
 ROUNDOFF = 16 * 2.0**-52  # of a correlation, relative to the terms that it is the sum of
 
@@ -181,7 +182,7 @@ def certified_gap(c: Coordinates, stop: StoppingCriterion, loss: float, term_siz
 @device
 def record(out: Solutions, k: int, c: Coordinates, gap: float, iterations: int) -> None:
     """Store the solution at step k."""
-    level1.scaled(1.0, c.w, views.at(views.view(out.coefs), k, 0), c.n)
+    level1.scaled(1.0, c.w, views.at(view(out.coefs), k, 0), c.n)
     pointer_to(out.gaps)[k] = gap
     pointer_to(out.iterations)[k] = iterations
 

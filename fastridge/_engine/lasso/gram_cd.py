@@ -11,6 +11,7 @@ from ..blas import level1
 from ..lapack import update
 from ..runtime import Entry, device, sig, simd, views
 from ..runtime.simd import Pointer, pointer_to
+from ..runtime.views import view
 from . import gap, newton
 from .gap import Coordinates, Features, Iterate, Solutions, StoppingCriterion
 from .newton import GramSystem, gram_row
@@ -172,7 +173,7 @@ def descend(
     after a step that it cannot certify. Unless `exact`, it only sweeps, for a warm start.
     Returns the status, and the fields of the next `progress`.
     """
-    G, U, work = views.view(gram), views.view(factor.U), views.view(factor.workspace)
+    G, U, work = view(gram), view(factor.U), view(factor.workspace)
     active, is_active = pointer_to(factor.active), pointer_to(factor.is_active)
     F = update.Factor(U.data, U.row_stride, pointer_to(factor.size), active, is_active)
     S = GramSystem(G.data, G.row_stride, F, views.at(work, 0, 0), views.at(work, 1, 0))
