@@ -32,6 +32,7 @@ from ._solvers.lasso import methods as lasso_methods
 from ._solvers.lasso.cv import LassoFolds
 from ._solvers.lasso.problem import MIN_NULL_SHARE, LassoProblem, Options, Planner
 from ._solvers.lasso.task import Segment, Task
+from ._solvers.linalg.refine import TRUSTED_CONDITION_FLOAT32
 from ._solvers.ridge import cg, dual, kernel, primal, qr, small
 from ._solvers.selection import Criterion
 from ._solvers.solution import EPS, Declined, Report, Solution, by_penalty
@@ -55,7 +56,7 @@ MIN_CG_STEPS, MAX_CG_STEPS = 30, 20_000
 SMALL_FLOPS, SMALL_TARGETS, SMALL_KERNEL_ROWS = 4e7, 128, 400
 SMALL_AT_ANY_LENGTH = 5  # columns, whose one pass costs little beside what a hard problem needs
 SMALL_AT_ANY_WIDTH = 128  # rows, with which passes over a vector of D values rival the products
-REDONE_FLOPS = 5e6  # of products that cost less to take again than to factor from Python
+SMALL_MOMENTS_ORDER = 200  # which are then factored on one thread
 
 FLOAT32_MIN_ORDER = 128  # with less, checking float32 products costs more than they save
 MIXED_MIN_ORDER = 600  # the same for float64 data, which takes more steps
@@ -139,6 +140,7 @@ def chosen(candidates: Candidates) -> list[Method]:
 
 # Ridge at one penalty: run(problem, l2) gives a Solution.
 SMALL_PRIMAL = Method(small.PRIMAL, small.primal, route="primal")
+SMALL_MOMENTS = Method(small.MOMENTS, small.of_moments, TRUSTED_CONDITION_FLOAT32, "primal")
 SMALL_DUAL = Method(small.DUAL, small.dual, route="dual")
 SMALL_KERNEL = Method(small.KERNEL, small.kernel, route="dual")
 FLOAT32_PRIMAL = Method("float32 primal", primal.solve_float32, primal.MAX_FLOAT32_CONDITION)
@@ -337,13 +339,14 @@ class Plan:
         methods: Candidates = {}
         if data.is_in_memory and not isinstance(problem.kernel, Nystrom):
             is_held = problem.is_linear or N * D <= MADE_VALUES
-            is_cheap = (is_new and is_held) or syrk.gram_flops(D, N) <= REDONE_FLOPS
-            methods[SMALL_PRIMAL] = is_cheap and _small_linear(N, D, T, "primal")
+            methods[SMALL_PRIMAL] = is_new and is_held and _small_linear(N, D, T, "primal")
         if isinstance(data.X, np.ndarray) and problem.is_linear:
             # Refinement cannot mend the variances that scale a penalty to float64's precision.
             mixes = _mixes_precision(N, D, T) and not problem.standardize
             pays = _float32_pays(D, N, T) if data.eps > EPS else mixes
             methods[FLOAT32_PRIMAL] = is_new and pays
+        is_small = D <= SMALL_MOMENTS_ORDER and T <= SMALL_TARGETS
+        methods[SMALL_MOMENTS] = is_small and not methods.get(SMALL_PRIMAL)  # which it would repeat
         return methods | {PRIMAL: True}
 
     def _dual_methods(self, l2: Penalty) -> Candidates:

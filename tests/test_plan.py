@@ -15,6 +15,7 @@ from fastridge._solvers.solution import Declined
 RBF, TALL, WIDE = {"kernel": fr.RBF(3.0)}, (60, 7), (20, 45)
 RIDGE = {
     "small primal": (TALL, np.asarray, {}),
+    "small moments": (TALL, np.asarray, {}),
     "float32 primal": (TALL, np.asarray, {}),
     "primal": (TALL, np.asarray, {}),
     "small dual": (WIDE, np.asarray, {}),

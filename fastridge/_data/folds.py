@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._engine.runtime.views import Array, filled
+from .._engine.runtime import workspace
+from .._engine.runtime.views import Array
 from . import arguments, distributed, frames, memory, products
 from .blocks import LEAST_ROWS, MADE_VALUES
 from .dataset import Dataset
@@ -120,7 +121,8 @@ def training_weights(data: Dataset, fold: Fold) -> Any:
     elif data.is_distributed and isinstance(fold.test, slice):
         counts = distributed.all_but(fold.test, data.X)
     elif fold.train is None:
-        counts = filled(data.N, 1.0)
+        counts = workspace.empty(data.N)
+        counts.fill(1)
         counts[fold.test] = 0
     else:
         counts = np.bincount(fold.train, minlength=data.N).astype(np.float64)

@@ -11,6 +11,7 @@ A tridiagonal form has no filter factors. There, row k·T + t of a table stands 
 the divisor squares z[j] = U[i, j] − L[k, j]·z[j − 1] in place of U[i, j].
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from ..blas.gemm import ZERO, Prefetch, fetch_from, upcoming
 from ..blas.level1 import fill
 from ..blas.microkernel import tile_products
 from ..blas.pack import Panels, adjust, pack, panels, row_of, scratch_size, zero_rows
-from ..runtime import Job, Team, device, pool, scheduler, sig, simd, tasks, workspace
+from ..runtime import Entry, Job, Team, device, pool, scheduler, sig, simd, tasks, workspace
 from ..runtime.cpu import MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from ..runtime.simd import Pointer, Vector, in_line, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, ceil_div, constant, part, view
@@ -269,12 +270,21 @@ def error_sums(terms: Terms, F: Array | Tables, pooled: bool) -> tuple[Array, Ar
     return _run(terms, F, pooled or terms.R.shape[1] == 1, NONE)
 
 
+@Entry
+def _mean_and_error(
+    sums: sig.F64Matrix, total: float, count: int, scale: float, out: sig.F64Matrix
+) -> None:
+    for k in range(len(sums)):
+        mean = sums[k, 0] / total
+        variance = max(sums[k, 1] / total - mean * mean, 0.0) / (count - 1)
+        at(view(out), 0, k)[0], at(view(out), 1, k)[0] = scale * mean, scale * math.sqrt(variance)
+
+
 def across_rows(sums: Array, total: float, count: int, scale: float) -> Array:
     """scale·(mean e², its standard error) as (2, K, T), for `count` rows of weight `total`."""
-    with np.errstate(all="ignore"):
-        mean = sums[..., 0] / total
-        variance = np.maximum(sums[..., 1] / total - mean * mean, 0.0)
-        return scale * np.array([mean, np.sqrt(variance / (count - 1))])
+    out = np.empty((2, sums.size // 2))
+    _mean_and_error(sums.reshape(-1, 2), total, count, scale, out)
+    return out.reshape(2, len(sums), -1)
 
 
 def errors_at(terms: Terms, F: Array | Tables) -> Array:

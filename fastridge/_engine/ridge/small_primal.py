@@ -2,13 +2,13 @@
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..blas import level1, syrk
 from ..lapack import condition, limits, trsv
-from ..runtime import Job, Team, inline, pool, scheduler, sig, workspace
+from ..runtime import Entry, Job, Team, inline, pool, scheduler, sig, views, workspace
 from ..runtime.simd import Pointer, offset, pointer_to
 from ..runtime.views import Array, View, at, dense, part, view
 from .moments import centre_products, shifted_products
@@ -124,3 +124,39 @@ def fit(
     work = np.empty(size) if 8 * size < workspace.MIN_BYTES else workspace.empty(size)
     pool.run(_ridge, flops, X, Y, weights, factors, l2, intercept, standardize, rows, work, workers)
     return SmallFit(rows, work.item(0), work.item(1))
+
+
+@Entry
+def _of_moments(
+    xx: sig.F64Matrix,
+    xy: sig.F64Matrix,
+    yy: sig.F64Vector,
+    means: sig.F64Vector,
+    total: float,
+    factors: sig.F64Vector,
+    l2: float,
+    intercept: bool,
+    standardize: bool,
+    rows: sig.F64Matrix,
+    buffer: sig.F64Vector,
+) -> tuple[float, float]:
+    """Lay the moments out as `centre_products` would, and solve."""
+    D, T = xy.shape
+    n = D + T + 1
+    G = dense(pointer_to(buffer), n, n)
+    level1.fill(0.0, at(G, D, 0), (T + 1) * n)
+    views.copy(view(xx), part(G, 0, 0, D, D))
+    views.copy(views.transposed(view(xy)), part(G, D, 0, T, D))
+    for t in range(T):
+        at(G, D + t, D + t)[0] = yy[t]
+    at(G, n - 1, n - 1)[0] = total
+    model = _Model(factors, l2, intercept, standardize)
+    return _solve_moments(G, pointer_to(means), model, view(rows), at(G, n, 0))
+
+
+def fit_moments(moments: Any, *model: Any) -> SmallFit:
+    """As `fit`, from a record of moments. `model` is its last four arguments."""
+    D, T = moments.xy.shape
+    rows, work = np.empty((T, D + 1)), workspace.empty(_cost(1, D, T, 1)[1])
+    arrays = moments.xx, moments.xy, moments.yy, np.ascontiguousarray(moments.means[0])
+    return SmallFit(rows, *_of_moments(*arrays, moments.total, *model, rows, work))

@@ -5,7 +5,6 @@ Each declines whatever is unusual, bad values included. The general methods have
 
 import numpy as np
 
-from ..._data.dataset import Dataset
 from ..._engine.blas.centring import NO_WEIGHTS
 from ..._engine.kernel import pairwise
 from ..._engine.ridge import small_dual, small_primal
@@ -15,47 +14,57 @@ from ..._problem import Penalty, Problem
 from ..._typing import Array
 from ...kernels._expression import compile_expression
 from ..linalg.cholesky import Factor
-from ..linalg.refine import TRUSTED_CONDITION, TRUSTED_CONDITION_FLOAT32
+from ..linalg.refine import TRUSTED_CONDITION, TRUSTED_CONDITION_FLOAT32, trusted_condition
 from ..linalg.saddle_point import SaddlePoint
 from ..solution import Declined, Report, Solution, ill_conditioned
 from .kernel import MAX_KERNEL_CONDITION
 
 EVEN = np.ones(1)
 TRUSTED = {8: TRUSTED_CONDITION, 4: TRUSTED_CONDITION_FLOAT32}  # by the bytes of X's values
-PRIMAL, DUAL, KERNEL = "small primal", "small dual", "small kernel"
+PRIMAL, MOMENTS, DUAL, KERNEL = "small primal", "small moments", "small dual", "small kernel"
 
 
-def _solution(data: Dataset, fit: SmallFit, solver: str, rank: int | None) -> Solution:
-    """The fit, if its condition and its cancellation allow."""
+def _solution(fit: SmallFit, D: int, limit: float, solver: str, l2: float = 1.0) -> Solution:
+    """The fit of D features, if its condition and its cancellation are within the limit."""
     rows, condition, amplification = fit
-    limit, D = TRUSTED[data.X.itemsize], data.X.shape[1]
     if not condition <= limit:
         raise ill_conditioned(condition)
     if not amplification <= limit:
         raise Declined("y is nearly orthogonal to X")
-    report = Report("cholesky", condition, rank, None, None, None, solver)
+    if not (l2 or rows[0, :D].all()):  # which lowers the rank
+        raise Declined("a column is constant")
+    report = Report("cholesky", condition, None if l2 else D, None, None, None, solver)
     return Solution(rows[:, :D].T, rows[:, D], report)
+
+
+def _model(problem: Problem, l2: Penalty) -> tuple[Array, float, bool, bool]:
+    """The engine's factors, l2, intercept and standardize."""
+    factors = EVEN if problem.penalty_factor is None else problem.penalty_factor
+    if isinstance(l2, np.ndarray):
+        factors, l2 = l2 * factors, float(l2.any())
+    return factors, l2, problem.intercept, problem.standardize and problem.is_linear
 
 
 def primal(problem: Problem, l2: Penalty) -> Solution:
     data = problem.data if problem.kernel is None else problem.features.loaded()
-    X, weights = data.X, NO_WEIGHTS if data.weights is None else data.weights
-    factors = EVEN if problem.penalty_factor is None else problem.penalty_factor
-    if isinstance(l2, np.ndarray):
-        factors, l2 = l2 * factors, float(l2.any())
-    standardize = problem.standardize and problem.is_linear
-    fit = small_primal.fit(X, data.Y, weights, factors, l2, problem.intercept, standardize)
-    solution = _solution(data, fit, PRIMAL, None if l2 else X.shape[1])
-    if not l2 and not fit.rows[0, :-1].all():  # a constant column lowers the rank
-        raise Declined("a column is constant")
-    return solution
+    X, model = data.X, _model(problem, l2)
+    fit = small_primal.fit(X, data.Y, NO_WEIGHTS if data.weights is None else data.weights, *model)
+    return _solution(fit, X.shape[1], TRUSTED[X.itemsize], PRIMAL, model[1])
+
+
+def of_moments(problem: Problem, l2: Penalty) -> Solution:
+    """For rows that are too many to take again, should this decline."""
+    moments, model = problem.moments, _model(problem, l2)
+    moments.check_no_underflow(0.0 if problem.standardize else model[0] * model[1])
+    fit, limit = small_primal.fit_moments(moments, *model), trusted_condition(problem.data.eps)
+    return _solution(fit, len(moments.xx), limit, MOMENTS, model[1])
 
 
 def dual(problem: Problem, l2: float) -> Solution:
     data = problem.data
     weights = NO_WEIGHTS if data.weights is None else data.weights
     fit = small_dual.fit(data.X, data.Y, weights, l2, problem.intercept)
-    return _solution(data, fit, DUAL, None)
+    return _solution(fit, data.X.shape[1], TRUSTED[data.X.itemsize], DUAL)
 
 
 def _factor_kernel(

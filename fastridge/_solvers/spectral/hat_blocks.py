@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._data.folds import Fold, mean_held_out
-from ..._data.products import SINGLE_THREADED, times
+from ..._data.products import times
 from ..._engine.blas.syrk import gram
 from ..._problem import Problem
 from ..._progress import track
@@ -16,6 +16,8 @@ from ..solution import Declined
 from .reduction import SEARCH_CONDITION
 from .sample_eigen import by_eigh
 from .scoring import Folds
+
+MAX_BATCHED_PRODUCTS = 1 << 18  # for each penalty, below which one NumPy call for all is faster
 
 
 class HatBlocks(Folds):
@@ -30,7 +32,7 @@ class HatBlocks(Folds):
         """A fold's errors (rows, targets) at each penalty."""
         U, weights = self.spectrum.U[fold.test], self.spectrum.weights[fold.test, None]
         c, lost = self.spectrum.c[:, targets], self.spectrum.lost(l2s)
-        if U.size * (len(U) + c.shape[1]) < SINGLE_THREADED:  # then all at once spares Python
+        if U.size * (len(U) + c.shape[1]) < MAX_BATCHED_PRODUCTS:
             scaled = U * lost[:, None]
             return iter(np.linalg.solve(scaled @ U.T, scaled @ c) / weights)
 

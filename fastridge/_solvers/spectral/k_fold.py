@@ -58,17 +58,21 @@ class KFold(scoring.Folds):
         size = 8 * sum(count_of(data, fold.test) for fold in folds) * (min(width, data.N) + data.T)
         # A tridiagonal form's terms are only copies of X, which are not worth much memory.
         keep = size <= (8 * MADE_VALUES if self.are_tridiagonal else scoring.KEPT_BYTES)
+        self.makes_features_once = share == "moments" and self.are_tridiagonal and keep
         self.terms = scoring.Replayed(self._terms, keep and not data.is_distributed)
         self.is_tall = not keep and share == "moments" and 2 * len(folds) * width < data.N
 
     def _blocks(self) -> Iterator[tuple[int, Dataset]]:
         """The test rows, a block at a time, each with its fold's index."""
         yield from self.kernel_rows
-        chosen = list(self.feature_maps)
+        chosen, data = list(self.feature_maps), self.problem.data
+        if self.makes_features_once:
+            yield from held_out_blocks(self.problem.features.loaded(), self.folds)
+            return
         folds = [self.folds[f] for f in chosen]
-        for k, rows in held_out_blocks(self.problem.data, folds) if folds else ():
+        for k, rows in held_out_blocks(data, folds) if folds else ():
             rows.features = self.feature_maps[chosen[k]]
-            for block in rows.blocks(max(1, 4 * MADE_VALUES // min(rows.D, self.problem.data.N))):
+            for block in rows.blocks(max(1, 4 * MADE_VALUES // min(rows.D, data.N))):
                 yield chosen[k], block
 
     def _terms(self) -> Iterator[tuple[int, holdout.Terms]]:

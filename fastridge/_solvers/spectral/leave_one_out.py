@@ -75,7 +75,7 @@ class LeaveOneOut(scoring.Scorer):
 def error_sums(blocks: Iterable[holdout.Terms], filters: Any, pooled: bool) -> tuple[Array, Array]:
     """`holdout.error_sums` over blocks of rows."""
     sums, divisors = zip(*(holdout.error_sums(t, filters, pooled) for t in blocks), strict=True)
-    return sum(sums[1:], sums[0]), np.concatenate(divisors)
+    return sum(sums[1:], sums[0]), np.concatenate(divisors) if divisors[1:] else divisors[0]
 
 
 def errors_at(blocks: Iterable[holdout.Terms], filters: Callable[[Array], Any], l2: Array) -> Array:
