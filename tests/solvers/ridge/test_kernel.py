@@ -15,7 +15,9 @@ RBF = fr.RBF(2.0)
 
 
 @pytest.mark.parametrize(
-    "kernel", [RBF, fr.Polynomial(2), RBF * fr.Linear(), lambda A, B: np.exp(A @ B.T / 9)], ids=repr
+    "kernel",
+    [RBF, fr.Polynomial(2), RBF * fr.Linear(), lambda A, B: np.exp(A @ B.T / 9)],
+    ids=["RBF", "polynomial", "product", "callable"],
 )
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("standardize", [True, False])
