@@ -11,7 +11,7 @@ import fastridge as fr
 from bench import judges, results
 
 # The oracles' matrices are small, and idle BLAS threads would spin against the engine's.
-BLAS = ThreadpoolController().select(user_api="blas")
+BLAS = ThreadpoolController().select(internal_api=["openblas", "mkl", "blis"])
 
 
 class Finding(NamedTuple):

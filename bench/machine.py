@@ -21,6 +21,7 @@ AVX512_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 def require_fair_blas(avx2=False):
     """Name the BLAS kernel; exit if it is held back, since the ratios would flatter us."""
     pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    pools = [pool for pool in pools if pool["internal_api"] != "fastridge"]
     forced = {"OPENBLAS_L2_SIZE"} if avx2 else {"OPENBLAS_L2_SIZE", "OPENBLAS_CORETYPE"}
     if forced := sorted(forced & os.environ.keys()):
         sys.exit(f"The BLAS is handicapped: unset {' and '.join(forced)} for this command.")

@@ -9,10 +9,10 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn import kernel_ridge, linear_model
 from sklearn.model_selection import KFold
-from threadpoolctl import threadpool_limits
 
 import fastridge as fr
 from bench import oracles, results, tables
+from bench.differential import BLAS
 from bench.oracles import EPS, Model
 from fastridge import estimators, reference
 
@@ -216,5 +216,5 @@ def main():
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1):  # the oracles' matrices are small
+    with BLAS.limit(limits=1):
         main()

@@ -1,4 +1,4 @@
-"""`python -m fastridge`: compile, run each solver against the reference, and report."""
+"""`python -m fastridge`: compile all that is missing, and check each solver against SciPy."""
 
 import platform
 import time
@@ -11,7 +11,8 @@ import numpy as np
 
 import fastridge as fr
 
-from ._engine.runtime import cpu, pool
+from . import _precompile
+from ._engine.runtime import cpu, pool, store
 
 
 def _cases() -> dict[str, Callable[..., Any]]:
@@ -45,8 +46,14 @@ def _seconds(call: Callable[[], Any]) -> float:
 
 def main() -> None:
     print(f"fastridge on Numba {version('numba')} and Python {platform.python_version()}")
-    print(f"CPU: {cpu.IDENTITY.split()[0]} ({cpu.MACHINE.name}), threads: {pool.count()}")
-    print("The first call compiles, unless the code is cached from an earlier run.\n")
+    print(f"CPU: {cpu.TARGET[0]} ({cpu.MACHINE.name}), threads: {pool.count()}")
+    if not _precompile.missing():
+        print("The whole engine is compiled.\n")
+    elif folder := store.writable_cache():
+        print(f"Compiling the engine into {folder.parent}\n", flush=True)
+        _precompile.compile_missing()
+    else:
+        print("Each process has to compile: set NUMBA_CACHE_DIR to a folder that it can write.\n")
     print(f"{'':28}{'route':>7}{'first call':>12}{'then':>11}{'error against SciPy':>21}")
     for name, call in _cases().items():
         first = _seconds(call)

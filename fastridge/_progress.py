@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -12,6 +13,28 @@ Item = TypeVar("Item")
 
 _due: ContextVar[float | None] = ContextVar("due", default=None)
 _outermost: ContextVar["Bar | None"] = ContextVar("outermost", default=None)
+
+
+def _is_watched() -> bool:
+    """Whether a person would see stderr. It may be missing, closed, or a logger's stand-in."""
+    with suppress(AttributeError, ValueError):
+        return sys.stderr.isatty() or "ipykernel" in sys.modules
+    return False
+
+
+def _line(label: str, layout: str, fraction: float = 0.0) -> Any:
+    """A line on stderr that is wiped when it is closed."""
+    from tqdm.auto import tqdm
+
+    return tqdm(desc=label, total=1.0, initial=fraction, miniters=0, leave=False, bar_format=layout)
+
+
+def compiling(name: str) -> AbstractContextManager[Any]:
+    """Say at once why a call has stopped, unless it was asked to be silent."""
+    if _due.get() == float("inf") or not _is_watched():
+        return nullcontext()
+    label = f"fastridge is compiling {name.strip('_')} (`python -m fastridge` does all at once)"
+    return _line(label, "{desc}")
 
 
 class shown:
@@ -52,19 +75,9 @@ class Bar:
     def draw(self) -> None:
         if self.bar is None:
             due = _due.get()
-            if due is None or time.monotonic() < due:
+            if due is None or time.monotonic() < due or not _is_watched():
                 return
-            from tqdm.auto import tqdm
-
-            self.bar = tqdm(
-                desc=self.label,
-                total=1.0,
-                initial=self.fraction,
-                miniters=0,
-                leave=False,
-                disable=False if "ipykernel" in sys.modules else None,
-                bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
-            )
+            self.bar = _line(self.label, "{l_bar}{bar}| {elapsed}<{remaining}", self.fraction)
         self.bar.update(self.fraction - self.bar.n)
 
     def __exit__(self, *_: object) -> None:

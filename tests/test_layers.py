@@ -11,7 +11,7 @@ import fastridge
 PACKAGE = Path(fastridge.__file__).parent
 # From the bottom up. A module may import from its own folder, and from the lines before its own.
 LAYERS = """
-    _typing _errors _extras _progress _summary _version reference
+    _cgroups _typing _errors _extras _progress _summary _version reference
     _engine.runtime
     _engine.blas
     _engine.lapack
@@ -28,7 +28,7 @@ LAYERS = """
     _plan
     _results
     _check
-    _api
+    _api _precompile
 """
 HEIGHTS = {name: k for k, line in enumerate(LAYERS.splitlines()) for name in line.split()}
 MODULES = {

@@ -6,58 +6,14 @@ import shutil
 import signal
 import subprocess
 import sys
-import textwrap
 import time
-from pathlib import Path
 
 import pytest
 
 from fastridge._engine.runtime import cpu
+from tests.scripts import POSIX, ROOT, output, start
 
-ROOT = Path(__file__).parents[1]
-POSIX = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or mprotect")
 X86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86 CPUs")
-
-PRELUDE = """
-import numpy as np
-import fastridge as fr
-from fastridge._engine.runtime import pool
-
-def fit(seed=0, N=20_000):
-    rng = np.random.default_rng(seed)
-    X, y = rng.standard_normal((N, 40)), rng.standard_normal(N)
-    exact = np.linalg.solve(X.T @ X + np.eye(40), X.T @ y)
-    assert np.allclose(fr.solve(X, y, l2=1.0, intercept=False).coef, exact, rtol=1e-9)
-    return pool.count()
-"""
-# The cheapest thing to compile, for tests of the cache itself.
-TINY_FIT = """
-from fastridge._engine.blas.centring import ninther
-print(ninther(np.arange(9.0)[:, None])[0])
-"""
-
-
-def start(code, folder, path=ROOT, command=(), **variables):
-    script = folder / f"script_{time.monotonic_ns()}.py"
-    script.write_text(PRELUDE + textwrap.dedent(code))
-    return subprocess.Popen(
-        [*command, sys.executable, script],
-        env=os.environ | {"PYTHONPATH": str(path)} | {k: str(v) for k, v in variables.items()},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-
-
-def output(process):
-    out, errors = process.communicate(timeout=600)
-    assert process.returncode == 0, out + errors
-    return out.strip()
-
-
-def copy_of_package(folder):
-    ignore = shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(ROOT / "fastridge", folder / "fastridge", ignore=ignore)
 
 
 @POSIX
@@ -102,41 +58,6 @@ def test_a_thread_may_fit_after_the_main_one_has_ended(tmp_path):
 
 
 @POSIX
-@pytest.mark.slow
-def test_processes_share_an_empty_cache_although_one_dies_writing_to_it(tmp_path):
-    cache = tmp_path / "cache"
-    die_before_renaming = "import os\nos.replace = lambda *_: os.kill(os.getpid(), 9)\n"
-    others = [start(TINY_FIT, tmp_path, NUMBA_CACHE_DIR=cache / "shared") for _ in range(5)]
-    doomed = start(die_before_renaming + TINY_FIT, tmp_path, NUMBA_CACHE_DIR=cache / "shared")
-    assert [output(process) for process in others] == ["4.0"] * 5
-    doomed.communicate()
-    # Alone, it is sure to reach the write before anyone else has filled the cache.
-    doomed = start(die_before_renaming + TINY_FIT, tmp_path, NUMBA_CACHE_DIR=cache / "own")
-    doomed.communicate()
-    assert doomed.returncode == -9
-    for folder in "shared", "own":
-        assert output(start(TINY_FIT, tmp_path, NUMBA_CACHE_DIR=cache / folder)) == "4.0"
-
-
-def test_an_install_with_nowhere_to_write_still_works(tmp_path):
-    # A file where each cache folder would go stops even the superuser.
-    blocked = copy_of_package(tmp_path) / "_engine" / "blas" / "__pycache__"
-    blocked.touch()
-    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], blocked / "home")
-    assert output(start(TINY_FIT, tmp_path, tmp_path, **nowhere)) == "4.0"
-    assert not list(tmp_path.rglob("*.nbc"))
-
-
-def test_a_change_to_any_engine_file_retires_the_compiled_code(tmp_path):
-    views = copy_of_package(tmp_path) / "_engine" / "runtime" / "views.py"
-    assert output(start(TINY_FIT, tmp_path, tmp_path, NUMBA_CACHE_DIR="")) == "4.0"
-    assert list(tmp_path.rglob("*.nbc"))
-    # Not the file that defines the entry point, which Numba would have watched.
-    views.write_text(views.read_text().replace("(rows != 1)", "(rows < 0)"))
-    assert output(start(TINY_FIT, tmp_path, tmp_path, NUMBA_CACHE_DIR="")) == "0.0"
-
-
-@POSIX
 def test_ctrl_c_stops_a_fit_and_the_next_one_works(tmp_path):
     code = """
         import traceback
@@ -166,7 +87,7 @@ def test_ctrl_c_stops_a_fit_and_the_next_one_works(tmp_path):
 )
 @pytest.mark.slow
 def test_an_older_cpu_gives_the_same_answers(name, features, machine, tmp_path):
-    if machine == "AVX2" and "+avx2" not in cpu.IDENTITY:
+    if machine == "AVX2" and cpu.TARGET[0] not in cpu.LEVELS:
         pytest.skip("this CPU has no AVX2")
     code = """
         rng = np.random.default_rng(0)
@@ -208,9 +129,31 @@ def test_importing_loads_no_optional_package(tmp_path):
     assert output(start(code, tmp_path)) == "[]"
 
 
-@pytest.mark.slow
-def test_the_self_check_passes():
-    done = subprocess.run(
-        [sys.executable, "-m", "fastridge"], cwd=ROOT, capture_output=True, text=True
-    )
-    assert "Every answer passed" in done.stdout, done.stderr
+@pytest.mark.parametrize(
+    "stream", ["None", "open(os.devnull, 'w'); sys.stderr.close()", "object()"]
+)
+def test_a_process_with_no_stderr_compiles_and_fits(stream, tmp_path):
+    code = f"""
+        import os, sys
+        sys.stderr = {stream}
+        fr._progress.DELAY = pool.MIN_WATCHED_FLOPS = 0
+        fr.lasso_cv(np.eye(30), np.arange(30.0))
+        print(fit() > 0, pool.Entry(lambda: 7)())
+        sys.stderr = sys.__stderr__
+    """
+    assert output(start(code, tmp_path)) == "True 7"
+
+
+def test_a_process_that_can_start_no_thread_gives_the_same_answers(tmp_path):
+    code = """
+        import sys, threading
+        from fastridge._solvers.lasso.side_by_side import side_by_side
+        def refuse(_):
+            raise RuntimeError("can't start new thread")
+        threading.Thread.start = refuse
+        fit()
+        pool.MIN_WATCHED_FLOPS = 0
+        print(fit(), list(side_by_side(abs, 3, 2)), pool._pool.wakeups.qsize())
+    """
+    process = start(code, tmp_path, NUMBA_NUM_THREADS=2, OMP_NUM_THREADS="")
+    assert output(process) == "2 [0, 1, 2] 0"

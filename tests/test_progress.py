@@ -1,11 +1,13 @@
 import io
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import fastridge as fr
 from fastridge import _progress as progress
+from fastridge._engine.runtime import Entry
 
 
 class Terminal(io.StringIO):
@@ -20,6 +22,7 @@ def written(monkeypatch, rng):
 
     def fit(stream, delay=0.0, **options):
         monkeypatch.setattr(progress, "DELAY", delay)
+        monkeypatch.setattr(progress, "compiling", nullcontext)
         monkeypatch.setattr(sys, "stderr", stream)
         fr.ridge_cv(X, y, [1.0], cv=3, kernel=fr.Nystrom(fr.RBF(0.5), 400), **options)
         return stream.getvalue()
@@ -45,3 +48,19 @@ def test_a_failed_call_leaves_no_bar_behind(rng):
     with pytest.raises(ValueError, match="NaN in row 29999"):
         fr.solve(X, X[:, 0] > 0, l2=1.0, kernel=fr.Nystrom(fr.RBF(0.5), X[:400]))
     assert progress._outermost.get() is None
+
+
+@pytest.mark.parametrize(
+    "stream, wanted, says",
+    [(Terminal, True, True), (Terminal, False, False), (io.StringIO, True, False)],
+)
+def test_compiling_is_announced_at_once_on_a_terminal(stream, wanted, says, monkeypatch):
+    @Entry
+    def seven() -> int:
+        return 7
+
+    monkeypatch.setattr(sys, "stderr", stream())
+    with progress.shown(wanted):
+        assert seven() == 7
+    assert ("fastridge is compiling seven" in sys.stderr.getvalue()) == says
+    assert "\n" not in sys.stderr.getvalue()

@@ -1,5 +1,6 @@
 """Dask arrays as a source of row blocks. Only what is computed from a block leaves its worker."""
 
+import pickle
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -36,6 +37,22 @@ def all_but(rows: slice, X: Any) -> Any:
     return ((index < rows.start) | (index >= rows.stop)).astype(np.float64)
 
 
+class _Shared:
+    """A function that is pickled once, before its first use.
+
+    A worker passes it on while it runs it, when pickling would race with its cached properties.
+    """
+
+    def __init__(self, function: Any, pickled: bytes = b"") -> None:
+        self.function, self.pickled = function or pickle.loads(pickled), pickled
+
+    def __reduce__(self) -> tuple[type, tuple[None, bytes]]:
+        import cloudpickle
+
+        self.pickled = self.pickled or cloudpickle.dumps(self.function)
+        return _Shared, (None, self.pickled)
+
+
 def tree_fold(visit: Callable[..., Any], merge: Callable[[Any, Any], Any], *arrays: Any) -> Any:
     """Compute `visit(first_row, *blocks)` for each block that has rows, and merge in a tree."""
     from dask import delayed
@@ -44,8 +61,8 @@ def tree_fold(visit: Callable[..., Any], merge: Callable[[Any, Any], Any], *arra
     starts = np.cumsum((0, *sizes)).tolist()
     blocks = [[None] * len(sizes) if a is None else a.to_delayed().ravel() for a in arrays]
     # One graph node holds the function, so what it closes over is shipped once, not per block.
-    shared = delayed([visit])
-    call = delayed(lambda boxed, *args: boxed[0](*args))
+    shared = delayed([_Shared(visit)])
+    call = delayed(lambda boxed, *args: boxed[0].function(*args))
     chunks = zip(starts, sizes, *blocks, strict=False)
     level = [call(shared, at, *row) for at, size, *row in chunks if size]
     while len(level) > 1:

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from .._engine.runtime import compat, pool
 from .._engine.runtime.views import Array
@@ -19,34 +20,59 @@ from .memory import require_memory
 THREADED = range(600, 8000)
 LARGEST_EIGH = 32_000  # LAPACK counts its 2n² of workspace in 32 bits
 
-_lock = threading.RLock()  # BLAS has one setting for the whole process
-if hasattr(os, "register_at_fork"):  # a child must not inherit it from a thread that it has not got
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
-
 
 @cache
 def _libraries() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
     import_module("scipy.linalg")  # it loads the BLAS that is to be found
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in found if not isinstance(library, pool.Controller)]
+
+
+class _Limits:
+    """BLAS has one setting for the whole process. It is the least that any thread now asks for."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()  # held only to change the setting
+        self.asked: dict[object, int] = {}
+        self.before: list[tuple[Any, int]] = []
+
+    def add(self, owner: object, limit: int) -> None:
+        libraries = _libraries()
+        with self.lock:
+            if not self.asked:
+                self.before = [(library, library.get_num_threads()) for library in libraries]
+            self.asked[owner] = limit
+            self.apply()
+
+    def remove(self, owner: object) -> None:
+        with self.lock:
+            if self.asked.pop(owner, None):
+                self.apply()
+
+    def apply(self) -> None:
+        for library, count in self.before:
+            compat.set_blas_threads(library, min([count, *self.asked.values()]))
+
+    def forget_other_threads(self) -> None:
+        self.lock = threading.Lock()
+        for owner in list(self.asked):
+            self.remove(owner)
+
+
+_limits = _Limits()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_limits.forget_other_threads)
 
 
 @contextmanager
 def blas_threads(order: int) -> Iterator[None]:
     """Limit BLAS for work on matrices of about this order."""
-    limit = pool.count() if order in THREADED else 1
-    with _lock:
-        before = [(library, library.get_num_threads()) for library in _libraries()]
-        try:
-            for library, count in before:
-                compat.set_blas_threads(library, min(limit, count))
-            yield
-        finally:
-            for library, count in before:
-                compat.set_blas_threads(library, count)
+    owner = object()
+    try:
+        _limits.add(owner, pool.count() if order in THREADED else 1)
+        yield
+    finally:
+        _limits.remove(owner)
 
 
 def _threads_for_square(order: int) -> AbstractContextManager[None]:

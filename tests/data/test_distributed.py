@@ -1,6 +1,7 @@
 """Dask arrays, on a real cluster of two worker processes."""
 
 import os
+import pickle
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pandas as pd
 import pytest
 
 import fastridge as fr
+from fastridge._data.distributed import _Shared
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -228,3 +230,10 @@ def test_a_masked_value_is_located(local, place, name, rest_is_lazy):
     for call in fr.solve, fr.posterior, partial(fr.lasso_cv, l1s=[5.0], cv=2):
         with pytest.raises(ValueError, match=f"{name} has a masked value in row 2500"):
             call(*arrays[:2], weights=arrays[2])
+
+
+def test_a_shared_function_travels_as_it_was_before_any_worker_ran_it():
+    seen = []
+    arrived = pickle.loads(pickle.dumps(_Shared(lambda x: seen.append(x) or len(seen))))
+    assert [arrived.function(0), arrived.function(0)] == [1, 2]
+    assert pickle.loads(pickle.dumps(arrived)).function(0) == 1

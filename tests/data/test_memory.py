@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fastridge as fr
-from fastridge._data import memory
+from fastridge import _cgroups
 
 
 @contextmanager
@@ -18,32 +18,12 @@ def within(size):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"memory.max": "900000000", "memory.stat": "anon 400000000\nfile 300000000"},
-        {"memory/memory.limit_in_bytes": "600000000", "memory/memory.stat": "total_rss 100000000"},
-    ],
-    ids=["cgroup2", "cgroup1"],
-)
-def test_a_container_limit_refuses_a_problem_before_it_is_allocated(
-    files, tmp_path, monkeypatch, rng
-):
-    (tmp_path / "memory").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(memory, "CGROUP", tmp_path)
+def test_a_container_limit_refuses_a_problem_before_it_is_allocated(monkeypatch, rng):
+    monkeypatch.setattr(_cgroups, "free_bytes", lambda: 5e8)
     X, y = rng.standard_normal((30_000, 2)), rng.standard_normal(30_000)
     fr.solve(X[:500], y[:500], l2=1.0, kernel=fr.RBF(1.0))
     with within(2e7), pytest.raises(MemoryError, match=r"needs 1\.8 GB.* 0\.5 GB is.*Nystrom"):
         fr.solve(X, y, l2=1.0, kernel=fr.RBF(1.0))
-
-
-def test_a_container_with_no_limit_leaves_the_free_memory(tmp_path, monkeypatch):
-    (tmp_path / "memory.max").write_text("max\n")
-    (tmp_path / "memory.stat").write_text("anon 1")
-    monkeypatch.setattr(memory, "CGROUP", tmp_path)
-    assert memory.available_bytes() > memory.ALWAYS_FITS
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "int16", ">f8"])

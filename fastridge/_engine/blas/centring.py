@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime import Entry, device, sig, simd
-from ..runtime.simd import Pointer, Vector, keep_compact, lanes, load_part, offset, store_part
+from ..runtime import Entry, device, routine, sig, simd
+from ..runtime.simd import Pointer, Vector, lanes, load_part, offset, store_part
 from ..runtime.views import Array, View, view
 
 SAMPLE = 9  # rows, evenly spaced
@@ -25,13 +25,12 @@ def _median_of_rows(x: Pointer, rows: Pointer, s: int, count: int, like: Pointer
     return _median(a, b, load_part(x, rows[s + 6], count, like))
 
 
-@device
+@routine
 def find_ninther(X: View, weights: Array, out: Pointer) -> None:
     """Each column's median of three medians of three, over rows of positive weight.
 
     It ignores outliers, and it is one of the values: a constant column becomes exactly 0.
     """
-    keep_compact()
     rows = simd.stack(np.int64(0), SAMPLE)
     for s in range(SAMPLE):
         i = (2 * s + 1) * X.rows // (2 * SAMPLE)

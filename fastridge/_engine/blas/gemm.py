@@ -8,10 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime import Job, Team, cpu, device, pool, sig, simd, tasks, views
+from ..runtime import (
+    Job,
+    Team,
+    cpu,
+    device,
+    pool,
+    routine,
+    sig,
+    simd,
+    tasks,
+    unrolled,
+    views,
+)
 from ..runtime.cpu import BLOCK, BLOCK_STEP, DEPTH, TILE_ROWS, TILE_SIZE, TILE_VECTORS
 from ..runtime.scheduler import PERMILLE, THREAD_ID
-from ..runtime.simd import Pointer, keep_compact, lanes, load_part, offset, out_of_line, store_part
+from ..runtime.simd import Pointer, lanes, load_part, offset, store_part
 from ..runtime.views import UNBOUNDED, Array, View, at, ceil_div, has_dense_rows, part, view
 from .microkernel import PrefetchTarget, tile_products
 from .pack import Panels, adjust, pack, panels, row_of, rows_of, scratch
@@ -73,10 +85,9 @@ def _store_vector(
     store_part(target, c, value, first - c, stop - c)
 
 
-@device
+@unrolled
 def store_tile(tile: Pointer, out: View, i: int, j: int, epilogue: Epilogue) -> None:
     """Apply the epilogue to the tile that belongs at (i, j). The rows of `out` are dense."""
-    out_of_line()
     width, step = TILE_VECTORS * lanes(tile), lanes(out.data)
     target, stride = at(out, i, j), out.row_stride + i * out.row_growth
     inside = j >= i + TILE_ROWS + epilogue.low and j + width <= min(out.cols, i + epilogue.high + 1)
@@ -103,12 +114,11 @@ def tiles_ahead(out: View, i: int, j: int, width: int) -> PrefetchTarget:
     return PrefetchTarget(simd.address(at(out, i, j)), stride * size, width * size)
 
 
-@device
+@routine
 def product(
     A: Panels, B: Panels, out: View, factor: float, add: bool, diagonal: int, following: Prefetch
 ) -> None:
     """The macro-kernel: out = factor·ABᵀ, plus out if `add`, where j ≤ i + diagonal."""
-    keep_compact()
     epilogue = Epilogue(factor, add, -UNBOUNDED, diagonal)
     if not has_dense_rows(out):
         A, B, out = B, A, views.transposed(out)

@@ -7,9 +7,20 @@ import math
 
 import numpy as np
 
-from ..runtime import Entry, Job, Team, device, pool, sig, simd, tasks, views
+from ..runtime import (
+    Entry,
+    Job,
+    Team,
+    device,
+    pool,
+    sig,
+    simd,
+    tasks,
+    unrolled,
+    views,
+)
 from ..runtime.cpu import CACHED_VALUES, L1_VALUES, MAX_LANES, PREFETCH_VALUES, STREAMS
-from ..runtime.simd import Pointer, lanes, load_part, offset, out_of_line
+from ..runtime.simd import Pointer, lanes, load_part, offset
 from ..runtime.views import Array, View, at, ceil_div, has_dense_rows, part, view
 from . import gemm, level1
 from .compensated import add_exactly, exact_total, sum_of_parts
@@ -25,10 +36,9 @@ def _dots(A: View, v: Pointer, intercept: float, out: Pointer) -> None:
         out[i] = level1.dot(at(A, i, 0), v, A.cols) + intercept
 
 
-@device
+@unrolled
 def _by_rows(A: View, shift: View, v: View, out: View) -> None:
     """out = (A − shift)·v, as a dot product for each of A's dense rows."""
-    out_of_line()
     work, zero = simd.stack(v.data, MAX_LANES), simd.splat(0.0, v.data)
     for i in range(A.rows):
         row, high, low = offset(A.data, i * A.row_stride), zero, zero
@@ -51,10 +61,9 @@ def _by_rows(A: View, shift: View, v: View, out: View) -> None:
             out.data[i] = simd.total(high + low)
 
 
-@device
+@unrolled
 def _by_columns(A: View, shift: View, v: View, out: View) -> None:
     """out += (A − shift)·v, as a sum of A's dense columns, STREAMS at a time."""
-    out_of_line()
     lows, zero = offset(out.data, out.row_stride), simd.splat(0.0, out.data)
     for first in range(0, A.cols, STREAMS):
         streams, factors = min(STREAMS, A.cols - first), offset(v.data, first)

@@ -1,7 +1,7 @@
 """Level-1 BLAS on contiguous values. The first operand may be float32; sums are in float64."""
 
-from ..runtime import device, simd
-from ..runtime.simd import Pointer, keep_compact, lanes, load_part, store_part
+from ..runtime import device, routine, simd
+from ..runtime.simd import Pointer, lanes, load_part, store_part
 
 
 @device
@@ -33,18 +33,16 @@ def axpy(factor: float, x: Pointer, y: Pointer, n: int) -> None:
         store_part(y, i, value, 0, n - i)
 
 
-@device
+@routine
 def scaled(factor: float, x: Pointer, out: Pointer, n: int) -> None:
     """out = factor·x"""
-    keep_compact()
     for i in range(0, n, lanes(out)):
         store_part(out, i, load_part(x, i, n - i, out) * factor, 0, n - i)
 
 
-@device
+@routine
 def fill(value: float, out: Pointer, n: int) -> None:
     """out = value"""
-    keep_compact()
     for i in range(0, n, lanes(out)):
         store_part(out, i, simd.splat(value, out), 0, n - i)
 

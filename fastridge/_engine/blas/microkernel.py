@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from numba import types
 from numba.core import cgutils
 
-from ..runtime import cpu, device, llvm
+from ..runtime import cpu, device, llvm, routine
 from ..runtime.llvm import I32, I64, Code, primitive, returns
-from ..runtime.simd import Pointer, address, keep_compact
+from ..runtime.simd import Pointer, address
 
 
 class PrefetchTarget(NamedTuple):
@@ -82,7 +82,7 @@ def _distances(builder: Code, operands: Code, scale: Code) -> None:
     _emit_tile(builder, 1, cgutils.unpack_tuple(builder, operands, 5), step)
 
 
-@device
+@routine
 def tile_products(
     a: Pointer, b: Pointer, step: int, depth: int, width: int, tile: Pointer, ahead: PrefetchTarget
 ) -> None:
@@ -90,14 +90,12 @@ def tile_products(
 
     `step` leads from one panel of b to the next. A tile's rows are TILE_VECTORS vectors long.
     """
-    keep_compact()
     _products((a, b, step, depth, tile), width, ahead)
 
 
-@device
+@routine
 def tile_distances(a: Pointer, b: Pointer, depth: int, scale: Pointer, tile: Pointer) -> None:
     """tile[i, j] = Σₖ ((a[i, k] − b[j, k])·scale[k])², for one panel of b."""
-    keep_compact()
     _distances((a, b, 0, depth, tile), scale)
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime import device, simd, workspace
+from ..runtime import device, routine, simd, unrolled, workspace
 from ..runtime.cpu import BLOCK, BLOCK_STEP, LINE_BYTES, MAX_LANES, PACK_STREAMS, SQUARE
-from ..runtime.simd import Pointer, keep_compact, lanes, load_part, offset, out_of_line, store_part
+from ..runtime.simd import Pointer, lanes, load_part, offset, store_part
 from ..runtime.views import Array, View, at, ceil_div, has_dense_rows, transposed
 
 
@@ -65,10 +65,9 @@ def zero_rows(P: Panels, first: int, stop: int) -> None:
             simd.store(panel, k * width, simd.splat(0.0, panel))
 
 
-@device
+@routine
 def pack_entries(A: View, P: Panels, first: int) -> None:
     """Copy A, an entry at a time, to rows that need not start a panel."""
-    keep_compact()
     width = lanes(P.data)
     for i in range(A.rows):
         source, target, stride = at(A, i, 0), row_of(P, first + i), A.col_stride
@@ -78,10 +77,9 @@ def pack_entries(A: View, P: Panels, first: int) -> None:
             source = offset(source, stride)
 
 
-@device
+@routine
 def pack(A: View, P: Panels) -> None:
     """Copy A into P, and fill the rest of its last panel with zeros."""
-    keep_compact()
     width = lanes(P.data)
     if A.rows > 1 and has_dense_rows(transposed(A)):
         for first in range(0, A.cols, PACK_STREAMS):
@@ -110,10 +108,9 @@ def pack(A: View, P: Panels) -> None:
         pack_entries(A, P, 0)
 
 
-@device
+@routine
 def unpack(P: Panels, A: View, diagonal: int) -> None:
     """Copy P back to those entries (i, k) of A that have k ≤ i + diagonal."""
-    keep_compact()
     width = lanes(P.data)
     square = simd.stack(P.data, SQUARE)
     dense_columns = has_dense_rows(transposed(A))
@@ -137,13 +134,12 @@ def unpack(P: Panels, A: View, diagonal: int) -> None:
                     at(A, i + r, k)[0] = source[k * width + r]
 
 
-@device
+@unrolled
 def adjust(P: Panels, shift: View, scale: View, first_row: int, first_col: int) -> None:
     """P = (P − shift)·scale while it is in cache. P starts at the given row and column.
 
     `shift` is a row, a column or one number; `scale` is a row or one number.
     """
-    out_of_line()
     width = lanes(P.data)
     constant = not (shift.row_stride or shift.col_stride or scale.col_stride)
     if constant and shift.data[0] == 0 and scale.data[0] == 1:

@@ -7,10 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..runtime import Job, Team, device, inline, pool, sig, simd, tasks, views, workspace
+from ..runtime import (
+    Job,
+    Team,
+    device,
+    pool,
+    routine,
+    sig,
+    simd,
+    tasks,
+    unrolled,
+    views,
+    workspace,
+)
 from ..runtime.cpu import BLOCK, BLOCK_STEP, COPY_ROWS, DEPTH, LINE_BYTES, MAX_LANES, SQUARE
 from ..runtime.scheduler import PERMILLE, TEAM_SIZE, THREAD_ID, alone
-from ..runtime.simd import Pointer, keep_compact, lanes, load_part, offset, out_of_line, store_part
+from ..runtime.simd import Pointer, lanes, load_part, offset, store_part
 from ..runtime.views import Array, View, at, ceil_div, has_dense_rows, part, view
 from .gemm import ONE, ZERO, even_step, product, task_rows, upcoming
 from .level1 import axpy, dot
@@ -28,10 +40,9 @@ def _max_depth(rows: int) -> int:
     return DEPTH // 2 if rows <= NARROW else DEPTH
 
 
-@device
+@unrolled
 def _fill_line(source: View, shift: View, scale: View, line: Pointer) -> None:
     """line = (source − shift)·scale, for one row of each."""
-    out_of_line()
     strided = source.col_stride not in (0, 1)
     if strided:
         for k in range(source.cols):
@@ -46,22 +57,20 @@ def _fill_line(source: View, shift: View, scale: View, line: Pointer) -> None:
         )
 
 
-@device
+@routine
 def _roots(weights: View, k: int, count: int, out: Pointer) -> View:
     """√weights for `count` columns from k, as a row in `out`. A single weight broadcasts."""
-    keep_compact()
     count = count if weights.col_stride else 1
     for j in range(0, count, lanes(out)):
         simd.store(out, j, simd.root(load_part(at(weights, 0, k), j, count - j, out)))
     return views.dense(out, 1, count)
 
 
-@device
+@routine
 def _add_by_dots(
     A: View, extra: View, shift: View, scale: View, add: bool, out: View, work: Pointer
 ) -> None:
     """As `_accumulate`, by a dot product for each entry: a tile would be mostly empty."""
-    keep_compact()
     zero, depth = simd.stack(A.data, 1), A.cols
     zero[0] = 0.0
     stride = views.round_up(depth, MAX_LANES)
@@ -89,12 +98,11 @@ class Factors(NamedTuple):
     weights: View
 
 
-@device
+@routine
 def _accumulate(
     team: Team, height: int, S: Factors, first: int, stop: int, out: View, work: Pointer
 ) -> None:
     """The lower triangle of SSᵀ over columns `first` to `stop`, in tasks of `height` rows."""
-    keep_compact()
     A, extra, shift, weights = S
     n, roots = out.rows, simd.stack(out.data, DOT_DEPTH)
     dot_rows = MAX_DENSE_DOT_ROWS if has_dense_rows(A) else MAX_STRIDED_DOT_ROWS
@@ -148,7 +156,7 @@ def gram_size(n: int, depth: int, workers: int) -> int:
     return private if parts == 1 else workers * private + 2 * parts * n * n + LINE_BYTES
 
 
-@inline
+@device
 def shared_gram(team: Team, workers: int, S: Factors, out: View, work: Pointer) -> None:
     """The lower triangle of SSᵀ. Products are taken in the dtype of `work`."""
     n, depth = out.rows, S.A.cols
@@ -214,10 +222,9 @@ def gram(
     return out
 
 
-@device
+@routine
 def mirror_lower(team: Team, A: View) -> None:
     """Copy A's lower triangle to its upper one, by transposes in registers."""
-    keep_compact()
     width, square = lanes(A.data), simd.stack(A.data, SQUARE)
     for task in tasks(team, ceil_div(A.rows, COPY_ROWS)):
         for i in range(task * COPY_ROWS, A.rows, width):

@@ -7,10 +7,22 @@ import numpy as np
 from ..blas import centring, scan
 from ..blas.gemm import Epilogue, store_tile, task_rows
 from ..blas.pack import Panels, panels, row_of, rows_of, scratch_size
-from ..runtime import Job, Team, cpu, device, pool, sig, simd, tasks, workspace
+from ..runtime import (
+    Job,
+    Team,
+    cpu,
+    device,
+    pool,
+    routine,
+    sig,
+    simd,
+    tasks,
+    unrolled,
+    workspace,
+)
 from ..runtime.cpu import SQUARE
 from ..runtime.scheduler import PERMILLE, THREAD_ID
-from ..runtime.simd import Pointer, keep_compact, offset, out_of_line, pointer_to, stack
+from ..runtime.simd import Pointer, offset, pointer_to, stack
 from ..runtime.views import UNBOUNDED, Array, View, at, ceil_div, lower_view, part, round_up, view
 from .programs import Program, evaluate, evaluate_unpacked, pack_rows, packed_depth
 
@@ -21,10 +33,9 @@ SUMS_SIZE = MAX_APPLY_TARGETS * cpu.TILE_ROWS * cpu.MAX_LANES
 STORE, APPLY, STORE_LOWER, STORE_BOTH, APPLY_BOTH = 0, 1, 2, 3, 4
 
 
-@device
+@routine
 def _store_mirrored(tile: Pointer, out: View, i: int, j: int) -> None:
     """Store the transpose of the tile that belongs at (i, j)."""
-    keep_compact()
     width = simd.lanes(tile)
     square = stack(tile, SQUARE)
     rows = min(cpu.TILE_ROWS, out.rows - i)
@@ -38,24 +49,22 @@ def _store_mirrored(tile: Pointer, out: View, i: int, j: int) -> None:
             simd.prefetch(offset(target, r * out.row_stride + 2 * cpu.TILE_ROWS))
 
 
-@device
+@routine
 def _prefetch_tile(out: View, i: int, j: int, width: int) -> None:
     """Prefetch the tile of `out` at (i, j): a shallow product ends too soon to hide that load."""
-    keep_compact()
     for r in range(i, i + cpu.TILE_ROWS):
         target = at(out, r, j)
         for c in range(ceil_div(width, simd.lanes(target))):
             simd.prefetch(offset(target, c * simd.lanes(target)))
 
 
-@device
+@unrolled
 def _apply_tile(tile: Pointer, a: View, i: int, j: int, sums: Pointer, mirrored: View) -> None:
     """Add the tile at (i, j)'s part of K·aᵀ to `sums`, which has a vector for each target and row.
 
     a is (T, N). If `mirrored` (T, N) has rows, K is symmetric, and they get the part of the tile's
     transpose.
     """
-    out_of_line()
     width, span = simd.lanes(sums), cpu.TILE_VECTORS * simd.lanes(tile)
     for t in range(a.rows):
         row_sums = offset(sums, t * cpu.TILE_ROWS * width)

@@ -10,10 +10,10 @@ import numpy as np
 from ..blas.level1 import fill, scaled
 from ..blas.microkernel import nothing_ahead, tile_distances, tile_products
 from ..blas.pack import Panels, pack, row_of, zero_rows
-from ..runtime import Entry, device, sig, simd
+from ..runtime import Entry, device, routine, sig, simd, unrolled
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS, WIDE
 from ..runtime.elementary import exp, log1p
-from ..runtime.simd import Pointer, keep_compact, offset, out_of_line, pointer_to, stack
+from ..runtime.simd import Pointer, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, part, round_up, view
 
 # An instruction is (operation, p, q). These push a tile, made from q columns starting at p:
@@ -47,14 +47,13 @@ def packed_depth(columns: int, last: int) -> int:
     return 2 * columns + last + MAX_LANES
 
 
-@device
+@routine
 def pack_rows(X: View, P: Panels, code: View, shift: Pointer, scale: View) -> None:
     """Pack X (rows, C) into P, with what each squared distance needs to be taken from products.
 
     A distance over columns p to p + q gets (x − shift)·scale from depth C + p on, and the squared
     norm of that at depth 2C + p. `shift` (C,) is near the data's centre.
     """
-    keep_compact()
     width, C = simd.lanes(P.data), X.cols
     pack(X, Panels(P.data, P.rows, C, P.step))
     for line in range(code.rows):
@@ -72,7 +71,7 @@ def pack_rows(X: View, P: Panels, code: View, shift: Pointer, scale: View) -> No
     zero_rows(P, P.rows, round_up(P.rows, BLOCK_STEP))
 
 
-@device
+@routine
 def _recompute_close_pairs(
     a: Pointer, b: Pointer, norms: int, depth: int, scale: Pointer, tile: Pointer
 ) -> None:
@@ -80,7 +79,6 @@ def _recompute_close_pairs(
 
     The choice is made pair by pair, so that no value depends on its neighbours in the tile.
     """
-    keep_compact()
     exact = stack(a, TILE_SIZE)
     tile_distances(a, b, depth, scale, exact)
     for r in range(TILE_ROWS):
@@ -90,7 +88,7 @@ def _recompute_close_pairs(
         simd.store(tile, row, simd.where_less(least, value, value, simd.load(exact, row)))
 
 
-@device
+@unrolled
 def _squared_distances(
     a: Pointer, b: Pointer, step: int, columns: int, depth: int, scale: Pointer, tile: Pointer
 ) -> None:
@@ -98,7 +96,6 @@ def _squared_distances(
 
     Beyond a few columns this is ‖x‖² + ‖z‖² − 2x·z, except where that cancels.
     """
-    out_of_line()
     width = simd.lanes(a)
     span, scaled, norms = TILE_VECTORS * width, columns * width, 2 * columns * width
     if depth <= MAX_DIRECT_COLUMNS:
@@ -120,10 +117,9 @@ def _squared_distances(
             )
 
 
-@device
+@routine
 def _transform(operation: int, p: float, q: float, tile: Pointer) -> None:
     """Apply one elementwise instruction to a tile. A binary one also reads the next tile."""
-    keep_compact()
     cap = MAX_DISTANCE if simd.value_bytes(tile) == 8 else MAX_DISTANCE_FLOAT32
     for c in range(0, TILE_ROWS * TILE_VECTORS * simd.lanes(tile), WIDE * simd.lanes(tile)):
         t = simd.load_wide(tile, c)
@@ -175,10 +171,9 @@ def evaluate(code: View, scale: View, a: Pointer, b: Pointer, step: int, tiles: 
             _squared_distances(x, z, step, scale.cols, int(q), offset(scale.data, int(p)), top)
 
 
-@device
+@routine
 def _row_against_rows(operation: int, x: Pointer, Z: View, scale: Pointer, tile: Pointer) -> None:
     """tile[i] = x·Z[i] or ‖(x − Z[i])·scale‖², padded with zeros. Z has contiguous rows."""
-    keep_compact()
     for i in range(Z.rows):
         z, sums = offset(Z.data, i * Z.row_stride), simd.splat(0.0, tile)
         for k in range(0, Z.cols, simd.lanes(tile)):

@@ -9,9 +9,22 @@ from typing import Any
 from ..blas.gemm import NOTHING, product, task_rows
 from ..blas.microkernel import nothing_ahead, tile_products
 from ..blas.pack import Panels, pack, panels, row_of, rows_of, scratch_size, unpack
-from ..runtime import Job, Team, device, pool, scheduler, sig, simd, tasks, views, workspace
+from ..runtime import (
+    Job,
+    Team,
+    device,
+    pool,
+    routine,
+    scheduler,
+    sig,
+    simd,
+    tasks,
+    unrolled,
+    views,
+    workspace,
+)
 from ..runtime.cpu import BLOCK, DEPTH, TALL, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from ..runtime.simd import Pointer, keep_compact, offset, out_of_line, stack
+from ..runtime.simd import Pointer, offset, stack
 from ..runtime.views import Array, View, at, ceil_div, part, view
 
 NOT_FINITE = -2
@@ -36,24 +49,22 @@ def _eliminate(columns: Pointer, sums: Pointer, corner: Pointer, c: int) -> Any:
     return left
 
 
-@device
+@unrolled
 def _solve_group(
     columns: Pointer, sums: Pointer, corner: Pointer, inverses: Pointer, count: int
 ) -> None:
     """Solve one panel's `count` columns against L's `corner`. Constant loop bounds unroll."""
-    out_of_line()
     for c in range(TILE_ROWS):
         if c < count:
             left = _eliminate(columns, sums, corner, c)
             simd.store(columns, c * simd.lanes(columns), left * inverses[c])
 
 
-@device
+@routine
 def _factor_group(
     columns: Pointer, sums: Pointer, corner: Pointer, inverses: Pointer, count: int
 ) -> int:
     """Factor the panel that holds the pivots. Returns the first bad one, from 1, or 0."""
-    keep_compact()
     width = simd.lanes(columns)
     lane = (simd.address(corner) - simd.address(columns)) // simd.value_bytes(columns)
     for c in range(count):
@@ -67,14 +78,13 @@ def _factor_group(
     return 0
 
 
-@device
+@routine
 def substitute(L: Panels, B: Panels, factoring: bool) -> int:
     """B = B·L⁻ᵀ on packed blocks, TILE_ROWS columns at a time, each group by one tile product.
 
     With `factoring`, L and B are the same block and each pivot is found as it is reached, which is
     the Cholesky factorisation. Returns the first pivot that is not positive, from 1, or 0.
     """
-    keep_compact()
     width = simd.lanes(B.data)
     tile = stack(B.data, TILE_SIZE)
     inverses = stack(B.data, TILE_ROWS)
@@ -106,10 +116,9 @@ def factor_size(n: int) -> int:
     return scratch_size(step, step) + scratch_size(n, step)
 
 
-@device
+@routine
 def factor(team: Team, workers: int, A: View, work: Pointer) -> None:
     """Overwrite A's lower triangle with L. A bad pivot stops the job: STOP is its row, from 1."""
-    keep_compact()
     n, step = A.rows, block_columns(A.rows)
     below = offset(work, scratch_size(step, step))
     for k in range(0, n, step):
@@ -140,10 +149,9 @@ def factor(team: Team, workers: int, A: View, work: Pointer) -> None:
         team.job[scheduler.PERMILLE] = int(1000 * (1 - left * left * left))
 
 
-@device
+@routine
 def _is_finite(A: View, first: int, step: int) -> bool:
     """Whether every `step`-th row, or column, of the lower triangle is finite, from `first` on."""
-    keep_compact()
     by_rows, zeros = views.has_dense_rows(A), simd.splat(0.0, A.data)
     for i in range(first, A.rows, step):
         line, count = (at(A, i, 0), i + 1) if by_rows else (at(A, i, i), A.rows - i)

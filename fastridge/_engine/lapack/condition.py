@@ -10,9 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import axpy, dot, fill
-from ..runtime import Job, Team, cpu, device, inline, pool, sig, simd, tasks, workspace
+from ..runtime import (
+    Job,
+    Team,
+    cpu,
+    device,
+    pool,
+    routine,
+    sig,
+    simd,
+    tasks,
+    workspace,
+)
 from ..runtime.scheduler import STATE_SIZE, STOP, TEAM_SIZE, solo
-from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack
+from ..runtime.simd import Pointer, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, dense, lower_view, order
 from . import cholesky, trsv
 
@@ -34,10 +45,9 @@ def _start(A: View, scales: Pointer, probe: Pointer) -> None:
         probe[i] = (seed / 0x40000000 - 1) / scales[i]
 
 
-@device
+@routine
 def _absolute_sums(A: View, scales: Pointer, first: int, step: int, sums: Pointer) -> None:
     """What every `step`-th row of the lower triangle gives to the scaled matrix's row sums (n,)."""
-    keep_compact()
     fill(0.0, sums, A.rows)
     for i in range(first, A.rows, step):
         row, row_sum, scale = at(A, i, 0), simd.splat(0.0, scales), scales[i]
@@ -72,7 +82,7 @@ def serial_size(n: int) -> int:
     return _vectors_size(n, 1) + max(cholesky.factor_size(n), (n + 1) * cpu.LANES)
 
 
-@inline
+@device
 def _factor_with_norms(team: Team, workers: int, A: View, vectors: Pointer, work: Pointer) -> Norms:
     """`cholesky.factor` for an A with contiguous rows. `vectors` then starts with diag(A)^−½."""
     n = A.rows
@@ -97,7 +107,7 @@ def _factor_with_norms(team: Team, workers: int, A: View, vectors: Pointer, work
     return Norms(norm, dot(probe.data, probe.data, n))
 
 
-@inline
+@device
 def factor_serial(A: View, work: Pointer) -> Norms:
     """The same on this thread alone, in `serial_size` values, which then start with diag(A)^−½."""
     job = stack(A.rows, STATE_SIZE)

@@ -8,9 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import fill
-from ..runtime import Entry, Job, Team, device, pool, scheduler, sig, simd, tasks, workspace
+from ..runtime import (
+    Entry,
+    Job,
+    Team,
+    pool,
+    routine,
+    scheduler,
+    sig,
+    simd,
+    tasks,
+    workspace,
+)
 from ..runtime.cpu import LANES, LINE_BYTES
-from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack
+from ..runtime.simd import Pointer, offset, pointer_to, stack
 from ..runtime.views import Array, at, ceil_div, view
 from . import sytrd
 from .tridiagonal import Form
@@ -24,10 +35,9 @@ class ShiftedLDL(NamedTuple):
     multipliers: Array  # entry j is L[j, j − 1]
 
 
-@device
+@routine
 def _solve(form: Form, l2s: Array, first: int, sign: float, Z: Pointer, inverses: Pointer) -> None:
     """Z = sign·(T + l2)⁻¹·rhs and inverses = 1/D, both (r, LANES), for the columns from `first`."""
-    keep_compact()
     d, e, rhs = pointer_to(form.diagonal), pointer_to(form.off_diagonal), view(form.rhs)
     T, r = form.rhs.shape
     penalties = stack(Z, LANES)

@@ -7,9 +7,9 @@ import math
 from typing import NamedTuple
 
 from ..blas.level1 import dot, fill
-from ..runtime import Entry, device, sig, simd
+from ..runtime import Entry, routine, sig, simd
 from ..runtime.cpu import LANES
-from ..runtime.simd import Pointer, keep_compact, pointer_to, stack
+from ..runtime.simd import Pointer, pointer_to, stack
 from ..runtime.views import Array
 from .limits import EPS, TINY
 
@@ -27,10 +27,9 @@ class SpectralBounds(NamedTuple):
         return max(self.greatest, self.floor / (4 * EPS)) <= limit * (self.least + l2)
 
 
-@device
+@routine
 def _count_below(d: Array, e: Array, shifts: Pointer, counts: Pointer) -> None:
     """The eigenvalues below each of LANES shifts: the negative pivots of T − shift."""
-    keep_compact()
     x = simd.load_wide(shifts, 0)
     pivot, count = simd.splat_wide(1.0, shifts), simd.splat_wide(0.0, shifts)
     for j in range(len(d)):
@@ -40,10 +39,9 @@ def _count_below(d: Array, e: Array, shifts: Pointer, counts: Pointer) -> None:
     simd.store(counts, 0, count)
 
 
-@device
+@routine
 def _eigenvalue(d: Array, e: Array, k: float, low: float, high: float, rtol: float) -> float:
     """An upper bound on the k-th least eigenvalue, from 0, which lies in [low, high]."""
-    keep_compact()
     shifts, counts = stack(low, LANES), stack(low, LANES)
     while high > low * (1 + rtol):
         step, shift = math.pow(high / low, 1 / (LANES + 1)), low

@@ -10,8 +10,8 @@ so that no load needs a mask.
 import math
 
 from ..blas.level1 import axpy, dot, fill
-from ..runtime import Team, cpu, device, scheduler, simd, tasks
-from ..runtime.simd import Pointer, keep_compact, offset, out_of_line, stack
+from ..runtime import Team, cpu, device, routine, scheduler, simd, tasks, unrolled
+from ..runtime.simd import Pointer, offset, stack
 from ..runtime.views import View, at, round_up
 from .limits import TINY
 
@@ -45,10 +45,9 @@ def _vector(A: View, row: int) -> Pointer:
     return at(A, round_up(A.rows + 1, VECTOR) + row, 0)
 
 
-@device
+@unrolled
 def _update_and_multiply(A: View, rows: int, part: int, parts: int) -> None:
     """A −= uwᵀ + wuᵀ and then p = A·v, over this part's share of the first `rows` rows."""
-    out_of_line()
     u, w, v, p = _vector(A, LAST), _vector(A, UPDATE), _vector(A, NEXT), _vector(A, PARTS + part)
     dots, stride = stack(p, FOUR_VECTORS), A.row_stride
     fill(0.0, p, round_up(rows, VECTOR))
@@ -74,10 +73,9 @@ def _update_and_multiply(A: View, rows: int, part: int, parts: int) -> None:
             p[i + r] += simd.total(simd.load(dots, r * VECTOR))
 
 
-@device
+@routine
 def _reflect(A: View, i: int, parts: int, diagonal: Pointer, off_diagonal: Pointer) -> None:
     """Form the pending update's u and w, apply it to row i, and make that row a reflector."""
-    keep_compact()
     u, w, v, p = _vector(A, LAST), _vector(A, UPDATE), _vector(A, NEXT), _vector(A, PARTS)
     row, span = at(A, i, 0), round_up(i + 1, VECTOR)
     for part in range(1, parts):
@@ -104,12 +102,11 @@ def _reflect(A: View, i: int, parts: int, diagonal: Pointer, off_diagonal: Point
         simd.store(v, j, x)
 
 
-@device
+@routine
 def tridiagonalise(
     team: Team, parts: int, A: View, diagonal: Pointer, off_diagonal: Pointer
 ) -> None:
     """Overwrite a `padded` A with its reflectors. off_diagonal[i] is T[i, i − 1]."""
-    keep_compact()
     for _ in tasks(team, 1):
         fill(0.0, _vector(A, MARKS), (PARTS + parts) * A.row_stride)
     marks = simd.recast(_vector(A, MARKS), team.job)
@@ -126,10 +123,9 @@ def tridiagonalise(
             _update_and_multiply(A, i, 0, 1)
 
 
-@device
+@routine
 def apply_q_transposed(A: View, B: View) -> None:
     """x = Qᵀx for each contiguous row x of B, where A holds the reflectors."""
-    keep_compact()
     for i in range(A.rows - 1, 0, -1):
         v = at(A, i, 0)
         for t in range(B.rows):
@@ -137,10 +133,9 @@ def apply_q_transposed(A: View, B: View) -> None:
             axpy(-dot(v, x, i), v, x, i)
 
 
-@device
+@routine
 def apply_q(A: View, P: Pointer, rows: int, first: int) -> None:
     """P = Q·P, for a contiguous P (rows, LANES) that is 0 above row `first`."""
-    keep_compact()
     projection = simd.splat_wide(0.0, P)
     for i in range(first + 1, A.rows + 1):  # one pass applies a reflection and measures the next
         v, following, sums = at(A, i - 1, 0), at(A, i, 0), simd.splat_wide(0.0, P)

@@ -11,8 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import axpy, dot, fill
-from ..runtime import Entry, Job, Team, device, pool, sig, tasks, workspace
-from ..runtime.simd import keep_compact, pointer_to
+from ..runtime import (
+    Entry,
+    Job,
+    Team,
+    pool,
+    routine,
+    sig,
+    tasks,
+    workspace,
+)
+from ..runtime.simd import pointer_to
 from ..runtime.views import Array, View, at, ceil_div, part, round_up, view
 from . import limits, sytrd
 from .sturm import SpectralBounds, spectral_bounds
@@ -73,10 +82,9 @@ def _find_means(M: sig.FloatMatrix, B: sig.F64Matrix, form: Form) -> float:
     return grand_mean
 
 
-@device
+@routine
 def _copy_row(M: View, form: Form, grand_mean: float, A: View, a: int) -> None:
     """Row a of the padded A = S·M·S. With a border, M is centred on both sides."""
-    keep_compact()
     kept, scales, means = pointer_to(form.kept), pointer_to(form.scales), pointer_to(form.means)
     count, row, stop = len(form.kept), at(A, a, 0), round_up(a + 1, sytrd.VECTOR)
     fill(0.0, row, stop)

@@ -5,12 +5,11 @@ Both have contiguous rows. L is read four rows at a time, which gives four indep
 """
 
 from ..blas.level1 import axpy4, dot4, fill
-from ..runtime import Team, device, inline, tasks
+from ..runtime import Team, device, routine, tasks
 from ..runtime.cpu import LANES
 from ..runtime.simd import (
     Pointer,
     aligned,
-    keep_compact,
     load_wide,
     muladd,
     offset,
@@ -23,10 +22,9 @@ DIAGONAL_BLOCK = 64  # rows that one thread solves, before all share their effec
 MAX_UNPACKED_RHS = 4  # right-hand sides that are not worth rearranging anything for
 
 
-@device
+@routine
 def _forward_block(L: View, B: View) -> None:
     """b = L⁻¹b on one thread."""
-    keep_compact()
     odd = L.rows & 3
     for t in range(B.rows):
         x = at(B, t, 0)
@@ -48,10 +46,9 @@ def _forward_block(L: View, B: View) -> None:
             x[i], x[i + 1], x[i + 2], x[i + 3] = p, q, r, s
 
 
-@device
+@routine
 def _backward_block(L: View, B: View) -> None:
     """b = L⁻ᵀb on one thread."""
-    keep_compact()
     for i in range(L.rows - 4, -1, -4):
         a, b, c, d = rows = four_rows(L, i)
         by_a, by_b, by_c, by_d = 1.0 / a[i], 1.0 / b[i + 1], 1.0 / c[i + 2], 1.0 / d[i + 3]
@@ -104,7 +101,7 @@ def _backward_in_lanes(L: View, P: Pointer) -> None:
         store(P, 0, load_wide(P, 0) * (1.0 / L.data[0]))
 
 
-@inline
+@device
 def solve_serial(L: View, B: View, by_L: bool, by_LT: bool, work: Pointer) -> None:
     """b = L⁻¹b if `by_L`, then b = L⁻ᵀb if `by_LT`, on one thread, in (n + 1)·LANES of `work`.
 
@@ -128,10 +125,9 @@ def solve_serial(L: View, B: View, by_L: bool, by_LT: bool, work: Pointer) -> No
         copy(View(P, some.rows, L.rows, 1, LANES, 0, 0), some)
 
 
-@device
+@routine
 def forward(team: Team, workers: int, L: View, B: View) -> None:
     """b = L⁻¹b by a team. The short block comes first, so the others have whole groups of four."""
-    keep_compact()
     top, height = 0, round_up(ceil_div(DIAGONAL_BLOCK, workers), 8)
     for stop in range((L.rows - 1) % DIAGONAL_BLOCK + 1, L.rows + 1, DIAGONAL_BLOCK):
         for task in tasks(team, ceil_div(DIAGONAL_BLOCK, height) if top else 0):
@@ -147,10 +143,9 @@ def forward(team: Team, workers: int, L: View, B: View) -> None:
         top = stop
 
 
-@device
+@routine
 def backward(team: Team, workers: int, L: View, B: View) -> None:
     """b = L⁻ᵀb by a team."""
-    keep_compact()
     for stop in range(L.rows, 0, -DIAGONAL_BLOCK):
         size = min(stop, DIAGONAL_BLOCK)
         top = stop - size

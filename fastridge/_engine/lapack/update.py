@@ -8,8 +8,8 @@ import math
 from typing import NamedTuple
 
 from ..blas.level1 import axpy4, dot4
-from ..runtime import device, workspace
-from ..runtime.simd import Pointer, keep_compact, lanes, load, muladd, offset, store
+from ..runtime import device, routine, workspace
+from ..runtime.simd import Pointer, lanes, load, muladd, offset, store
 from ..runtime.views import Array
 
 
@@ -36,10 +36,9 @@ def _four_rows(F: Factor, i: int) -> tuple[Pointer, ...]:
     return first, offset(first, stride), offset(first, 2 * stride), offset(first, 3 * stride)
 
 
-@device
+@routine
 def forward(F: Factor, x: Pointer) -> None:
     """x = U⁻ᵀx"""
-    keep_compact()
     n = F.size[0]
     for i in range(0, n, 4):
         stop = min(i + 4, n)
@@ -52,10 +51,9 @@ def forward(F: Factor, x: Pointer) -> None:
             axpy4(factors, _four_rows(F, i), offset(x, stop), n - stop)
 
 
-@device
+@routine
 def backward(F: Factor, x: Pointer, out: Pointer) -> None:
     """out = U⁻¹x"""
-    keep_compact()
     n = F.size[0]
     for i in range((n - 1) & -4, -1, -4):
         stop = min(i + 4, n)
@@ -67,10 +65,9 @@ def backward(F: Factor, x: Pointer, out: Pointer) -> None:
             out[r] = value / F.U[r * F.stride + r]
 
 
-@device
+@routine
 def append(F: Factor, j: int, column: Pointer, pivot: float) -> None:
     """Add feature j, given U⁻ᵀ of its products with the members, and its Schur complement."""
-    keep_compact()
     n = F.size[0]
     for i in range(n):
         F.U[i * F.stride + n] = column[i]
@@ -80,10 +77,9 @@ def append(F: Factor, j: int, column: Pointer, pivot: float) -> None:
     F.size[0] = n + 1
 
 
-@device
+@routine
 def remove(F: Factor, k: int, solved: Pointer) -> None:
     """Remove the k-th member. If `solved` was U⁻ᵀb, it still is, for b without that entry."""
-    keep_compact()
     n = F.size[0] - 1
     width = lanes(F.U)
     F.is_active[F.active[k]] = 0

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from ..blas import level1
-from ..runtime import Entry, device, sig, simd, views
+from ..runtime import Entry, device, routine, sig, simd, views
 from ..runtime.simd import Pointer, pointer_to
 from ..runtime.views import view
 
@@ -62,12 +62,11 @@ class Coordinates(NamedTuple):
     l2: Pointer
 
 
-@device
+@routine
 def coordinates(
     features: Features, iterate: Iterate, n: int, positive: bool, l1: float, l2: float
 ) -> Coordinates:
     """The first n features, with their penalties multiplied by l1 and l2."""
-    simd.keep_compact()
     w, correlation = pointer_to(iterate.w), pointer_to(iterate.correlation)
     half_l1s, l2s = pointer_to(iterate.half_l1), pointer_to(iterate.l2)
     level1.scaled(0.5 * l1, pointer_to(features.l1), half_l1s, n)
@@ -104,10 +103,9 @@ def keeps_sign(c: Coordinates, j: int) -> bool:
     return c.positive or c.half_l1[j] > 0
 
 
-@device
+@routine
 def penalty_and_term_size(c: Coordinates, yy: float) -> tuple[float, float]:
     """The penalty, and √(yᵀy + Σ ‖xⱼ‖²wⱼ²), to which the roundoff in r is proportional."""
-    simd.keep_compact()
     penalty = terms = simd.splat(0.0, c.w)
     for j in range(0, c.n, simd.lanes(c.w)):
         w = simd.magnitude(simd.load_part(c.w, j, c.n - j, c.w))
@@ -132,14 +130,13 @@ def _skip_inactive(c: Coordinates, j: int) -> int:
     return j
 
 
-@device
+@routine
 def duality_gap(c: Coordinates, stop: StoppingCriterion, loss: float, roundoff: float) -> float:
     """The relative gap, at the dual point that is the residual scaled down to be feasible.
 
     A condition that holds to within roundoff·‖xⱼ‖ counts as met; the caller adds `hidden_gap`.
     No scaling makes a feature without l1 feasible, so its relative violation counts as well.
     """
-    simd.keep_compact()
     scale = 1.0
     squares = max(loss, 0.0)  # of the residual, augmented by the rows of the ridge penalty
     slack = alignment = smooth_gap = worst_violation = 0.0

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..blas import level1
 from ..lapack import update
-from ..runtime import Entry, device, sig, simd, views
+from ..runtime import Entry, device, routine, sig, simd, views
 from ..runtime.simd import Pointer, pointer_to
 from ..runtime.views import view
 from . import gap, newton
@@ -48,10 +48,9 @@ class Progress(NamedTuple):
     least_objective: float = math.inf
 
 
-@device
+@routine
 def _set_correlation(c: Coordinates, S: GramSystem, xy: Pointer, yy: float) -> float:
     """Compute Xᵀy − Gw from scratch, so that no roundoff builds up. Returns the loss ‖r‖²."""
-    simd.keep_compact()
     level1.scaled(1.0, xy, c.correlation, c.n)
     pending = simd.stack(S.F.size, FUSED_ROWS)
     count = 0
@@ -68,12 +67,11 @@ def _set_correlation(c: Coordinates, S: GramSystem, xy: Pointer, yy: float) -> f
     return yy - level1.dot(c.w, xy, c.n) - level1.dot(c.w, c.correlation, c.n)
 
 
-@device
+@routine
 def _sweep(
     c: Coordinates, S: GramSystem, roundoff: float, zeros_only: bool, sor_factor: float
 ) -> tuple[int, int]:
     """One cycle over the KKT violators. Returns how many moved, and how many entered or left."""
-    simd.keep_compact()
     moved = changed = 0
     for j in range(c.n):
         old = c.w[j]
@@ -85,10 +83,9 @@ def _sweep(
     return moved, changed
 
 
-@device
+@routine
 def _find_support(c: Coordinates, S: GramSystem, roundoff: float, exact: bool) -> int:
     """Sweep while that changes the support more cheaply than the factor could. Counts updates."""
-    simd.keep_compact()
     moved, changed = _sweep(c, S, roundoff, exact, 1.0)
     if exact and changed <= 4 + S.F.size[0] // 8:
         return moved
@@ -111,10 +108,9 @@ def _support_changes(c: Coordinates, F: update.Factor) -> int:
     return count
 
 
-@device
+@routine
 def _free_feature_would_enter(c: Coordinates, roundoff: float) -> bool:
     """Whether a feature without l1 would leave 0. Beside a near copy, it may then go a long way."""
-    simd.keep_compact()
     count = 0
     for j in range(c.n):
         count += c.w[j] == c.half_l1[j] == 0 and gap.kkt_violation(c, j) > roundoff * c.norms[j]
@@ -135,12 +131,11 @@ def _certified_gap(
     return measured + hidden
 
 
-@device
+@routine
 def _update_factor(
     c: Coordinates, S: GramSystem, roundoff: float, max_changes: int, reads: float
 ) -> tuple[int, float]:
     """Make the factor that of the support. Returns a status, and `reads` with its own added."""
-    simd.keep_compact()
     changes = _support_changes(c, S.F)
     if changes > max_changes:
         newton.prepare_refactor(c, S)

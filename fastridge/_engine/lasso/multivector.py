@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from ..blas import level1
-from ..runtime import device, simd
+from ..runtime import device, simd, unrolled
 from ..runtime.llvm import I64, Code, Kind, VectorType, intrinsic, primitive, returns
 from ..runtime.simd import Pointer, Vector
 
@@ -89,9 +89,8 @@ def add_column(Z: Columns, j: int, factor: Vector, r: Pointer) -> None:
             r[i] = simd.muladd(factor, Z.values[start + i], r[i])
 
 
-@device
+@unrolled
 def fill(r: Pointer, n: int, value: Vector) -> None:
-    simd.out_of_line()
     for i in range(n):
         r[i] = value
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..blas import level1
 from ..lapack import update
-from ..runtime import device, simd
+from ..runtime import device, routine, simd
 from ..runtime.simd import Pointer
 from .gap import ROUNDOFF, Coordinates, keeps_sign, negative_gradient
 
@@ -31,10 +31,9 @@ def gram_row(S: GramSystem, j: int) -> Pointer:
     return simd.offset(S.G, j * S.stride)
 
 
-@device
+@routine
 def _advance(c: Coordinates, F: update.Factor, step: Pointer, limit: float) -> tuple[float, int]:
     """Add up to limit·step to the active w. Returns the length, and the blocking place or −1."""
-    simd.keep_compact()
     blocker = -1
     for i in range(F.size[0]):
         j = F.active[i]
@@ -51,22 +50,20 @@ def _advance(c: Coordinates, F: update.Factor, step: Pointer, limit: float) -> t
     return limit, blocker
 
 
-@device
+@routine
 def drop_zeros(c: Coordinates, S: GramSystem) -> None:
     """Delete from the factor the features whose coefficients are 0."""
-    simd.keep_compact()
     for i in range(S.F.size[0] - 1, -1, -1):
         if c.w[S.F.active[i]] == 0:
             update.remove(S.F, i, S.solved)
 
 
-@device
+@routine
 def minimise(c: Coordinates, S: GramSystem, max_reads: float) -> int:
     """Minimise over the active set, dropping what would change sign. Returns the count of solves.
 
     Every step is downhill, so it may stop early, once it has read `max_reads` entries.
     """
-    simd.keep_compact()
     F = S.F
     solves = 0
     for i in range(F.size[0]):
@@ -83,13 +80,12 @@ def minimise(c: Coordinates, S: GramSystem, max_reads: float) -> int:
             return solves
 
 
-@device
+@routine
 def _null_step(c: Coordinates, S: GramSystem, j: int, pivot: float, roundoff: float) -> bool:
     """If column j depends on the active ones, follow their null vector until a coefficient is 0.
 
     The fit does not change, and the penalty does not rise. Returns whether it was dependent.
     """
-    simd.keep_compact()
     F = S.F
     combination = S.step
     update.backward(F, S.solved, combination)
@@ -118,10 +114,9 @@ def _null_step(c: Coordinates, S: GramSystem, j: int, pivot: float, roundoff: fl
     return True
 
 
-@device
+@routine
 def insert(c: Coordinates, S: GramSystem, j: int, roundoff: float) -> None:
     """Add feature j to the factor, unless null steps bring its coefficient to 0."""
-    simd.keep_compact()
     F = S.F
     products = gram_row(S, j)
     diagonal = products[j] + c.l2[j]
@@ -135,10 +130,9 @@ def insert(c: Coordinates, S: GramSystem, j: int, roundoff: float) -> None:
             return
 
 
-@device
+@routine
 def prepare_refactor(c: Coordinates, S: GramSystem) -> None:
     """Make the support of w the active set, and leave its matrix in U to be factored in place."""
-    simd.keep_compact()
     F = S.F
     n = 0
     update.clear(F)
@@ -155,13 +149,12 @@ def prepare_refactor(c: Coordinates, S: GramSystem) -> None:
         row[i] += c.l2[F.active[i]]
 
 
-@device
+@routine
 def inverse_trace(c: Coordinates, S: GramSystem) -> float:
     """Estimate the trace of the active matrix's inverse, at unit diagonal, by random probes.
 
     An error of e·‖xⱼ‖ in each correlation costs the objective e² times this.
     """
-    simd.keep_compact()
     F = S.F
     seed = 1
     largest = 0.0

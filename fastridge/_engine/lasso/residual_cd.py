@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime import Entry, cpu, device, sig, simd, workspace
+from ..runtime import Entry, cpu, device, routine, sig, simd, workspace
 from ..runtime.simd import Pointer, Vector, offset, pointer_to, total, where_less
 from ..runtime.views import Array
 from . import gap
@@ -88,10 +88,9 @@ def _feasible(c: Batch, correlation: Vector) -> Vector:
     return correlation if c.positive else simd.magnitude(correlation)
 
 
-@device
+@routine
 def _objective(c: Batch, Z: mv.Columns, size: int) -> Vector:
     """Set the loss from r, and return the objective. `size` is that of the active set."""
-    simd.keep_compact()
     result = c.loss[0] = mv.squared_norm(Z, c.r)
     for i in range(size):
         j = c.active[i]
@@ -100,10 +99,9 @@ def _objective(c: Batch, Z: mv.Columns, size: int) -> Vector:
     return result
 
 
-@device
+@routine
 def _set_residual(c: Batch, Z: mv.Columns, y: Pointer, size: int) -> Vector:
     """Set r = y − Zw, and return the objective."""
-    simd.keep_compact()
     r = c.r
     zero = r[Z.N] = mv.zero(r)
     for i in range(Z.N):
@@ -113,10 +111,9 @@ def _set_residual(c: Batch, Z: mv.Columns, y: Pointer, size: int) -> Vector:
     return _objective(c, Z, size)
 
 
-@device
+@routine
 def _sweep(c: Batch, Z: mv.Columns) -> tuple[int, Vector]:
     """Update the support and the KKT violators. Returns the active set's size, and its changes."""
-    simd.keep_compact()
     zero = changed = mv.zero(c.w)
     roundoff = c.term_size[0] * ROUNDOFF
     size = 0
@@ -136,13 +133,12 @@ def _sweep(c: Batch, Z: mv.Columns) -> tuple[int, Vector]:
     return size, changed
 
 
-@device
+@routine
 def _newton_cg(c: Batch, Z: mv.Columns, size: int, forcing: Vector, max_steps: int) -> int:
     """Leave each lane's Newton step at the start of the scratch. Returns the count of CG steps.
 
     It stops once the gradient has fallen by the factor `forcing`. It overwrites r.
     """
-    simd.keep_compact()
     step, residual = c.scratch, offset(c.scratch, size)
     direction, jacobi = offset(c.scratch, 2 * size), offset(c.scratch, 3 * size)
     zero = squares = mv.zero(c.w)
@@ -184,10 +180,9 @@ def _newton_cg(c: Batch, Z: mv.Columns, size: int, forcing: Vector, max_steps: i
     return max_steps
 
 
-@device
+@routine
 def _line_search(c: Batch, Z: mv.Columns, y: Pointer, size: int, bound: Vector) -> None:
     """Take the step, stopping each coefficient at 0. Backtrack until the objective is < `bound`."""
-    simd.keep_compact()
     step, start = c.scratch, offset(c.scratch, size)
     zero = mv.zero(c.w)
     length = zero + 1.0
@@ -206,10 +201,9 @@ def _line_search(c: Batch, Z: mv.Columns, y: Pointer, size: int, bound: Vector) 
         length -= too_far * (0.75 if attempt + 1 < MAX_BACKTRACKS else 1.0)
 
 
-@device
+@routine
 def _sweep_and_step(c: Batch, Z: mv.Columns, y: Pointer, tol: float) -> int:
     """One iteration. Returns the passes that it made over the active set."""
-    simd.keep_compact()
     zero = mv.zero(c.w)
     size, changed = _sweep(c, Z)
     bound = _objective(c, Z, size) + c.term_size[0] * c.term_size[0] * ROUNDOFF
@@ -223,10 +217,9 @@ def _sweep_and_step(c: Batch, Z: mv.Columns, y: Pointer, tol: float) -> int:
     return passes + 2
 
 
-@device
+@routine
 def _start(c: Batch, steps: Array, guesses: Array, yy: float) -> int:
     """Load each step and its guess into a lane; spare lanes repeat the last. Counts the active."""
-    simd.keep_compact()
     w, lanes = mv.as_numbers(c.w), mv.lanes(c.w)
     c.gap[0] = mv.zero(c.w)
     c.term_size[0] = mv.zero(c.w) + yy**0.5
@@ -243,10 +236,9 @@ def _start(c: Batch, steps: Array, guesses: Array, yy: float) -> int:
     return size
 
 
-@device
+@routine
 def _lane_gap(c: Batch, lane: int, one: Coordinates, stop: StoppingCriterion) -> float:
     """Copy a lane into `one`, and return its certified gap."""
-    simd.keep_compact()
     w, correlation, lanes = mv.as_numbers(c.w), mv.as_numbers(c.correlation), mv.lanes(c.w)
     for j in range(c.n):
         one.w[j] = w[j * lanes + lane]

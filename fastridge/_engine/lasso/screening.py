@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from ..blas import level1
-from ..runtime import Entry, device, sig, simd
+from ..runtime import Entry, device, routine, sig, simd
 from ..runtime.simd import Vector, pointer_to
 from ..runtime.views import View, at, view
 from .gap import Features
@@ -36,6 +36,7 @@ def _maximum(a: Vector, b: Vector) -> Vector:
 
 
 @Entry
+@routine
 def score(
     correlations: sig.F64Matrix,
     l1s: sig.F64Vector,
@@ -50,7 +51,6 @@ def score(
     `correlations` is (B, D) with contiguous rows, and `l1s` and `gains` are (B,). Adds to gains[b]
     about what the features outside would take off the objective: 0 if none would enter.
     """
-    simd.keep_compact()
     C = view(correlations)
     scores = pointer_to(candidates.scores)
     zero = simd.splat(0.0, scores)
@@ -102,6 +102,7 @@ def pin_active(
 
 
 @Entry
+@routine
 def swap_in(
     wanted: sig.I64Vector,
     features: Features,
@@ -115,7 +116,6 @@ def swap_in(
 
     `placed` gets their entries of `features`. Returns how many places changed, and lists them.
     """
-    simd.keep_compact()
     marks = pointer_to(is_outside)
     for k in range(len(wanted)):
         marks[wanted[k]] = ENTERING if marks[wanted[k]] else STAYING
@@ -166,9 +166,9 @@ def copy_columns(
 
 
 @Entry
+@routine
 def set_products(gram: sig.F64Matrix, places: sig.I64Vector, products: sig.F64Matrix) -> None:
     """gram[places] = products, and gram[:, places] = productsᵀ. Rows must be contiguous."""
-    simd.keep_compact()
     G, block = view(gram), view(products)
     for k in range(block.rows):
         level1.scaled(1.0, at(block, k, 0), at(G, places[k], 0), block.cols)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..blas import level1
 from ..lapack import update
 from ..lapack.limits import EPS
-from ..runtime import Entry, device, sig, simd
+from ..runtime import Entry, device, routine, sig, simd
 from ..runtime.simd import Pointer, offset, pointer_to
 from ..runtime.views import View, at, view
 from .gap import Solutions, StoppingCriterion
@@ -79,10 +79,9 @@ def _swap(values: Pointer, a: int, b: int) -> None:
     values[a], values[b] = values[b], values[a]
 
 
-@device
+@routine
 def _rotate(M: View, i: int, k: int) -> None:
     """The Givens rotation of rows i and k that leaves 0 in M[k, i]."""
-    simd.keep_compact()
     upper, lower = at(M, i, i), at(M, k, i)
     if lower[0] == 0:
         return
@@ -96,10 +95,9 @@ def _rotate(M: View, i: int, k: int) -> None:
     lower[0] = 0.0
 
 
-@device
+@routine
 def _insert(T: Tableau, j: int) -> None:
     """Make column j the last active one, and restore the triangle."""
-    simd.keep_compact()
     k = T.size[0]
     if T.v.pending_root[j] > 0:
         at(T.M, T.rows[0], j)[0] = T.v.pending_root[j]
@@ -114,10 +112,9 @@ def _insert(T: Tableau, j: int) -> None:
     T.size[0] = k + 1
 
 
-@device
+@routine
 def _delete(T: Tableau, j: int) -> None:
     """Make column j the first inactive one, and restore the triangle."""
-    simd.keep_compact()
     k = T.size[0] - 1
     T.v.w[j] = 0.0
     for i in range(k + 1):
@@ -129,10 +126,9 @@ def _delete(T: Tableau, j: int) -> None:
     T.size[0] = k
 
 
-@device
+@routine
 def _ratio_test(T: Tableau, limit: float) -> tuple[float, int]:
     """How far w can go along the step, up to `limit`, and the column that blocks it or −1."""
-    simd.keep_compact()
     blocker = -1
     for i in range(T.size[0]):
         against, distance = -T.step[i] * T.v.sign[i], max(T.v.w[i] * T.v.sign[i], 0.0)
@@ -142,10 +138,9 @@ def _ratio_test(T: Tableau, limit: float) -> tuple[float, int]:
     return limit, blocker
 
 
-@device
+@routine
 def _newton_step(T: Tableau) -> bool:
     """Go towards the minimum on the active set. Returns False if a column left on the way."""
-    simd.keep_compact()
     k = T.size[0]
     w, best = T.v.w, T.correlation
     for i in range(k):
@@ -165,10 +160,9 @@ def _newton_step(T: Tableau) -> bool:
     return False
 
 
-@device
+@routine
 def _set_correlation(T: Tableau) -> tuple[float, float]:
     """Set the inactive columns' correlations. Returns ‖r‖² and the dual objective."""
-    simd.keep_compact()
     k, n = T.size[0], T.M.cols - 1
     correlation = offset(T.correlation, k)
     level1.fill(0.0, correlation, n - k)
@@ -182,13 +176,12 @@ def _set_correlation(T: Tableau) -> tuple[float, float]:
     return squares, dual
 
 
-@device
+@routine
 def _try_to_enter(T: Tableau, j: int, violation: float, r_norm: float, y_norm: float) -> bool:
     """Move w[j] from 0, while the active coefficients stay optimal. Returns whether it moved.
 
     It stays out if roundoff in the columns could be the reason for its KKT violation.
     """
-    simd.keep_compact()
     k = T.size[0]
     sign = math.copysign(1.0, T.correlation[j])
     for i in range(k):
@@ -216,10 +209,9 @@ def _try_to_enter(T: Tableau, j: int, violation: float, r_norm: float, y_norm: f
     return True
 
 
-@device
+@routine
 def _enter(T: Tableau, r_norm: float, y_norm: float) -> bool:
     """Bring in the worst KKT violator, of those that can enter. Returns whether any did."""
-    simd.keep_compact()
     while True:
         chosen, worst = -1, EPS * r_norm
         for j in range(T.size[0], T.M.cols - 1):

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from ..runtime import Job, Team, device, pool, sig, simd, tasks
+from ..runtime import Job, Team, pool, routine, sig, simd, tasks
 from ..runtime.cpu import PREFETCH_VALUES, STREAMS
-from ..runtime.simd import Pointer, keep_compact, offset, pointer_to
+from ..runtime.simd import Pointer, offset, pointer_to
 from ..runtime.views import Array, View, at, has_dense_rows, part, view
 
 
-@device
+@routine
 def _down_columns(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
     """Set `out` (2, D) to the sums and the squares, for an X with contiguous columns."""
-    keep_compact()
     for j in range(X.cols):
         x = at(X, 0, j)
         sums = squares = simd.splat(0.0, shift)
@@ -23,10 +22,9 @@ def _down_columns(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
         out.data[j], out.data[out.row_stride + j] = simd.total(sums), simd.total(squares)
 
 
-@device
+@routine
 def _along_rows(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
     """Add the sums and the squares to `out` (2, D), for an X with contiguous rows."""
-    keep_compact()
     second = offset(out.data, out.row_stride)
     for first in range(0, X.rows, STREAMS):
         for j in range(0, X.cols, simd.lanes(shift)):

@@ -6,9 +6,9 @@ With M = K + l2/weights, y has covariance prior_variance·M. The formulas serve 
 import math
 from typing import NamedTuple
 
-from ..runtime import Entry, device, elementary, sig, simd
+from ..runtime import Entry, device, elementary, routine, sig, simd
 from ..runtime.cpu import LANES
-from ..runtime.simd import Pointer, keep_compact, stack
+from ..runtime.simd import Pointer, stack
 from ..runtime.views import View, at, dense, view
 
 LEARNT = -1.0  # in place of a variance
@@ -51,7 +51,7 @@ def log_evidence(given: Variances, l2: float, terms: EvidenceTerms) -> float:
     return -(normaliser + terms.misfit / variance) / 2
 
 
-@device
+@routine
 def _evidence_terms(
     form: View, constant: float, degrees: int, in_features: bool, l2s: Pointer, out: View
 ) -> None:
@@ -60,7 +60,6 @@ def _evidence_terms(
     The rows of `form` (3, r) are T's diagonal and off-diagonal, and a right-hand side c. yᵀM⁻¹y is
     constant/l2 + cᵀ(T + l2)⁻¹c, or (constant − cᵀ(T + l2)⁻¹c)/l2 if T was reduced `in_features`.
     """
-    keep_compact()
     d, e, c, l2 = at(form, 0, 0), at(form, 1, 0), at(form, 2, 0), simd.load_wide(l2s, 0)
     one = simd.splat_wide(1.0, d)
     inverse = z = squares = logs = simd.splat_wide(0.0, d)

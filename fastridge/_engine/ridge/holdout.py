@@ -20,9 +20,21 @@ from ..blas.gemm import ZERO, Prefetch, fetch_from, upcoming
 from ..blas.level1 import fill
 from ..blas.microkernel import tile_products
 from ..blas.pack import Panels, adjust, pack, panels, row_of, scratch_size, zero_rows
-from ..runtime import Entry, Job, Team, device, pool, scheduler, sig, simd, tasks, workspace
+from ..runtime import (
+    Entry,
+    Job,
+    Team,
+    device,
+    inline,
+    pool,
+    scheduler,
+    sig,
+    simd,
+    tasks,
+    workspace,
+)
 from ..runtime.cpu import MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS
-from ..runtime.simd import Pointer, Vector, in_line, offset, pointer_to, stack
+from ..runtime.simd import Pointer, Vector, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, ceil_div, constant, part, view
 from .leverage import GROUP_ROWS, diagonal_forms, invert_divisors, scale_columns, tridiagonal_forms
 
@@ -127,13 +139,12 @@ def _group_at(
     )
 
 
-@device
+@inline
 def _square_errors(rows: _Group, line: Pointer, k: int, t: int, divided: bool, E: View) -> None:
     """Finish the errors in `line` for penalty k and target t, and square them in place.
 
     The squares are also added to the group's pool. If E (T, N) has rows, it gets the errors.
     """
-    in_line()
     width, pooled_row = simd.lanes(line), offset(rows.pools, k * GROUP_ROWS)
     for v in range(TILE_VECTORS):
         c = v * width

@@ -7,18 +7,17 @@ import numpy as np
 
 from ..blas.microkernel import nothing_ahead, tile_products
 from ..blas.pack import Panels, row_of
-from ..runtime import device, simd
+from ..runtime import routine, simd, unrolled
 from ..runtime.cpu import BLOCK_STEP, TILE_ROWS, TILE_VECTORS
-from ..runtime.simd import Pointer, keep_compact, offset, out_of_line, stack
+from ..runtime.simd import Pointer, offset, stack
 from ..runtime.views import View, at
 
 GROUP_ROWS = BLOCK_STEP // 2  # rows in one float64 tile
 
 
-@device
+@routine
 def scale_columns(P: Panels, by: Pointer, out: Panels, square: bool) -> None:
     """out = P·diag(by), or P's entries squared if `square`, for a packed group of rows."""
-    keep_compact()
     width = simd.lanes(P.data)
     for start in range(0, TILE_VECTORS * P.step, P.step):
         source, target = offset(P.data, start), offset(out.data, start)
@@ -27,10 +26,9 @@ def scale_columns(P: Panels, by: Pointer, out: Panels, square: bool) -> None:
             simd.store(target, j * width, value * value if square else value * by[j])
 
 
-@device
+@unrolled
 def tridiagonal_forms(P: Panels, F: View, L: View, out: Pointer) -> None:
     """out[k, i] = Σⱼ F[k, j]·z[j]², where z[j] = P[i, j] − L[k, j]·z[j − 1] and P holds U."""
-    out_of_line()
     width = simd.lanes(out)
     z, sums = stack(out, GROUP_ROWS), stack(out, GROUP_ROWS)  # these stay in registers
     for k in range(F.rows):
@@ -52,10 +50,9 @@ def tridiagonal_forms(P: Panels, F: View, L: View, out: Pointer) -> None:
             simd.store(out, k * GROUP_ROWS + v * width, simd.load(sums, v * width))
 
 
-@device
+@routine
 def diagonal_forms(P: Panels, F: Panels, work: Panels, out: Pointer) -> None:
     """out[k, i] = Σⱼ F[k, j]·P[i, j]², where P holds U."""
-    keep_compact()
     scale_columns(P, out, work, True)
     for k in range(0, F.rows, TILE_ROWS):
         target = offset(out, k * GROUP_ROWS)
@@ -64,7 +61,7 @@ def diagonal_forms(P: Panels, F: Panels, work: Panels, out: Pointer) -> None:
         )
 
 
-@device
+@routine
 def invert_divisors(
     K: int, d: Pointer, weights: Pointer, count: int, out: Pointer, least: Pointer
 ) -> None:
@@ -72,7 +69,6 @@ def invert_divisors(
 
     least[i] gets the least of row i's divisors.
     """
-    keep_compact()
     for c in range(0, GROUP_ROWS, simd.lanes(out)):
         base, lowest = simd.load_part(d, c, count - c, out), simd.splat(np.inf, out)
         weight = simd.load_part(weights, c, count - c, out)

@@ -12,8 +12,18 @@ import numpy as np
 from ..blas import centring, compensated, level1
 from ..blas.syrk import Factors, gram_flops, gram_size, mirror_lower, shared_gram
 from ..lapack.limits import TINY, TINY_FLOAT32
-from ..runtime import Entry, Job, Team, device, inline, pool, sig, tasks, workspace
-from ..runtime.simd import Pointer, keep_compact, offset, pointer_to, stack, value_bytes
+from ..runtime import (
+    Entry,
+    Job,
+    Team,
+    device,
+    pool,
+    routine,
+    sig,
+    tasks,
+    workspace,
+)
+from ..runtime.simd import Pointer, offset, pointer_to, stack, value_bytes
 from ..runtime.views import Array, View, at, constant, dense, part, transposed, view
 
 CONSTANT_SPREAD = 2.0**-50  # a column whose deviation is below this share of its mean is constant
@@ -35,14 +45,13 @@ def _record(G: Array, means: Array, shift: Array, status: int) -> CentredGram:
     return CentredGram(G[:-1, :-1], means, shift[:-1], G[-1, :-1], G.item(-1), status)
 
 
-@device
+@routine
 def centre_products(G: View, shift: Pointer, means: View, tiny: float) -> int:
     """Centre the lower triangle of G (n + 1, n + 1), the Gram matrix of [X, Y] − shift and of 1.
 
     Its last row becomes the means less the shift, and keeps the total weight. The means go to
     `means` (2, n). Returns a status, which counts squares below `tiny` as having underflowed.
     """
-    keep_compact()
     n, status = G.rows - 1, 0
     sums = at(G, n, 0)
     for i in range(n):
@@ -68,7 +77,7 @@ def centre_products(G: View, shift: Pointer, means: View, tiny: float) -> int:
     return status
 
 
-@inline
+@device
 def shifted_products(
     team: Team,
     workers: int,

@@ -15,9 +15,21 @@ from ..blas.level1 import axpy, dot, fill, scaled
 from ..blas.pack import adjust, pack, panels, scratch_size
 from ..blas.syrk import Factors, gram_flops, gram_size, shared_gram
 from ..lapack import condition, trsv
-from ..runtime import Entry, Job, Team, device, pool, scheduler, sig, tasks, views, workspace
+from ..runtime import (
+    Entry,
+    Job,
+    Team,
+    device,
+    pool,
+    routine,
+    scheduler,
+    sig,
+    tasks,
+    views,
+    workspace,
+)
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES
-from ..runtime.simd import Pointer, aligned, keep_compact, offset, pointer_to, stack
+from ..runtime.simd import Pointer, aligned, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, ceil_div, dense, part, round_up, view
 from .small_primal import SmallFit
 
@@ -107,10 +119,9 @@ def _private_size(N: int, T: int) -> int:
     return scratch_size(T, N) + scratch_size(BLOCK_STEP, N)
 
 
-@device
+@routine
 def _to_features(columns: View, shift: View, duals: View, out: View, work: Pointer) -> None:
     """out (T, d) = duals (T, N)·(columns − shift)ᵀ, for d columns of X as rows (d, N)."""
-    keep_compact()
     if duals.rows <= MAX_GEMV_TARGETS:
         for t in range(duals.rows):
             a, w = part(duals, t, 0, 1, duals.cols), dense(at(out, t, 0), 1, out.cols)

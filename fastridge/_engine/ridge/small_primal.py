@@ -8,7 +8,17 @@ import numpy as np
 
 from ..blas import level1, syrk
 from ..lapack import condition, limits, trsv
-from ..runtime import Entry, Job, Team, inline, pool, scheduler, sig, views, workspace
+from ..runtime import (
+    Entry,
+    Job,
+    Team,
+    device,
+    pool,
+    scheduler,
+    sig,
+    views,
+    workspace,
+)
 from ..runtime.simd import Pointer, offset, pointer_to
 from ..runtime.views import Array, View, at, dense, part, view
 from .moments import centre_products, shifted_products
@@ -33,7 +43,7 @@ class _Model(NamedTuple):
     standardize: bool
 
 
-@inline
+@device
 def _solve_moments(
     G: View, means: Pointer, model: _Model, out: View, work: Pointer
 ) -> tuple[float, float]:

@@ -1,27 +1,30 @@
 """Every use of a private part of Numba or threadpoolctl: the file to check when either changes."""
 
+import copy
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numba
-from llvmlite import ir
-from numba import _dispatcher, types
-from numba.core import caching, callconv, cgutils, compiler, imputils
+from llvmlite import binding, ir
+from numba import _dispatcher, _dynfunc, types
+from numba.core import callconv, cgutils, codegen, compiler, imputils, registry
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typeconv.rules import default_type_manager
 from numba.extending import lower_builtin
+from numba.misc.appdirs import user_cache_dir as user_cache_dir
 
-from .llvm import I64, Code, Kind, intrinsic
+from .llvm import I32, I64, Code, Kind, intrinsic
 
 compiler_lock = global_compiler_lock
 
-# No fastmath: it would remove the NaN tests and undo the compensated sums. No runtime: the engine
-# allocates nothing, and counting references to its arguments costs as much as a tiny factorisation.
-OPTIONS: dict[str, Any] = {
-    "fastmath": False,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-    "_nrt": False,
+WRAPPER, ENVIRONMENT = ".wrapper", ".environment"  # after an entry's symbol
+# These serve closures, array expressions and Numba's own inlining, which the engine does not use.
+SKIPPED_PASSES = {
+    "inline_closure_likes",
+    "inline_inlinables",
+    "inline_overloads",
+    "nopython_rewrites",
 }
 
 
@@ -55,26 +58,103 @@ class Dispatcher(_dispatcher.Dispatcher):
         return machine_code
 
 
-class _NamedCache(caching.FunctionCache):
-    """A cache that trusts the function's name. Numba would pickle its closure, which varies."""
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return signature, codegen.magic_tuple()
-
-
-def compile_function(function: Any, signature: tuple[Kind, ...], cache: bool) -> Any:
-    """A Numba dispatcher that holds `function` for one signature, and releases the GIL."""
-    dispatcher: Any = numba.njit(nogil=True, **OPTIONS)(function)
-    if cache:
-        dispatcher._cache = _NamedCache(function)
-    dispatcher.compile(signature)
-    return dispatcher
+class _Pipeline(compiler.Compiler):
+    def define_pipelines(self) -> Any:
+        (manager,) = super().define_pipelines()
+        manager.passes = [step for step in manager.passes if step[0].name() not in SKIPPED_PASSES]
+        manager.finalize()
+        return [manager]
 
 
-def entry_point(dispatcher: Any) -> Callable[..., Any]:
-    """The machine code of a dispatcher's one signature. It does not check its arguments."""
-    (overload,) = dispatcher.overloads.values()
-    return overload.entry_point
+class _Library(codegen.CPUCodeLibrary):
+    """Collects a function's LLVM code, and leaves optimising it to the linker."""
+
+    def _optimize_functions(self, module: Code) -> None:
+        pass
+
+
+@cache
+def _typing_context() -> Any:
+    """Numba's own, but with a memory: inference asks about each call again at every iteration."""
+    context: Any = copy.copy(registry.cpu_target.typing_context)
+    resolve, known = context.resolve_function_type, {}
+
+    def remembering(function: Any, args: Any, keywords: Any) -> Any:
+        if keywords or not all(isinstance(arg, types.Type) for arg in args):
+            return resolve(function, args, keywords)
+        key = function, *args
+        if key not in known:
+            known[key] = resolve(function, args, keywords)
+        return known[key]
+
+    context.resolve_function_type = remembering
+    return context
+
+
+def lower(function: Any, kinds: tuple[Kind, ...], symbol: str, is_entry: bool) -> tuple[Kind, Code]:
+    """A function's return type, and an unoptimised LLVM module that defines it as `symbol`.
+
+    An entry's module also has its Python WRAPPER, which releases the GIL, and its ENVIRONMENT.
+    """
+    # No fastmath: it would remove the NaN tests and undo the compensated sums. No runtime: the
+    # engine allocates nothing, and counting references costs as much as a tiny factorisation.
+    flags: Any = compiler.Flags()
+    flags.fastmath, flags.nrt, flags.error_model = False, False, "numpy"
+    flags.no_compile = flags.no_cfunc_wrapper = flags.release_gil = True
+    flags.no_cpython_wrapper = not is_entry
+    target = registry.cpu_target.target_context
+    library: Any = _Library(target.codegen(), symbol)
+    contexts = _typing_context(), target
+    done = compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library, _Pipeline)
+    module, names = library._final_module, done.fndesc
+    for helper in dict.fromkeys(library._linking_libraries):  # Numba's own, such as `min`
+        if helper.name != "nrt":
+            module.link_in(helper._get_module_for_linking(), preserve=True)
+    module.get_function(names.llvm_func_name).name = symbol
+    if is_entry:
+        module.get_function(names.llvm_cpython_wrapper_name).name = symbol + WRAPPER
+        module.get_global_variable(target.get_env_name(names)).name = symbol + ENVIRONMENT
+    return done.signature.return_type, module
+
+
+def _call(context: Any, builder: Code, callee: Code, signature: Any, values: Any) -> Any:
+    """Call a compiled function. Returns whether it raised, and its result.
+
+    `values` start with the place for its exception.
+    """
+    exception, *args = values
+    result = cgutils.alloca_once(builder, callee.args[0].type.pointee)
+    packed = context.get_arg_packer(signature.args).as_arguments(builder, args)
+    raised = builder.icmp_signed(">", builder.call(callee, [result, exception, *packed]), I32(0))
+    return raised, context.get_returned_value(builder, signature.return_type, builder.load(result))
+
+
+def _declare(context: Any, builder: Code, symbol: str, signature: Any) -> Code:
+    kind = context.call_conv.get_function_type(signature.return_type, signature.args)
+    return cgutils.get_or_insert_function(builder.module, kind, symbol)
+
+
+def emit_call(context: Any, builder: Code, symbol: str, signature: Any, values: Any) -> Code:
+    """Call what `lower` defined as `symbol`, and pass on any exception."""
+    callee = _declare(context, builder, symbol, signature)
+    raised, result = _call(context, builder, callee, signature, [builder.function.args[1], *values])
+    with cgutils.if_unlikely(builder, raised):
+        builder.ret(callconv.RETCODE_USEREXC)
+    return result
+
+
+def new_engine(machine: Any) -> Any:
+    """An LLVM execution engine, in which compiled code can find Numba's C helpers."""
+    helpers = registry.cpu_target.target_context.codegen()  # making it registers them
+    empty = binding.parse_assembly(str(helpers._create_empty_module("fastridge")))
+    config: Any = numba.config
+    return binding.create_mcjit_compiler(empty, machine, config.USE_LLVMLITE_MEMORY_MANAGER)
+
+
+def python_function(name: str, wrapper: int) -> tuple[Callable[..., Any], Any]:
+    """A Python function for the WRAPPER at this address, and what its ENVIRONMENT must point to."""
+    environment = _dynfunc.Environment({})
+    return _dynfunc.make_function(numba, name, "", wrapper, environment, ()), environment
 
 
 def lower_iterator(iterator: type, state: tuple[Kind, ...], step: Callable[..., int]) -> None:
@@ -84,45 +164,35 @@ def lower_iterator(iterator: type, state: tuple[Kind, ...], step: Callable[..., 
     @imputils.iternext_impl(imputils.RefType.UNTRACKED)
     def iterate(context: Any, builder: Code, _: Any, values: list[Code], result: Any) -> None:
         args = cgutils.unpack_tuple(builder, values[0], len(state))
-        item = context.compile_internal(builder, step, types.int64(*state), args)
+        item = context.get_function(step, types.int64(*state))(builder, args)
         result.set_valid(builder.icmp_signed(">=", item, I64(0)))
         result.yield_(item)
-
-
-def _lower_beside(context: Any, function: Callable[..., None], kinds: tuple[Kind, ...]) -> Any:
-    """Add a function to the library being built. In one of its own it would be optimised twice."""
-    flags: Any = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.nrt, flags.error_model = OPTIONS["_nrt"], OPTIONS["error_model"]
-    contexts, library = (context.typing_context, context), context.active_code_library
-    return compiler.compile_extra(*contexts, function, kinds, types.none, flags, {}, library)
 
 
 def _trampoline_type(context: Any, first: Kind) -> Code:
     return ir.FunctionType(I64, [I64, context.get_value_type(first)])
 
 
-def closure_maker(body: Callable[..., None], first: Kind) -> Any:
-    """An intrinsic that binds a tuple to all of `body`'s parameters but the first.
+def closure_maker(symbol_for: Callable[[tuple[Kind, ...]], str], first: Kind) -> Any:
+    """An intrinsic that binds a tuple to all of a function's parameters but the first.
 
     It returns the addresses of a trampoline and of a copy of the tuple, for `call_closure`. The
     copy lasts until the calling function returns.
     """
 
     def generate(context: Any, builder: Code, signature: Any, values: list[Code]) -> Code:
-        callee = _lower_beside(context, body, (first, *signature.args[0]))
-        copy = cgutils.alloca_once_value(builder, values[0])
+        inner = types.none(first, *signature.args[0])
+        callee = _declare(context, builder, symbol_for(inner.args), inner)
+        arguments = cgutils.alloca_once_value(builder, values[0])
         trampoline = ir.Function(builder.module, _trampoline_type(context, first), "trampoline")
-        trampoline.linkage = "internal"
         inside = ir.IRBuilder(trampoline.append_basic_block())
         address, leading = trampoline.args
-        bound = cgutils.unpack_tuple(inside, inside.load(inside.inttoptr(address, copy.type)))
-        function = context.declare_function(builder.module, callee.fndesc)
-        status, _ = context.call_conv.call_function(
-            inside, function, types.none, callee.signature.args, [leading, *bound], ("noinline",)
-        )
-        inside.ret(inside.select(status.is_error, inside.ptrtoint(status.excinfoptr, I64), I64(0)))
-        return cgutils.pack_array(builder, [builder.ptrtoint(p, I64) for p in (trampoline, copy)])
+        bound = cgutils.unpack_tuple(inside, inside.load(inside.inttoptr(address, arguments.type)))
+        exception = cgutils.alloca_once(inside, callconv.excinfo_ptr_t)
+        raised, _ = _call(context, inside, callee, inner, [exception, leading, *bound])
+        inside.ret(inside.select(raised, inside.ptrtoint(inside.load(exception), I64), I64(0)))
+        addresses = [builder.ptrtoint(pointer, I64) for pointer in (trampoline, arguments)]
+        return cgutils.pack_array(builder, addresses)
 
     return intrinsic(lambda _, args: (types.UniTuple(types.int64, 2)(args), generate))
 

@@ -8,10 +8,9 @@ from llvmlite import binding
 config: Any = numba.config  # it gains its attributes at import, from the environment
 TRIPLE = binding.get_process_triple()
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+IS_X86 = TRIPLE.startswith("x86_64")
 PAUSE: tuple[Any, ...] = (  # the spin-wait hint: an LLVM intrinsic and its arguments
-    ("llvm.aarch64.isb", 15)
-    if IS_ARM
-    else ("llvm.x86.sse2.pause" if TRIPLE.startswith("x86_64") else "llvm.donothing",)
+    ("llvm.aarch64.isb", 15) if IS_ARM else ("llvm.x86.sse2.pause" if IS_X86 else "llvm.donothing",)
 )
 
 
@@ -23,21 +22,42 @@ class Machine(NamedTuple):
     cheap_masks: bool
 
 
-def _identify() -> tuple[str, Machine]:
-    features = config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    identity = f"{config.CPU_NAME or binding.get_host_cpu_name()} {features} {config.ENABLE_AVX}"
+# The levels of the x86-64 psABI that the engine is compiled for, and the features that they need.
+_V3 = {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"}
+LEVELS = {
+    "x86-64-v4": _V3 | {"avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"},
+    "x86-64-v3": _V3,
+}
+
+
+def _target() -> tuple[str, str]:
+    """LLVM's CPU name and features: a level, so that code suits other models, or the user's own."""
+    name, features = config.CPU_NAME, config.CPU_FEATURES
+    if name is None and features is None:
+        host = {feature for feature, has in binding.get_host_cpu_features().items() if has}
+        levels = (level for level, needs in LEVELS.items() if config.ENABLE_AVX and needs <= host)
+        name = next(levels, "x86-64" if IS_X86 else "generic")
+    elif name not in LEVELS:
+        if features is None:
+            features = binding.get_host_cpu_features().flatten()
+        return name or binding.get_host_cpu_name(), features
+    # Loops that LLVM vectorises may as well be as wide as the engine's own.
+    return name, "-prefer-256-bit" if name == "x86-64-v4" else ""
+
+
+def _machine(name: str, features: str) -> Machine:
+    has = LEVELS.get(name) or {flag[1:] for flag in features.split(",") if flag.startswith("+")}
     if IS_ARM:
-        return identity, Machine("NEON", 32, 3, 192, False)  # a vector is a pair of registers
-    if "+avx512f" in features and config.ENABLE_AVX:
-        return identity, Machine("AVX-512", 64, 3, 240, True)
-    if "+avx2" in features and config.ENABLE_AVX:
-        return identity, Machine("AVX2", 32, 3, 96, False)
-    return identity, Machine("generic", 32, 1, 96, False)
+        return Machine("NEON", 32, 3, 192, False)  # a vector is a pair of registers
+    if "avx512f" in has:
+        return Machine("AVX-512", 64, 3, 240, True)
+    if "avx2" in has:
+        return Machine("AVX2", 32, 3, 96, False)
+    return Machine("generic", 32, 1, 96, False)
 
 
-IDENTITY, MACHINE = _identify()
+TARGET = _target()
+MACHINE = _machine(*TARGET)
 
 # Vectors.
 VECTOR_BYTES = MACHINE.vector_bytes

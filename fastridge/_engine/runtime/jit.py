@@ -1,52 +1,74 @@
-"""The three kinds of compiled function, and the disk cache of their machine code."""
+"""Entries, which Python calls, and the kinds of function that compiled code calls."""
 
-import hashlib
+import inspect
 import pkgutil
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from importlib import import_module
-from pathlib import Path
-from types import FunctionType
 from typing import Any, TypeVar
 
-import numba
-from numba.extending import register_jitable
+from numba import types
+from numba.extending import lower_builtin, type_callable
 
-from . import compat, cpu
+from . import compat, store, units
+from .llvm import Code, Kind
 from .signatures import Signature, accepts, annotations, expand
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-ENGINE = __name__.rsplit(".", 2)[0]
-ENGINE_FOLDER = Path(__file__).parents[1]
-
 
 def device(function: Function) -> Function:
-    """Make a function callable from compiled code."""
-    return register_jitable(**compat.OPTIONS)(function)
+    """Make a function callable from compiled code. It is optimised again within each caller."""
+
+    def typing(_: Any) -> Callable[..., Kind]:
+        def result(*args: Kind, **keywords: Kind) -> Kind:
+            return units.unit_for(function, parameters.bind(*args, **keywords).args).result
+
+        result.pysig = parameters = inspect.signature(function)  # type: ignore[attr-defined]
+        return result
+
+    def call(context: Any, builder: Code, signature: Any, values: list[Code]) -> Code:
+        symbol = units.unit_for(function, signature.args).symbol
+        return compat.emit_call(context, builder, symbol, signature, values)
+
+    type_callable(function)(typing)
+    lower_builtin(function, types.VarArg(types.Any))(call)
+    return function
+
+
+def routine(function: Function) -> Function:
+    """As `device`, but compiled once and called out of line, with its loops as written.
+
+    Inlining and unrolling code that is already vectorised only multiplies the compile time.
+    """
+    units.attributes[function] = "noinline", "optsize"
+    return device(function)
+
+
+def unrolled(function: Function) -> Function:
+    """As `routine`, but LLVM may unroll its loops."""
+    units.attributes[function] = ("noinline",)
+    return device(function)
 
 
 def inline(function: Function) -> Function:
-    """As `device`, but pasted into each caller, so it cannot be called with `*args`.
-
-    Numba optimises a function together with all that it calls. So each thin layer above a large
-    routine would otherwise cost as much to compile as that routine.
-    """
-    return numba.njit(inline="always", **compat.OPTIONS)(function)
+    """As `device`, but always inlined, where passing its arguments costs more than its code."""
+    units.attributes[function] = ("alwaysinline",)
+    return device(function)
 
 
 class Entry(compat.Dispatcher):
     """A compiled function that Python calls. It releases the GIL.
 
-    Its annotations declare its `signatures`. Each is compiled at its first call, or by `compile`.
+    Its annotations declare its `signatures`. Each is loaded or compiled at its first call.
     """
 
     def __init__(self, function: Any, wrapper: Any = None) -> None:
         """`wrapper`, if given, is compiled in place of the function that it wraps."""
-        self.function, self._source = function, wrapper or function
+        self.function, self.source = function, wrapper or function
         self.name = f"{function.__module__}.{function.__name__}"
-        self._versions: dict[Signature, Any] = {}
-        super().__init__(self._source)
+        self._versions: dict[Signature, Callable[..., Any]] = {}
+        super().__init__(self.source)
 
     @cached_property
     def signatures(self) -> list[Signature]:
@@ -62,35 +84,16 @@ class Entry(compat.Dispatcher):
         raise TypeError(f"{self.name} declares no signature for the arguments {given}")
 
     def compile(self, signature: Signature) -> Callable[..., Any]:
-        """The machine code for one of the `signatures`, from the disk cache if it is there."""
+        """The machine code for one of the `signatures`, from disk if it is there."""
         if signature not in self._versions:
             with compat.compiler_lock:
                 if signature not in self._versions:
-                    self._versions[signature] = self._build(signature)
-        return compat.entry_point(self._versions[signature])
-
-    def _build(self, signature: Signature) -> Any:
-        # Numba watches only the defining file, and processes that save different signatures of one
-        # function can mix up its files. A name that covers everything avoids both.
-        key = f"{_source_digest()} {self.name} {signature} {cpu.IDENTITY} {cpu.config.BOUNDSCHECK}"
-        digest = hashlib.sha256(key.encode()).hexdigest()[:16]
-        source = self._source
-        renamed = FunctionType(source.__code__, source.__globals__, closure=source.__closure__)
-        renamed.__qualname__ = f"{self.function.__name__}_{digest}"
-        try:
-            return compat.compile_function(renamed, signature, cache=self.name.startswith(ENGINE))
-        except (RuntimeError, OSError):  # nowhere to write
-            return compat.compile_function(renamed, signature, cache=False)
+                    self._versions[signature] = units.load(self.source, signature)
+        return self._versions[signature]
 
 
 def entries() -> list[Entry]:
     """Every entry of the engine, jobs included."""
-    found = pkgutil.walk_packages([str(ENGINE_FOLDER)], f"{ENGINE}.")
+    found = pkgutil.walk_packages([str(store.ENGINE_FOLDER)], f"{units.ENGINE}.")
     values = [value for module in found for value in vars(import_module(module.name)).values()]
     return list(dict.fromkeys(value for value in values if isinstance(value, Entry)))
-
-
-@cache
-def _source_digest() -> str:
-    sources = sorted(ENGINE_FOLDER.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

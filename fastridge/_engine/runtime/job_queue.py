@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from . import compat, scheduler, simd
-from .jit import Entry, device
+from .jit import Entry, device, routine
 from .scheduler import ERROR, STATE_SIZE, STOP, TEAM_SIZE, Team, atomic_add, atomic_exchange
 from .signatures import I64Matrix
 from .simd import Pointer, offset
+from .units import unit_for
 from .views import Array, at, view
 
 # Words of a slot, after its job's state: how many more helpers may join, minus the number that are
@@ -26,13 +27,15 @@ MAX_IDLE_POLLS = 1000  # before a helper sleeps: some 0.4 ms
 
 def leader(body: Callable[..., None]) -> Callable[..., int]:
     """`lead(helpers, slot, args)` runs `body(team, *args)`, and returns what that left in STOP."""
-    bind = compat.closure_maker(body, scheduler.TEAM_TYPE)
+    bind = compat.closure_maker(lambda kinds: unit_for(body, kinds).symbol, scheduler.TEAM_TYPE)
 
     def lead(helpers: int, slot: Array, args: tuple[Any, ...]) -> int:
         job = simd.pointer_to(slot) if len(slot) else simd.stack(slot, SLOT_SIZE)
         job[TRAMPOLINE], job[ARGUMENTS] = bind(args)
         return _lead(job, helpers)
 
+    lead.__module__, lead.__name__ = body.__module__, body.__name__
+    lead.__qualname__ = f"{body.__qualname__}.lead"
     return lead
 
 
@@ -44,7 +47,7 @@ def _work(job: Pointer, team: Team) -> None:
         scheduler.fail(job, exception)
 
 
-@device
+@routine
 def _lead(job: Pointer, helpers: int) -> int:
     """Start a job as thread 0, let helpers in, and return once all of them have left."""
     for word in range(STATE_SIZE):

@@ -16,8 +16,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 from numba import types
 
+from ... import _cgroups
 from ..._progress import Bar
 from . import cpu, job_queue, scheduler
 from .jit import Entry
@@ -34,13 +36,34 @@ SLOTS = 16  # jobs that can have helpers at one time
 
 def _default_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    available = cpu.config.NUMBA_NUM_THREADS
+    available, is_given = cpu.config.NUMBA_NUM_THREADS, "NUMBA_NUM_THREADS" in os.environ
+    if not is_given:
+        available = min(available, _cgroups.cpu_quota())
     if asked.isdigit() and int(asked):
         return min(int(asked), available)
     # A pool's workers are usually as many as the cores already.
     is_worker = multiprocessing.current_process().name != "MainProcess"
-    return 1 if is_worker and "NUMBA_NUM_THREADS" not in os.environ else available
+    return 1 if is_worker and not is_given else available
 
+
+class Controller(threadpoolctl.LibController):
+    """Shows the engine to threadpoolctl as one more BLAS, so that `threadpool_limits` holds."""
+
+    user_api, internal_api = "blas", "fastridge"
+    filename_prefixes = "libllvmlite", "llvmlite"  # it is found by a library that it has loaded
+    limit = sys.maxsize
+
+    def get_num_threads(self) -> int:
+        return min(Controller.limit, _pool.size)
+
+    def set_num_threads(self, num_threads: int) -> None:
+        Controller.limit = num_threads if 0 < num_threads < _pool.size else sys.maxsize
+
+    def get_version(self) -> None:
+        return None
+
+
+threadpoolctl.register(Controller)
 
 _limit: ContextVar[int] = ContextVar("limit", default=sys.maxsize)
 
@@ -49,7 +72,7 @@ def count(flops: float = float("inf")) -> int:
     """The number of threads for this much work."""
     if flops < 2 * MIN_FLOPS_PER_THREAD:
         return 1
-    return int(min(flops / MIN_FLOPS_PER_THREAD, _limit.get(), _pool.size))
+    return int(min(flops / MIN_FLOPS_PER_THREAD, _limit.get(), Controller.limit, _pool.size))
 
 
 def task_count(flops: float) -> int:
@@ -92,6 +115,19 @@ def threads(n: int) -> Iterator[None]:
         _limit.reset(token)
 
 
+def new_thread(target: Callable[[], object]) -> threading.Thread:
+    return threading.Thread(target=target, name="fastridge", daemon=True)
+
+
+def start(thread: threading.Thread) -> bool:
+    """Returns False if the process may start no more threads."""
+    try:
+        thread.start()
+    except RuntimeError:
+        return False
+    return True
+
+
 class _Pool:
     """The helper threads, which sleep on a queue of tokens, and the slots that they poll."""
 
@@ -108,15 +144,14 @@ class _Pool:
         return _default_count()
 
     def wake(self, helpers: int) -> None:
-        """See that this many helper threads exist and are polling."""
+        """See that this many helper threads are polling, if they can exist. No job needs them."""
         if self.started < helpers:
             job_queue.serve.compiled(self.slots)
             with self.lock:
-                while self.started < helpers:
-                    threading.Thread(target=self.serve, name="fastridge", daemon=True).start()
+                while self.started < helpers and start(new_thread(self.serve)):
                     self.started += 1
         # A helper that is still polling leaves its token in the queue, so no wake-up is lost.
-        for _ in range(helpers - self.wakeups.qsize()):
+        for _ in range(min(helpers, self.started) - self.wakeups.qsize()):
             self.wakeups.put(None)
 
     def serve(self) -> None:
@@ -181,11 +216,12 @@ def _watch(job: Job, slot: Array, helpers: int, args: tuple[Any, ...]) -> int:
             errors.append(error)
         finished.set()
 
-    leader = threading.Thread(target=lead, name="fastridge", daemon=True)
+    leader = new_thread(lead)
     with Bar(job.function.__name__.strip("_").replace("_", " ")) as bar:
         try:
             _pool.wake(helpers)
-            leader.start()
+            if not start(leader):
+                return job(helpers, slot, args)
             while not finished.wait(0.01):
                 if slot[job_queue.VACANCIES] > 0:  # helpers may have slept before it was posted
                     _pool.wake(helpers)

@@ -15,9 +15,9 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 from . import compat, cpu
-from .jit import device
+from .jit import device, routine
 from .llvm import I32, Code, call, primitive, returns
-from .simd import Pointer, keep_compact, offset
+from .simd import Pointer, offset
 
 # Words of a job's shared state, a cache line apart, and of a thread's own.
 CLAIMED, DONE, STOP, ERROR, JOINED, PERMILLE, STATE_SIZE = 0, 8, 16, 17, 24, 25, 32
@@ -112,9 +112,9 @@ def wait_for(word: Pointer, least: int) -> None:
             _pause()
 
 
+@routine
 def _next_task(team: Team, count: int) -> int:
     """This thread's next task of the `count` in a loop, or −1 once all of them are done."""
-    keep_compact()
     private = team.private
     claimed = offset(team.counters, CLAIMED)
     done = offset(team.counters, DONE)

@@ -101,28 +101,6 @@ def prefetch(builder: Code, pointer: Code) -> None:
     llvm.emit_prefetch(builder, pointer)
 
 
-@primitive(returns(types.void))
-def out_of_line(builder: Code) -> None:
-    """Keep the calling function out of line, but let its loops be unrolled."""
-    builder.function.attributes.add("noinline")
-
-
-@primitive(returns(types.void))
-def in_line(builder: Code) -> None:
-    """Inline the calling function, where passing its arguments would cost more than its code."""
-    builder.function.attributes.add("alwaysinline")
-
-
-@primitive(returns(types.void))
-def keep_compact(builder: Code) -> None:
-    """Keep the calling function out of line and its loops as written.
-
-    Inlining and unrolling code that is already vectorised only multiplies the compile time.
-    """
-    builder.function.attributes.add("noinline")
-    builder.function.attributes.add("optsize")
-
-
 # Memory.
 
 

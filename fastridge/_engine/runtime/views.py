@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .jit import device
+from .jit import device, routine
 from .signatures import Array as Array
-from .simd import Pointer, Vector, keep_compact, load_part, offset, pointer_to, splat
+from .simd import Pointer, Vector, load_part, offset, pointer_to, splat
 
 UNBOUNDED = 1 << 40  # further than any row or column
 
@@ -109,10 +109,9 @@ def along(row: View, j: int, count: int, like: Pointer) -> Vector:
     return load_part(row.data, j, count, like) if row.col_stride else splat(row.data[0], like)
 
 
-@device
+@routine
 def copy(A: View, out: View) -> None:
     """out = A, an entry at a time, between any two rectangular layouts."""
-    keep_compact()
     for i in range(A.rows):
         source, target = at(A, i, 0), at(out, i, 0)
         for j in range(A.cols):

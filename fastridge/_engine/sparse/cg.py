@@ -11,9 +11,18 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import numba
 import numpy as np
 
-from ..runtime import Job, Team, device, pool, scheduler, sig, simd, tasks
+from ..runtime import (
+    Job,
+    Team,
+    pool,
+    routine,
+    scheduler,
+    sig,
+    simd,
+    tasks,
+)
 from ..runtime.cpu import LINE_BYTES
-from ..runtime.simd import keep_compact, offset, pointer_to
+from ..runtime.simd import offset, pointer_to
 from ..runtime.views import Array, at, round_up, view
 from .csr import even_edges
 from .sell import SLICE_HEIGHT, Slices, gather, scatter_add
@@ -108,10 +117,9 @@ class _Parts(NamedTuple):
     sums: _Sums
 
 
-@device
+@routine
 def _multiply(M: Slices, v: _Unknowns, images: _Images, state: Any, parts: _Parts, k: int) -> None:
     """Fill in part k's product and sums, and bring its image of x up to date."""
-    keep_compact()
     values, index, starts = pointer_to(M.values), pointer_to(M.indices), pointer_to(M.starts)
     p, out = pointer_to(v.p), at(view(parts.products), k, 0)
     weights, image_weights = pointer_to(images.weights), pointer_to(images.image_weights)
@@ -145,10 +153,9 @@ def _multiply(M: Slices, v: _Unknowns, images: _Images, state: Any, parts: _Part
     )
 
 
-@device
+@routine
 def _next_direction(v: _Unknowns, state: Any) -> float:
     """p = preconditioner·r + β·p. Returns Σ r_weights·r²."""
-    keep_compact()
     p, r, inverse = pointer_to(v.p), pointer_to(v.r), pointer_to(v.preconditioner)
     shift, diagonal = pointer_to(v.shift), pointer_to(v.diagonal)
     z_sum = rz = size = shift_p = diagonal_p = simd.splat(0.0, p)
@@ -176,10 +183,9 @@ def _next_direction(v: _Unknowns, state: Any) -> float:
     return simd.total(size)
 
 
-@device
+@routine
 def _step(v: _Unknowns, state: Any, parts: _Parts) -> None:
     """x += α·p and r −= α·A·p, from the parts' products. Then take the next direction."""
-    keep_compact()
     p, r, x = pointer_to(v.p), pointer_to(v.r), pointer_to(v.x)
     shift, diagonal, products = pointer_to(v.shift), pointer_to(v.diagonal), view(parts.products)
     u_sum, curvature, image_size = 0.0, state.diagonal_p, 0.0

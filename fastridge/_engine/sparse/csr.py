@@ -9,8 +9,8 @@ import numpy as np
 from numba import uintp
 
 from ..blas.compensated import add_exactly, sum_of_parts
-from ..runtime import Entry, Job, Team, device, pool, sig, tasks
-from ..runtime.simd import Pointer, keep_compact, pointer_to
+from ..runtime import Entry, Job, Team, device, pool, routine, sig, tasks
+from ..runtime.simd import Pointer, pointer_to
 from ..runtime.views import Array, View, at, view
 
 ENTRY_FLOPS = 100  # an indexed multiplication, at the tile's rate
@@ -77,6 +77,7 @@ def _sparse_product(
 
 
 @Entry
+@routine
 def _line_sums(
     data: sig.FloatVector,
     indices: sig.IndexVector,
@@ -86,7 +87,6 @@ def _line_sums(
     out: sig.F64Matrix,
 ) -> None:
     """Add to `out` (2, lines) the sums along the stored lines, or else across them."""
-    keep_compact()
     values, index, factors = pointer_to(data), pointer_to(indices), pointer_to(weights)
     sums, squares = at(view(out), 0, 0), at(view(out), 1, 0)
     for line in range(len(starts) - 1):

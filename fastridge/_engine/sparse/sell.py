@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from ..runtime import Entry, cpu, device, sig
+from ..runtime import Entry, cpu, routine, sig
 from ..runtime.llvm import I32, I64, Code, primitive, register_type, returns, vector_of
-from ..runtime.simd import Pointer, Vector, keep_compact, offset, pointer_to
+from ..runtime.simd import Pointer, Vector, offset, pointer_to
 from .csr import stored_arrays
 
 SLICE_HEIGHT = cpu.VECTOR_BYTES // 8
@@ -50,10 +50,9 @@ def scatter_add(builder: Code, x: Code, index: Code, start: Code, vector: Vector
         builder.store(builder.fadd(builder.load(place), term), place)
 
 
-@device
+@routine
 def _sort_by_length(lengths: Pointer, count: int, tally: Pointer, lines: Pointer) -> None:
     """Counting sort of line numbers, longest first. `tally` has a zero for each possible length."""
-    keep_compact()
     longest = place = 0
     for line in range(count):
         tally[lengths[line]] += 1
@@ -66,6 +65,7 @@ def _sort_by_length(lengths: Pointer, count: int, tally: Pointer, lines: Pointer
 
 
 @Entry
+@routine
 def _fill(
     stored_values: sig.TiedVector,
     stored_index: sig.IndexVector,
@@ -75,7 +75,6 @@ def _fill(
     out: Slices,
 ) -> None:
     """Convert compressed storage to `Slices`, of the other axis if `transpose`. `work` is zeros."""
-    keep_compact()
     data, indices = pointer_to(stored_values), pointer_to(stored_index)
     edges = pointer_to(stored_starts)
     values, index = pointer_to(out.values), pointer_to(out.indices)

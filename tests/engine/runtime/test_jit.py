@@ -8,8 +8,8 @@ import pytest
 import fastridge as fr
 from fastridge._engine.blas import centring, syrk
 from fastridge._engine.runtime import signatures as sig
-from fastridge._engine.runtime import simd
-from fastridge._engine.runtime.jit import Entry, entries
+from fastridge._engine.runtime import simd, units
+from fastridge._engine.runtime.jit import Entry, device, entries, routine
 
 
 class Line(NamedTuple):
@@ -29,7 +29,7 @@ def test_every_entry_lists_its_signatures():
 def test_an_entry_compiles_ahead_from_its_signatures(entry, monkeypatch):
     for signature in entry.signatures:
         entry.compile(signature)
-    monkeypatch.setattr(entry, "_build", None)
+    monkeypatch.setattr(units, "load", None)
     for dtype in np.float64, np.float32:
         X = np.arange(9, dtype=dtype)[:, None]
         if entry is centring._ninther:
@@ -97,6 +97,25 @@ def test_a_type_error_inside_an_entry_is_raised_once():
         with pytest.raises(TypeError, match="from inside"):
             fail(calls)
         assert calls[0] == count
+
+
+def test_a_routine_is_compiled_once_and_linked_to_by_each_caller(monkeypatch):
+    @routine
+    def square(x):
+        return x * x
+
+    @device
+    def fourth_power(x):
+        return square(x=square(x))
+
+    assembled, assemble = [], units.linker.assemble
+    monkeypatch.setattr(
+        units.linker, "assemble", lambda *args: assembled.append(args[0]) or assemble(*args)
+    )
+    assert Entry(lambda: square(3.0))() == 9
+    assert Entry(lambda: fourth_power(2.0))() == 16
+    shared, *callers = map(units.find, assembled)
+    assert [caller.callees for caller in callers] == [(shared.symbol,)] * 2
 
 
 def test_the_package_plays_no_tricks_on_its_process():

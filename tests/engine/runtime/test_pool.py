@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
+from threadpoolctl import threadpool_limits
 
 import fastridge as fr
 from fastridge._engine.blas.syrk import gram
@@ -58,6 +59,17 @@ def test_a_limit_holds_for_its_own_thread_and_block_alone():
         other.join()
         assert pool.count() == 1
     assert seen == [pool.count()] == [everything]
+
+
+@pytest.mark.parametrize("user_api", [None, "blas"])
+def test_threadpoolctl_limits_every_thread(user_api, monkeypatch):
+    monkeypatch.setattr(pool._pool, "size", 4)
+    with threadpool_limits(2, user_api), ThreadPoolExecutor(1) as executor:
+        assert pool.count() == executor.submit(pool.count).result() == 2
+        with threadpool_limits(1, user_api):
+            assert pool.count() == 1
+        assert pool.count() == 2
+    assert pool.count() == 4
 
 
 @pytest.mark.parametrize("n", [0, -1, 1.5, "2"])
