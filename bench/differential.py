@@ -5,13 +5,9 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 import fastridge as fr
-from bench import judges, results
-
-# The oracles' matrices are small, and idle BLAS threads would spin against the engine's.
-BLAS = ThreadpoolController().select(internal_api=["openblas", "mkl", "blis"])
+from bench import judges, oracles, results
 
 
 class Finding(NamedTuple):
@@ -33,7 +29,7 @@ def examine(seed, judge=None):
     try:
         with (
             fr.threads(notes["threads"]),
-            BLAS.limit(limits=1),
+            oracles.BLAS.limit(limits=1),
             warnings.catch_warnings(action="error"),
         ):
             found = list(judge(rng, notes))

@@ -4,7 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from threadpoolctl import ThreadpoolController
 
+# The oracles' matrices are small, and idle BLAS threads would spin against the engine's.
+BLAS = ThreadpoolController().select(internal_api=["openblas", "mkl", "blis"])
 EPS = np.finfo(float).eps
 # Storing a coefficient rounds it once, but a solver's own and a prediction's sum round it more.
 ROUNDINGS = 16

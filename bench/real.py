@@ -12,7 +12,6 @@ from sklearn.model_selection import KFold
 
 import fastridge as fr
 from bench import oracles, results, tables
-from bench.differential import BLAS
 from bench.oracles import EPS, Model
 from fastridge import estimators, reference
 
@@ -216,5 +215,5 @@ def main():
 
 
 if __name__ == "__main__":
-    with BLAS.limit(limits=1):
+    with oracles.BLAS.limit(limits=1):
         main()

@@ -70,7 +70,7 @@ def test_ctrl_c_stops_a_fit_and_the_next_one_works(tmp_path):
         except KeyboardInterrupt as stop:
             frames = [frame for frame, _ in traceback.walk_tb(stop.__traceback__)]
             slot = next(frame.f_locals["slot"] for frame in frames if "slot" in frame.f_locals)
-            print(slot[pool.STOP], fit() > 0)
+            print(slot[pool.scheduler.STOP], fit() > 0)
     """
     process = start(code, tmp_path)
     assert process.stdout.readline() == "started\n"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numba
 from llvmlite import binding, ir
-from numba import _dispatcher, _dynfunc, types
+from numba import _dispatcher, _dynfunc, types  # type: ignore[attr-defined]
 from numba.core import callconv, cgutils, codegen, compiler, imputils, registry
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typeconv.rules import default_type_manager
