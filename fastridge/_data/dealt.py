@@ -35,7 +35,8 @@ class DealtRows:
 
     def numbers(self) -> Array:
         """The fold's row numbers, in order."""
-        return np.flatnonzero(np.resize(self.pattern, self.N))
+        pattern = self.pattern
+        return (pattern if len(pattern) == self.N else np.resize(pattern, self.N)).nonzero()[0]
 
     def mask(self, start: int, stop: int) -> Array:
         """Whether each row from `start` to `stop` is in the fold."""

@@ -12,6 +12,7 @@ the divisor squares z[j] = U[i, j] − L[k, j]·z[j − 1] in place of U[i, j].
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -250,6 +251,11 @@ def _held_out_errors(
                 out[m] = simd.total(simd.load(totals, m * width))
 
 
+@lru_cache(maxsize=64)
+def _work_size(inner: int, r: int, K: int, T: int, workers: int) -> int:
+    return scratch_size(inner, r) + scratch_size(K, r) + workers * _private_size(r, K, T)
+
+
 def _run(terms: Terms, F: Array | Tables, pooled: bool, errors: Array) -> tuple[Array, Array]:
     """As `error_sums`. If `errors` (T, N) has rows, it gets the errors themselves."""
     (N, r), T = terms.U.shape, terms.R.shape[1]
@@ -264,12 +270,10 @@ def _run(terms: Terms, F: Array | Tables, pooled: bool, errors: Array) -> tuple[
     parts = max(pool.task_count(flops), min(int(flops / MAX_TASK_FLOPS), MAX_TASKS))
     sums = np.zeros((parts, 2 * K * (1 if pooled else T)))
     results = _Results(sums, np.empty(len(terms.d)), errors)
-    shared = scratch_size(len(operands.inner), r) + scratch_size(K, r)
-    work = workspace.empty(shared + pool.count(flops) * _private_size(r, K, T))
+    work = workspace.empty(_work_size(len(operands.inner), r, K, T, pool.count(flops)))
     pool.run(_held_out_errors, flops, terms, operands, pooled, results, work)
     if parts > 1:
-        with np.errstate(all="ignore"):
-            sums = sums.sum(axis=0)
+        sums = np.einsum("pk->k", sums)  # which, unlike `sum`, does not warn of an overflow
     return sums.reshape(K, -1, 2), results.least_divisors
 
 

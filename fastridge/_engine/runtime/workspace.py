@@ -45,18 +45,18 @@ def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> Array:
     One that lives longer is still safe, but may hold on to twice its own size.
     """
     count = math.prod(shape) if isinstance(shape, tuple) else shape
-    size = count * np.dtype(dtype).itemsize
+    size = count * (8 if dtype is np.float64 else np.dtype(dtype).itemsize)
     if not MIN_BYTES <= size <= MAX_BYTES:
         return np.empty(shape, dtype)
     blocks = _kept.blocks
-    free = [b for b in blocks if size <= b.size <= 2 * size and b.borrower() is None]
-    if free:
-        block = free[-1]
-        blocks.remove(block)
+    for block in reversed(blocks):
+        if size <= block.size <= 2 * size and block.borrower() is None:
+            blocks.remove(block)
+            break
     else:
         block = _Block(size)
         while size + sum(b.size for b in blocks) > MAX_BYTES:
             del blocks[0]
     array = block.lend(count, dtype)
     blocks.append(block)
-    return array.reshape(shape)
+    return array if count is shape else array.reshape(shape)

@@ -14,7 +14,8 @@ from .scoring import Scorer
 PER_DECADE = 3  # an error curve is a smooth sum of steps that are each two decades wide
 MARGIN = 1e2  # beyond the spectrum by this much, a curve only creeps towards its limit
 TAILS = np.array([1e1, 1e2, 1e4, 1e6])
-ROUNDS, PIECES = 3, 4  # each round cuts an interval into so many pieces
+# Each round cuts an interval into so many pieces. With one target, rounds cost most.
+CUTS_FOR_ONE, CUTS = (8, 8), (4, 4, 4)
 MAX_REFINED_CURVES = 8  # with more curves, nearly every interval is at some minimum
 NEAR_BEST = 1.02  # a local minimum this close may turn out the best once it is refined
 
@@ -69,16 +70,17 @@ class Curves(NamedTuple):
 def search(scorer: Scorer, grid: Array | int | None, criterion: Criterion) -> Curves:
     """Score a grid. With none, score the whole range, and split the intervals at its minima."""
     (rule, pooled), T, reductions = criterion, scorer.problem.data.T, scorer.reductions
-    rounds = 0 if grid is not None else ROUNDS if pooled or T <= MAX_REFINED_CURVES else 1
+    cuts = CUTS_FOR_ONE if T == 1 else CUTS if pooled or T <= MAX_REFINED_CURVES else CUTS[:1]
+    rounds = cuts if grid is None else ()
     if not isinstance(grid, np.ndarray):
         grid = whole_range(reductions) if grid is None else counted_grid(reductions, grid)
     check_resolved(scorer.problem, reductions, grid.min())
     l2s, (errors, std_errors) = grid, scorer.errors(grid, pooled)
-    for _ in range(rounds):
-        at = np.flatnonzero(_worth_refining(errors, choose(l2s, errors, std_errors, rule)))
+    for pieces in rounds:
+        at = _worth_refining(errors, choose(l2s, errors, std_errors, rule)).nonzero()[0]
         ratios = (l2s[at + 1] / l2s[at])[:, None]
-        new = (l2s[at, None] * ratios ** (np.arange(1, PIECES) / PIECES)).ravel()
-        order = np.argsort(-np.concatenate([l2s, new]))
+        new = (l2s[at, None] * ratios ** (np.arange(1, pieces) / pieces)).ravel()
+        order = (-np.concatenate([l2s, new])).argsort()
         joined = zip((l2s, errors, std_errors), (new, *scorer.errors(new, pooled)), strict=True)
         l2s, errors, std_errors = (np.concatenate(pair)[order] for pair in joined)
     chosen = l2s[choose(l2s, errors, std_errors, rule)]
