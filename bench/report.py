@@ -2,7 +2,7 @@
 
 import textwrap
 
-from bench import crossover, differential, real, results, shapes
+from bench import crossover, differential, real, results, shapes, startup
 from bench.rows import TABLES
 from bench.timing import OURS
 
@@ -56,6 +56,9 @@ def targets(records):
 
 def sweeps():
     sections = []
+    if installs := results.load("startup"):
+        sections += ["## F. Start-up", "`python -m bench.startup wheel`, and the same with `path`"]
+        sections += [textwrap.fill(startup.summary(*item), 100) for item in installs.items()]
     if points := results.load("crossover").get("points"):
         sections += ["## Primal or dual", "`python -m bench.crossover`"]
         sections += [textwrap.fill(crossover.summary(points), 100)]
@@ -80,7 +83,7 @@ def main():
     peak = {"FMA limit": f"{machine['peak']:.0f} GFLOP/s in float64"} if "peak" in machine else {}
     sections = [
         "# Performance",
-        "`python -m bench.targets --report` measures tables A to F and rewrites this page.\n"
+        "`python -m bench.targets --report` measures tables A to E and rewrites this page.\n"
         "[bench/README.md](../bench/README.md) has the other commands. Misses are in bold.",
         "## Machine",
         table(("Item", "Value"), (machine["setup"] | peak).items()),

@@ -18,7 +18,6 @@ class Row:
     hand: bool = False  # "by hand" counts towards that; otherwise we must only match it
     memory: float | None = None  # GB above the data
     share: float | None = None  # of the float64 FMA limit
-    seconds: float | None = None
 
     def findings(self, record):
         """Each figure of a row beside its target, and whether that is met."""
@@ -51,8 +50,6 @@ class Row:
                 f"{self.memory:.2g}",
                 ours["memory"] <= self.memory,
             )
-        if self.seconds:
-            add(results.outcome(ours), True, f"{self.seconds} s", ours["seconds"] <= self.seconds)
         if record["error_name"]:
             found.append((f"{record['error_name']} {ours['error']:.3g}", True))
         return found
@@ -162,13 +159,6 @@ TABLES = {
             memory=0.1),
         Row("On Dask, 100,000,000 × 50", lambda: scale.on_dask(*linear(2_000_000, 50), 50), 0.8,
             memory=0.5),
-    ],
-    "F. Start-up": [
-        Row("Import and a small fit, cache warm", scale.warm_start, 1),
-        Row("First ever ridge fit", partial(scale.cold_start, "l2=1.0"), seconds=8),
-        Row("First ever kernel ridge fit", partial(scale.cold_start, "l2=1e-3, kernel=fr.RBF(3.0)"),
-            seconds=15),
-        Row("First ever lasso fit", partial(scale.cold_start, "l1=1.0", peer=True), seconds=15),
     ],
     "G. Other layouts and penalties": [
         dense_ridge(200_000, 100, 3, order="F"),

@@ -16,7 +16,7 @@ def select(words):
     """Rows by table letter or by part of a name. Slow rows run only when S is among the words."""
     letters = [word.upper() for word in words if len(word) == 1]
     parts = [word.lower() for word in words if len(word) > 1]
-    letters = letters or ("ABCDEFGH" if parts else "ABCDEF")
+    letters = letters or ("ABCDEGH" if parts else "ABCDE")
     rows = [row for title, table in TABLES.items() if title[0] in letters for row in table]
     return [row for row in rows if not parts or any(part in row.name.lower() for part in parts)]
 
@@ -38,7 +38,7 @@ def measure(row, ours_only):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="table letters, parts of names; default A to F")
+    parser.add_argument("words", nargs="*", help="table letters, parts of names; default A to E")
     parser.add_argument("--ours", action="store_true", help="reuse stored peer times; save nothing")
     parser.add_argument("--list", action="store_true", help="only name the rows")
     parser.add_argument("--report", action="store_true", help="then rewrite docs/performance.md")

@@ -1,19 +1,11 @@
-"""Growth with size, streaming, Dask and start-up."""
+"""Growth with size, streaming and Dask."""
 
-import os
-import subprocess
-import sys
 import time
 from dataclasses import replace
-from functools import cache, partial
-from tempfile import TemporaryDirectory
-
-import numpy as np
 
 import fastridge as fr
 from bench.cases import ridge
-from bench.results import ROOT
-from bench.timing import Case, Entry, NotInstalled, Timed, entry
+from bench.timing import Timed, entry
 
 BATCH = 100_000
 
@@ -57,33 +49,3 @@ def _repeated(X, y, passes, ours):
     once = ridge.fit(X, y)
     case = replace(once, ours=ours, flops=passes * once.flops)
     return grown(once, case, passes) if passes > 1 else case
-
-
-def warm_start():
-    ours = partial(_script, "import fastridge as fr; fit = fr.solve(X, y, l2=1.0)")
-    theirs = "from sklearn.linear_model import Ridge; fit = Ridge().fit(X, y)"
-    return Case(Entry(ours, cache(ours)), {"scikit-learn": partial(_script, theirs)}, float, 0.1)
-
-
-def cold_start(arguments, peer=None):
-    def ours():
-        with TemporaryDirectory() as empty:
-            return _script(
-                f"import fastridge as fr; fit = fr.solve(X, y, {arguments})", NUMBA_CACHE_DIR=empty
-            )
-
-    skglm = partial(_script, "import skglm; fit = skglm.Lasso(0.005).fit(X, y)")
-    return Case(ours, {"skglm": skglm} if peer else {}, float, 0.1)
-
-
-def _script(code, **environment):
-    """Fit in a new process, and return the fit's error on noiseless data."""
-    before = "import numpy as np; X = np.random.default_rng(0).normal(size=(100, 10)); y = X[:, 0]"
-    done = subprocess.run(
-        [sys.executable, "-c", f"{before}; {code}; print(np.std(fit.predict(X) - y))"],
-        env=os.environ | environment, cwd=ROOT, capture_output=True, text=True,
-    )  # fmt: skip
-    if done.returncode:
-        last = done.stderr.strip().rpartition("\n")[2]
-        raise NotInstalled if last.startswith("ModuleNotFoundError") else RuntimeError(last)
-    return np.float64(done.stdout)
