@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context, kernel_ridge, linear_model
@@ -32,6 +33,7 @@ VARIANTS = [
     fe.KernelRidge(kernel="rbf"),
     fe.BayesianRegressor(kernel=fr.RBF(3.0)),
 ]
+IS_OLD = sklearn.__version__.startswith("1.6")
 COUNTERPARTS = vars(linear_model) | {"KernelRidge": kernel_ridge.KernelRidge}
 
 
@@ -60,6 +62,8 @@ def test_parameters_and_defaults_are_scikit_learns(name):
     ours, theirs = (
         inspect.signature(k).parameters for k in (getattr(fe, name), COUNTERPARTS[name])
     )
+    if IS_OLD and theirs.keys() & {"n_alphas", "store_cv_values"}:
+        pytest.skip("scikit-learn has since deprecated some of these parameters")
     assert {key: (ours[key].kind, ours[key].default) for key in theirs} == {
         key: (parameter.kind, parameter.default) for key, parameter in theirs.items()
     }
@@ -136,6 +140,7 @@ def test_masked_values_are_refused(table):
             fe.Ridge().fit(*data)
 
 
+@pytest.mark.skipif(IS_OLD, reason="its searches do not weigh their scores")
 def test_metadata_routing_leaves_a_weighted_search_as_it_was(table):
     model, X, y = fe.RidgeClassifierCV(cv=3, class_weight="balanced"), table[0], table[1] > 1
     expected = model.fit(X, y).best_score_
@@ -177,8 +182,9 @@ def test_metadata_that_nothing_asked_for_is_refused(table):
     with pytest.raises(ValueError, match="enable_metadata_routing"):
         fe.LassoCV().fit(*table, cost=1)
     with config_context(enable_metadata_routing=True):
+        unset = make_scorer(costly_error).set_score_request(sample_weight=None)
         with pytest.raises(UnsetMetadataPassedError):
-            fe.RidgeCV(scoring="r2").fit(*table, sample_weight=np.ones(60))
+            fe.RidgeCV(scoring=unset).fit(*table, sample_weight=np.ones(60))
         with pytest.raises(TypeError, match="unexpected argument"):
             fe.LassoCV().fit(*table, groups=np.arange(60))
 

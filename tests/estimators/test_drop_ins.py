@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import kernel_ridge, linear_model
@@ -12,6 +13,7 @@ from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, cross_val_pr
 from fastridge import estimators as fe
 
 COUNTERPARTS = vars(linear_model) | {"KernelRidge": kernel_ridge.KernelRidge}
+IS_OLD = sklearn.__version__.startswith("1.6")
 ALPHAS = np.geomspace(1e-2, 1e4, 7)
 TIGHT = {"tol": 1e-13, "max_iter": 10**6}
 ALGORITHMIC = {"n_iter_", "solver_", "dual_gap_", "X_fit_"}
@@ -40,6 +42,10 @@ def real(data_file, real_data):
 def assert_same(name, X, y, weights=None, tolerance=1e-9, theirs=None, **parameters):
     tight = TIGHT if name.startswith(("Lasso", "ElasticNet")) else {}
     ours = getattr(fe, name)(**parameters).fit(X, y, sample_weight=weights)
+    if IS_OLD and isinstance(parameters.get("alphas"), int):
+        parameters["n_alphas"] = parameters.pop("alphas")
+    if IS_OLD and name == "RidgeCV" and "cv" in parameters and weights is not None:
+        pytest.skip("its searches do not weigh their scores")
     other = COUNTERPARTS[name](**parameters | tight | (theirs or {}))
     other.fit(X, y, sample_weight=weights)
 

@@ -105,6 +105,11 @@ class FeatureSpectrum(Spectrum):
 
     in_samples = False
 
+    @property
+    def noise(self) -> Array:
+        """(r,) the rounding error in each coordinate."""
+        return EPS * np.einsum("j,jk->k", self.norms, abs(self.V))
+
     def coefficients(self, l2s: Array) -> tuple[Array, Array]:
         shrunk = self.shrunk(l2s)
         W = times(self.V, shrunk.reshape(len(shrunk), -1)).reshape(-1, *shrunk.shape[1:])

@@ -47,7 +47,7 @@ class HighLeverage(LeaveOneOut):
         """`spectrum_of` reduces a problem in feature space, within a limit on the condition."""
         self.spectrum = spectrum_of(problem, CONDITION)
         super().__init__(problem, self.spectrum)
-        self.noise = EPS * (self.spectrum.norms @ abs(self.spectrum.V))  # in each coordinate
+        self.noise = self.spectrum.noise
         recomputed = self._recompute()
         self.lost_terms = Replayed(partial(self._from_least_squares, recomputed), self.keeps)
         outliers = np.array(list(self.spectrum.outliers), int)

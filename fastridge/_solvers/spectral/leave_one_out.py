@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 
 from ..._data.blocks import MADE_VALUES
+from ..._data.products import times
 from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._typing import Array
+from ..linalg.cholesky import Factor
 from ..solution import Declined
 from . import scoring
+from .eigen import FeatureSpectrum
 from .reduction import Reduction, with_divisors
 from .sample_eigen import SampleSpectrum
 
 LEAST_DIVISOR = 1e-3  # a leverage nearer to 1 than this loses digits when it is subtracted from 1
+ORTHOGONAL = 1e-10  # coordinates with no more rounding error than this are left as they are
 
 
 class LeaveOneOut(scoring.Scorer):
@@ -34,6 +38,30 @@ class LeaveOneOut(scoring.Scorer):
         self.keeps = reduction.in_samples or 8 * data.N * (width + data.T) <= scoring.KEPT_BYTES
         self.block_rows = None if self.keeps else max(1, MADE_VALUES // width)
         self.terms = scoring.Replayed(self._terms, self.keeps)
+        if isinstance(reduction, FeatureSpectrum) and reduction.noise.max() > ORTHOGONAL:
+            self._orthogonalise()
+
+    def _orthogonalise(self) -> None:
+        """One step of Cholesky QR on [1, U], since 1 − leverage magnifies any lack of it."""
+        first, rounded = int(self.problem.intercept), self.terms
+
+        def columns(terms: holdout.Terms) -> Array:
+            return np.hstack([np.ones((len(terms.U), first)), terms.U])
+
+        products: Any = 0.0
+        for terms in rounded:
+            A = columns(terms)
+            products += times(A.T, np.hstack([A, terms.R]) * terms.weights[:, None])
+        G, B = np.hsplit(products, [len(products)])
+        factor = Factor.of(G.copy())
+        if factor.condition > 2:  # some direction is all rounding error, or is idle
+            return
+        C = np.ascontiguousarray(factor.solve(B, backward=False)[first:].T)
+        mix = factor.solve(np.eye(len(G))[:, first:], forward=False).copy()
+        self.terms = scoring.Replayed(
+            lambda: (terms._replace(U=times(columns(terms), mix), C=C) for terms in rounded),
+            self.keeps,
+        )
 
     def _terms(self) -> Iterator[holdout.Terms]:
         reduction, start = self.reductions[0], 0

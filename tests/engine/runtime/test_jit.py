@@ -59,7 +59,7 @@ def test_one_signature_serves_every_layout_and_refuses_other_arrays():
     for given in A, A.T, A[::-2, ::3], np.broadcast_to(A[1], (4, 4)):
         assert corner(given) == given[1, 0]
     assert len(corner._versions) == 1
-    for wrong in A.astype(np.float32), A[0], A.astype(">f8"), A.tolist(), 1.0, None, object():
+    for wrong in A.astype(np.float32), A[0], A.astype(np.int64), A.tolist(), 1.0, None, object():
         with pytest.raises(TypeError, match="corner declares no signature"):
             corner(wrong)
 
