@@ -39,14 +39,18 @@ class LeaveOneOut(scoring.Scorer):
         self.block_rows = None if self.keeps else max(1, MADE_VALUES // width)
         self.terms = scoring.Replayed(self._terms, self.keeps)
         if isinstance(reduction, FeatureSpectrum) and reduction.noise.max() > ORTHOGONAL:
-            self._orthogonalise()
+            self._orthogonalise(reduction.s)
 
-    def _orthogonalise(self) -> None:
-        """One step of Cholesky QR on [1, U], since 1 − leverage magnifies any lack of it."""
+    def _orthogonalise(self, s: Array) -> None:
+        """One step of Cholesky QR on [1, U], since 1 − leverage magnifies any lack of it.
+
+        Strong directions go first: mixing a weak one into them would let it escape the penalty.
+        """
         first, rounded = int(self.problem.intercept), self.terms
+        order = np.argsort(-s, kind="stable")
 
         def columns(terms: holdout.Terms) -> Array:
-            return np.hstack([np.ones((len(terms.U), first)), terms.U])
+            return np.hstack([np.ones((len(terms.U), first)), terms.U[:, order]])
 
         products: Any = 0.0
         for terms in rounded:
@@ -56,8 +60,9 @@ class LeaveOneOut(scoring.Scorer):
         factor = Factor.of(G.copy())
         if factor.condition > 2:  # some direction is all rounding error, or is idle
             return
-        C = np.ascontiguousarray(factor.solve(B, backward=False)[first:].T)
-        mix = factor.solve(np.eye(len(G))[:, first:], forward=False).copy()
+        back = first + np.argsort(order)
+        C = np.ascontiguousarray(factor.solve(B, backward=False)[back].T)
+        mix = factor.solve(np.eye(len(G))[:, back], forward=False).copy()
         self.terms = scoring.Replayed(
             lambda: (terms._replace(U=times(columns(terms), mix), C=C) for terms in rounded),
             self.keeps,
