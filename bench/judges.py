@@ -539,7 +539,7 @@ def posterior(rng, notes):
         yield "learnt evidence", shortfall, max(allowed, SIX_DIGITS)
         l2 = (learnt.noise_std / learnt.prior_std) ** 2
         if l2 > 1e-9 * model.scale:
-            yield from model.judge(rng, learnt.fit, l2)
+            yield from model.judge(rng, learnt._held(0).fit, l2)
     if model.kernel is None:
         yield "coefficient deviations", np.abs(ours.coef_std / theirs.coef_std - 1).max(), allowed
 

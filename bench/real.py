@@ -104,7 +104,12 @@ def ridge_folds(X, y):
 
 
 def posterior(X, y):
-    learnt = fr.posterior(X, y)
+    open_scales = fr.posterior(X, y)
+    low, high = open_scales.predict_interval(X, include_noise=True)
+    # An outlier aside, the training rows lie within their own intervals.
+    slack = 1e3 * EPS * abs(y).max() + 1e-3 * y.std()
+    yield "coverage", np.mean((y < low - slack) | (y > high + slack)), 0.3
+    learnt = fr.posterior(X, y, prior_std=open_scales.prior_std, noise_std=open_scales.noise_std)
     yield "mean", *_ridge_excess(X, y, learnt, (learnt.noise_std / learnt.prior_std) ** 2)
     # No training row can be less certain than its own observation.
     largest = learnt.predict_std(X, include_noise=False).max() - EPS * abs(y).max()
@@ -149,12 +154,12 @@ def kernels(X, y):
     # Direct differences, since scikit-learn's expanded square cancels on raw columns.
     K = np.exp(-np.square(X[:, None] - X).sum(axis=2) / len(X.T))
     theirs = kernel_ridge.KernelRidge(kernel="precomputed").fit(K, y).predict(K)
-    yield "RBF", linalg.norm(ours - theirs) / linalg.norm(y), EXCESS
+    yield "RBF", linalg.norm(ours - theirs) / (linalg.norm(y) or 1), EXCESS
     if len(X.T) <= 10 and abs(X).max() < 1e12:
         residuals = y - estimators.KernelRidge(kernel="poly").fit(X, y).predict(X)
         linear = oracles.ridge(X, y, len(X.T) / 3)  # one of the cubics, at the same penalty
         bound = oracles.objective(X, y, linear, len(X.T) / 3) + linear.intercept**2
-        yield "cubic", max(residuals @ residuals - bound, 0) / (y @ y), HELD_OUT
+        yield "cubic", max(residuals @ residuals - bound, 0) / (y @ y or 1), HELD_OUT
 
 
 CALLS = [solve, oracle, moments, ridge_path, ridge_cv, ridge_folds, posterior, checks]

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from bench import crossover, differential, real, results, shapes, startup
+from bench import crossover, differential, learning, optimise, real, results, shapes, startup
 from bench.rows import TABLES
 from bench.timing import OURS
 
@@ -74,6 +74,13 @@ def sweeps():
     if counts := results.load("real").get("counts"):
         sections += ["## Real tables", "`python -m bench.real`"]
         sections += [textwrap.fill(real.summary(counts), 100)]
+    if gaps := results.load("learning").get("gaps"):
+        sections += ["## Learning kernels", "`python -m bench.learning`"]
+        sections += [textwrap.fill(learning.summary(gaps), 100)]
+    if loops := results.load("optimise"):
+        sections += ["## Bayesian optimisation", "`python -m bench.optimise`"]
+        sections += [textwrap.fill(optimise.METHOD, 100)]
+        sections += [table(("Function", OURS, "scikit-learn"), optimise.lines(loops))]
     return sections
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench import results
-from bench.cases import estimators, kernels, lasso, ridge, scale, selection
+from bench.cases import estimators, kernels, lasso, processes, ridge, scale, selection
 from bench.data import correlated, linear, real, scattered, smooth
 from bench.timing import OURS, Case
 
@@ -116,14 +116,14 @@ TABLES = {
         dense_ridge(4000, 4000, 1.5, hand=True),
         on("Sparse ridge", ridge.fit, "we8there", 2),
         *[Row(f"Cholesky, {n:,}", partial(ridge.cholesky, n), 1.2, share=0.8 if n >= 4000 else None)
-          for n in (16, 64, 256, 1000, 4000, 10_000)],
+          for n in (256, 1000, 4000, 10_000)],
     ],
     "B. Kernels": [
         matrix("RBF", 2000, 10, 6),
         matrix("RBF", 10_000, 20, 6),
         matrix("Polynomial", 5000, 20, 5),
         matrix("RBF", 5000, 500, 2),
-        sized("RBF ridge", kernels.rbf_ridge, smooth, 200, 5, 3, hand=True),
+        sized("RBF ridge", kernels.rbf_ridge, smooth, 200, 5, 2, hand=True),
         sized("RBF ridge", kernels.rbf_ridge, smooth, 2000, 10, 4, hand=True),
         sized("Cubic kernel ridge", kernels.cubic_ridge, smooth, 8000, 8, 2, hand=True),
         sized("Predict 20,000 rows", kernels.predict, smooth, 5000, 20, 6,
@@ -180,6 +180,12 @@ TABLES = {
           for package in ("pandas", "polars")],
         *[sized(f"{name} estimator", partial(estimators.drop_in, name), linear, 100, 10, 3)
           for name in estimators.PARAMETERS],
+    ],
+    "Q. Gaussian processes": [
+        sized("Add a row, then predict", processes.add_row, smooth, 1025, 6, 200),
+        sized("Mean, deviation and gradients", processes.gradients, smooth, 1000, 6, 10),
+        sized("Laplacian matrix", processes.laplacian, smooth, 2000, 100, 5),
+        sized("Tanimoto matrix", processes.tanimoto, smooth, 2000, 100, 2),
     ],
     "S. Slow rows": [
         sized("Lasso path, C order", lasso.path, correlated, 1000, 20_000, 8, options=C_ORDER),

@@ -16,7 +16,7 @@ def select(words):
     """Rows by table letter or by part of a name. Slow rows run only when S is among the words."""
     letters = [word.upper() for word in words if len(word) == 1]
     parts = [word.lower() for word in words if len(word) > 1]
-    letters = letters or ("ABCDEGH" if parts else "ABCDE")
+    letters = letters or ("ABCDEGHMPQ" if parts else "ABCDE")
     rows = [row for title, table in TABLES.items() if title[0] in letters for row in table]
     return [row for row in rows if not parts or any(part in row.name.lower() for part in parts)]
 

@@ -16,7 +16,20 @@ from ._results.fit import Fit
 from ._results.path import Path, Selection
 from ._results.posterior import Posterior
 from ._solvers.solution import Report
-from .kernels import RBF, Kernel, Linear, Matern, Nystrom, Periodic, Polynomial, RationalQuadratic
+from .kernels import (
+    RBF,
+    Kernel,
+    Laplacian,
+    Linear,
+    Matern,
+    Nystrom,
+    Periodic,
+    Polynomial,
+    RationalQuadratic,
+    Tanimoto,
+    between,
+    fixed,
+)
 
 __version__ = "0.2.0"
 
@@ -26,6 +39,7 @@ __all__ = [
     "ConvergenceError",
     "Fit",
     "Kernel",
+    "Laplacian",
     "Linear",
     "Matern",
     "Moments",
@@ -38,8 +52,11 @@ __all__ = [
     "RationalQuadratic",
     "Report",
     "Selection",
+    "Tanimoto",
+    "between",
     "cholesky_in_place",
     "cholesky_solve_in_place",
+    "fixed",
     "l1_from_prior",
     "l2_from_prior",
     "lasso_cv",

@@ -26,8 +26,16 @@ from ._engine.runtime import pool
 from ._engine.sparse.cg import SLICED_FLOPS
 from ._engine.sparse.csr import ENTRY_FLOPS
 from ._problem import Penalty, Problem
-from ._solvers.bayes import infer, optimize
-from ._solvers.bayes.evidence import Variances, given_l2, learn_l2
+from ._solvers.bayes import infer, learn
+from ._solvers.bayes.evidence import (
+    LEARNT,
+    Peak,
+    Variances,
+    best_noise,
+    given_l2,
+    learn_l2,
+    precisions,
+)
 from ._solvers.lasso import methods as lasso_methods
 from ._solvers.lasso.cv import LassoFolds
 from ._solvers.lasso.problem import MIN_NULL_SHARE, LassoProblem, Options, Planner
@@ -74,6 +82,8 @@ TRIDIAGONAL_WEIGHT_RANGE = 1e6  # in sample space
 TRIDIAGONAL_SCALE_RANGE = 1e40  # of y and the weights, since errors are summed to the fourth power
 EIGENVECTORS_MIN_HEIGHT, EIGENVECTORS_MIN_ORDER = 150, 25  # from which leverages repay them
 EIGENVECTORS_MAX_ROWS = 4000  # of a kernel, beyond which a few Cholesky factors find l2 sooner
+MIXTURE_MAX_ORDER, MIXTURE_MAX_KERNEL_ROWS = 2000, 500  # beyond these, l2 is held at its peak
+SHARP_PEAK = 25.0  # a curvature that leaves log l2 a deviation of 0.2, and variances within 3%
 
 
 Refusals = tuple[tuple[str, Declined], ...]  # by the method's name
@@ -158,6 +168,7 @@ TRIDIAGONAL = Method("tridiagonal", tridiagonal.in_features, FINITE)
 EIGH = Method("eigh", eigen.by_eigh, FINITE)
 CHOLESKY_SVD = Method("cholesky+svd", eigen.by_cholesky, FINITE)
 QR_SVD = Method(eigen.QR, eigen.by_qr)
+MOMENTS_EIGH = Method("moments eigh", eigen.without_rows)
 SAMPLE_TRIDIAGONAL = Method("sample tridiagonal", tridiagonal.in_samples)
 SAMPLE_EIGH = Method("sample eigh", sample_eigen.by_eigh)
 
@@ -237,7 +248,8 @@ def _small_linear(N: int, D: int, T: int, route: str = "auto") -> Method | None:
 def _small_kernel(problem: Problem) -> Method | None:
     (N, D), T = problem.data.X.shape, problem.data.T
     is_small = N <= SMALL_KERNEL_ROWS and T <= SMALL_TARGETS and N * N * (D + 8 * T) <= SMALL_FLOPS
-    return SMALL_KERNEL if is_small and isinstance(problem.kernel, Kernel) else None
+    is_plain = isinstance(problem.kernel, Kernel) and not problem.trend
+    return SMALL_KERNEL if is_small and is_plain else None
 
 
 def early_exit(problem: Problem, l2: float) -> Method | None:
@@ -289,11 +301,11 @@ class Plan:
 
     def __init__(self, problem: Problem, route: str = "auto") -> None:
         self.problem, self.asked, self.route = problem, route, _route(problem, route)
-        self.has_samples = self.route == "dual" and problem.penalises_all
         self.is_exact_kernel = self.route == "dual" and not problem.is_linear
+        self.has_samples = self.is_exact_kernel or (self.route == "dual" and problem.penalises_all)
 
     @property
-    def _order(self) -> int:
+    def order(self) -> int:
         """Of the system on this route."""
         return self.problem.features.D if self.route == "primal" else self.problem.data.N
 
@@ -335,7 +347,7 @@ class Plan:
 
     def _primal_methods(self) -> Candidates:
         problem, data = self.problem, self.problem.data
-        N, D, T, is_new = data.N, self._order, data.T, "moments" not in problem.known
+        N, D, T, is_new = data.N, self.order, data.T, "moments" not in problem.known
         methods: Candidates = {}
         if data.is_in_memory and not isinstance(problem.kernel, Nystrom):
             is_held = problem.is_linear or N * D <= MADE_VALUES
@@ -410,7 +422,7 @@ class Plan:
 
     def _tridiagonal(self) -> list[Method]:
         """The one that can apply, or none."""
-        if not (self.problem.penalises_all and fits(TRIDIAGONAL_BYTES * self._order**2)):
+        if not (self.problem.penalises_all and fits(TRIDIAGONAL_BYTES * self.order**2)):
             return []
         if self.route == "primal":
             return [TRIDIAGONAL]
@@ -418,7 +430,7 @@ class Plan:
 
     def _in_features(self) -> list[Method]:
         if self.route == "primal":
-            return [EIGH, CHOLESKY_SVD, QR_SVD]
+            return [EIGH, CHOLESKY_SVD, QR_SVD if self.problem.data.N else MOMENTS_EIGH]
         return [QR_SVD] if self.problem.is_linear else []
 
     def _spectra(self) -> list[Method]:
@@ -440,7 +452,7 @@ class Plan:
 
     def _tridiagonal_scores(self, count: int) -> bool:
         """Whether that form suits held-out errors at so many penalties."""
-        data, order = self.problem.data, self._order
+        data, order = self.problem.data, self.order
         if data.is_distributed or type(data.Y) is not np.ndarray or not _has_moderate_values(data):
             return False
         shares_eigenvectors = many_targets.MIN_MIXED_ORDER <= order < data.T
@@ -450,7 +462,7 @@ class Plan:
         return self.route == "dual" or (data.is_in_memory and is_held)
 
     def _leave_one_out(self, least_l2: float | None, pays: bool) -> Candidates:
-        problem, N, D = self.problem, self.problem.data.N, self._order
+        problem, N, D = self.problem, self.problem.data.N, self.order
         if self.route == "primal":
             repays_eigenvectors = D >= EIGENVECTORS_MIN_ORDER and N / D > EIGENVECTORS_MIN_HEIGHT
             pays = pays and not repays_eigenvectors and 8 * N * D <= scoring.KEPT_BYTES
@@ -486,7 +498,8 @@ class Plan:
             return {over(spectra, None): True}
         pays = pays and len(folds) <= TRIDIAGONAL_MAX_FOLDS
         methods = {over([m], "gram", f"k-fold by {m.name}"): pays for m in self._tridiagonal()}
-        if _is_even(data, SEARCH_CONDITION) and all(fold.train is None for fold in folds):
+        are_complements = all(fold.train is None for fold in folds)
+        if _is_even(data, SEARCH_CONDITION) and are_complements and not problem.trend:
             methods[Method("hat blocks", partial(HatBlocks, problem, folds, least_l2))] = True
         return methods | {over(spectra, "gram"): True}
 
@@ -501,25 +514,62 @@ class Plan:
 
     # Posteriors
 
-    def learn(self, variances: Variances, names: tuple[str, ...]) -> tuple["Plan", float]:
-        """The plan for the kernel with its `names` learnt, and l2 as given or learnt."""
+    def share_products(self) -> None:
+        """Make now what the problems for each target will inherit."""
+        if self.route == "primal":
+            _ = self.problem.moments
+        elif self.has_samples and self.problem.is_linear and self.problem.data.T > 1:
+            _ = self.problem.gram
+
+    def learn_scales(self, variances: Variances, errors: Array | None = None) -> Peak:
+        """For one target, with the kernel held. `errors` (N, 1) are variances that are known."""
         problem, l2 = self.problem, given_l2(variances)
+        if l2 is not None and (errors is None or variances.prior != LEARNT):
+            return Peak(l2, variances.noise)
         can_ascend = self.is_exact_kernel and isinstance(problem.kernel, Kernel)
         is_large = problem.data.N > EIGENVECTORS_MAX_ROWS or "ascent" in _forced.get()
-        if names or (l2 is None and can_ascend and is_large):
-            learnt, ratio = optimize.learn_kernel(problem, variances, names)
-            return self.with_problem(problem.with_kernel(learnt)), ratio if l2 is None else l2
-        if l2 is None:
-            methods = (_then(m, lambda form: learn_l2(form, variances)) for m in self._reductions())
-            l2 = first_accepted(methods, problem, None, SEARCH_CONDITION).result
-        return self, l2
+        if can_ascend and (is_large or errors is not None):
+            return learn.learn(problem, [variances], errors, (), 0)[1][0]
+        if errors is not None:
+            return self._learn_beside_errors(variances, errors)
+        methods = (_then(m, partial(learn_l2, variances=variances)) for m in self._reductions())
+        peak = first_accepted(methods, problem, None, SEARCH_CONDITION).result
+        # A spectrum cannot resolve as small an l2 as Cholesky can.
+        if can_ascend and variances.noise > 0 and peak.at_bounds and peak.is_least:
+            return learn.learn(problem, [variances], None, (), 0)[1][0]
+        return peak
+
+    def with_noise(self, noise: float, errors: Array) -> tuple["Plan", float]:
+        """With weights that stand for noise/weights + errors, and the variance at a weight of 1."""
+        weights, unit = precisions(self.problem.data.row_weights, noise, errors[:, 0])
+        return Plan(self.problem.with_precisions(weights), self.route), unit
+
+    def _learn_beside_errors(self, variances: Variances, errors: Array) -> Peak:
+        """The noise changes the rows' weights, so each that is tried needs its own reduction."""
+
+        def at(noise: float) -> tuple[float, Peak]:
+            plan, unit = self.with_noise(noise, errors)
+            given = variances._replace(noise=unit)
+            peak = plan.learn_scales(given)
+            evidence = plan.posterior(peak.l2).result.evidence(0, given, peak.l2)[1]
+            return evidence, peak._replace(noise=noise, prior=unit / peak.l2)
+
+        if variances.noise != LEARNT:
+            return at(variances.noise)[1]
+        noise = best_noise(lambda noise: at(noise)[0], self.problem.target_variances()[0] or 1.0)
+        return at(noise)[1]._replace(converged=True)
+
+    def integrates(self, peak: Peak) -> bool:
+        """Whether l2 is so doubtful that it repays an eigendecomposition."""
+        limit = MIXTURE_MAX_KERNEL_ROWS if self.is_exact_kernel else MIXTURE_MAX_ORDER
+        return peak.l2 > 0 and peak.curvature < SHARP_PEAK and self.order <= limit
 
     def posterior(self, l2: float) -> Outcome:
         problem = self.problem
         by_kernel = self.is_exact_kernel and not self._has_low_rank(l2)
         methods: Candidates = {}
         if by_kernel and isinstance(problem.kernel, Kernel) and problem.data.is_in_memory:
-            methods[SMALL_PROCESS] = _small_kernel(problem)
+            methods[SMALL_PROCESS] = problem.data.T == 1 and _small_kernel(problem)
         if by_kernel or (self.route == "dual" and problem.is_linear):
             methods[PROCESS if by_kernel else SAMPLE_POSTERIOR] = True
         if not by_kernel or self._can_turn_primal(l2):

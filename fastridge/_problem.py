@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from ._data.arrays import is_sparse
+from ._data.blocks import map_rows
+from ._data.border import Border
 from ._data.dataset import Dataset
 from ._data.folds import Fold, moments_by_fold, training_weights
 from ._data.frames import Names
 from ._data.moments import MomentRecord, moments_of
-from ._data.products import ninther, sample_gram
+from ._data.products import ninther, sample_gram, times
 from ._data.scaling import Columns, Scaling, column_statistics
 from ._engine.blas.syrk import mirror
 from ._typing import Array
 from .kernels import Kernel, Linear, Nystrom, Polynomial
-from .kernels._basis import Basis, KernelBasis, Monomials
+from .kernels._basis import Basis, KernelBasis, Monomials, as_doubles
 from .kernels._given import Precomputed
 from .kernels._nystrom import Whitened
 
@@ -47,11 +49,12 @@ class Problem:
     intercept: bool = True
     standardize: bool = False
     penalty_factor: Array | None = None  # (D,)
+    trend: tuple[int, ...] = ()  # columns that join a kernel's basis, with no penalty
     known: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of_moments(
-        cls, moments: MomentRecord, names: Names | None, one_target: bool, **model: bool
+        cls, moments: MomentRecord, names: Names | None, one_target: bool, **model: Any
     ) -> "Problem":
         """A problem whose rows are gone."""
         X, Y = (np.empty((0, width)) for width in moments.xy.shape)
@@ -64,12 +67,18 @@ class Problem:
 
     @property
     def penalises_all(self) -> bool:
-        return self.penalty_factor is None or bool(self.penalty_factor.all())
+        return not self.trend and (self.penalty_factor is None or bool(self.penalty_factor.all()))
+
+    @property
+    def count(self) -> int:
+        """The rows of positive weight, even if they are gone."""
+        return self.data.count if self.data.N else self.moments.count
 
     def count_free(self) -> int:
         """The coefficients that have no penalty, the intercept among them."""
         factors = self.penalty_factor
-        return self.intercept + (0 if factors is None else int(np.count_nonzero(factors == 0)))
+        free = len(self.trend) if factors is None else int(np.count_nonzero(factors == 0))
+        return self.intercept + free
 
     # In feature space
 
@@ -81,11 +90,19 @@ class Problem:
             return data
         if isinstance(kernel, Polynomial):
             monomials = Monomials(kernel, kernel._basis_size(data.D))
-            return replace(data, features=Basis(monomials, self.scaling))
+            return replace(data, features=Basis(monomials, self.scaling, self.trend))
         centers = (
             self.nystrom_centers if self.scaling is None else self.scaling(self.nystrom_centers)
         )
-        return replace(data, features=Basis(Whitened.of(kernel.kernel, centers), self.scaling))
+        whitened = Whitened.of(kernel.kernel, centers)
+        return replace(data, features=Basis(whitened, self.scaling, self.trend))
+
+    @property
+    def factors(self) -> Array | None:
+        """(D,) multipliers on the features' penalties, or None if they are even."""
+        if not self.trend:
+            return self.penalty_factor
+        return np.repeat([1.0, 0.0], [self.features.D - len(self.trend), len(self.trend)])
 
     @_cached
     def nystrom_centers(self) -> Array:
@@ -111,6 +128,13 @@ class Problem:
         """(D,) of X's columns, as the loss sees them."""
         return self.columns.norms(self.intercept)
 
+    def target_variances(self) -> Array:
+        """(T,) of y about any intercept, for a row of weight 1."""
+        if "moments" in self.known:
+            return self.products.yy / self.moments.count
+        targets = column_statistics(replace(self.data, X=self.data.Y))
+        return targets.norms(self.intercept) ** 2 / self.data.count
+
     @_cached
     def units(self) -> Array:
         """(D,) what `standardize` multiplies each feature's l2 by, in place of scaling X."""
@@ -120,7 +144,7 @@ class Problem:
 
     def penalties(self, l2: Penalty = 1.0) -> Array:
         """(D,) the multipliers of w² in the objective."""
-        return l2 * self.units * (1.0 if self.penalty_factor is None else self.penalty_factor)
+        return l2 * self.units * (1.0 if (factors := self.factors) is None else factors)
 
     # In sample space
 
@@ -150,8 +174,20 @@ class Problem:
         return ninther(data.X, data.weights) if self.intercept else np.zeros(data.D)
 
     @_cached
+    def is_recentred(self) -> bool:
+        """Whether to move X's origin, on which the model does not depend, to spare K's digits."""
+        if self.standardize or self.is_linear or not self.intercept:
+            return False
+        may_move = isinstance(self.kernel, Kernel) and self.kernel._linear_part is not None
+        return may_move and bool(self.columns.far_from_zero().any())
+
+    @_cached
     def scaling(self) -> Scaling | None:
-        """What `standardize` does to X before a kernel."""
+        """What is done to X before a kernel."""
+        if self.is_recentred:
+            return Scaling(
+                self.columns.means[0] * self.columns.far_from_zero(), np.ones(self.data.D)
+            )
         if not self.standardize:
             return None
         if isinstance(self.kernel, Precomputed):
@@ -182,7 +218,17 @@ class Problem:
     def kernel_basis(self) -> Basis:
         """k(·, x) for each row x of positive weight."""
         centers = self.kernel._centers(self.kernel_inputs.X, self.weighted)
-        return Basis(KernelBasis(self.kernel, centers), self.scaling)
+        functions = KernelBasis(self.kernel, centers)
+        return Basis(functions, self.scaling, self.border.columns, self.is_recentred)
+
+    @_cached
+    def border(self) -> Border:
+        """What an exact kernel's model has with no penalty, on the rows of positive weight."""
+        if not self.trend:
+            return Border((), np.empty(0), np.ones((self.data.count, int(self.intercept))))
+        data = self.data.loaded()
+        F = as_doubles(data.X[:, self.trend])[self.weighted]
+        return Border.of(F, self.trend, self.intercept)
 
     def basis(self, route: str) -> Any:
         """What a solution's coefficients multiply. None for X itself."""
@@ -192,31 +238,46 @@ class Problem:
     def gram(self) -> tuple[Array, Array]:
         """The kernel matrix of every row against some, and the numbers of those.
 
-        They include all that have weight. The matrix is shared, so it must not be changed.
+        They include all that have weight, and the trend's columns follow. The matrix is shared, so
+        it must not be changed.
         """
         data = self.data.loaded()
         if self.is_linear:
             return mirror(sample_gram(data, self.shift, 1 / self.penalties())), np.arange(data.N)
         K = self.kernel_basis(data.X)
-        self.kernel._check_block(K[self.weighted])
+        self.kernel._check_block(K[self.weighted, : self.data.count])
         return K, self.rows
 
     # Derived problems
 
     def _derived(self, data: Dataset, *inherited: str, **known: Any) -> "Problem":
         kept = {name: self.known[name] for name in inherited if name in self.known}
-        model = self.kernel, self.intercept, self.standardize, self.penalty_factor
+        model = self.kernel, self.intercept, self.standardize, self.penalty_factor, self.trend
         return Problem(data, *model, kept | known)
 
     def with_kernel(self, kernel: Kernel) -> "Problem":
         return replace(self._derived(self.data, "columns"), kernel=kernel)
+
+    def with_factors(self, factors: Array) -> "Problem":
+        """With the penalties multiplied by these, (D,) or (1,)."""
+        own = np.ones(self.data.D) if self.penalty_factor is None else self.penalty_factor
+        return replace(self._derived(self.data, "columns", "moments"), penalty_factor=own * factors)
+
+    def less(self, w: Array) -> tuple["Problem", Array]:
+        """For y less (x − x̄)·w, since an offset would swamp y; and x̄·w. w is (D, 1)."""
+        data = self.data
+        if not data.N:
+            return self._derived(data, moments=self.moments.less(w)), np.zeros(1)
+        centre = self.columns.means[:1] * self.intercept
+        fitted = map_rows(lambda X, _: times(X, w, centre), data.X, (1,), None, float)
+        return self._derived(replace(data, Y=data.Y - fitted), "columns"), centre[0] @ w
 
     def with_moments(self, moments: MomentRecord) -> "Problem":
         return self._derived(self.data, "features", moments=moments)
 
     def with_targets(self, targets: Array) -> "Problem":
         """Some columns of Y. It keeps XᵀX and K."""
-        shared = "columns", "scaling", "shift", "gram", "kernel_basis"
+        shared = "columns", "is_recentred", "scaling", "shift", "gram", "kernel_basis", "border"
         problem = self._derived(self.data.with_targets(targets), *shared)
         if "features" in self.known:
             problem.known["features"] = self.features.with_targets(targets)
@@ -235,6 +296,16 @@ class Problem:
             problem.known["features"] = replace(self.features, weights=weights)
         if "units" in self.known:
             problem.known["units"] = self.units
+        return problem
+
+    def with_precisions(self, weights: Array) -> "Problem":
+        """Other weights on the same rows, for the same prior and basis."""
+        if self.is_linear:
+            self.known["units"] = self.units
+        else:
+            self.known["scaling"] = self.scaling
+        problem = self.with_weights(weights, rescale=False)
+        problem.known |= {k: self.known[k] for k in ("is_recentred", "scaling") if k in self.known}
         return problem
 
     def training_problems(

@@ -11,7 +11,11 @@ MAX_ROWS, MAX_TARGETS, MAX_NAME_LENGTH = 10, 4, 32
 
 
 def of_report(report: Any) -> str:
-    fields = report._asdict() | {"solver": None, "declined": None}
+    fields = report._asdict() | {
+        "solver": None,
+        "declined": None,
+        "at_bounds": report.at_bounds or None,
+    }
     known = (f"{k}={_text(v, 2)}" for k, v in fields.items() if v is not None)
     declined = (f"  {name} declined: {reason}" for name, reason in report.declined)
     answered = [f"  {report.solver} answered"] if report.declined else []
@@ -55,8 +59,8 @@ def of_posterior(posterior: Any) -> str:
     return _block(
         f"Posterior: {_model(posterior.fit)}",
         f"prior_std {_text(posterior.prior_std)}, noise_std {_text(posterior.noise_std)}, "
-        f"log evidence {posterior.log_evidence:.6g}",
-        _weights(posterior.fit, posterior.coef_std),
+        f"log evidence {_text(posterior.log_evidence, 6)}",
+        _weights(posterior.fit, None if np.ndim(posterior.intercept) else posterior),
         repr(posterior.report),
     )
 
@@ -90,7 +94,7 @@ def _kernel(basis: Any) -> str:
     return f"kernel {text}, {_count(basis.width, 'basis function')}"
 
 
-def _weights(fit: Any, stds: Any = None) -> str:
+def _weights(fit: Any, posterior: Any = None) -> str:
     """The intercept and the coefficients; of many, those that are largest."""
     if fit.coef is None:
         return f"intercept {_text(fit.intercept)}"
@@ -102,8 +106,8 @@ def _weights(fit: Any, stds: Any = None) -> str:
         shown = np.argsort(-sizes, kind="stable")[: min(MAX_ROWS, used)]
     values = np.vstack([np.ravel(fit.intercept), W[shown]]).T[:MAX_TARGETS]
     columns = {f"target {t}" if fit.coef.ndim > 1 else "coef": v for t, v in enumerate(values)}
-    if stds is not None:
-        columns["std"] = [None, *stds[shown]]
+    if posterior is not None:
+        columns["std"] = [posterior.intercept_std, *posterior.coef_std[shown]]
     names = [_name(fit.feature_names[j]) if fit.feature_names else f"x{j}" for j in shown]
     table = _table(["(intercept)", *names], columns)
     if len(shown) < len(W):

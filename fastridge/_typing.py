@@ -33,6 +33,7 @@ FloatArray: TypeAlias = NDArray[np.floating]
 MatrixLike: TypeAlias = ArrayLike | SupportsShape
 PenaltyLike: TypeAlias = ArrayLike | Mapping[Any, ArrayLike]  # the keys are column names
 KernelLike: TypeAlias = Union["Kernel", "Nystrom", Callable[..., ArrayLike], Literal["precomputed"]]
+ColumnsLike: TypeAlias = int | str | Iterable[int | str]  # positions or names
 FoldsLike: TypeAlias = int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
 Route: TypeAlias = Literal["auto", "primal", "dual"]
 Rule: TypeAlias = Literal["min", "1se"]

@@ -18,7 +18,6 @@ __all__ = ["path", "predictive", "selection"]
 
 GREY = "0.75"
 INVISIBLE_CHANGE = 1e-3  # in the error, relative
-BAND_STDS = 1.959964  # standard deviations that hold 95%
 
 
 def __dir__() -> list[str]:
@@ -189,6 +188,8 @@ def predictive(
     >>> ax = plot.predictive(gp, np.linspace(0, 4, 50), data=(x, y))
     """
     _expect(result, Posterior)
+    if np.ndim(result.intercept):
+        raise ValueError("predictive draws one target, but this posterior has an axis of targets")
     mean = np.asarray(result.predict(X))
     along = np.ravel(np.asarray(X if x is None else x))
     if along.shape != mean.shape:
@@ -199,8 +200,7 @@ def predictive(
     ax = _axes(ax)
     (line,) = ax.plot(along, mean, label="mean", zorder=3)
     for noise, alpha, label in ((False, 0.3, "95%: function"), (True, 0.12, "95%: new data")):
-        half = BAND_STDS * np.asarray(result.predict_std(X, include_noise=noise))[order]
-        band = mean - half, mean + half
+        band = np.asarray(result.predict_interval(X, include_noise=noise))[:, order]
         ax.fill_between(along, *band, color=line.get_color(), alpha=alpha, linewidth=0, label=label)
     if samples:
         draws = result.sample(X, samples, include_noise=False, rng=rng)

@@ -48,7 +48,8 @@ L2S = [3.0, 0.3]
 def test_every_method_is_forced_below():
     names = {value.name for value in vars(_plan).values() if isinstance(value, Method)}
     lasso = {"gram", "working set", "projection", "active set"}  # in solvers/lasso/test_methods.py
-    assert names <= {*RIDGE, *REDUCTIONS, *POSTERIORS, *lasso, "moments"}
+    only_way = {"moments", "moments eigh"}  # for rows that are gone
+    assert names <= {*RIDGE, *REDUCTIONS, *POSTERIORS, *lasso, *only_way}
 
 
 @pytest.mark.parametrize("intercept", [True, False])

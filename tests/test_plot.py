@@ -64,7 +64,7 @@ def test_the_bands_hold_95_percent_without_and_with_noise(problem, ax):
     assert len(ax.lines) == 1 + 3 + 1
     assert (np.diff(ax.lines[0].get_xdata()) > 0).all()
     for band, noise in zip(ax.collections, (False, True), strict=True):
-        top = result.predict(X) + 1.96 * result.predict_std(X, include_noise=noise)
+        top = result.predict_interval(X, 0.95, include_noise=noise)[1]
         assert band.get_paths()[0].vertices[:, 1].max() == pytest.approx(top.max(), rel=1e-4)
 
 

@@ -146,7 +146,7 @@ def test_gram_keeps_close_points_far_from_zero():
 
 @pytest.mark.parametrize("k", [RBF, CUBIC, kernel("Linear"), "precomputed"])
 def test_kernel_ridge_solves_the_bordered_system(k, monkeypatch):
-    monkeypatch.setattr(reference, "_BLOCK", 7)
+    monkeypatch.setattr(reference._arrays, "_BLOCK", 7)
     X, y, weights = problem(30, 2)
     X = reference.gram(RBF, X) if k == "precomputed" else X
     fit = reference.solve(X, y, l2=0.2, kernel=k, weights=weights)

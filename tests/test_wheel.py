@@ -38,11 +38,11 @@ def test_no_call_from_a_wheel_compiles_unless_numba_is_another(tmp_path):
 
     forbidding = {
         "folder": site,
-        "PYTHONPATH": f"{site}{os.pathsep}{ROOT}",
+        "PYTHONPATH": os.pathsep.join(map(str, [site, ROOT, ROOT / "tests"])),
         "NUMBA_CACHE_DIR": empty,
     }
     assert "The whole engine is compiled" in python("-m", "fastridge", **forbidding)
-    options = "-qx", "-n0", "-opythonpath=", "-ptests.no_compiling", "-pno:cacheprovider"
+    options = "-qx", "-n0", "-opythonpath=", "-pno_compiling", "-pno:cacheprovider"
     tests = [ROOT / "tests" / name for name in EVERY_CALL]
     assert " passed" in python("-m", "pytest", *options, *tests, **forbidding)
     assert not empty.exists()

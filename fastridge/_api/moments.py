@@ -1,7 +1,7 @@
 """`Moments`: linear models from rows that are seen once, in any number of batches."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,9 +16,11 @@ from .._errors import SQUARES_OVERFLOW
 from .._plan import Plan
 from .._problem import Problem
 from .._results.fit import Fit
-from .._typing import MatrixLike, PenaltyLike
+from .._results.posterior import Posterior
+from .._typing import ColumnsLike, MatrixLike, PenaltyLike
+from .bayes import infer, read_model
 from .lasso_path import fit_lasso, read_options
-from .ridge import fit_ridge
+from .ridge import fit_ridge, with_trend
 
 
 @dataclass(eq=False)
@@ -47,6 +49,7 @@ class Moments:
     _record: MomentRecord | None = None
     feature_names: Names | None = None
     _one_target: bool = True
+    _log_weights: float | None = None  # their sum, for the evidence; format 1 does not have it
 
     __repr__ = _summary.of_moments
 
@@ -95,9 +98,11 @@ class Moments:
         data = read_dataset(X, y, weights, columns=self.feature_names, may_be_empty=True)
         if data.N:
             with bars.shown(progress):
-                merged = self + Moments(moments_of(data), data.names, data.one_target)
+                merged = self + Moments(
+                    moments_of(data), data.names, data.one_target, data.log_weights()
+                )
             self._record, self.feature_names = merged._record, merged.feature_names
-            self._one_target = merged._one_target
+            self._one_target, self._log_weights = merged._one_target, merged._log_weights
         return self
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -117,7 +122,22 @@ class Moments:
             merged = mine + theirs
         if not np.isfinite([merged.total, merged.xx.trace(), merged.yy.sum()]).all():
             raise ValueError(SQUARES_OVERFLOW)
-        return Moments(merged, self.feature_names or other.feature_names, self._one_target)
+        names, logs = self.feature_names or other.feature_names, self._logs() + other._logs()
+        return Moments(merged, names, self._one_target, logs)
+
+    def _logs(self) -> float:
+        if self._log_weights is None:
+            return 0.0 if self._record is None or self._record.total == self.count else np.nan
+        return self._log_weights
+
+    def _problem(self, intercept: Any, standardize: Any) -> Problem:
+        if self._record is None or not self.count:
+            raise ValueError("There are no rows of positive weight yet; add some with update")
+        model = {
+            "intercept": flag(intercept, "intercept"),
+            "standardize": flag(standardize, "standardize"),
+        }
+        return Problem.of_moments(self._record, self.feature_names, self._one_target, **model)
 
     def solve(
         self,
@@ -167,15 +187,61 @@ class Moments:
         >>> fr.Moments().update(X, y).solve(l1=4.0).coef
         array([1.6])
         """
-        if self._record is None or not self.count:
-            raise ValueError("There are no rows of positive weight yet; add some with update")
-        D, T = self._record.xy.shape
-        names = self.feature_names
-        l2 = penalty(l2, "l2", D, T, names)
-        options = flag(intercept, "intercept"), flag(standardize, "standardize")
-        lasso = l1 is not None and penalty(l1, "l1", D, T, names).any()
-        model = {"intercept": options[0], "standardize": options[1]}
-        data = Problem.of_moments(self._record, names, self._one_target, **model)
-        if not (flag(positive, "positive") or lasso):
-            return fit_ridge(Plan(data, "primal"), l2)
-        return fit_lasso(data, read_options(positive, tol), penalty(l1, "l1", D, T, names), l2)
+        problem = self._problem(intercept, standardize)
+        sizes = problem.data.D, problem.data.T, self.feature_names
+        l2s, l1s = penalty(l2, "l2", *sizes), penalty(l1, "l1", *sizes)
+        if not (flag(positive, "positive") or l1s.any()):
+            return fit_ridge(Plan(problem, "primal"), l2s)
+        return fit_lasso(problem, read_options(positive, tol), l1s, l2s)
+
+    def posterior(
+        self,
+        *,
+        prior_std: PenaltyLike | None = None,
+        noise_std: ArrayLike | None = None,
+        prior_mean: PenaltyLike = 0,
+        trend: ColumnsLike | None = None,
+        intercept: bool = True,
+        standardize: bool = False,
+    ) -> Posterior:
+        """Compute what `fastridge.posterior` would for all the rows, but for `leave_one_out`.
+
+        Parameters
+        ----------
+        prior_std : float, array-like or mapping, optional
+            The prior's deviation: for all, for each feature or for each target. None learns it.
+        noise_std : float or array-like of shape (T,), optional
+            The noise's deviation at a weight of 1. None learns it.
+        prior_mean : float, array-like of shape (D,) or mapping, default=0
+            Each coefficient's prior mean.
+        trend : "all", int, str or iterable of them, optional
+            Columns that have a flat prior.
+        intercept : bool, default=True
+            Whether there is an intercept, which has a flat prior.
+        standardize : bool, default=False
+            Put the prior on the coefficients of columns of unit variance.
+
+        Returns
+        -------
+        Posterior
+            With the scales as they were given or learnt.
+
+        Raises
+        ------
+        ValueError
+            If there are no rows, or an argument is bad.
+        numpy.linalg.LinAlgError
+            If the moments are so ill-conditioned that fewer than 6 digits would be right.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> moments = fr.Moments().update([0, 1], [1, 3]).update([2, 3], [5, 7])
+        >>> moments.posterior(prior_std=1, noise_std=2).coef_std.round(3)
+        array([0.667])
+        """
+        problem = with_trend(self._problem(intercept, standardize), trend)
+        model = read_model(problem.data, None, prior_std, noise_std, prior_mean)
+        result = infer(Plan(problem, "primal"), model)
+        result.log_evidence = result.log_evidence + self._logs() / 2
+        return result

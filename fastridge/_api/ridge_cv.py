@@ -14,7 +14,7 @@ from .._data.folds import check_leave_one_out, read_folds, read_shuffle
 from .._results.path import Selection
 from .._solvers.selection import RULES, Criterion
 from .._solvers.solution import Report
-from .._typing import FoldsLike, KernelLike, MatrixLike, PenaltyLike, Route, Rule
+from .._typing import ColumnsLike, FoldsLike, KernelLike, MatrixLike, PenaltyLike, Route, Rule
 from .ridge import fit_ridge, read_plan, read_problem
 
 
@@ -30,6 +30,7 @@ def ridge_cv(
     kernel: KernelLike | Sequence[KernelLike] | None = None,
     per_target: bool = False,
     rule: Rule = "min",
+    trend: ColumnsLike | None = None,
     weights: ArrayLike | None = None,
     intercept: bool = True,
     standardize: bool = False,
@@ -64,6 +65,8 @@ def ridge_cv(
         Choose a penalty for each target.
     rule : {"min", "1se"}, default="min"
         The least error, or the largest penalty within a standard error of it.
+    trend : "all", int, str or iterable of them, optional
+        Columns of X, by position or name, that enter linearly with no penalty, beside any kernel.
     weights : array-like of shape (N,), optional
         One for each row, never rescaled. A weight of 2 repeats a row, and 0 drops it.
     intercept : bool, default=True
@@ -113,7 +116,8 @@ def ridge_cv(
     kernels: list[Any] = list(kernel) if isinstance(kernel, (list, tuple)) else [kernel]
     if not kernels:
         raise ValueError("kernel is an empty list")
-    problems = (read_problem(data, k, intercept, standardize, penalty_factor) for k in kernels)
+    model = intercept, standardize, penalty_factor, trend
+    problems = (read_problem(data, kernel, *model) for kernel in kernels)
     plans = [read_plan(problem, route) for problem in problems]
 
     with _progress.shown(progress):

@@ -6,7 +6,7 @@ from .. import _progress
 from .._check.ridge import check_path
 from .._data import arguments, dataset
 from .._results.path import Path, make_path
-from .._typing import KernelLike, MatrixLike, PenaltyLike, Route
+from .._typing import ColumnsLike, KernelLike, MatrixLike, PenaltyLike, Route
 from .ridge import read_plan, read_problem
 
 
@@ -16,6 +16,7 @@ def ridge_path(
     l2s: int | ArrayLike = 100,
     *,
     kernel: KernelLike | None = None,
+    trend: ColumnsLike | None = None,
     weights: ArrayLike | None = None,
     intercept: bool = True,
     standardize: bool = False,
@@ -37,6 +38,8 @@ def ridge_path(
         they change the fit.
     kernel : Kernel, Nystrom, callable or "precomputed", optional
         A kernel, or a function ``(X, Z) -> matrix``. With ``"precomputed"``, X is the N × N matrix.
+    trend : "all", int, str or iterable of them, optional
+        Columns of X, by position or name, that enter linearly with no penalty, beside any kernel.
     weights : array-like of shape (N,), optional
         One for each row, never rescaled. A weight of 2 repeats a row, and 0 drops it.
     intercept : bool, default=True
@@ -78,7 +81,7 @@ def ridge_path(
     """
     data = dataset.read_dataset(X, y, weights)
     grid = arguments.read_grid(l2s, "l2s")
-    problem = read_problem(data, kernel, intercept, standardize, penalty_factor)
+    problem = read_problem(data, kernel, intercept, standardize, penalty_factor, trend)
     plan = read_plan(problem, route)
     with _progress.shown(progress):
         path = make_path(problem, plan.path(grid), plan.route)

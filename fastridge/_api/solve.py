@@ -9,7 +9,7 @@ from .._data.dataset import read_dataset
 from .._plan import Refusals, early_exit
 from .._results.fit import Fit, make_fit
 from .._solvers.solution import Declined
-from .._typing import KernelLike, MatrixLike, PenaltyLike, Route
+from .._typing import ColumnsLike, KernelLike, MatrixLike, PenaltyLike, Route
 from .lasso_path import fit_lasso, read_options
 from .ridge import ROUTES, fit_ridge, read_plan, read_problem
 
@@ -21,6 +21,7 @@ def solve(
     l2: PenaltyLike | None = None,
     l1: PenaltyLike | None = None,
     kernel: KernelLike | None = None,
+    trend: ColumnsLike | None = None,
     weights: ArrayLike | None = None,
     intercept: bool = True,
     standardize: bool = False,
@@ -45,6 +46,8 @@ def solve(
         against (D, T). Left out, each is 0. A kernel needs `l2`, as a number or (1, T).
     kernel : Kernel, Nystrom, callable or "precomputed", optional
         A kernel, or a function ``(X, Z) -> matrix``. With ``"precomputed"``, X is the N × N matrix.
+    trend : "all", int, str or iterable of them, optional
+        Columns of X, by position or name, that enter linearly with no penalty, beside any kernel.
     weights : array-like of shape (N,), optional
         One for each row, never rescaled. A weight of 2 repeats a row, and 0 drops it.
     intercept : bool, default=True
@@ -88,10 +91,15 @@ def solve(
     (array([2.115, 0.658]), 12.905)
     """
     data = read_dataset(X, y, weights)
-    problem = read_problem(data, kernel, intercept, standardize)
+    problem = read_problem(data, kernel, intercept, standardize, None, trend)
     tried: Refusals = ()
     is_plain_ridge = l1 is None and positive is False and check is False and route == "auto"
-    if is_plain_ridge and isinstance(l2, NUMBER) and (small := early_exit(problem, l2)):
+    if (
+        is_plain_ridge
+        and trend is None
+        and isinstance(l2, NUMBER)
+        and (small := early_exit(problem, l2))
+    ):
         try:
             return make_fit(problem, small.run(problem, l2), small.route or route)
         except Declined as refusal:
@@ -102,6 +110,8 @@ def solve(
     l2s, l1s = (penalty(*given, data.D, data.T, data.names) for given in ((l2, "l2"), (l1, "l1")))
     if kernel is not None and (l2 is None or len(l2s) > 1):
         raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")
+    if (free := problem.penalty_factor) is not None:  # a linear model's trend
+        l2s, l1s, problem.penalty_factor = l2s * free[:, None], l1s * free[:, None], None
     with _progress.shown(progress):
         if not (flag(positive, "positive") or l1s.any()):
             fit = fit_ridge(read_plan(problem, route), l2s, tried)
@@ -111,5 +121,5 @@ def solve(
             fit = fit_lasso(problem, read_options(positive, tol), l1s, l2s)
     if check:
         options = {"intercept": intercept, "standardize": standardize, "positive": positive}
-        check_fit(fit, data, kernel=kernel, l2=l2s, l1=l1s, **options)
+        check_fit(fit, data, kernel=kernel, trend=problem.trend, l2=l2s, l1=l1s, **options)
     return fit

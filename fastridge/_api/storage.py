@@ -20,18 +20,23 @@ from .._data.arrays import is_dask, is_sparse, read
 from .._data.moments import MomentRecord
 from .._data.scaling import Scaling
 from .._results.fit import Expansion, Fit
+from .._results.held import portable
 from .._results.path import Path, Selection
 from .._results.posterior import Posterior
 from .._solvers.bayes.covariance import FeatureCovariance, KernelCovariance, SampleCovariance
+from .._solvers.bayes.leave_one_out import Batch
+from .._solvers.bayes.mixture import Directions, Mixture
 from .._solvers.linalg.cholesky import Factor
 from .._solvers.linalg.saddle_point import SaddlePoint
 from .._solvers.solution import Report
-from ..kernels._algebra import Product, Scaled, Sum
+from ..kernels._algebra import Constant, OnColumns, Product, Scaled, Sum
 from ..kernels._basis import Basis, KernelBasis, Monomials
+from ..kernels._bounds import Bounded
 from ..kernels._given import Function, Precomputed
 from ..kernels._nystrom import Nystrom, Whitened
 from ..kernels._polynomial import Linear, Polynomial
-from ..kernels._stationary import RBF, Matern, Periodic, RationalQuadratic
+from ..kernels._stationary import RBF, Laplacian, Matern, Periodic, RationalQuadratic
+from ..kernels._tanimoto import Tanimoto
 from .moments import Moments
 
 VERSION = 2
@@ -55,26 +60,44 @@ RECORDS: dict[str, tuple[Any, str]] = {
     ),
     "posterior": (
         Posterior,
-        "fit belief:_covariance scale:_scale prior_std noise_std kernel log_evidence",
+        "fit belief:_covariance scale:_scale prior_std noise_std kernel log_evidence "
+        "mixtures:_mixtures peak:_peak batches:_batches held_out:_held_out",
     ),
-    "moments": (Moments, "record:_record feature_names one_target:_one_target"),
+    "moments": (
+        Moments,
+        "record:_record feature_names one_target:_one_target log_weights:_log_weights",
+    ),
     "moment_record": (MomentRecord, "count total means xx xy yy eps"),
-    "report": (Report, "method condition rank gap iterations check_error solver declined"),
+    "report": (
+        Report,
+        "method condition rank gap iterations check_error solver declined converged at_bounds",
+    ),
     "expansion": (Expansion, "basis weights n_features"),
-    "basis": (Basis, "functions scaling"),
+    "basis": (Basis, "functions scaling trend recentred:is_recentred"),
     "scaling": (Scaling, "shift scale"),
     "sections": (KernelBasis, "kernel anchors:centers"),
     "monomials": (Monomials, "kernel width"),
     "whitened": (Whitened, "kernel centers L"),
     "feature_belief": (FeatureCovariance, "L l2 x_mean total basis"),
-    "kernel_belief": (KernelCovariance, "system basis"),
+    "kernel_belief": (KernelCovariance, "system basis shift"),
     "sample_belief": (SampleCovariance, "system Z shift prior noise unit"),
+    "mixture": (
+        Mixture,
+        "belief:covariance degrees probabilities variances priors noises directions",
+    ),
+    "directions": (Directions, "factors shares rests means loadings levels sources"),
+    "batch": (Batch, "y:Y weights errors"),
     "bordered": (SaddlePoint, "factor condition Q root"),
     "factor": (Factor, "L failed inverse_norm condition"),
     "rbf": (RBF, "length_scale"),
     "matern": (Matern, "length_scale nu"),
     "rational_quadratic": (RationalQuadratic, "length_scale alpha"),
     "periodic": (Periodic, "length_scale period"),
+    "laplacian": (Laplacian, "length_scale"),
+    "tanimoto": (Tanimoto, ""),
+    "constant": (Constant, "factor"),
+    "on_columns": (OnColumns, "kernel columns positions:_found"),
+    "bounded": (Bounded, "value low high"),
     "linear": (Linear, ""),
     "polynomial": (Polynomial, "degree gamma coef0"),
     "sum": (Sum, "left right"),
@@ -86,17 +109,20 @@ RECORDS: dict[str, tuple[Any, str]] = {
 TAGS = {kind: tag for tag, (kind, _) in RECORDS.items()}
 
 # The axes of all that the engine reads, which it takes on trust. A letter has one size in a file:
-# features, targets, penalties, basis functions, factored rows and their unpenalised columns.
+# features, targets, penalties, a kernel's functions and those with the trend's, factored rows and
+# their unpenalised columns. Each mixture has its own number of components and of directions.
 AXES = {
     Fit: "coef:DT intercept:T",
     Path: "penalties:K intercepts:KT",
     MomentRecord: "xx:DD xy:DT yy:T",
     Expansion: "weights:WT",
     Scaling: "shift:D scale:D",
-    Whitened: "centers:WD L:WW",
+    Whitened: "centers:CD L:CC",
     FeatureCovariance: "L:WW x_mean:W",
     SampleCovariance: "Z:RD shift:D prior:D noise:R",
     SaddlePoint: "Q:RF root:FF",
+    Mixture: "probabilities:M variances:M priors:M noises:M",
+    Directions: "factors:M shares:E rests:E means:E loadings:WE levels:E",
 }
 
 Result = Fit | Path | Selection | Posterior | Moments
@@ -132,6 +158,7 @@ def save(path: str | os.PathLike[str], result: Result) -> None:
             f"not {type(result).__name__}"
         )
     arrays: dict[int, tuple[str, Any]] = {}
+    result = portable(result) if isinstance(result, Posterior) else result
     header = json.dumps({"version": VERSION, "result": _encode(result, arrays)}, allow_nan=False)
     target = pathlib.Path(path).resolve()
     draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex}.tmp")
@@ -229,6 +256,10 @@ def _read_member(archive: ZipFile, file_size: int, name: str) -> Any:
 
 def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
     """The JSON for a value. Its arrays go into `arrays`, once each however often they are used."""
+    if isinstance(value, Bounded):
+        return _record(
+            "bounded", {name: getattr(value, name) for name in _attributes("bounded")}, arrays
+        )
     if isinstance(value, np.number | np.bool_):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -302,6 +333,8 @@ def _check_shapes(records: list[Any]) -> None:
         for axes, shape in _shapes(record, sizes):
             if len(axes) != len(shape) or shape != tuple(map(sizes.setdefault, axes, shape)):
                 raise ValueError(f"the shapes in its {TAGS[type(record)]} disagree with the rest")
+        if isinstance(record, Mixture):
+            sizes = {axis: size for axis, size in sizes.items() if axis not in "ME"}
 
 
 def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -321,16 +354,18 @@ def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int
             yield "W" if record._expansion else "D", (sizes["W"],)
         case MomentRecord():
             yield "2D", tuple(np.subtract(_shape(record.means), (0, sizes["T"])))
+        case Basis():
+            yield "CW", (record.functions.width, record.width)
         case Expansion(Basis(Monomials(kernel, width)), _, D):
-            yield "DWW", (D, width, kernel._basis_size(D))
+            yield "DCC", (D, width, kernel._basis_size(D))
         case Expansion(Basis(KernelBasis(Precomputed(), centers)), _, D):
             yield "DW", (D, *np.broadcast_to(0, D)[centers].shape)
         case Expansion(_, _, D):
             yield "D", (D,)
         case KernelBasis(kernel, centers) if not isinstance(kernel, Precomputed):
-            yield "WD", _shape(centers)
+            yield "CD", _shape(centers)
         case KernelCovariance():
-            yield "R", (record.width,)
+            yield "R0", (record.basis.functions.width, len(record.shift) - len(record.basis.trend))
         case Factor():
             rows, columns = record.L.shape  # a single row may hold a packed triangle
             n = math.isqrt(2 * columns) if rows == 1 else rows

@@ -1,5 +1,6 @@
 """`check=True`: the same problem through plain SciPy, and a comparison."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from .._results.fit import Fit
 from .._results.posterior import Posterior
 from .._solvers.solution import EPS
 from .._typing import Array
-from ..kernels import Nystrom
+from ..kernels import Kernel, Nystrom
+from ..kernels._basis import read_kernel
 
 PROMISE, PROMISE_FLOAT32 = 1e-10, 1e-4
 SLACK = 100  # the reference rounds too, and a condition is only an estimate
@@ -27,6 +29,8 @@ def reference_inputs(data: Dataset, kernel: Any) -> tuple[Any, Array, dict[str, 
     data.require_local("check=True", "Check a sample of the rows that fits in memory.")
     data = data.loaded()
     X = data.X.astype(np.float64, copy=False)
+    if data.names and isinstance(kernel, Kernel | Nystrom):
+        kernel = read_kernel(kernel, data.names)
     return X, data.y, {"weights": data.weights, "kernel": kernel}
 
 
@@ -126,17 +130,36 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
     judge(fit, expected, error, allowed, data)
 
 
-def check_posterior(result: Posterior, data: Dataset, **model: Any) -> None:
+def check_posterior(
+    result: Posterior, problem: Problem, mean: Array | None, errors: Array | None
+) -> None:
     """Compare the mean, the deviations and the evidence, at the scales that the result has."""
+    worst, factors, kernel = 0.0, problem.penalty_factor, result.kernel
+    for t in range(problem.data.T):
+        held, data = result._held(t), replace(problem.data.with_targets([t]), one_target=True)
+        model = {"intercept": problem.intercept, "standardize": problem.standardize}
+        stds = held.prior_std if factors is None else np.where(factors, held.prior_std, np.inf)
+        prior = {
+            "prior_std": stds,
+            "prior_mean": 0 if mean is None else mean,
+            "trend": problem.trend,
+        }
+        y_std = None if errors is None else np.sqrt(errors[:, t])
+        _check_target(held, data, kernel, y_std=y_std, **model, **prior)
+        worst = max(worst, held.report.check_error or 0.0)
+    result.fit.report = result.report._replace(check_error=worst)
+
+
+def _check_target(result: Posterior, data: Dataset, kernel: Any, **model: Any) -> None:
     from .. import reference
 
-    X, y, same = reference_inputs(data, result.kernel)
-    if result.noise_std == 0 and result.kernel is None:  # the reference interpolates by kernels
-        if np.isinf(result.prior_std).any() or np.any(model["prior_mean"]):
+    X, y, same = reference_inputs(data, kernel)
+    interpolates = result.noise_std == 0 and model["y_std"] is None
+    if interpolates and kernel is None:  # the reference does that only by kernels
+        if np.isinf(stds := model["prior_std"]).any() or np.any(model["prior_mean"]):
             raise ValueError("check=True with noise_std=0 needs a finite prior, with a mean of 0")
-        same["kernel"] = lambda A, B: (A * np.square(result.prior_std)) @ B.T
-        model["prior_std"] = 1.0
-    scales: dict[str, Any] = {"prior_std": result.prior_std, "noise_std": result.noise_std}
+        same["kernel"], model["prior_std"] = lambda A, B: (A * np.square(stds)) @ B.T, 1.0
+    scales: dict[str, Any] = {"noise_std": result.noise_std}
     expected = reference.posterior(X, y, **same, **scales | model)
     rows = _some_rows(X)
     errors = [_prediction_distance(result.fit, expected, rows, y, model["intercept"])]

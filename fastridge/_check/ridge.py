@@ -14,7 +14,7 @@ from .._results.path import Path
 from .._solvers.solution import EPS
 from .._typing import Array
 from ..kernels import Nystrom
-from .compare import NYSTROM, SLACK, check_fit, distance, judge
+from .compare import NYSTROM, SLACK, check_fit, distance, judge, reference_inputs
 
 HELD_OUT = 1e-6  # a search works to 8 digits, and a high leverage costs it some more
 REFITS = 12  # leave-one-out is checked on so many rows at even steps, and so many of the worst
@@ -23,7 +23,8 @@ REFITS = 12  # leave-one-out is checked on so many rows at even steps, and so ma
 def _model(problem: Problem, l2: Array) -> dict[str, Any]:
     """The arguments of `solve` at one penalty, or one for each target."""
     penalties = np.outer(1 if problem.penalty_factor is None else problem.penalty_factor, l2)
-    return {"l2": penalties, "intercept": problem.intercept, "standardize": problem.standardize}
+    options = {"intercept": problem.intercept, "standardize": problem.standardize}
+    return {"l2": penalties, "trend": problem.trend, **options}
 
 
 def check_path(path: Path, problem: Problem, kernel: Any) -> None:
@@ -69,7 +70,9 @@ def check_choice(
         rows, misses = problem.rows, abs(held_out - data.Y).max(axis=1)[problem.rows]
         rows = np.union1d(rows[:: -(-len(rows) // REFITS)], rows[np.argsort(misses)[-REFITS:]])
         tested = [Fold(row) for row in rows[:, None]]
-    expected = _refits(data, kernel, tested, model, folds is None)
+    expected = _refits(
+        data, reference_inputs(data, kernel)[2]["kernel"], tested, model, folds is None
+    )
     known = ~np.isnan(expected[:, 0])
     level = problem.intercept * data.Y.mean(axis=0) + data.Y.std(axis=0)
     error = distance(held_out[known], expected[known], level)

@@ -77,11 +77,13 @@ def per_feature(value: Any, name: str, D: int, names: Names | None) -> Array:
     return np.full(D, values)
 
 
-def penalty(value: Any, name: str, D: int, T: int, names: Names | None) -> Array:
-    """A penalty as a matrix that broadcasts against (D, T)."""
+def penalty(
+    value: Any, name: str, D: int, T: int, names: Names | None, is_std: bool = False
+) -> Array:
+    """A penalty, or a prior's deviation, as a matrix that broadcasts against (D, T)."""
     if value is None or isinstance(value, NUMBER):
-        return filled((1, 1), number(value or 0, name))
-    values = check_sign(_by_feature(value, name, names), name)
+        return filled((1, 1), number(value or 0, name, zero=not is_std, infinity=is_std))
+    values = check_sign(_by_feature(value, name, names), name, zero=not is_std, infinity=is_std)
     if values.ndim == 1 and len(values) == T == D > 1:
         raise ValueError(
             f"{name} is ambiguous, with as many targets as features: "
@@ -111,3 +113,36 @@ def read_factors(penalty_factor: Any, D: int, names: Names | None) -> Array:
     if penalty_factor is None:
         return np.ones(D)
     return check_sign(per_feature(penalty_factor, "penalty_factor", D, names), "penalty_factor")
+
+
+def read_columns(columns: Any, name: str) -> tuple[Any, ...]:
+    """One column or several, each a position or a name."""
+    several = np.iterable(columns) and not isinstance(columns, str)
+    listed = tuple(
+        c.item() if isinstance(c, np.generic) else c for c in (columns if several else [columns])
+    )
+    if not listed or not all(type(column) in (int, str, tuple) for column in listed):
+        raise ValueError(f"{name} must be positions or names of columns, not {columns!r}")
+    return listed
+
+
+def column_positions(columns: Any, name: str, D: int, names: Names | None) -> list[int]:
+    """Where each of these columns is, by name or else by position."""
+    found: list[int] = []
+    for column in columns:
+        places = {column % D} if isinstance(column, int) and -D <= column < D else set()
+        places |= {names.index(column)} if names and column in names else set()
+        if len(places) > 1:
+            raise ValueError(
+                f"{name} takes column {column}, which is one column's name and another's position; "
+                "give the columns names of text"
+            )
+        if not places and isinstance(column, int):
+            raise ValueError(f"{name} takes column {column}, but X has {D} columns")
+        if not places:
+            known = "column of that name" if names else "column names"
+            raise ValueError(f"{name} takes column {column!r}, but X has no {known}")
+        found += places
+    if len(set(found)) < len(found):
+        raise ValueError(f"{name} takes a column twice, in {list(columns)}")
+    return found

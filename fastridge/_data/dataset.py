@@ -86,6 +86,12 @@ class Dataset:
     def row_weights(self) -> Array:
         return filled(self.N, 1.0) if self.weights is None else self.weights
 
+    def log_weights(self) -> float:
+        """The sum of the logs of those that are positive."""
+        if self.weights is None:
+            return 0.0
+        return float(np.log(np.where(self.weights > 0, self.weights, 1)).sum())
+
     def take(self, rows: Any, X: Any = None) -> "Dataset":
         """Some rows, by a slice of consecutive ones or by number. `X` has them, if it is given."""
         X = self.X[rows] if X is None else X
@@ -192,6 +198,18 @@ def read_dataset(
         if not (may_be_empty or data.count):
             raise ValueError("weights are all zero")
     return data
+
+
+def read_errors(y_std: Any, data: Dataset) -> Array | None:
+    """The squares (N, T) of known error bars."""
+    if y_std is None:
+        return None
+    data.require_local("y_std", "Give weights instead, or compute X first.")
+    stds = arguments.check_sign(arrays.read_floats(y_std, "y_std"), "y_std")
+    if stds.shape not in ((), (data.N,), (data.N, data.T)):
+        raise ValueError(f"y has shape {data.y.shape}, but y_std has shape {stds.shape}")
+    arrays.check_values(stds.reshape(-1), "y_std")
+    return np.broadcast_to(np.square(stds.T), (data.T, data.N)).T.copy()
 
 
 def _converted(X: Any, y: Any, weights: Any, columns: Names | None, may_be_empty: bool) -> Dataset:

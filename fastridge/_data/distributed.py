@@ -76,4 +76,5 @@ def map_blocks(function: Callable[[Any], Any], X: Any, tail: tuple[int, ...], dt
     X = X.rechunk({1: -1})
     meta = np.empty((0,) * (1 + len(tail)), dtype)
     chunks = (X.chunks[0], *((size,) for size in tail))
-    return X.map_blocks(function, chunks=chunks, drop_axis=[] if tail else [1], meta=meta)
+    axes = {"new_axis": list(range(2, 1 + len(tail)))} if tail else {"drop_axis": [1]}
+    return X.map_blocks(function, chunks=chunks, meta=meta, **axes)

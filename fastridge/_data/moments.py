@@ -62,6 +62,14 @@ class MomentRecord:
         means = self.means[:, np.append(np.arange(len(self.xx)), len(self.xx) + targets)]
         return replace(self, means=means, xy=self.xy[:, targets], yy=self.yy[targets])
 
+    def less(self, w: Array) -> "MomentRecord":
+        """With x·w subtracted from every target, for w (D, 1)."""
+        means, xy = self.means.copy(), self.xy - self.xx @ w
+        means[:, len(w) :] -= means[:, : len(w)] @ w
+        return replace(
+            self, means=means, xy=xy, yy=np.maximum(self.yy - w[:, 0] @ (self.xy + xy), 0)
+        )
+
     def reordered(self, columns: list[int]) -> "MomentRecord":
         means = self.means[:, [*columns, *range(len(columns), self.means.shape[1])]]
         return replace(self, means=means, xx=self.xx[np.ix_(columns, columns)], xy=self.xy[columns])

@@ -1,6 +1,7 @@
 """The fitted model."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from .._engine.blas import gemv, scan
 from .._problem import Problem
 from .._solvers.solution import Report, Solution
 from .._typing import Array, FloatArray, MatrixLike
-from ..kernels._basis import Basis
+from ..kernels._basis import Basis, to_intercept
 
 MAX_UNBLOCKED_VALUES = 1 << 25  # an X this small needs neither blocks nor a progress bar
+FEW_ROWS = 64
 
 
 @dataclass(slots=True)
@@ -38,6 +40,8 @@ class Fit:
         The coefficients, in float64 and in X's units. None with a kernel.
     intercept : float or ndarray of shape (T,)
         0 with ``intercept=False``.
+    trend_coef : ndarray of shape (D,) or (D, T), or None
+        With a kernel and a `trend`, each column's slope, and 0 for those that are not in it.
     dual_coef : ndarray of shape (N,) or (N, T), or None
         Each training row's coefficient, for a kernel on the dual route.
     route : {"primal", "dual"}
@@ -74,6 +78,51 @@ class Fit:
         return len(self._weights) if self._expansion is None else self._expansion.n_features
 
     @property
+    def trend_coef(self) -> FloatArray | None:
+        """With a kernel and a `trend`, each column's slope, and 0 for those that are not in it."""
+        if self._basis is None or not self._basis.trend:
+            return None
+        slopes = np.zeros((self.n_features, self._matrix.shape[1]))
+        slopes[list(self._basis.trend)] = self._matrix[-len(self._basis.trend) :]
+        return slopes.reshape(-1, *np.shape(self.intercept))
+
+    @property
+    def _basis(self) -> Basis | None:
+        return None if self._expansion is None else self._expansion.basis
+
+    @property
+    def _matrix(self) -> Array:
+        """`_weights`, with an axis of targets."""
+        return np.asarray(self._weights, np.float64).reshape(len(self._weights), -1)
+
+    @property
+    def _levels(self) -> Array:
+        """(T,) the model where all its basis's values are 0."""
+        return np.ravel(self.intercept) - to_intercept(self._basis, self._matrix)
+
+    def _with(self, W: Array, levels: Array, basis: Basis | None, A: Array | None = None) -> "Fit":
+        """The same kind of model, with other `_matrix`, `_levels`, basis and dual coefficients."""
+        tail = np.shape(self.intercept)
+        b = (levels + to_intercept(basis, W)).reshape(tail)
+        fit = Fit(None, b if tail else float(b), self.route, self.report, self.feature_names)
+        if self._expansion is None:
+            fit.coef = W.reshape(-1, *tail)
+        else:
+            fit._expansion = Expansion(basis, W, self.n_features)
+            fit.dual_coef = None if A is None else A.reshape(-1, *tail)
+        return fit
+
+    def _target(self, t: int) -> "Fit":
+        """With no axis of targets."""
+        one = replace(self, intercept=0.0)
+        A = (
+            None
+            if self.dual_coef is None
+            else self.dual_coef.reshape(len(self.dual_coef), -1)[:, t]
+        )
+        return one._with(self._matrix[:, t, None], self._levels[t, None], self._basis, A)
+
+    @property
     def _weights(self) -> Any:
         """What multiplies the features or, with a kernel, its basis functions."""
         return self.coef if self._expansion is None else self._expansion.weights
@@ -107,6 +156,73 @@ class Fit:
             return values
         return self._predict(X)
 
+    def predict_gradient(self, X: MatrixLike) -> FloatArray:
+        """Compute the gradient of `predict` at each row, in bounded memory.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, data frame or Dask array of shape (M, D)
+            New rows; 1-D input is one row, unless D is 1. A frame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (M, D) or (M, D, T)
+            In X's units and the training columns' order. A kernel's corner counts as flat.
+
+        Raises
+        ------
+        ValueError
+            If X has other columns than the training rows had, or a value that is not finite.
+            Also for a kernel that is your own function, or is precomputed.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> fit = fr.solve([0, 1, 2], [0, 1, 4], l2=1e-9, kernel=fr.Polynomial(2))
+        >>> fit.predict_gradient([5]).round(3)
+        array([[10.]])
+        """
+        basis, W = self._basis, self._matrix
+
+        def gradient(block: Any, target: int) -> Array:
+            rows = W[None, :, target].repeat(block.shape[0], axis=0)
+            return rows if basis is None else basis.gradient(block, rows)
+
+        return self._by_blocks(gradient, X, (self.n_features,), "gradients")
+
+    def _by_blocks(
+        self,
+        function: Callable[[Any, int], Array],
+        X: Any,
+        tail: tuple[int, ...],
+        what: str,
+        width: int = 0,
+        alike: bool = False,
+    ) -> Any:
+        """Stack `function(block, target)`, of shape (rows, *tail), over new rows and the targets.
+
+        It needs `width` values for each row, and gives all the targets one answer if `alike`.
+        """
+        names, targets = self.feature_names, np.shape(self.intercept)
+
+        def of_block(block: Any, first_row: int) -> Array:
+            arrays.check_values(block, "X", names, first_row)
+            with np.errstate(all="ignore"):
+                values = function(block, 0)
+                if targets:
+                    others = (values if alike else function(block, t) for t in range(1, *targets))
+                    values = np.stack([values, *others], axis=-1)
+            if not abs(values).max() < np.inf:
+                raise ValueError(f"The {what} for X overflow")
+            return values
+
+        X = arrays.read_rows(X, self.n_features, names)
+        size = max(64, MADE_VALUES // max(width, len(self._weights), X.shape[1]))
+        if arrays.is_contiguous_float(X) and len(X) <= min(size, FEW_ROWS):
+            return of_block(X, 0).astype(X.dtype, copy=False)
+        with _progress.shown(True):
+            return map_rows(of_block, X, tail + targets, size)
+
     def _predict(self, X: Any, dtype: Any = None) -> Any:
         D = self.n_features
         X = arrays.read_rows(X, D, self.feature_names)
@@ -131,9 +247,15 @@ class Fit:
             return None
         if model is not None:
             # Whitening each row would cost more than `apply` does.
-            if model.basis is None or model.basis.is_approximate or not arrays.in_range(X):
+            basis = model.basis
+            if (
+                basis is None
+                or basis.is_approximate
+                or basis.is_recentred
+                or not arrays.in_range(X)
+            ):
                 return None
-            X = model.basis(X if X.flags.forc else X.copy())
+            X = basis(X if X.flags.forc else X.copy())
         if isinstance(self.intercept, float) and W.dtype is arrays.FLOAT64:
             values = np.empty(len(X))
             if gemv.few_predictions(X, W, self.intercept, values):
@@ -163,6 +285,8 @@ class Fit:
 def make_fit(problem: Problem, solution: Solution, route: str) -> Fit:
     """Wrap a solution. With a kernel, its `coef` are the weights of the route's basis."""
     data, (W, intercept, report, A) = problem.data, solution
+    if problem.kernel is not None:
+        intercept = intercept + to_intercept(problem.basis(route), W)
     b = intercept.item() if data.one_target else intercept
     if problem.kernel is None:
         return Fit(W[:, 0] if data.one_target else W, b, route, report, data.names)

@@ -15,6 +15,7 @@ from .._problem import Problem
 from .._solvers.solution import Report
 from .._solvers.spectral.path import PathSolution
 from .._typing import Array, FloatArray, KernelLike, MatrixLike
+from ..kernels._basis import to_intercept
 from .fit import Expansion, Fit
 
 
@@ -181,6 +182,7 @@ def make_path(problem: Problem, path: PathSolution, route: str) -> Path:
     stored = W.swapaxes(0, 1).reshape(len(l2s), -1)
     made = Path(l2s, b[:, target], route, tuple(reports), stored, data.names)
     if problem.kernel is not None:
+        made.intercepts = (b + to_intercept(problem.basis(route), W))[:, target]
         made._expansion = Expansion(problem.basis(route), W[:, 0].copy(), data.D)
         made.dual_coefs = None if A is None else A.swapaxes(0, 1)[..., target]
     return made

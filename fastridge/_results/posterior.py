@@ -1,48 +1,48 @@
 """The posterior distribution that `posterior` returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .. import _progress, _summary
-from .._data import arguments, lapack
-from .._data.arrays import as_unit_stride, check_values, is_contiguous_float, is_dask, read_rows
-from .._data.blocks import MADE_VALUES, map_rows
+from .. import _summary
+from .._data import arguments
+from .._data.arrays import as_unit_stride, check_values, is_dask, read_rows
 from .._data.frames import Names
 from .._data.memory import require_memory
-from .._data.products import times
-from .._engine.blas.syrk import gram, mirror
-from .._engine.ridge.predictive import predictive_std
-from .._solvers.bayes.covariance import Covariance, KernelCovariance
+from .._solvers.bayes import draws
+from .._solvers.bayes.covariance import Covariance
+from .._solvers.bayes.leave_one_out import Batch
+from .._solvers.bayes.mixture import Mixture
 from .._solvers.solution import Report
 from .._typing import Array, FloatArray, KernelLike, MatrixLike
+from . import held
 from .fit import Fit
-
-MAX_UNBLOCKED_FLOPS = 1e6  # this little work needs neither blocks nor a progress bar
 
 
 @dataclass(eq=False)
 class Posterior:
-    """A Gaussian distribution over functions, as `posterior` returns it.
+    """A distribution over functions, from `posterior`. Its arrays have a last axis T if y had one.
 
     Attributes
     ----------
     fit : Fit
-        The ridge fit that is the posterior mean.
+        The posterior mean. With both scales given, it is a ridge fit.
     coef, coef_std : ndarray of shape (D,), or None
         The coefficients' means and standard deviations. None with a kernel.
-    intercept : float
-        The intercept's mean.
+    intercept, intercept_std : float
+        The intercept's mean and standard deviation.
     prior_std : float or ndarray of shape (D,)
-        As given or as learnt. With `noise_std` and `kernel`, it gives this posterior again.
+        As given, or where the evidence is greatest.
     noise_std : float
-        As given or as learnt.
+        Likewise. With `prior_std` and `kernel`, it gives the posterior with no doubt about them.
     kernel : Kernel, Nystrom, callable, "precomputed" or None
         As given or as learnt.
     log_evidence : float
-        The log marginal likelihood of y, in which a flat prior has density 1.
+        The log marginal likelihood of y at those scales, in which a flat prior has density 1.
     route : {"primal", "dual"}
         Whether the system that was solved is over the features or over the rows.
     report : Report
@@ -60,14 +60,21 @@ class Posterior:
     """
 
     fit: Fit
-    _covariance: Covariance
-    _scale: float  # `_covariance` is in units of its square
+    _covariance: Any  # at the scales below; a tuple, if there is an axis of targets
+    _scale: Any  # `_covariance` is in units of its square
     prior_std: float | FloatArray
-    noise_std: float
+    noise_std: float | FloatArray
     kernel: KernelLike | None
-    log_evidence: float
+    log_evidence: float | FloatArray
+    _mixtures: tuple[Mixture | None, ...] | None = None  # for the targets with an open scale
+    _peak: Fit | None = None  # the mean at the scales above, where that is not `fit`
+    _batches: tuple[Batch, ...] | None = None
+    _held_out: tuple[Array, Array] | None = None  # in place of rows that were not saved
 
     __repr__ = _summary.of_posterior
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(held.portable(self))
 
     @property
     def coef(self) -> FloatArray | None:
@@ -75,9 +82,9 @@ class Posterior:
         return self.fit.coef
 
     @property
-    def intercept(self) -> float:
+    def intercept(self) -> float | FloatArray:
         """The intercept's mean."""
-        return float(self.fit.intercept)
+        return self.fit.intercept
 
     @property
     def route(self) -> str:
@@ -94,12 +101,55 @@ class Posterior:
         """X's column names, if it was a data frame."""
         return self.fit.feature_names
 
+    @property
+    def _covariances(self) -> tuple[Covariance, ...]:
+        return self._covariance if isinstance(self._covariance, tuple) else (self._covariance,)
+
+    @cached_property
+    def _targets(self) -> list[Mixture]:
+        scales = np.array([self._scale, self.noise_std]).reshape(2, -1).T ** 2
+        mixtures = self._mixtures or [None] * len(scales)
+        return [
+            mixture or Mixture.single(covariance, prior, noise, np.inf)
+            for mixture, covariance, (prior, noise) in zip(
+                mixtures, self._covariances, scales, strict=True
+            )
+        ]
+
+    def _each(self, function: Callable[[Mixture], Any]) -> Any:
+        found = list(map(function, self._targets))
+        return np.stack(found, axis=-1) if isinstance(self._covariance, tuple) else found[0]
+
+    def _at_rows(
+        self, function: Callable[[Mixture, Any], Array], X: Any, tail: tuple[int, ...] = ()
+    ) -> Any:
+        targets, covariances = self._targets, self._covariances
+        width = max(len(target.probabilities) + target.covariance.width for target in targets)
+        alike = self._mixtures is None and all(c is covariances[0] for c in covariances)
+        return self.fit._by_blocks(
+            lambda block, t: function(targets[t], block), X, tail, "variances", width, alike
+        )
+
+    def _held(self, t: int) -> "Posterior":
+        """One target's, with no doubt about its scales."""
+        prior_std = (
+            self.prior_std if np.ndim(self.intercept) == 0 else np.take(self.prior_std, t, -1)
+        )
+        scale, noise, evidence = (
+            np.ravel(v)[t].item() for v in (self._scale, self.noise_std, self.log_evidence)
+        )
+        fit = (self._peak or self.fit)._target(t)
+        return Posterior(fit, self._covariances[t], scale, prior_std, noise, self.kernel, evidence)
+
     @cached_property
     def coef_std(self) -> FloatArray | None:
         """The coefficients' standard deviations (D,), or None with a kernel."""
-        if self.coef is None or isinstance(self._covariance, KernelCovariance):
-            return None
-        return self._scale * np.sqrt(self._covariance.coef_variances())
+        return None if self.coef is None else self._each(lambda t: t.std(t.of_coefficients()))
+
+    @cached_property
+    def intercept_std(self) -> float | FloatArray:
+        """The intercept's standard deviation, or 0 if there is none."""
+        return self._each(lambda t: float(t.std(t.of_intercept(self.fit.n_features))[0]))
 
     def covariance(self) -> FloatArray | None:
         """Compute the covariance of the coefficients.
@@ -122,11 +172,43 @@ class Posterior:
         >>> result.covariance().round(3)
         array([[0.444]])
         """
-        if self.coef is None or isinstance(self._covariance, KernelCovariance):
+        if self.coef is None:
             return None
-        size = 5 * 8.0 * len(self.coef) ** 2
+        size = 8.0 * (4 + len(self._targets)) * len(self.coef) ** 2
         require_memory(size, "The covariance", "Use coef_std, its diagonal's root.")
-        return mirror(gram(self._scale * self._covariance.coef_root()))
+        return self._each(Mixture.coef_covariance)
+
+    def coef_interval(self, level: float = 0.95) -> tuple[FloatArray, FloatArray]:
+        """Compute each coefficient's central credible interval.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability within the interval, between 0 and 1.
+
+        Returns
+        -------
+        low, high : ndarray of shape (D,)
+            Its ends.
+
+        Raises
+        ------
+        ValueError
+            If there is a kernel, or `level` is out of range.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> result = fr.posterior(X, y, prior_std=1, noise_std=2)
+        >>> [end.round(2) for end in result.coef_interval()]
+        [array([-0.2]), array([2.42])]
+        """
+        level = _read_level(level)
+        if self.coef is None:
+            raise ValueError("A model with a kernel has no coefficients; use predict_interval")
+        margins = self._each(lambda target: target.margins(target.of_coefficients(), level))
+        return self.coef + margins[:, 0], self.coef + margins[:, 1]
 
     def predict(self, X: MatrixLike) -> FloatArray:
         """Compute the predictive mean at each row.
@@ -185,27 +267,107 @@ class Posterior:
         >>> result.predict_std([1.5, 4.5], include_noise=False).round(3)
         array([1.   , 2.236])
         """
-        rows = read_rows(X, self.fit.n_features, self.feature_names)
-        noise = self._noise(include_noise)
+        noisy = arguments.flag(include_noise, "include_noise")
+        return self._at_rows(lambda target, rows: target.std(target.at(rows)[2], noisy), X)
 
-        flops = rows.shape[0] * self._covariance.width**2
-        if is_contiguous_float(rows) and flops < MAX_UNBLOCKED_FLOPS:
-            return self._deviations(noise, rows, 0).astype(rows.dtype, copy=False)
-        size = max(64, MADE_VALUES // max(self._covariance.width, rows.shape[1]))
-        with _progress.shown(True):
-            return map_rows(partial(self._deviations, noise), rows, (), size)
+    def predict_interval(
+        self, X: MatrixLike, level: float = 0.95, *, include_noise: bool
+    ) -> tuple[FloatArray, FloatArray]:
+        """Compute the central predictive interval at each row, in bounded memory.
 
-    def _deviations(self, noise: float, block: Any, first_row: int) -> Array:
-        check_values(block, "X", self.fit.feature_names, first_row)
-        plus, minus = self._covariance.parts(block)
-        if minus is None:
-            minus, values = plus[:, :0], np.zeros(len(plus))
-        else:
-            kernel, inputs = self._prior_at(block)
-            values = kernel._diagonal(inputs)
-        if not predictive_std(plus, minus, values, self._scale, noise):
-            raise ValueError("The variances for X overflow")
-        return values
+        Parameters
+        ----------
+        X : array-like, sparse matrix, data frame or Dask array of shape (M, D)
+            New rows; 1-D input is one row, unless D is 1. A frame's columns are matched by name.
+        level : float, default=0.95
+            The probability within the interval, between 0 and 1.
+        include_noise : bool
+            Whether to describe new observations of weight 1, or the function alone.
+
+        Returns
+        -------
+        low, high : ndarray of shape (M,)
+            Its ends.
+
+        Raises
+        ------
+        ValueError
+            If X has other columns than the training rows had, or a value that is not finite.
+            Also if `level` is out of range.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> result = fr.posterior(X, y, prior_std=1, noise_std=2)
+        >>> [end.round(2) for end in result.predict_interval([1.5], include_noise=False)]
+        [array([2.04]), array([5.96])]
+        """
+        level, noisy = _read_level(level), arguments.flag(include_noise, "include_noise")
+        margins = self._at_rows(lambda t, rows: t.margins(t.at(rows)[2], level, noisy), X, (2,))
+        mean = self.predict(X)
+        return mean + margins[:, 0], mean + margins[:, 1]
+
+    def predict_gradient(self, X: MatrixLike) -> FloatArray:
+        """Compute the gradient of the predictive mean at each row, as `Fit.predict_gradient` does.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, data frame or Dask array of shape (M, D)
+            New rows; 1-D input is one row, unless D is 1. A frame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (M, D)
+            In X's units.
+
+        Raises
+        ------
+        ValueError
+            If X has other columns than the training rows had, or a value that is not finite.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> result = fr.posterior(X, y, prior_std=1, noise_std=2)
+        >>> result.predict_gradient([1.5]).round(3)
+        array([[1.111]])
+        """
+        return self.fit.predict_gradient(X)
+
+    def predict_std_gradient(self, X: MatrixLike, *, include_noise: bool) -> FloatArray:
+        """Compute the gradient of `predict_std` at each row, in bounded memory.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, data frame or Dask array of shape (M, D)
+            New rows; 1-D input is one row, unless D is 1. A frame's columns are matched by name.
+        include_noise : bool
+            Whether to describe new observations of weight 1, or the function alone.
+
+        Returns
+        -------
+        ndarray of shape (M, D)
+            In X's units. It is 0 where the deviation is.
+
+        Raises
+        ------
+        ValueError
+            If X has other columns than the training rows had, or a value that is not finite.
+            Also for a kernel that is your own function, or is precomputed.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> result = fr.posterior(X, y, prior_std=1, noise_std=2)
+        >>> result.predict_std_gradient([1.5, 4.5], include_noise=False).round(3)
+        array([[0.   ],
+               [0.596]])
+        """
+        noisy, tail = arguments.flag(include_noise, "include_noise"), (self.fit.n_features,)
+        return self._at_rows(lambda target, rows: target.std_gradient(rows, noisy), X, tail)
 
     def predict_cov(self, X: MatrixLike, *, include_noise: bool) -> FloatArray:
         """Compute the joint predictive covariance of the rows.
@@ -238,12 +400,8 @@ class Posterior:
         array([[5., 1.],
                [1., 9.]])
         """
-        rows = self._joint_rows(X)
-        noise = self._noise(include_noise)
-        if not rows.shape[0]:
-            return np.empty((0, 0), rows.dtype)
-        C = self._joint_covariance(rows, *self._covariance.parts(rows))
-        np.fill_diagonal(C, np.maximum(C.diagonal(), 0) + noise)
+        rows, noisy = self._joint_rows(X), arguments.flag(include_noise, "include_noise")
+        C = self._each(lambda t: t.joint(rows, noisy) if rows.shape[0] else np.empty((0, 0)))
         return C.astype(rows.dtype, copy=False)
 
     def sample(
@@ -287,24 +445,118 @@ class Posterior:
         >>> result.sample([4, 5, 6], 100, include_noise=False, rng=0).shape
         (100, 3)
         """
-        rows = self._joint_rows(X)
-        noise = self._noise(include_noise)
-        size = arguments.whole_number(size, "size")
-        rng = np.random.default_rng(rng)
+        rows, noisy = self._joint_rows(X), arguments.flag(include_noise, "include_noise")
+        size, generator = arguments.whole_number(size, "size"), np.random.default_rng(rng)
         if not rows.shape[0]:
-            return np.empty((size, 0), rows.dtype)
-        plus, minus = self._covariance.parts(rows)
-        root = self._scale * plus
-        if minus is not None:
-            L, order = lapack.pivoted_cholesky(self._joint_covariance(rows, plus, minus))
-            root = L[np.argsort(order)]
-        draws = times(root, rng.standard_normal((root.shape[1], size))).T + self.predict(rows)
-        if noise:
-            draws += noise**0.5 * rng.standard_normal(draws.shape)
-        return draws.astype(rows.dtype, copy=False)
+            return np.empty((size, 0, *np.shape(self.intercept)), rows.dtype)
+        found = self._each(lambda target: draws.at_rows(target, rows, size, noisy, generator).T)
+        return (found + self.predict(rows)).astype(rows.dtype, copy=False)
 
-    def _noise(self, include_noise: bool) -> float:
-        return self.noise_std**2 if arguments.flag(include_noise, "include_noise") else 0.0
+    def sample_functions(
+        self, size: int, *, rng: np.random.Generator | int | None = None
+    ) -> Callable[[MatrixLike], FloatArray]:
+        """Draw whole functions, which can be evaluated anywhere, in bounded memory.
+
+        With an exact kernel or Nyström, their prior is made of 2,048 random features.
+
+        Parameters
+        ----------
+        size : int
+            The number of functions.
+        rng : numpy.random.Generator or int, optional
+            The generator, or its seed. By default, the draws differ from call to call.
+
+        Returns
+        -------
+        callable
+            ``f(X)`` has shape (size, M), from the same functions at each call.
+
+        Raises
+        ------
+        ValueError
+            For a kernel that is your own function, or is precomputed.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> result = fr.posterior(X, y, prior_std=1, noise_std=2)
+        >>> f = result.sample_functions(100, rng=0)
+        >>> f([4, 5, 6]).shape
+        (100, 3)
+        """
+        seed = int(np.random.default_rng(rng).integers(1 << 62))
+        return Functions(self.fit, self._targets, arguments.whole_number(size, "size"), seed)
+
+    def leave_one_out(self) -> tuple[FloatArray, FloatArray]:
+        """Predict each training row from the others, with the kernel and the scales held.
+
+        A model in feature space keeps no copy of its rows, and reads the caller's again.
+
+        Returns
+        -------
+        mean, std : ndarray of shape (N,)
+            The row's own noise is included. They are NaN for a row of weight 0, and for one that
+            alone determines a coefficient with a flat prior.
+
+        Raises
+        ------
+        ValueError
+            If the rows are gone, as with `Moments`, or have been changed.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> result = fr.posterior(X, y, prior_std=1, noise_std=2)
+        >>> result.leave_one_out()[0].round(2)
+        array([3.67, 3.62, 4.38, 4.33])
+        """
+        return self._held_out or held.leave_one_out(self)
+
+    def update(
+        self,
+        X: MatrixLike,
+        y: MatrixLike,
+        weights: ArrayLike | None = None,
+        *,
+        y_std: ArrayLike | None = None,
+    ) -> "Posterior":
+        """Add rows, in O(N²) or O(D²) for each. Nothing is learnt again.
+
+        The kernel, `prior_std`, `noise_std`, any scaling and Nyström's centres are all held.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (M, D)
+            New rows; 1-D input is one row, unless D is 1. A frame's columns are matched by name.
+        y : array-like of shape (M,) or (M, T)
+            Their targets.
+        weights : array-like of shape (M,), optional
+            One for each row, never rescaled.
+        y_std : float or array-like of shape (M,) or (M, T), optional
+            Known error bars.
+
+        Returns
+        -------
+        Posterior
+            A new one. This one stays as it is.
+
+        Raises
+        ------
+        ValueError
+            If X has other columns than the training rows had, or a value that is not finite.
+            Also for a precomputed kernel.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> result = fr.posterior(X, y, prior_std=1, noise_std=2)
+        >>> result.update([4], [9]).coef.round(3)
+        array([1.429])
+        """
+        return held.update(self, X, y, weights, y_std)
 
     def _joint_rows(self, X: Any) -> Any:
         X = read_rows(X, self.fit.n_features, self.feature_names)
@@ -312,25 +564,41 @@ class Posterior:
             raise ValueError(
                 "A joint distribution cannot be distributed. Use predict_std, or compute X."
             )
-        size = 3 * 8.0 * X.shape[0] * self._covariance.width
+        size = 3 * 8.0 * X.shape[0] * self._covariances[0].width
         require_memory(size, "A joint distribution", "Use predict_std.")
         X = as_unit_stride(X)
         check_values(X, "X", self.feature_names)
         return X
 
-    def _prior_at(self, X: Any) -> tuple[Any, Any]:
-        """The exact kernel, and X after any standardising."""
-        basis: Any = self._covariance.basis
-        return basis.functions.kernel, basis.inputs(X)
 
-    def _joint_covariance(self, X: Any, plus: Array, minus: Array | None) -> Array:
-        """scale²·(plus·plusᵀ + k(X, X) − minus·minusᵀ); only the first term without `minus`."""
-        M = len(plus)
-        require_memory(3 * 8.0 * M**2, f"The covariance of {M:,} rows", "Use predict_std.")
-        C = gram(plus) if plus.size else np.zeros((M, M))
-        if minus is not None:
-            kernel, inputs = self._prior_at(X)
-            kernel._diagonal(inputs[:1])  # which a precomputed kernel refuses
-            C += kernel._matrix(inputs, inputs)
-            C -= gram(minus)
-        return mirror(C) * self._scale**2
+@dataclass(eq=False, repr=False)
+class Functions:
+    """Draws from a posterior. They are made again from the seed after pickling."""
+
+    _fit: Fit
+    _targets: list[Mixture]
+    _size: int
+    _seed: int
+
+    def __post_init__(self) -> None:
+        rng = np.random.default_rng(self._seed)
+        self._drawn = [draws.functions(target, self._size, rng) for target in self._targets]
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Functions, (self._fit, self._targets, self._size, self._seed)
+
+    def __repr__(self) -> str:
+        return f"Functions: {self._size:,} drawn from a posterior"
+
+    def __call__(self, X: MatrixLike) -> FloatArray:
+        size = self._size
+        found = self._fit._by_blocks(
+            lambda rows, t: self._drawn[t](rows), X, (size,), "draws", size
+        )
+        return found.swapaxes(0, 1) + self._fit.predict(X)
+
+
+def _read_level(level: Any) -> float:
+    if not 0 < (level := arguments.number(level, "level")) < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level:g}")
+    return level

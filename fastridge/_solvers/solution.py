@@ -31,6 +31,10 @@ class Report(NamedTuple):
         The solver that answered.
     declined : tuple of (str, str)
         Each solver that was tried before it, with its reason for declining.
+    converged : bool or None
+        For a posterior that learnt anything, whether it ended at a maximum of the evidence.
+    at_bounds : tuple of str or None
+        What it learnt that ended at the edge of its range: scales, or the kernel's `parameters`.
 
     Examples
     --------
@@ -48,6 +52,8 @@ class Report(NamedTuple):
     check_error: float | None = None
     solver: str | None = None
     declined: tuple[tuple[str, str], ...] = ()
+    converged: bool | None = None
+    at_bounds: tuple[str, ...] | None = None
 
     def __repr__(self) -> str:
         return _summary.of_report(self)
@@ -58,6 +64,10 @@ class Solution(NamedTuple):
     intercept: Array  # (T,)
     report: Report
     dual_coef: Array | None = None  # (N, T)
+
+    def target(self, t: int) -> "Solution":
+        A = None if self.dual_coef is None else self.dual_coef[:, t, None]
+        return Solution(self.coef[:, t, None], self.intercept[t, None], self.report, A)
 
 
 class Declined(Exception):
@@ -86,9 +96,11 @@ def worst(reports: list[Report]) -> Report:
         values = [v for report in reports if (v := getattr(report, field)) is not None]
         if field == "declined":
             return tuple(dict(sum(values, ())).items())
+        if field == "at_bounds":
+            return tuple(dict.fromkeys(sum(values, ()))) if values else None
         if field in ("method", "solver"):
             return ", ".join(dict.fromkeys(values)) or None
-        return (min if field == "rank" else max)(values, default=None)
+        return (min if field in ("rank", "converged") else max)(values, default=None)
 
     return Report(*map(merged, Report._fields))
 
@@ -98,15 +110,21 @@ def by_penalty(l2: Array, solve: Callable[[Any, Array], Solution]) -> Solution:
     columns, which = np.unique(l2, axis=1, return_inverse=True)
     groups = [np.flatnonzero(which == k) for k in range(columns.shape[1])]
     parts = list(map(solve, columns[0].tolist() if len(l2) == 1 else columns.T, groups))
-    order = np.argsort(np.concatenate(groups))
+    return joined(parts, np.argsort(np.concatenate(groups)))
 
-    def joined(arrays: list[Array]) -> Array:
+
+def joined(parts: list[Solution], order: Any = slice(None)) -> Solution:
+    """Their targets side by side, and then in this order."""
+    if len(parts) == 1 and isinstance(order, slice):
+        return parts[0]
+
+    def stacked(arrays: list[Array]) -> Array:
         return np.concatenate(arrays, axis=-1)[..., order]
 
     duals = [part.dual_coef for part in parts if part.dual_coef is not None]
     return Solution(
-        joined([part.coef for part in parts]),
-        joined([part.intercept for part in parts]),
+        stacked([part.coef for part in parts]),
+        stacked([part.intercept for part in parts]),
         worst([part.report for part in parts]),
-        joined(duals) if len(duals) == len(parts) else None,
+        stacked(duals) if len(duals) == len(parts) else None,
     )

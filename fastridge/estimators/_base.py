@@ -24,6 +24,7 @@ from .._data.arguments import check_sign, number, read_factors
 from .._data.arrays import checked_sparse, is_dask, is_sparse, read_floats
 from .._data.frames import is_dask_frame
 from .._typing import FloatArray, FoldsLike, MatrixLike, PenaltyLike
+from ..kernels._base_kernel import Parametrised
 
 CHECK_ARRAY_OPTIONS = {"accept_sparse": True, "ensure_all_finite": False}
 
@@ -138,6 +139,56 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         tags.target_tags.multi_output = self._multi_output
         return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, object]:
+        """Get the parameters, as scikit-learn's estimators do.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add those of a fastridge kernel, as ``kernel__…``.
+
+        Returns
+        -------
+        dict
+            Each parameter by name.
+
+        Examples
+        --------
+        >>> from fastridge import RBF, estimators
+        >>> estimators.BayesianRegressor(kernel=RBF(2.0)).get_params()["kernel__length_scale"]
+        2.0
+        """
+        found = super().get_params(deep)
+        if deep and isinstance(kernel := found.get("kernel"), Parametrised):
+            found |= {f"kernel__{name}": value for name, value in kernel.parameters.items()}
+        return found
+
+    def set_params(self, **params: object) -> Self:
+        """Set parameters, as scikit-learn's estimators do.
+
+        Parameters
+        ----------
+        **params
+            New values. Any ``kernel__…`` replace a fastridge kernel with one that has them.
+
+        Returns
+        -------
+        self
+            The estimator.
+
+        Examples
+        --------
+        >>> from fastridge import RBF, estimators
+        >>> estimators.BayesianRegressor(kernel=RBF(2.0)).set_params(kernel__length_scale=3).kernel
+        RBF(length_scale=3.0)
+        """
+        kernel = params.get("kernel", getattr(self, "kernel", None))
+        inner = [name for name in params if name.startswith("kernel__")]
+        if inner and isinstance(kernel, Parametrised):
+            changes = {name.removeprefix("kernel__"): params.pop(name) for name in inner}
+            params["kernel"] = kernel.with_parameters(**changes)
+        return super().set_params(**params)
 
     def _read_X(self, X: Any, *, reset: bool) -> Any:
         """Record X's columns, or check them against the record."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from .. import posterior
-from .._typing import FloatArray, KernelLike, MatrixLike, PenaltyLike
+from .._typing import ColumnsLike, FloatArray, KernelLike, MatrixLike, PenaltyLike
 from ._base import Estimator, require_rows
 
 
@@ -22,14 +22,19 @@ class BayesianRegressor(RegressorMixin, Estimator):
     prior_std : float, array-like of shape (D,) or mapping by column name, optional
         The prior's standard deviation; infinity is flat. With a kernel, the prior covariance is
         prior_std²·k. By default it is learnt, by maximising the evidence.
-    noise_std : float, optional
+    noise_std : float or array-like of shape (T,), optional
         The noise's standard deviation. By default it is learnt.
     prior_mean : float, array-like of shape (D,) or mapping by column name, default=0
         The prior's mean. It must be 0 with a kernel.
     kernel : Kernel, Nystrom, callable or "precomputed", optional
-        The covariance function of a Gaussian process. By default the model is linear.
+        The covariance function of a Gaussian process. By default the model is linear. Its own
+        `parameters` are the estimator's too, as in ``kernel__length_scale``.
     learn_kernel : bool or sequence of str, default=False
         Whether to learn the kernel's parameters too, or the names of those to learn.
+    restarts : int, default=0
+        Further random starts for `learn_kernel`.
+    trend : "all", int, str or iterable of them, optional
+        Columns, by position or name, that enter linearly with a flat prior.
     fit_intercept : bool, default=True
         Whether to fit an intercept, which has a flat prior.
     standardize : bool, default=False
@@ -37,9 +42,9 @@ class BayesianRegressor(RegressorMixin, Estimator):
 
     Attributes
     ----------
-    coef_, coef_std_ : ndarray of shape (D,) or None
+    coef_, coef_std_ : ndarray of shape (D,) or (T, D), or None
         The coefficients' posterior means and standard deviations. None with a kernel.
-    intercept_ : float
+    intercept_ : float or ndarray of shape (T,)
         The intercept's posterior mean.
     prior_std_, noise_std_, kernel_
         As given, or as learnt.
@@ -63,29 +68,37 @@ class BayesianRegressor(RegressorMixin, Estimator):
     54
     """
 
-    _multi_output = False
-
     _: KW_ONLY
     prior_std: PenaltyLike | None = None
-    noise_std: float | None = None
+    noise_std: ArrayLike | None = None
     prior_mean: PenaltyLike = 0
     kernel: KernelLike | None = None
     learn_kernel: bool | Sequence[str] = False
+    restarts: int = 0
+    trend: ColumnsLike | None = None
     fit_intercept: bool = True
     standardize: bool = False
 
-    def fit(self, X: MatrixLike, y: ArrayLike, precision: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        precision: ArrayLike | None = None,
+        y_std: ArrayLike | None = None,
+    ) -> Self:
         """Learn the scales that were not given, and compute the posterior.
 
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (N, D)
             The training rows. They are never changed.
-        y : array-like of shape (N,)
-            The target, paired with the rows by position.
+        y : array-like of shape (N,) or (N, T)
+            The targets, paired with the rows by position.
         precision : array-like of shape (N,), optional
             Row n has noise variance noise_std²/precision[n]. This is no `sample_weight`: two copies
             of a row would say more about the noise than one row of precision 2 does.
+        y_std : float or array-like of shape (N,) or (N, T), optional
+            Known error bars, whose squares are added to the noise's variance.
 
         Returns
         -------
@@ -105,6 +118,7 @@ class BayesianRegressor(RegressorMixin, Estimator):
         array([0.667])
         """
         X, y, weights = self._read(X, y, precision)
+        y = y[:, 0] if y.shape[1:] == (1,) else y  # as scikit-learn's own have it
         if self.prior_std is None or self.noise_std is None:
             require_rows(y)
         self.posterior_ = result = posterior(
@@ -115,12 +129,15 @@ class BayesianRegressor(RegressorMixin, Estimator):
             prior_mean=self.prior_mean,
             kernel=self.kernel,
             learn_kernel=self.learn_kernel,
+            restarts=self.restarts,
+            trend=self.trend,
+            y_std=None if y_std is None else np.asarray(y_std),
             weights=weights,
             intercept=self.fit_intercept,
             standardize=self.standardize,
         )
-        self.coef_ = result.coef
-        self.intercept_ = np.float64(result.intercept)
+        self.coef_ = None if result.coef is None else result.coef.T
+        self.intercept_ = np.asarray(result.intercept)[()]
         self.kernel_ = result.kernel
         self.prior_std_, self.noise_std_ = result.prior_std, result.noise_std
         self.log_evidence_, self.report_ = result.log_evidence, result.report
@@ -128,8 +145,9 @@ class BayesianRegressor(RegressorMixin, Estimator):
 
     @property
     def coef_std_(self) -> FloatArray | None:
-        """The coefficients' posterior standard deviations (D,), or None with a kernel."""
-        return self.posterior_.coef_std
+        """The coefficients' posterior standard deviations, as `coef_` has them."""
+        stds = self.posterior_.coef_std
+        return None if stds is None else stds.T
 
     def predict(
         self, X: MatrixLike, return_std: bool = False, *, include_noise: bool = True

@@ -10,7 +10,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 from sklearn.utils import Tags
 
-from .. import RBF, Fit, Kernel, Linear, Nystrom, Polynomial, ridge_cv, solve
+from .. import RBF, Fit, Kernel, Laplacian, Linear, Nystrom, Polynomial, ridge_cv, solve
 from .._data.arrays import read
 from .._typing import FloatArray, FoldsLike, KernelLike, MatrixLike
 from ._base import CrossValidated, Estimator, Routed, best_effort, non_negative, per_target
@@ -50,6 +50,8 @@ class _KernelModel(RegressorMixin, Estimator):
         scale = 1 / self.n_features_in_ if gamma is None else non_negative(gamma, "gamma")
         if name == "rbf" and scale:
             return RBF((2 * scale) ** -0.5)
+        if name == "laplacian" and scale:
+            return Laplacian(1 / scale)
         if name in ("poly", "polynomial") and scale and coef0 >= 0 and degree == int(degree) > 0:
             return Polynomial(int(degree), scale, coef0)
         if name not in kernel_metrics():

@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import fields
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +19,57 @@ def row_blocks(rows: int, columns: int, values: int = BLOCK_VALUES) -> Iterator[
     size = max(64, values // columns)
     starts = range(0, rows, size)
     return (slice(at, min(at + size, rows)) for at in track(starts, len(starts), "kernel"))
+
+
+class Parametrised:
+    """A frozen dataclass whose fields are parameters, or more of its kind."""
+
+    def _fields(self) -> dict[str, Any]:
+        names = (field.name for field in fields(self))  # type: ignore[arg-type]
+        return {name: getattr(self, name) for name in names if not name.startswith("_")}
+
+    @property
+    def parameters(self) -> dict[str, object]:
+        """Every parameter, by its path of attributes, such as ``"left__kernel__length_scale"``."""
+        found: dict[str, object] = {}
+        for name, value in self._fields().items():
+            if isinstance(value, Parametrised):
+                found |= {f"{name}__{key}": inner for key, inner in value.parameters.items()}
+            else:
+                found[name] = value
+        return found
+
+    def with_parameters(self, **changes: object) -> Self:
+        """Make the same kernel with other parameters.
+
+        Parameters
+        ----------
+        **changes
+            New values, by their names in `parameters`.
+
+        Returns
+        -------
+        Kernel or Nystrom
+            A new kernel.
+
+        Raises
+        ------
+        ValueError
+            If there is no such parameter, or a value is out of its range.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> (2.0 * fr.RBF(1.0)).with_parameters(kernel__length_scale=3)
+        2.0 * RBF(length_scale=3.0)
+        """
+        own = self._fields()
+        for path, value in sorted(changes.items(), key=lambda change: change[0]):
+            name, _, rest = path.partition("__")
+            if name not in own or (rest and not isinstance(own[name], Parametrised)):
+                raise ValueError(f"{self} has no {path!r}, but only {list(self.parameters)}")
+            own[name] = own[name].with_parameters(**{rest: value}) if rest else value
+        return type(self)(**own)
 
 
 class BaseKernel:

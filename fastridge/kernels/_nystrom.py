@@ -14,7 +14,8 @@ from .._engine.blas.gemm import matmul
 from .._engine.lapack import trsm
 from .._errors import KERNEL_OVERFLOW
 from .._typing import Array, FloatArray, MatrixLike
-from ._algebra import Kernel, check_out, read_pair
+from ._base_kernel import Parametrised
+from ._kernel import Kernel, check_out, read_pair
 
 # A centre goes when the others explain all but this share of its variance. Its feature would be
 # mostly rounding error, and dropping it changes the kernel by no more than this.
@@ -31,7 +32,7 @@ def _read_centers(given: Any) -> int | tuple[tuple[float, ...], ...]:
 
 
 @dataclass(frozen=True)
-class Nystrom:
+class Nystrom(Parametrised):
     """The low-rank approximation k(x, C)·k(C, C)⁻¹·k(C, z) of a kernel, for M centres C.
 
     A fit with it takes O(N·M²) time and O(M²) memory, against O(N³) and O(N²) for the exact kernel.
@@ -109,10 +110,10 @@ class Nystrom:
         >>> fr.Nystrom(fr.Linear(), centers=[[1, 0]])([[2, 5]], [[3, 7]])
         array([[6.]])
         """
-        left, right = read_pair(X, Z, self.kernel)
+        kernel, left, right = read_pair(self.kernel, X, Z)
         if out is not None:
             check_out(out, left, right)
-        basis = Whitened.of(self.kernel, self._choose(right))
+        basis = Whitened.of(kernel, self._choose(right))
         K = matmul(basis(left), basis(right).T).astype(left.dtype, copy=False)
         if out is None:
             return K
@@ -172,3 +173,7 @@ class Whitened:
         """φ(X)·W, at the cost of the kernel values alone."""
         A = trsm.solve(self.L, np.array(W.T, order="C"), forward=False).T
         return self.kernel._apply(X, self.centers, A)
+
+    def gradient(self, X: Array, W: Array) -> Array:
+        A = trsm.solve(self.L, np.array(W, order="C"), forward=False)
+        return self.kernel._input_gradient(X, self.centers, A)

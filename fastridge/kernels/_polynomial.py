@@ -1,25 +1,29 @@
 """Kernels of the dot product, which have a finite basis."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import combinations_with_replacement
+from operator import mul
 from typing import Any
 
 import numpy as np
 
-from .._data.arguments import number, whole_number
+from .._data.arguments import whole_number
 from .._data.arrays import dense, is_sparse
 from .._data.memory import require_memory
+from .._data.products import times
 from .._engine.kernel import programs
 from .._engine.kernel.monomials import monomials
 from .._typing import Array, FloatArray, MatrixLike
-from ._algebra import Primitive, read_pair
+from ._bounds import read_parameter
 from ._expression import Expression
+from ._kernel import Derivative, Kernel, RandomFeatures, read_pair
 
 
 @dataclass(frozen=True)
-class Linear(Primitive):
+class Linear(Kernel):
     """The kernel x·z. Kernel ridge with it is ridge.
 
     Examples
@@ -39,12 +43,23 @@ class Linear(Primitive):
             return X.astype(np.float64).power(2).sum(axis=1)
         return np.einsum("ij,ij->i", X, X, dtype=np.float64)
 
-    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        return []
+    def _derivatives(self, X: Array, Z: Array) -> Iterable[Derivative]:
+        return ()
+
+    def _input_gradient(self, X: Array, Z: Array, W: Array) -> Array:
+        return times(W, Z)
+
+    def _random_features(self, origin: Array, count: int, rng: Any) -> RandomFeatures:
+        slopes = rng.standard_normal((len(origin), count))
+        return lambda X: times(X, slopes)
+
+    @property
+    def _linear_part(self) -> Kernel:
+        return self
 
 
 @dataclass(frozen=True)
-class Polynomial(Primitive):
+class Polynomial(Kernel):
     """The kernel (gamma·x·z + coef0)^degree.
 
     Parameters
@@ -78,8 +93,8 @@ class Polynomial(Primitive):
     def __post_init__(self) -> None:
         self._set(
             degree=whole_number(self.degree, "degree"),
-            gamma=number(self.gamma, "gamma", zero=False),
-            coef0=number(self.coef0, "coef0"),  # a negative one would not give a kernel
+            gamma=read_parameter(self.gamma, "gamma"),
+            coef0=read_parameter(self.coef0, "coef0", zero=True),  # below 0 it is no kernel
         )
 
     def _emit(self, expression: Expression) -> None:
@@ -91,10 +106,22 @@ class Polynomial(Primitive):
         with np.errstate(over="ignore"):
             return (self.gamma * Linear()._diagonal(X) + self.coef0) ** self.degree
 
-    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        products = self.gamma * Linear()._matrix(X, Z)
-        H = self.degree * G * (products + self.coef0) ** (self.degree - 1)
-        return [float(np.einsum("ij,ij", H, products)), self.coef0 * float(H.sum())]
+    def _slope(self, products: Array) -> Array:
+        """dk/d(gamma·x·z)"""
+        return self.degree * (self.gamma * products + self.coef0) ** (self.degree - 1)
+
+    def _derivatives(self, X: Array, Z: Array) -> Iterator[Derivative]:
+        products = Linear()._matrix(X, Z)
+        H = self._slope(products)
+        yield Derivative(H * products, self.gamma)
+        yield Derivative(H, self.coef0)
+
+    def _input_gradient(self, X: Array, Z: Array, W: Array) -> Array:
+        return self.gamma * times(W * self._slope(Linear()._matrix(X, Z)), Z)
+
+    def _random_features(self, origin: Array, count: int, rng: Any) -> RandomFeatures:
+        factors = [self.gamma * Linear() + self.coef0] * self.degree
+        return reduce(mul, factors)._random_features(origin, count, rng)
 
     def features(self, X: MatrixLike) -> FloatArray:
         """Compute a basis Φ with ΦΦᵀ = k(X, X): scaled monomials, by rising degree.
@@ -122,7 +149,7 @@ class Polynomial(Primitive):
         >>> fr.Polynomial(2).features([3.0]).round(3)
         array([[1.   , 4.243, 9.   ]])
         """
-        rows, _ = read_pair(X, None, self)
+        _, rows, _ = read_pair(self, X, None)
         return self._basis(rows, rows.dtype)
 
     def _basis_size(self, D: int) -> int:
@@ -135,6 +162,19 @@ class Polynomial(Primitive):
         require_memory(min(8 * (N + 40) * size, 1e300), "The polynomial basis", 'Use route="dual".')
         features = monomials(np.asarray(dense(X), dtype), *_monomial_recurrence(self, D))
         return features if self.coef0 else features[:, -self._basis_size(D) :]
+
+    def _basis_gradient(self, X: Array, W: Array) -> Array:
+        """(N, D): Σⱼ W[i, j]·∂Φ[i, j]/∂X[i], by running the recurrence backwards."""
+        steps, factors = _monomial_recurrence(self, X.shape[1])
+        values, gradient = monomials(X, steps, factors), np.zeros(X.shape)
+        values[:, 0] = 1  # its weight is in the factors of the next degree
+        adjoints = np.zeros(values.shape)
+        adjoints[:, -W.shape[1] :] = W
+        for j in range(len(steps) - 1, 0, -1):
+            (earlier, feature), adjoint = steps[j], factors[j] * adjoints[:, j]
+            gradient[:, feature] += adjoint * values[:, earlier]
+            adjoints[:, earlier] += adjoint * X[:, feature]
+        return gradient
 
 
 @lru_cache(maxsize=16)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from .._data.arrays import is_sparse
-from .._engine.kernel import programs
+from .._engine.kernel import pairwise, programs
 from .._engine.runtime.views import Array
+from ._base_kernel import row_blocks
 
 PAIRS_PER_BLOCK = 1 << 14
 
@@ -40,6 +41,27 @@ def _squared_distances(X: Any, Z: Any, scale: Array) -> Array:
     return values
 
 
+def _absolute_distances(X: Any, Z: Any, scale: Array) -> Array:
+    """Only the columns that a few rows of X use are made dense. The rest add Z's own values."""
+    out, sizes = np.empty((X.shape[0], Z.shape[0])), abs(Z)
+    for rows in row_blocks(X.shape[0], 1, 64):
+        used = np.unique(np.append(X[rows].indices, 0))
+        code = np.array([[programs.ABSOLUTE_DISTANCE, 0.0, len(used)]])
+        program, left = programs.Program(code, scale[None, used], 0), X[rows][:, used].toarray()
+        for some in row_blocks(Z.shape[0], len(used)):
+            pairwise.matrix(program, left, Z[some][:, used].toarray(), out[rows, some])
+        others = scale.copy()
+        others[used] = 0
+        out[rows] += sizes @ others
+    return out
+
+
+def _tanimoto(X: Any, Z: Any) -> Array:
+    shared = (X @ Z.T).toarray()
+    either = _squared_norms(X)[:, None] + _squared_norms(Z) - shared
+    return np.divide(shared, either, out=np.ones(shared.shape), where=either > 0)
+
+
 def evaluate(code: list[Any], inputs: list[tuple[Any, Any, Array]], rows: slice) -> Array:
     """These rows of k(X, Z)."""
     stack, leaves = [], iter(inputs)
@@ -50,6 +72,12 @@ def evaluate(code: list[Any], inputs: list[tuple[Any, Any, Array]], rows: slice)
         elif operation == programs.SQUARED_DISTANCE:
             X, Z, scale = next(leaves)
             stack.append(_squared_distances(X[rows], Z, scale))
+        elif operation == programs.ABSOLUTE_DISTANCE:
+            X, Z, scale = next(leaves)
+            stack.append(_absolute_distances(X[rows], Z, scale))
+        elif operation == programs.TANIMOTO:
+            X, Z, _ = next(leaves)
+            stack.append(_tanimoto(X[rows], Z))
         elif operation == programs.ADD:
             stack.append(stack.pop() + stack.pop())
         elif operation == programs.MULTIPLY:

@@ -1,20 +1,23 @@
-"""Kernels of the distance r = ‖(x − z) / length_scale‖."""
+"""Kernels of x − z alone."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data import arrays, products
-from .._data.arguments import NUMBER, check_sign, number, one_of
+from .._data.arguments import NUMBER, check_sign, one_of
 from .._data.frames import Names, is_labelled
-from .._engine.blas.gemm import matmul
 from .._engine.kernel import programs
 from .._engine.runtime.views import Array, filled
-from ._algebra import Learnable, Primitive
+from ._bounds import Bounded, read_parameter
 from ._expression import Expression
+from ._kernel import Derivative, Kernel, Learnable, RandomFeatures
+from ._spectra import fourier_features, gamma_frequencies, normal_frequencies
 
 
 class _LabelledScales(tuple[float, ...]):
@@ -28,7 +31,9 @@ def _read_scales(given: Any) -> float | tuple[float, ...]:
     if isinstance(given, _LabelledScales):
         return given
     if isinstance(given, NUMBER):
-        return number(given, "length_scale", zero=False)
+        return read_parameter(given, "length_scale")
+    if isinstance(given, list | tuple) and any(isinstance(v, Bounded) for v in given):
+        return tuple(read_parameter(value, "length_scale") for value in given)
     values = check_sign(arrays.read_floats(given, "length_scale"), "length_scale", zero=False)
     if values.ndim > 1 or not values.size:
         raise ValueError(f"length_scale must be one number or one per feature, not {values.shape}")
@@ -40,22 +45,22 @@ def _read_scales(given: Any) -> float | tuple[float, ...]:
 
 
 @dataclass(frozen=True)
-class _Stationary(Primitive):
+class _Stationary(Kernel):
     length_scale: ArrayLike
 
     _LEARNABLE: ClassVar[Learnable] = (("length_scale", "length"),)
-    _is_stationary = True
 
     def __post_init__(self) -> None:
         self._set(length_scale=_read_scales(self.length_scale))
 
-    def _check_names(self, names: Names) -> None:
+    def _for_columns(self, names: Names) -> Kernel:
         labels = getattr(self.length_scale, "labels", names)
         if labels != names and set(labels) == set(names):
             raise ValueError(
                 "length_scale is labelled in another order than X's columns; "
                 "use length_scale[X.columns]"
             )
+        return self
 
     def _inverse_lengths(self, D: int) -> Any:
         if isinstance(self.length_scale, tuple) and len(self.length_scale) != D:
@@ -64,12 +69,25 @@ class _Stationary(Primitive):
             )
         return 1 / np.asarray(self.length_scale)
 
+    def _diagonal(self, X: Any) -> Array:
+        return filled(X.shape[0], 1.0)
+
+    @abstractmethod
+    def _frequencies(self, D: int, count: int, rng: Any) -> tuple[Array, Array]:
+        """Draws (D, count) from the spectrum at a length scale of 1, and their weights."""
+
+    def _random_features(self, origin: Array, count: int, rng: Any) -> RandomFeatures:
+        frequencies, weights = self._frequencies(len(origin), count, rng)
+        inverse = self._inverse_lengths(len(origin))
+        return fourier_features(origin, (frequencies.T * inverse).T, weights, rng)
+
+
+class _Radial(_Stationary):
+    """A function of the distance r = ‖(x − z) / length_scale‖."""
+
     def _emit(self, expression: Expression) -> None:
         expression.push(programs.SQUARED_DISTANCE, self._inverse_lengths(expression.D))
         self._emit_profile(expression)
-
-    def _diagonal(self, X: Any) -> Array:
-        return filled(X.shape[0], 1.0)
 
     @abstractmethod
     def _emit_profile(self, expression: Expression) -> None:
@@ -79,34 +97,36 @@ class _Stationary(Primitive):
     def _slope(self, X: Array, Z: Array) -> Array:
         """−2·dk/d(r²) for each pair of rows, (N, M)."""
 
-    def _squared_distances(self, X: Array, Z: Array) -> Array:
-        return _SquaredDistance(self.length_scale)._matrix(X, Z)
-
-    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
+    def _derivatives(self, X: Array, Z: Array) -> Iterator[Derivative]:
         H = self._slope(X, Z)
-        H *= G
         if not isinstance(self.length_scale, tuple):
-            return [float(np.einsum("ij,ij", H, self._squared_distances(X, Z)))]
-        # Σ H·(x − z)² for every feature, from one product.
-        shift = products.ninther(Z)
-        scale = self._inverse_lengths(X.shape[1])
-        D = X.shape[1]
-        U = (X - shift) * scale
-        V = (Z - shift) * scale
-        sums = matmul(H, np.hstack([V, V * V, np.ones((len(V), 1))]))
-        return (U * (U * sums[:, -1:] - 2 * sums[:, :D]) + sums[:, D:-1]).sum(axis=0).tolist()
+            yield Derivative(np.multiply(H, squared_distances(X, Z, self.length_scale), out=H))
+            return
+        shift, scale = products.ninther(Z), self._inverse_lengths(X.shape[1])
+        # (u − v)² for every feature, as a product of rank 3.
+        U, V = np.ones((len(X), X.shape[1], 3)), np.ones((len(Z), X.shape[1], 3))
+        U[..., 1], V[..., 1] = (X - shift) * scale, (Z - shift) * scale
+        U[..., 0], V[..., 2] = U[..., 1] ** 2, V[..., 1] ** 2
+        U[..., 1] *= -2
+        yield Derivative(H, 1.0, U, V)
+
+    def _input_gradient(self, X: Array, Z: Array, W: Array) -> Array:
+        H = self._slope(X, Z) * W
+        pull = products.times(H, Z - Z[0]) - H.sum(axis=1, keepdims=True) * (X - Z[0])
+        return pull * self._inverse_lengths(X.shape[1]) ** 2
 
 
-class _SquaredDistance(_Stationary):
+class _SquaredDistance(_Radial):
     def _emit_profile(self, expression: Expression) -> None:
         pass
 
-    def _slope(self, X: Array, Z: Array) -> Array:
-        return np.full((len(X), len(Z)), -2.0)
+
+def squared_distances(X: Array, Z: Array, length_scale: Any) -> Array:
+    return _SquaredDistance(length_scale)._matrix(X, Z)  # type: ignore[abstract]
 
 
 @dataclass(frozen=True)
-class RBF(_Stationary):
+class RBF(_Radial):
     """The Gaussian kernel exp(−r²/2), where r = ‖(x − z) / length_scale‖.
 
     Parameters
@@ -133,9 +153,12 @@ class RBF(_Stationary):
     def _slope(self, X: Array, Z: Array) -> Array:
         return self._matrix(X, Z)
 
+    def _frequencies(self, D: int, count: int, rng: Any) -> tuple[Array, Array]:
+        return normal_frequencies(D, count, rng)
+
 
 @dataclass(frozen=True)
-class Matern(_Stationary):
+class Matern(_Radial):
     """The Matérn kernel, for functions that are rougher than those of `RBF`.
 
     With s = √(2·nu)·‖(x − z) / length_scale‖, it is exp(−s) times 1, 1 + s or 1 + s + s²/3.
@@ -171,16 +194,23 @@ class Matern(_Stationary):
 
     def _slope(self, X: Array, Z: Array) -> Array:
         if self.nu == 0.5:
-            r = np.sqrt(self._squared_distances(X, Z))
+            r = np.sqrt(squared_distances(X, Z, self.length_scale))
             return np.divide(self._matrix(X, Z), r, out=np.zeros_like(r), where=r > 0)
-        # The slope is the next rougher kernel of the family, at the same √(2ν)·r.
-        ratio = self.nu / (self.nu - 1)
-        rougher = Matern(np.asarray(self.length_scale) / ratio**0.5, self.nu - 1)
-        return (ratio * rougher)._matrix(X, Z)
+        return _rougher(self)._matrix(X, Z)
+
+    def _frequencies(self, D: int, count: int, rng: Any) -> tuple[Array, Array]:
+        return gamma_frequencies(self.nu, -0.5, D, count, rng)
+
+
+@lru_cache(maxsize=16)
+def _rougher(kernel: Matern) -> Kernel:
+    """The slope of a Matérn kernel is the next rougher of the family, at the same √(2ν)·r."""
+    ratio = kernel.nu / (kernel.nu - 1)
+    return ratio * Matern(np.asarray(kernel.length_scale) / ratio**0.5, kernel.nu - 1)
 
 
 @dataclass(frozen=True)
-class RationalQuadratic(_Stationary):
+class RationalQuadratic(_Radial):
     """The kernel (1 + r²/(2·alpha))^−alpha, where r = ‖(x − z) / length_scale‖.
 
     It is a mixture of RBF kernels of all length scales.
@@ -211,22 +241,71 @@ class RationalQuadratic(_Stationary):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(alpha=number(self.alpha, "alpha", zero=False))
+        self._set(alpha=read_parameter(self.alpha, "alpha"))
 
     def _emit_profile(self, expression: Expression) -> None:
         expression.then(programs.RATIONAL, self.alpha)
 
     def _slope(self, X: Array, Z: Array) -> Array:
-        return self._matrix(X, Z) / (1 + self._squared_distances(X, Z) / (2 * self.alpha))
+        return self._matrix(X, Z) / (
+            1 + squared_distances(X, Z, self.length_scale) / (2 * self.alpha)
+        )
 
-    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        u = self._squared_distances(X, Z) / (2 * self.alpha)
-        of_alpha = np.einsum("ij,ij,ij", G, self._matrix(X, Z), u / (1 + u) - np.log1p(u))
-        return [*super()._gradient(X, Z, G), self.alpha * float(of_alpha)]
+    def _derivatives(self, X: Array, Z: Array) -> Iterator[Derivative]:
+        yield from super()._derivatives(X, Z)
+        u = squared_distances(X, Z, self.length_scale) / (2 * self.alpha)
+        yield Derivative(self._matrix(X, Z) * (u / (1 + u) - np.log1p(u)), self.alpha)
+
+    def _frequencies(self, D: int, count: int, rng: Any) -> tuple[Array, Array]:
+        return gamma_frequencies(self.alpha, 0.5, D, count, rng)
 
 
 @dataclass(frozen=True)
-class Periodic(Primitive):
+class Laplacian(_Stationary):
+    """The kernel exp(−‖(x − z) / length_scale‖₁).
+
+    Parameters
+    ----------
+    length_scale : float or array-like of shape (D,)
+        The distance, in X's units, over which the function changes: for all features, or for each.
+        A pandas series must be in the order of X's columns.
+
+    Raises
+    ------
+    ValueError
+        If a length scale is not finite and positive.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> fr.Laplacian(2.0)([[0, 0]], [[1, 1], [0, 4]]).round(3)
+    array([[0.368, 0.135]])
+    """
+
+    def _emit(self, expression: Expression) -> None:
+        expression.push(programs.ABSOLUTE_DISTANCE, 2 * self._inverse_lengths(expression.D))
+        expression.then(programs.GAUSSIAN)
+
+    def _derivatives(self, X: Array, Z: Array) -> Iterator[Derivative]:
+        K = self._matrix(X, Z)
+        if not isinstance(self.length_scale, tuple):
+            yield Derivative(K * np.log(np.maximum(K, 1e-300)), -1.0)
+            return
+        for x, z, length in zip(X.T, Z.T, self.length_scale, strict=True):
+            yield Derivative(K * abs(x[:, None] - z), 1 / length)
+
+    def _input_gradient(self, X: Array, Z: Array, W: Array) -> Array:
+        H = self._matrix(X, Z) * W
+        signs = (np.sign(z - x[:, None]) for x, z in zip(X.T, Z.T, strict=True))
+        pull = np.column_stack([np.einsum("ij,ij->i", H, sign) for sign in signs])
+        return pull * self._inverse_lengths(X.shape[1])
+
+    def _frequencies(self, D: int, count: int, rng: Any) -> tuple[Array, Array]:
+        return rng.standard_cauchy((D, count)), np.ones(count)
+
+
+@dataclass(frozen=True)
+class Periodic(Kernel):
     """The kernel exp(−2 Σⱼ sin²(π(xⱼ − zⱼ)/period) / length_scale²).
 
     Parameters
@@ -254,7 +333,7 @@ class Periodic(Primitive):
     _LEARNABLE = (("length_scale", "shape"), ("period", "period"))
 
     def __post_init__(self) -> None:
-        self._set(**{f: number(getattr(self, f), f, zero=False) for f, _ in self._LEARNABLE})
+        self._set(**{f: read_parameter(getattr(self, f), f) for f, _ in self._LEARNABLE})
 
     def _embed(self, X: Any) -> Array:
         """Each feature as a point on the unit circle, (N, 2D). On these, the kernel is RBF."""
@@ -276,16 +355,25 @@ class Periodic(Primitive):
     def _diagonal(self, X: Any) -> Array:
         return filled(X.shape[0], 1.0)
 
-    def _gradient(self, X: Array, Z: Array, G: Array) -> list[float]:
-        U = self._embed(X)
-        V = self._embed(Z)
-        shift = products.ninther(Z)
-        # Σ G·k·(x − z)·sin(θx − θz), with the sine of the difference expanded.
-        sin, cos = np.hsplit(U, 2)
-        x = X - shift
-        z = Z - shift
-        sums = matmul(G * self._matrix(X, Z), np.hstack([V, np.hstack([z, z]) * V]))
-        of_sin, of_cos, of_z_sin, of_z_cos = np.hsplit(sums, 4)
-        total = (sin * (x * of_cos - of_z_cos) - cos * (x * of_sin - of_z_sin)).sum()
-        period = float(total) * 2 * np.pi / (self.period * self.length_scale**2)
-        return [*RBF(self.length_scale)._gradient(U, V, G), period]
+    def _derivatives(self, X: Array, Z: Array) -> Iterator[Derivative]:
+        U, V, K = self._embed(X), self._embed(Z), self._matrix(X, Z)
+        yield Derivative(K * squared_distances(U, V, self.length_scale))
+        # Σⱼ (x − z)·sin(θx − θz), with the sine of the difference expanded.
+        shift, (sin, cos) = products.ninther(Z), np.hsplit(V, 2)
+        V = np.hstack([cos, -sin])
+        U, V = np.hstack([np.tile(X - shift, 2) * U, U]), np.hstack([V, np.tile(shift - Z, 2) * V])
+        yield Derivative(K, self._steepness, U[:, None], V[:, None])
+
+    @property
+    def _steepness(self) -> float:
+        """−∂log k/∂x, over the sine of the difference in angle."""
+        return 2 * np.pi / (self.period * self.length_scale**2)
+
+    def _input_gradient(self, X: Array, Z: Array, W: Array) -> Array:
+        sums = products.times(self._matrix(X, Z) * W, self._embed(Z))
+        (sin, cos), (of_sin, of_cos) = np.hsplit(self._embed(X), 2), np.hsplit(sums, 2)
+        return self._steepness * (cos * of_sin - sin * of_cos)
+
+    def _random_features(self, origin: Array, count: int, rng: Any) -> RandomFeatures:
+        features = RBF(self.length_scale)._random_features(np.zeros(2 * len(origin)), count, rng)
+        return lambda X: features(self._embed(X))

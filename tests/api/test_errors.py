@@ -141,7 +141,7 @@ BAD_ARGUMENTS = [
     (fr.ridge_cv, {"rule": "best"}, "rule must be one of"),
     (fr.ridge_cv, {"kernel": []}, "kernel is an empty list"),
     (fr.posterior, {"prior_std": 0}, "prior_std must be positive"),
-    (fr.posterior, {"prior_std": [1, 2]}, "prior_std must be one number or 3"),
+    (fr.posterior, {"prior_std": [1, 2]}, "prior_std has shape .* one per feature"),
     (fr.posterior, {"prior_std": [1, 1e-200, 1]}, "prior_std has 1e-200, whose square"),
     (fr.posterior, {"noise_std": 1e200}, r"noise_std has 1e\+200, whose square"),
     (fr.posterior, {"learn_kernel": True, "kernel": fr.RBF([1, 2])}, "length_scale has 2 values"),
@@ -161,8 +161,8 @@ def test_a_bad_argument_is_named(call, arguments, message):
 def test_targets_are_never_guessed_at():
     with pytest.raises(ValueError, match="l2 is ambiguous"):
         fr.solve(X, X, l2=[1, 2, 3])
-    with pytest.raises(ValueError, match="posterior takes one target"):
-        fr.posterior(X, X)
+    with pytest.raises(ValueError, match="prior_std is ambiguous"):
+        fr.posterior(X, X, prior_std=[1, 2, 3])
 
 
 def test_squares_that_underflow_are_not_taken_for_a_constant(fit_linear):
@@ -259,17 +259,26 @@ def public_methods(value):
 
 def test_only_methods_that_check_their_arguments_are_public():
     """The engine reads raw pointers, so a new name here needs tests of bad input."""
-    expected = dict.fromkeys(fr.kernels.__all__, frozenset()) | {
-        "Polynomial": {"features"},
-        "Fit": {"predict"},
+    of_kernels = {"on", "with_parameters"}
+    predictions = {"predict", "predict_std", "predict_cov", "predict_interval", "leave_one_out"}
+    in_loops = {"update", "predict_gradient", "predict_std_gradient", "sample", "sample_functions"}
+    expected = dict.fromkeys(set(fr.kernels.__all__) - {"between", "fixed"}, of_kernels) | {
+        "Polynomial": {"features", *of_kernels},
+        "Nystrom": {"with_parameters"},
+        "Fit": {"predict", "predict_gradient"},
         "Path": set(),
         "Selection": {"predict"},
-        "Posterior": {"predict", "predict_std", "predict_cov", "sample", "covariance"},
-        "Moments": {"update", "solve"},
+        "Posterior": {"covariance", "coef_interval", *predictions, *in_loops},
+        "Moments": {"update", "solve", "posterior"},
     }
     for name, methods in expected.items():
         kind = getattr(fr.kernels, name, None) or getattr(fr, name)
-        lazy = {"coefs", "coef_std", "reports"}  # descriptors, which take no arguments
+        lazy = {
+            "coefs",
+            "coef_std",
+            "intercept_std",
+            "reports",
+        }  # which take no arguments
         assert public_methods(kind) - lazy == methods, name
 
 

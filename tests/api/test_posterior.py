@@ -101,7 +101,7 @@ def test_learnt_scales_maximise_the_evidence(problem, assert_same, model, given)
     learnt = fr.posterior(X, y, **given, **model)
     scales = {name: getattr(learnt, name) for name in SCALES}
     assert scales | given == scales
-    assert_same(fr.posterior(X, y, **scales, **model), learnt, X)
+    assert_same(fr.posterior(X, y, **scales, **model), learnt._held(0), X)
     for name in scales.keys() - given.keys():
         for step in 0.01, 0.99, 1.01, 100:
             moved = fr.posterior(X, y, **scales | {name: scales[name] * step}, **model)
@@ -127,7 +127,7 @@ def test_a_learnt_kernel_is_a_maximum_that_can_be_passed_back(wave, assert_same,
         model | {s: getattr(learnt, s) for s in SCALES},
     )
     assert 1 < used < 4 < 20 < idle
-    assert_same(fr.posterior(X, y, kernel=learnt.kernel, **model), learnt, X)
+    assert_same(fr.posterior(X, y, kernel=learnt.kernel, **model), learnt._held(0), X)
     for step in 0.98, 1.02:
         moved = fr.posterior(X, y, kernel=fr.RBF([used * step, idle]), **model)
         assert moved.log_evidence < learnt.log_evidence

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
+from scipy import sparse, stats
 
 import fastridge as fr
 
@@ -53,7 +53,9 @@ def test_a_flat_prior_gives_longleys_certified_deviations(data_file):
     case = json.loads(data_file("nist_strd_linear.json").read_text())["Longley"]
     result = fr.posterior(case["x"], case["y"], prior_std=np.inf)
     assert_allclose(result.noise_std, case["residual_sd"], rtol=1e-7)
-    assert_allclose(result.coef_std, case["certified_sd"][1:], rtol=1e-7)
+    t, errors = stats.t(16 - 7), np.array(case["certified_sd"])
+    assert_allclose([result.intercept_std, *result.coef_std], errors * t.std(), rtol=1e-7)
+    assert_allclose(result.coef_interval()[1] - result.coef, errors[1:] * t.ppf(0.975), rtol=1e-7)
 
 
 def test_prostate_least_squares_has_every_printed_digit(published, table, fit_linear):

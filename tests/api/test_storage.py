@@ -62,6 +62,21 @@ CASES = {
     "moments": lambda: fr.Moments().update(FRAME, Y),
     "moments_empty": fr.Moments,
 }
+NEWER_KERNEL = (
+    fr.Laplacian(fr.between(0.5, 4.0)).on(["größe $", 7]) + fr.fixed(0.5) * fr.Tanimoto() + 1.0
+)
+IN_VERSION_2 = {
+    "fit_trend": lambda: fr.solve(FRAME, Y, l2=0.1, kernel=NEWER_KERNEL, trend=7),
+    "fit_recentred": lambda: fr.solve(X + 1e3, y, l2=0.1, kernel=fr.RBF(900.0) + fr.Linear()),
+    "posterior_open": lambda: fr.posterior(FRAME, Y),
+    "posterior_open_dual": lambda: fr.posterior(X, y, route="dual"),
+    "posterior_open_kernel": lambda: fr.posterior(X, Y, kernel=fr.Matern(1.0), trend=0),
+    "posterior_updated": lambda: fr.posterior(
+        X[:9], y[:9], kernel=fr.RBF(1.0), y_std=0.1, weights=np.arange(9), **SCALES
+    ).update(X[9:], y[9:]),
+    "moments_weighted": lambda: fr.Moments().update(X, Y, np.arange(12)),
+}
+EVERY_CASE = CASES | IN_VERSION_2
 
 
 def answers(result):
@@ -86,9 +101,9 @@ def header_of(path):
         return str(archive["fastridge"])
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", EVERY_CASE)
 def test_a_result_survives_saving_and_pickling(name, tmp_path):
-    result = CASES[name]()
+    result = EVERY_CASE[name]()
     fr.save(tmp_path / "model", result)
     for copy in (fr.load(tmp_path / "model"), pickle.loads(pickle.dumps(result))):
         assert type(copy) is type(result)
@@ -103,15 +118,32 @@ def test_a_version_1_file_still_gives_its_answers(name):
     assert_allclose(answers(fr.load(VERSION_1 / f"{name}.npz")), answers(CASES[name]()), atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["fit_lasso", "path_ridge", "posterior", "selection_ridge"])
-def test_a_version_2_file_still_gives_its_answers_and_its_solver(name):
-    loaded = fr.load(VERSION_2 / f"{name}.npz")
-    assert_allclose(answers(loaded), answers(CASES[name]()), atol=1e-9)
+@pytest.mark.parametrize(
+    "name", ["fit_lasso", "path_ridge", "posterior", "selection_ridge", *IN_VERSION_2]
+)
+def test_a_version_2_file_still_gives_its_answers(name):
+    loaded, fresh = fr.load(VERSION_2 / f"{name}.npz"), EVERY_CASE[name]()
+    assert_allclose(
+        answers(loaded), answers(fresh), atol=1e-9, rtol=1e-6 if "open" in name else 1e-7
+    )
+    if isinstance(fresh, fr.Moments):
+        assert_allclose(
+            loaded.posterior(**SCALES).log_evidence, fresh.posterior(**SCALES).log_evidence
+        )
+        return
     assert (loaded[0] if isinstance(loaded, fr.Path) else loaded).report.solver
+    if name in IN_VERSION_2 and isinstance(fresh, fr.Posterior):
+        assert_allclose(loaded.leave_one_out(), fresh.leave_one_out(), rtol=1e-6)
 
 
-def test_every_tag_has_a_version_1_file_a_line_in_the_manual_and_all_its_fields():
-    headers = "".join(map(header_of, VERSION_1.iterdir()))
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("posterior")])
+def test_a_version_1_posterior_can_be_updated(name):
+    loaded, fresh = fr.load(VERSION_1 / f"{name}.npz"), CASES[name]()
+    assert_allclose(*(answers(p.update(X[:3] + 1, y[:3])) for p in (loaded, fresh)), atol=1e-9)
+
+
+def test_every_tag_has_a_saved_file_a_line_in_the_manual_and_all_its_fields():
+    headers = "".join(map(header_of, [*VERSION_1.iterdir(), *VERSION_2.iterdir()]))
     manual = (VERSION_1.parents[1] / "docs" / "file-format.md").read_text(encoding="utf-8")
     for tag, (kind, _) in storage.RECORDS.items():
         assert f'"type": "{tag}"' in headers
@@ -119,7 +151,7 @@ def test_every_tag_has_a_version_1_file_a_line_in_the_manual_and_all_its_fields(
         attributes = storage._attributes(tag)
         assert all(f"`{field}`" in line for field in attributes), tag
         if dataclasses.is_dataclass(kind):
-            needed = {f.name for f in dataclasses.fields(kind)} - {"basis"}  # a constant in one
+            needed = {f.name for f in dataclasses.fields(kind)} - {"basis", "spare"}  # no data
             assert needed <= set(attributes.values()), tag
 
 

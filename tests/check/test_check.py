@@ -79,11 +79,11 @@ def test_a_wrong_lasso_is_caught(tall_or_wide, monkeypatch):
 @EACH_KERNEL
 @pytest.mark.parametrize("field", ["_scale", "log_evidence"])
 def test_a_wrong_variance_or_evidence_is_caught(tall_or_wide, monkeypatch, kernel, field):
-    def wrong(*args, right=_posterior._infer):
+    def wrong(*args, right=_posterior.infer):
         result = right(*args)
         return replace(result, **{field: getattr(result, field) * 1.01})
 
-    monkeypatch.setattr(_posterior, "_infer", wrong)
+    monkeypatch.setattr(_posterior, "infer", wrong)
     with pytest.raises(fr.CheckError):
         fr.posterior(*tall_or_wide[:2], prior_std=1, noise_std=1, kernel=kernel, check=True)
 

@@ -45,19 +45,20 @@ def test_a_long_limit_stalls_no_other_thread_and_ends_with_the_last_block():
 
 
 @POSIX
-def test_a_fork_neither_waits_for_a_kernel_to_be_learnt_nor_inherits_its_limit(tmp_path):
+def test_a_fork_neither_waits_for_another_thread_nor_inherits_its_limit(tmp_path):
     code = """
         import os, threading
         from fastridge._data import lapack
-        from fastridge._solvers.bayes import optimize
+        from fastridge._solvers.bayes import objective
         counts = lambda: [library.get_num_threads() for library in lapack._libraries()]
         before, learning, forked = counts(), threading.Event(), threading.Event()
-        value = optimize._Evidence.value
+        value = objective.Evidence.at
         def paused(*args):
-            learning.set()
-            assert forked.wait(60)
+            with lapack.blas_threads(1):
+                learning.set()
+                assert forked.wait(60)
             return value(*args)
-        optimize._Evidence.value = paused
+        objective.Evidence.at = paused
         x = np.arange(20.0)
         model = {"kernel": fr.RBF(1.0), "learn_kernel": True}
         learner = threading.Thread(target=fr.posterior, args=(x, np.sin(x)), kwargs=model)

@@ -131,4 +131,5 @@ def test_learnt_scales_agree_with_bayesian_ridge(problem):
     assert_allclose(
         [ours.prior_std_**-2, ours.noise_std_**-2], [theirs.lambda_, theirs.alpha_], 1e-5
     )
-    assert_allclose(ours.coef_std_**2, theirs.sigma_.diagonal(), 1e-5)
+    held = ours.set_params(prior_std=ours.prior_std_, noise_std=ours.noise_std_).fit(*problem)
+    assert_allclose(held.coef_std_**2, theirs.sigma_.diagonal(), 1e-5)

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -10,6 +11,7 @@ from scipy import sparse
 import fastridge as fr
 from fastridge import reference
 from fastridge._engine.kernel.programs import MAX_DISTANCE_CANCELLATION
+from fastridge.kernels import Constant
 
 
 def kernels(D):
@@ -27,6 +29,12 @@ def kernels(D):
         fr.Polynomial(2, 0.5, 0.0),
         2.5 * fr.RBF(1.0) + fr.Linear() * np.float64(0.5),
         (fr.RBF(lengths) + fr.Polynomial(2)) * (fr.Periodic(2.0, 3.0) + 3 * fr.Matern(2.0)),
+        fr.Laplacian(2.0),
+        fr.Laplacian(lengths),
+        fr.Tanimoto(),
+        fr.Tanimoto() * fr.Laplacian(3.0) + 1.5,
+        fr.Periodic(1.0, 2.0).on(0) * (2 * fr.RBF(lengths[::2]).on(range(0, D, 2)))
+        + fr.Linear().on(-1),
     ]
 
 
@@ -62,22 +70,91 @@ def test_sparse_rows_give_the_dense_matrix_and_fit(rng, assert_close, number):
 
 
 @EACH
-def test_gradients_match_finite_differences(rng, number):
-    kernel, X, G = kernels(3)[number], rng.normal(size=(12, 3)) + 2, rng.normal(size=(7, 12))
-    values = np.array([value for parameter in kernel._parameters() for value in parameter.values])
+def test_derivatives_match_finite_differences(rng, number):
+    kernel, X = kernels(3)[number], rng.normal(size=(12, 3)) + 2
+    values = np.array(
+        [v for parameter in kernel._parameters(np.arange(3)) for v in parameter.values]
+    )
 
-    def total(step):
-        return np.sum(G * kernel._with_parameters(iter(values * np.exp(step)))(X[5:], X))
+    def matrix(step):
+        return kernel._with_values(iter(values * np.exp(step)))(X[5:], X)
 
-    slopes = [(total(step) - total(-step)) / 2e-6 for step in 1e-6 * np.eye(len(values))]
-    assert_allclose(kernel._gradient(X[5:], X, G), slopes, rtol=1e-6, atol=1e-7)
+    found = []
+    for H, factor, U, V in kernel._derivatives(X[5:], X):
+        found += [factor * H] if U is None else list(factor * H * np.einsum("ipr,jpr->pij", U, V))
+    expected = [(matrix(step) - matrix(-step)) / 2e-6 for step in 1e-6 * np.eye(len(values))]
+    assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
+
+
+@EACH
+def test_the_gradient_in_x_matches_finite_differences(rng, number):
+    kernel, X, Z, W = kernels(3)[number], *(rng.normal(size=s) for s in [(7, 3), (9, 3), (7, 9)])
+    moves = [kernel(X + step, Z) - kernel(X - step, Z) for step in 1e-6 * np.eye(3)]
+    expected = np.einsum("dij,ij->id", moves, W) / 2e-6
+    assert_allclose(kernel._input_gradient(X, Z, W), expected, rtol=1e-6, atol=1e-7)
+
+
+@EACH
+def test_random_features_average_to_the_kernel(rng, assert_close, number):
+    kernel, X = kernels(4)[number], rng.integers(0, 2, (6, 4)) * [[0], *[[1.0]] * 5]
+    features = kernel._random_features(X.mean(axis=0), 100_000, rng)(X)
+    assert_close(features @ features.T / 100_000, kernel(X), 0.04)
+
+
+@EACH
+def test_a_row_alone_has_its_values_in_a_batch(rng, assert_close, number):
+    kernel, X = kernels(9)[number], rng.normal(size=(40, 9)) * rng.integers(0, 2, (40, 1))
+    assert_close(np.vstack([kernel(x[None], X) for x in X]), kernel(X), 1e-13)
+
+
+def test_sums_take_numbers_and_name_their_parameters():
+    kernel = sum([2.0 * fr.RBF([1, 2]), fr.Periodic(1, 7).on("day"), 0.5])
+    assert kernel.terms == (2.0 * fr.RBF([1, 2]), fr.Periodic(1, 7).on(["day"]), Constant(0.5))
+    assert kernel.parameters["left__right__kernel__period"] == 7
+    changed = kernel.with_parameters(left__left__factor=3, right__factor=4)
+    assert changed.parameters == kernel.parameters | {"left__left__factor": 3, "right__factor": 4}
+    with pytest.raises(ValueError, match="has no 'period'"):
+        kernel.with_parameters(left__period=1)
+    with pytest.raises(ValueError, match="constant must be finite and positive"):
+        fr.Linear() + -1.0
+
+
+def test_columns_are_found_by_name_in_each_frame(rng):
+    frame = pd.DataFrame(rng.normal(size=(20, 3)), columns=["a", "b", "c"])
+    kernel, expected = fr.RBF([1, 2]).on(["c", "a"]), fr.RBF([1, 2])(frame[["c", "a"]])
+    assert_allclose(kernel(frame), expected)
+    learnt = fr.posterior(frame, frame.a, kernel=kernel, learn_kernel=True, check=True).kernel
+    assert_allclose(learnt(frame[["b", "c", "a"]]), learnt(frame))
+    for columns, message in [
+        ("a", "'a', but X has no column names"),
+        (3, "column 3, but X has 3 columns"),
+        ([0, -3], "takes a column twice"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fr.RBF(1).on(columns)(frame.to_numpy())
+    for columns in [], 1.5, [True]:
+        with pytest.raises(ValueError, match="positions or names"):
+            fr.RBF(1).on(columns)
+
+
+def test_bounds_survive_pickling_and_bad_ones_are_refused():
+    kernel = fr.fixed(2) * fr.RBF([fr.between(1, 9), 4.0, fr.fixed(5)])
+    text = "fixed(2.0) * RBF(length_scale=(between(1.0, 9.0, start=3.0), 4.0, fixed(5.0)))"
+    assert repr(pickle.loads(pickle.dumps(kernel))) == text
+    for make in (
+        lambda: fr.between(2, 1),
+        lambda: fr.between(1, 2, start=3),
+        lambda: fr.RBF(fr.fixed(0)),
+    ):
+        with pytest.raises(ValueError, match=r"low < high|start must|positive"):
+            make()
 
 
 @EACH
 def test_kernels_are_immutable_values(number):
     kernel, twin, other = kernels(3)[number], kernels(3)[number], kernels(3)[number - 1]
     assert len({kernel, twin, pickle.loads(pickle.dumps(kernel)), other}) == 2
-    assert eval(repr(kernel), vars(fr))(np.eye(3)) == pytest.approx(kernel(np.eye(3)))
+    assert eval(repr(kernel), dict(vars(fr.kernels)))(np.eye(3)) == pytest.approx(kernel(np.eye(3)))
     for field in vars(kernel):
         with pytest.raises(AttributeError):
             setattr(kernel, field, 1.0)

@@ -82,6 +82,18 @@ def _distances(builder: Code, operands: Code, scale: Code) -> None:
     _emit_tile(builder, 1, cgutils.unpack_tuple(builder, operands, 5), step)
 
 
+@primitive(returns(types.void))
+def _absolute_distances(builder: Code, operands: Code, scale: Code) -> None:
+    def step(k: Code) -> Any:
+        factor = builder.load(builder.gep(scale, [k]))
+        return lambda x, z: (
+            llvm.float_intrinsic(builder, "fabs", builder.fsub(x, z)),
+            llvm.convert(builder, factor, x.type),
+        )
+
+    _emit_tile(builder, cpu.TILE_VECTORS, cgutils.unpack_tuple(builder, operands, 5), step)
+
+
 @routine
 def tile_products(
     a: Pointer, b: Pointer, step: int, depth: int, width: int, tile: Pointer, ahead: PrefetchTarget
@@ -97,6 +109,14 @@ def tile_products(
 def tile_distances(a: Pointer, b: Pointer, depth: int, scale: Pointer, tile: Pointer) -> None:
     """tile[i, j] = Σₖ ((a[i, k] − b[j, k])·scale[k])², for one panel of b."""
     _distances((a, b, 0, depth, tile), scale)
+
+
+@routine
+def tile_absolute_distances(
+    a: Pointer, b: Pointer, step: int, depth: int, scale: Pointer, tile: Pointer
+) -> None:
+    """tile[i, j] = Σₖ |a[i, k] − b[j, k]|·scale[k], for a whole tile."""
+    _absolute_distances((a, b, step, depth, tile), scale)
 
 
 @device

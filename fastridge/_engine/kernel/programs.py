@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..blas.level1 import fill, scaled
-from ..blas.microkernel import nothing_ahead, tile_distances, tile_products
+from ..blas.microkernel import nothing_ahead, tile_absolute_distances, tile_distances, tile_products
 from ..blas.pack import Panels, pack, row_of, zero_rows
 from ..runtime import Entry, device, routine, sig, simd, unrolled
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES, TILE_ROWS, TILE_SIZE, TILE_VECTORS, WIDE
@@ -17,15 +17,17 @@ from ..runtime.simd import Pointer, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, part, round_up, view
 
 # An instruction is (operation, p, q). These push a tile, made from q columns starting at p:
-SQUARED_DISTANCE, DOT = 0, 1
+SQUARED_DISTANCE, ABSOLUTE_DISTANCE = 0, 1
+TANIMOTO = 2  # x·z / (‖x‖² + ‖z‖² − x·z), or 1 for two rows of zeros
+DOT = 3
 # These combine the top two:
-ADD, MULTIPLY = 2, 3
+ADD, MULTIPLY = 4, 5
 # These change each value t of the top one:
-AFFINE = 4  # p·t + q
-POWER = 5  # t to the whole power p
-GAUSSIAN = 6  # exp(−t/2)
-MATERN = 7  # (1 + s + q·s²)·exp(−s) with s = √(p·t), or exp(−s) alone when p is 1
-RATIONAL = 8  # (1 + t/(2p))^−p
+AFFINE = 6  # p·t + q
+POWER = 7  # t to the whole power p
+GAUSSIAN = 8  # exp(−t/2)
+MATERN = 9  # (1 + s + q·s²)·exp(−s) with s = √(p·t), or exp(−s) alone when p is 1
+RATIONAL = 10  # (1 + t/(2p))^−p
 
 MAX_DIRECT_COLUMNS = 6  # up to here close pairs are common, and differences are cheap
 MAX_DISTANCE_CANCELLATION = 32.0  # the factor by which ‖x‖² + ‖z‖² may exceed ‖x − z‖²
@@ -52,19 +54,20 @@ def pack_rows(X: View, P: Panels, code: View, shift: Pointer, scale: View) -> No
     """Pack X (rows, C) into P, with what each squared distance needs to be taken from products.
 
     A distance over columns p to p + q gets (x − shift)·scale from depth C + p on, and the squared
-    norm of that at depth 2C + p. `shift` (C,) is near the data's centre.
+    norm of that at depth 2C + p. `shift` (C,) is near the data's centre. Tanimoto's needs none.
     """
     width, C = simd.lanes(P.data), X.cols
     pack(X, Panels(P.data, P.rows, C, P.step))
     for line in range(code.rows):
         step = at(code, line, 0)
         first, count = int(step[1]), int(step[2])
-        if step[0] != SQUARED_DISTANCE or count <= MAX_DIRECT_COLUMNS:
+        is_distance = step[0] == SQUARED_DISTANCE and count > MAX_DIRECT_COLUMNS
+        if not (is_distance or step[0] == TANIMOTO):
             continue
         for i in range(0, P.rows, width):
             panel, norms = row_of(P, i), simd.splat(0.0, P.data)
             for k in range(first, first + count):
-                value = (simd.load(panel, k * width) - shift[k]) * scale.data[k]
+                value = (simd.load(panel, k * width) - shift[k] * is_distance) * scale.data[k]
                 simd.store(panel, (C + k) * width, value)
                 norms = simd.muladd(value, value, norms)
             simd.store(panel, (2 * C + first) * width, norms)
@@ -118,6 +121,18 @@ def _squared_distances(
 
 
 @routine
+def _tanimoto(a: Pointer, b: Pointer, step: int, norms: int, tile: Pointer) -> None:
+    """Turn a tile of dot products into Tanimoto's ratios. Each row's norm is at `norms`."""
+    for v in range(TILE_VECTORS):
+        for r in range(TILE_ROWS):
+            place = (r * TILE_VECTORS + v) * simd.lanes(a)
+            shared = simd.load(tile, place)
+            either = simd.load(b, v * step + norms) + a[norms + r] - shared
+            zero = simd.splat(0.0, a)
+            simd.store(tile, place, simd.where_less(zero, either, shared / either, 1.0))
+
+
+@routine
 def _transform(operation: int, p: float, q: float, tile: Pointer) -> None:
     """Apply one elementwise instruction to a tile. A binary one also reads the next tile."""
     cap = MAX_DISTANCE if simd.value_bytes(tile) == 8 else MAX_DISTANCE_FLOAT32
@@ -165,23 +180,35 @@ def evaluate(code: View, scale: View, a: Pointer, b: Pointer, step: int, tiles: 
             _transform(operation, p, q, top)
             continue
         x, z = offset(a, int(p) * width), offset(b, int(p) * width)
-        if operation == DOT:
-            tile_products(x, z, step, int(q), TILE_VECTORS * width, top, nothing_ahead(a))
-        else:
+        if operation == SQUARED_DISTANCE:
             _squared_distances(x, z, step, scale.cols, int(q), offset(scale.data, int(p)), top)
+        elif operation == ABSOLUTE_DISTANCE:
+            tile_absolute_distances(x, z, step, int(q), offset(scale.data, int(p)), top)
+        else:
+            tile_products(x, z, step, int(q), TILE_VECTORS * width, top, nothing_ahead(a))
+            if operation == TANIMOTO:
+                _tanimoto(x, z, step, 2 * scale.cols * width, top)
 
 
 @routine
 def _row_against_rows(operation: int, x: Pointer, Z: View, scale: Pointer, tile: Pointer) -> None:
-    """tile[i] = x·Z[i] or ‖(x − Z[i])·scale‖², padded with zeros. Z has contiguous rows."""
+    """tile[i] = what `operation` pushes for x and Z[i], and then zeros. Z has contiguous rows."""
     for i in range(Z.rows):
-        z, sums = offset(Z.data, i * Z.row_stride), simd.splat(0.0, tile)
+        z = offset(Z.data, i * Z.row_stride)
+        sums = apart = simd.splat(0.0, tile)
         for k in range(0, Z.cols, simd.lanes(tile)):
             a, b = simd.load_part(x, k, Z.cols - k, tile), simd.load_part(z, k, Z.cols - k, tile)
             if operation == SQUARED_DISTANCE:
                 a = b = (a - b) * simd.load_part(scale, k, Z.cols - k, tile)
+            elif operation == ABSOLUTE_DISTANCE:
+                a, b = simd.magnitude(a - b), simd.load_part(scale, k, Z.cols - k, tile)
+            elif operation == TANIMOTO:
+                apart = simd.muladd(a - b, a - b, apart)
             sums = simd.muladd(a, b, sums)
         tile[i] = simd.total(sums)
+        if operation == TANIMOTO:
+            either = tile[i] + simd.total(apart)
+            tile[i] = tile[i] / either if either else 1.0
     fill(0.0, offset(tile, Z.rows), TILE_VALUES - Z.rows)
 
 

@@ -15,6 +15,7 @@ LEARNT = -1.0  # in place of a variance
 MIN_VARIANCE = 1e-200  # what is learnt from a y that is explained exactly
 TIE_MARGIN = 1e-9  # where the log evidence is this flat, the largest l2 is the best conditioned
 FIRST_STEP, LAST_STEP = 0.5, 2e-4  # in log l2
+CURVATURE_STEP = 0.01  # over less than this, rounding could swamp a second difference
 TWO_ROWS = 2 * LANES
 
 
@@ -90,16 +91,17 @@ def best_l2(
     degrees: int,
     low: float,
     high: float,
-) -> float:
-    """The l2 in [low, high] of greatest evidence, for a problem as `_evidence_terms` takes it.
+) -> tuple[float, float]:
+    """The l2 in [low, high] of greatest evidence, and the curvature there in log l2, or 0.
 
-    A wide logarithmic grid finds the global peak, finer grids close in, and a parabola ends it.
+    The problem is as `_evidence_terms` takes it. A wide logarithmic grid finds the global peak,
+    finer grids close in, and a parabola ends it.
     """
     given = Variances(prior, noise, degrees)
     step = FIRST_STEP
     top = high
     count = int((math.log(high) - math.log(low)) / FIRST_STEP) + 2
-    best, margin = high, TIE_MARGIN
+    best, margin, curvature = high, TIE_MARGIN, 0.0
     l2s, values = stack(low, LANES), stack(low, LANES)
     out = dense(stack(low, TWO_ROWS), 2, LANES)
     while True:
@@ -114,10 +116,14 @@ def best_l2(
                 values[lane] = log_evidence(given, l2s[lane], terms)
                 if values[lane] > highest + margin:
                     best, highest, place = l2s[lane], values[lane], lane
+        is_peak = 0 < place < LANES - 1 and low < l2s[place + 1] and l2s[place - 1] < high
+        above = highest - values[place - 1] if is_peak else 0.0
+        below = highest - values[place + 1] if is_peak else 0.0
+        if count == LANES and step > CURVATURE_STEP and is_peak:
+            curvature = (below + above) / step**2
         if step < LAST_STEP:
             break
         step, top, count, margin = step / (LANES // 2), best / ratio, LANES, 0.0
-    if not (0 < place < LANES - 1 and low < l2s[place + 1] and l2s[place - 1] < high):
-        return best
-    above, below = highest - values[place - 1], highest - values[place + 1]
-    return best * math.exp(step / 2 * (below - above) / (below + above)) if above > 0 else best
+    if not above > 0:
+        return best, curvature
+    return best * math.exp(step / 2 * (below - above) / (below + above)), curvature

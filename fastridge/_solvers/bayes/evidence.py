@@ -1,9 +1,30 @@
 """The ratio l2 of noise variance to prior variance that maximises the evidence (MacKay, 1992)."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
 from ..._engine.ridge.evidence import LEARNT as LEARNT
 from ..._engine.ridge.evidence import Variances as Variances
 from ..._engine.ridge.evidence import best_l2
+from ..._typing import Array
 from ..spectral.reduction import Reduction
+
+NOISE_SHARES = 10.0 ** np.arange(-10, 2)  # of y's variance
+EXACT = 1e-16  # of the other rows' noise, for a row that has none
+
+
+class Peak(NamedTuple):
+    """Where one target's evidence is greatest."""
+
+    l2: float
+    noise: float  # its variance; or LEARNT, where it follows from l2
+    curvature: float = np.inf  # of the log evidence in log l2
+    converged: bool | None = None
+    at_bounds: tuple[str, ...] | None = None
+    is_least: bool = False  # no smaller l2 can be resolved
+    prior: float = LEARNT  # its variance, where the rows have errors of their own
 
 
 def given_l2(variances: Variances) -> float | None:
@@ -13,7 +34,7 @@ def given_l2(variances: Variances) -> float | None:
     return None if LEARNT in variances[:2] else variances.noise / variances.prior
 
 
-def learn_l2(reduction: Reduction, variances: Variances) -> float:
+def learn_l2(reduction: Reduction, variances: Variances) -> Peak:
     """The global maximum, over the spectrum and all that a given variance calls for."""
     form, ends = reduction.evidence_form(), list(reduction.resolved_span())
     squares = form.squares or 1.0
@@ -21,5 +42,31 @@ def learn_l2(reduction: Reduction, variances: Variances) -> float:
         ends.append(squares / variances.prior)
     if variances.noise != LEARNT:  # then the prior need be no wider than would explain all of y
         ends.append(variances.noise * ends[0] / squares)
-    low = max(min(ends) * 1e-12, reduction.lowest_useful(), 1e-300)
-    return best_l2(*form[:3], *variances, float(low), float(min(max(*ends, low) * 1e8, 1e300)))
+    low = float(max(min(ends) * 1e-12, reduction.lowest_useful(), 1e-300))
+    high = float(min(max(*ends, low) * 1e8, 1e300))
+    l2, curvature = best_l2(*form[:3], *variances, low, high)
+    least = "noise_std" if variances.noise == LEARNT else "prior_std"
+    most = "prior_std" if variances.prior == LEARNT else "noise_std"
+    at_bounds = (least,) if l2 < 2 * low else (most,) if l2 > high / 100 else ()
+    return Peak(l2, variances.noise, curvature, True, at_bounds, l2 < 2 * low)
+
+
+def precisions(weights: Array, noise: float, errors: Array) -> tuple[Array, float]:
+    """Weights, and a variance over which they give noise/weights + errors."""
+    seen = weights > 0
+    variances = noise / np.where(seen, weights, 1.0) + errors
+    unit = float(np.exp(np.log(variances[seen & (variances > 0)]).mean()))
+    return seen * unit / np.maximum(variances, EXACT * unit), unit
+
+
+def best_noise(log_evidence: Callable[[float], float], spread: float) -> float:
+    """The best variance to add to the rows' own, for a y of this variance."""
+    from scipy.optimize import minimize_scalar
+
+    logs = np.log(spread * NOISE_SHARES)
+    best = int(np.argmax([log_evidence(np.exp(value)) for value in logs]))
+    bracket = logs[max(best - 1, 0)], logs[min(best + 1, len(logs) - 1)]
+    found = minimize_scalar(
+        lambda u: -log_evidence(np.exp(u)), bounds=bracket, options={"xatol": 1e-4}
+    )
+    return float(np.exp(found.x))

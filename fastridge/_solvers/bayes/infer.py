@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from functools import partial
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ..._problem import Problem
 from ..._typing import Array
 from ..linalg import refine, tsqr
 from ..linalg.qr import PivotedQR, with_prior
-from ..linalg.saddle_point import SaddlePoint
+from ..linalg.saddle_point import SaddlePoint, row_noise
 from ..ridge import dual, small
 from ..ridge.kernel import KernelSystem, Singular
 from ..ridge.primal import PrimalSystem
@@ -27,8 +27,8 @@ from ..spectral.reduction import SEARCH_CONDITION
 from .covariance import Covariance, FeatureCovariance, KernelCovariance, SampleCovariance
 
 IMPROPER = (
-    "The columns whose prior_std is infinite are constant or linearly dependent, "
-    "so the posterior is improper; give them a finite prior_std"
+    "The columns of the trend, or whose prior_std is infinite, are constant or linearly dependent, "
+    "so the posterior is improper; leave some out, or give them a finite prior_std"
 )
 INTERPOLATING_CONDITION = 1e14
 
@@ -38,40 +38,46 @@ Refit = Callable[[str], Solution]  # ridge on a route, for when a factor alone g
 class Inference(NamedTuple):
     solution: Solution  # the posterior mean
     covariance: Covariance
-    terms: EvidenceTerms
+    misfits: Array  # (T,), as in EvidenceTerms
+    log_det: float
+    roots: Array  # of the features' relative penalties, or of the noise in the covariance's system
+    targets: Any = None  # what that system was solved for
 
-    def evidence(self, variances: Variances, l2: float) -> tuple[float, float]:
+    def evidence(self, target: int, variances: Variances, l2: float) -> tuple[float, float]:
         """The prior's variance, as given or at its best, and the log evidence there."""
-        at = variances, l2, self.terms
+        at = variances, l2, EvidenceTerms(float(self.misfits[target]), self.log_det)
         return float(prior_variance(*at)), float(log_evidence(*at))
 
 
-def evidence_terms(system: SaddlePoint, y: Array) -> EvidenceTerms:
-    U = system.factor.solve(y, backward=False)
-    U -= products.times(system.Q, products.times(system.Q.T, U))
-    return EvidenceTerms(float(np.einsum("ij,ij", U, U)), system.log_determinant())
+def misfits_of(system: SaddlePoint, Y: Array) -> Array:
+    U = system.projected(system.factor.solve(Y, backward=False).T)
+    return np.einsum("ti,ti->t", U, U)
 
 
 def _flat_log_units(problem: Problem) -> float:
-    """A flat density is 1 in the units that `standardize` gives."""
+    """A flat density is 1 in the units that `standardize` gives a linear model."""
     return float(np.log(problem.units[problem.penalties() == 0]).sum())
 
 
 def small_process(problem: Problem, l2: float, _: Refit) -> Inference:
-    solution, system, terms = small.process(problem, l2)
-    return Inference(
-        solution, KernelCovariance(system, problem.kernel_basis), EvidenceTerms(*terms)
-    )
+    solution, system, (misfit, log_det) = small.process(problem, l2)
+    covariance, data = KernelCovariance(system, problem.kernel_basis), problem.data
+    roots, Y = np.sqrt(row_noise(l2, data.row_weights)), data.Y - solution.intercept
+    return Inference(solution, covariance, np.array([misfit]), log_det, roots, Y)
 
 
 def process(problem: Problem, l2: float, _: Refit) -> Inference:
+    if problem.border.columns != problem.trend:
+        raise ValueError(IMPROPER)
     equations = KernelSystem(problem, l2)
     try:
         system = equations.factor()
     except Singular as error:
         raise Declined("K + l2·I is not positive definite", error=error) from None
-    covariance = KernelCovariance(system, problem.kernel_basis)
-    return Inference(equations.solution(system), covariance, evidence_terms(system, equations.Y))
+    covariance = KernelCovariance(system, problem.kernel_basis, problem.border.shift)
+    terms = misfits_of(system, equations.Y), system.log_determinant()
+    roots = np.sqrt(equations.noise)
+    return Inference(equations.solution(system), covariance, *terms, roots, equations.Y)
 
 
 def in_samples(problem: Problem, l2: float, refit: Refit) -> Inference:
@@ -91,9 +97,10 @@ def in_samples(problem: Problem, l2: float, refit: Refit) -> Inference:
     unit = float(1 / relative[relative > 0].min())
     Z = arrays.dense(system.data.X[system.rows]) - system.shift
     covariance = SampleCovariance(system.system, Z, system.shift, system.prior, system.noise, unit)
-    misfit, log_det = evidence_terms(system.system, system.targets()[0])
+    Y, log_det = system.targets()[0], system.system.log_determinant()
     log_det += (len(Z) - len(system.system.root)) * np.log(unit) - _flat_log_units(problem)
-    return Inference(solution, covariance, EvidenceTerms(misfit / unit, log_det))
+    misfits = misfits_of(system.system, Y) / unit
+    return Inference(solution, covariance, misfits, log_det, np.sqrt(system.noise), Y)
 
 
 def in_features(problem: Problem, l2: float, refit: Refit) -> Inference:
@@ -107,21 +114,24 @@ def in_features(problem: Problem, l2: float, refit: Refit) -> Inference:
         solution = system.solution()
     if solution is None or system.doubts(solution.coef)[1].any():
         solution = refit("primal")
-    if system.condition > SEARCH_CONDITION or not (system.squares + penalties).all():
+    if data.N and (system.condition > SEARCH_CONDITION or not (system.squares + penalties).all()):
         L = _factor_by_qr(data, penalties, intercept)
-    w, penalised = solution.coef[:, 0], penalties[penalties > 0]
-    misfit = m.yy[0] - m.xy[:, 0] @ w
-    if misfit < 1e-5 * (m.yy[0] + system.squares @ w**2):  # too much has cancelled
-        squared_error = partial(_squared_error, solution=solution, x_mean=m.x_mean)
-        misfit = data.fold(squared_error, add) + penalties @ w**2
+    elif not (system.squares + penalties).all():
+        raise ValueError(IMPROPER)
+    W, penalised = solution.coef, penalties[penalties > 0]
+    misfits = m.yy - np.einsum("jt,jt->t", m.xy, W)
+    sizes = m.yy + np.einsum("j,jt,jt->t", system.squares, W, W)
+    if not data.N:  # there are no rows to go back to
+        misfits = np.maximum(misfits, EPS * sizes)
+    elif (misfits < 1e-5 * sizes).any():  # too much has cancelled
+        squared_errors = partial(_squared_errors, solution=solution, x_mean=m.x_mean)
+        misfits = data.fold(squared_errors, add) + np.einsum("j,jt,jt->t", penalties, W, W)
     log_det = 2 * np.log(L.diagonal()).sum() - np.log(penalised).sum() - _flat_log_units(problem)
     log_det += (m.count - intercept - len(L) + len(penalised)) * math.log(l2)
-    log_det += intercept * math.log(m.total)
-    if data.weights is not None:
-        log_det -= float(np.log(np.where(data.weights > 0, data.weights, 1)).sum())
+    log_det += intercept * math.log(m.total) - data.log_weights()
     total = m.total if intercept else np.inf
     covariance = FeatureCovariance(L, l2, m.x_mean.copy(), total, problem.basis("primal"))
-    return Inference(solution, covariance, EvidenceTerms(misfit / l2, log_det))
+    return Inference(solution, covariance, misfits / l2, log_det, np.sqrt(penalties / l2))
 
 
 def _factor_by_qr(data: Dataset, penalties: Array, intercept: bool) -> Array:
@@ -134,7 +144,7 @@ def _factor_by_qr(data: Dataset, penalties: Array, intercept: bool) -> Array:
     return np.ascontiguousarray(R.T * np.sign(R.diagonal()))
 
 
-def _squared_error(block: Dataset, solution: Solution, x_mean: Array) -> float:
+def _squared_errors(block: Dataset, solution: Solution, x_mean: Array) -> Array:
     level = solution.intercept + x_mean @ solution.coef
-    errors = (block.Y - level - products.times(block.X, solution.coef, x_mean[None]))[:, 0]
-    return float(np.einsum("i,i,i", block.row_weights, errors, errors))
+    errors = block.Y - level - products.times(block.X, solution.coef, x_mean[None])
+    return np.einsum("i,it,it->t", block.row_weights, errors, errors)

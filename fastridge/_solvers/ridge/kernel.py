@@ -38,9 +38,9 @@ def _triangle(kernel: BaseKernel, X: Any, centers: Any, dtype: type) -> Array:
 
 
 def factor_kernel(
-    kernel: BaseKernel, X: Any, centers: Any, noise: Array, intercept: bool, lift: bool = False
+    kernel: BaseKernel, X: Any, centers: Any, noise: Array, F: Array, lift: bool = False
 ) -> SaddlePoint:
-    """Factor K + diag(noise) in float64, or raise Singular.
+    """Factor K + diag(noise), bordered by F, in float64, or raise Singular.
 
     `lift` adds a constant to K, which changes neither fit nor evidence if there is an intercept.
     """
@@ -52,14 +52,14 @@ def factor_kernel(
     if lift:
         with np.errstate(all="ignore"):  # a square's other triangle is not initialised
             K += largest
-    system = SaddlePoint.of(K, noise, np.ones((N, int(intercept))))
+    system = SaddlePoint.of(K, noise, F)
     # Rounding can leave a tiny positive pivot where the exact one is 0.
     if not system.factor.inverse_norm * EPS * math.sqrt(N) < 0.5:
         # A centred matrix has an eigenvalue of 0 along the ones, or less once it is rounded.
         # Variances would need the constant too, but a precomputed kernel gives none.
-        if intercept and not lift and isinstance(kernel, Precomputed):
+        if F.size and not lift and isinstance(kernel, Precomputed):
             del K, system
-            return factor_kernel(kernel, X, centers, noise, intercept, lift=True)
+            return factor_kernel(kernel, X, centers, noise, F, lift=True)
         failed = system.factor.failed
         pivot = failed - 1 if failed else np.argmin(K[diagonal_index(K)])
         raise Singular(int(pivot), 100 * N * EPS * (largest if largest > 0 else 1.0))
@@ -67,7 +67,7 @@ def factor_kernel(
 
 
 class KernelSystem:
-    """(K + diag(noise))·a + b = y with Σa = 0, on the rows of positive weight."""
+    """(K + diag(noise))·a + F·β = y with Fᵀa = 0, on the rows of positive weight."""
 
     def __init__(self, problem: Problem, l2: float) -> None:
         data = problem.kernel_inputs.take(problem.weighted)
@@ -79,12 +79,22 @@ class KernelSystem:
 
     def factor(self) -> SaddlePoint:
         problem = self.problem
-        return factor_kernel(problem.kernel, self.X, self.centers, self.noise, problem.intercept)
+        return factor_kernel(problem.kernel, self.X, self.centers, self.noise, problem.border.F)
 
     def solution(self, system: SaddlePoint) -> Solution:
-        A, b = system.solve(self.Y)
-        report = Report("cholesky", system.condition)
-        return Solution(A, self.offset + b.sum(axis=0), report, self.problem.on_all_rows(A))
+        return self.wrap(*system.solve(self.Y), Report("cholesky", system.condition))
+
+    def wrap(self, A: Array, beta: Array, report: Report) -> Solution:
+        W, level = on_basis(A, beta, self.problem.border.shift)
+        return Solution(W, self.offset + level, report, self.problem.on_all_rows(A))
+
+
+def on_basis(A: Array, beta: Array, shift: Array) -> tuple[Array, Array]:
+    """Weights on the kernel and the trend, and levels, from a and β for a shifted trend."""
+    if not len(shift):
+        return A, beta.sum(axis=0)
+    slopes = beta[: len(shift)]
+    return np.vstack([A, slopes]), beta[len(shift) :].sum(axis=0) - shift @ slopes
 
 
 def round_up(value: float) -> float:
@@ -138,13 +148,13 @@ def solve_float32(problem: Problem, l2: float) -> Solution:
     """Conjugate gradients in float64, preconditioned by a float32 factor.
 
     K is made afresh in each step, so memory is that of one float32 triangle. The preconditioner
-    solves the saddle-point system, which keeps every step within Σa = 0.
+    solves the saddle-point system, which keeps every step within Fᵀa = 0.
     """
     equations, kernel = KernelSystem(problem, l2), problem.kernel
-    X, Y, noise, offset = equations.X, equations.Y, equations.noise, equations.offset
+    X, Y, noise, F = equations.X, equations.Y, equations.noise, problem.border.F
     K = _triangle(kernel, X, X, np.float32)
     diagonal = K[diagonal_index(K)].astype(np.float64)
-    system = SaddlePoint.of(K, noise, np.ones((len(Y), int(problem.intercept))))
+    system = SaddlePoint.of(K, noise, F)
     if system.factor.failed:
         raise Declined("it could not factor K in float32")
 
@@ -152,12 +162,12 @@ def solve_float32(problem: Problem, l2: float) -> Solution:
     P = np.zeros_like(Y)
     R = Y.copy()
     sizes = np.sqrt(diagonal + noise)[:, None]
-    b = np.zeros(Y.shape[1])
+    beta = np.zeros((F.shape[1], Y.shape[1]))
     previous = np.zeros(Y.shape[1])
     left, rate = np.inf, 0.0  # the residual over what is allowed, and the most that a step kept
     for count in range(1, MAX_PCG_STEPS + 1):
         Z, rise = system.solve(R)
-        b, R = b + rise.sum(axis=0), R - rise.sum(axis=0)  # the intercept takes its share at once
+        beta, R = beta + rise, R - products.times(F, rise)  # F takes its share at once
         if (
             0 < rate < FAST_RATE and left * rate < FAST_RATE
         ):  # K need not be made to size a last small step
@@ -176,6 +186,5 @@ def solve_float32(problem: Problem, l2: float) -> Solution:
             left, rate = now, max(rate, now / left)
         if left <= 1:
             method = "float32 cholesky+conjugate gradients"
-            report = Report(method, system.condition, iterations=count)
-            return Solution(A, offset + b, report, problem.on_all_rows(A))
+            return equations.wrap(A, beta, Report(method, system.condition, iterations=count))
     raise Declined(f"conjugate gradients stalled after {MAX_PCG_STEPS} steps")

@@ -39,7 +39,8 @@ def _solution(fit: SmallFit, D: int, limit: float, solver: str, l2: float = 1.0)
 
 def _model(problem: Problem, l2: Penalty) -> tuple[Array, float, bool, bool]:
     """The engine's factors, l2, intercept and standardize."""
-    factors = EVEN if problem.penalty_factor is None else problem.penalty_factor
+    factors = problem.factors if problem.trend else problem.penalty_factor
+    factors = EVEN if factors is None else factors
     if isinstance(l2, np.ndarray):
         factors, l2 = l2 * factors, float(l2.any())
     return factors, l2, problem.intercept, problem.standardize and problem.is_linear

@@ -5,7 +5,7 @@ Along direction j the least-squares coefficient is c[j], and a penalty l2 keeps 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +24,7 @@ from ..linalg.reduced import Reduced, reduce_rows, reduce_with_outliers
 from ..linalg.row_space import RowSpace
 from ..solution import EPS, Declined
 from .many_targets import mixed_squares
-from .reduction import SEARCH_CONDITION, EvidenceForm, Reduction
+from .reduction import ABOVE_FLOOR, SEARCH_CONDITION, EvidenceForm, Reduction
 
 
 @dataclass
@@ -86,6 +86,7 @@ class Spectrum(Reduction):
 
 
 QR = "qr+svd"
+LOST = 0.3  # the rounding error in a coordinate, beyond which it means nothing
 
 
 @dataclass
@@ -102,6 +103,7 @@ class FeatureSpectrum(Spectrum):
     levels: Array | None = None  # (r,)
     # Their coordinates, by their place among the rows of positive weight.
     outliers: dict[int, Array] = field(default_factory=dict)
+    floor: float = 0.0  # of useful penalties, if directions were left out
 
     in_samples = False
 
@@ -109,6 +111,25 @@ class FeatureSpectrum(Spectrum):
     def noise(self) -> Array:
         """(r,) the rounding error in each coordinate."""
         return EPS * np.einsum("j,jk->k", self.norms, abs(self.V))
+
+    def lowest_useful(self) -> float:
+        """A smaller penalty would let in a direction whose coordinates are mostly rounding."""
+        if self.method != QR:
+            return 0.0
+        lost = (self.noise > LOST) & (self.s < np.inf)
+        sizes = self.s[lost] * np.maximum(self.noise[lost], 1)
+        return max(self.floor, ABOVE_FLOOR * float(sizes.max(initial=0)))
+
+    def resolved(self) -> "FeatureSpectrum":
+        """Without those directions."""
+        kept = (self.noise <= LOST) | (self.s == np.inf)
+        if kept.all() or not kept.any():
+            return self
+        along = {"s": self.s[kept], "c": self.c[kept], "V": self.V[:, kept].copy()}
+        along["unexplained"] = self.unexplained + np.square(self.c[~kept]).sum(axis=0)
+        levels = None if self.levels is None else self.levels[kept]
+        outliers = {row: values[kept] for row, values in self.outliers.items()}
+        return replace(self, levels=levels, outliers=outliers, floor=self.lowest_useful(), **along)
 
     def coefficients(self, l2s: Array) -> tuple[Array, Array]:
         shrunk = self.shrunk(l2s)
@@ -159,6 +180,15 @@ def by_eigh(problem: Problem, least_l2: float | None, limit: float) -> FeatureSp
     c = times(V.T, m.xy)
     unexplained = m.yy - np.einsum("jt,jt->t", c, c)
     return FeatureSpectrum(s, c, m.y_mean, unexplained, m.total, "eigh", V, m.x_mean, squares**0.5)
+
+
+def without_rows(problem: Problem, *_: float | None) -> FeatureSpectrum:
+    """The best that moments can do. What they have lost of the residual is taken as noise."""
+    spectrum = by_eigh(problem, 1.0, np.inf)
+    spectrum.unexplained = np.maximum(
+        spectrum.unexplained, 2 * problem.products.yy / SEARCH_CONDITION
+    )
+    return spectrum
 
 
 def by_cholesky(problem: Problem, least_l2: float | None, limit: float) -> FeatureSpectrum:

@@ -45,7 +45,7 @@ class HighLeverage(LeaveOneOut):
         self, problem: Problem, spectrum_of: Callable[[Problem, float], FeatureSpectrum]
     ) -> None:
         """`spectrum_of` reduces a problem in feature space, within a limit on the condition."""
-        self.spectrum = spectrum_of(problem, CONDITION)
+        self.spectrum = spectrum_of(problem, CONDITION).resolved()
         super().__init__(problem, self.spectrum)
         self.noise = self.spectrum.noise
         recomputed = self._recompute()

@@ -29,6 +29,7 @@ class LeaveOneOut(scoring.Scorer):
     """On any reduction. In feature space, it declines a leverage near 1."""
 
     def __init__(self, problem: Problem, reduction: Reduction) -> None:
+        reduction = reduction.resolved() if isinstance(reduction, FeatureSpectrum) else reduction
         self.problem, self.reductions, self.unit = problem, [reduction], reduction.unit
         data = problem.data if reduction.in_samples else problem.features
         self.data = data = data if data.count == data.N else data.take(problem.rows)
@@ -40,6 +41,13 @@ class LeaveOneOut(scoring.Scorer):
         self.terms = scoring.Replayed(self._terms, self.keeps)
         if isinstance(reduction, FeatureSpectrum) and reduction.noise.max() > ORTHOGONAL:
             self._orthogonalise(reduction.s)
+        if isinstance(reduction, SampleSpectrum) and reduction.trend:
+            free = np.square(reduction.U[:, : len(reduction.trend.coupling)]).sum(axis=1)
+            if (leverages := (free + self.share) * reduction.weights).max() > 1 - 1e-10:
+                raise ValueError(
+                    f"Row {problem.rows[leverages.argmax()]} alone determines a column of the "
+                    "trend, so the other rows cannot predict it. Use K-fold, such as cv=5."
+                )
 
     def _orthogonalise(self, s: Array) -> None:
         """One step of Cholesky QR on [1, U], since 1 − leverage magnifies any lack of it.

@@ -40,7 +40,7 @@ def along_path(problem: Problem, reduction: Reduction, l2s: Array) -> Coefficien
     if not reduction.in_samples:
         return W, b, None
     if not problem.is_linear:
-        return W, b, problem.on_all_rows(W)
+        return W, b, problem.on_all_rows(W[: data.count])
     coefs = products.times(data.loaded().X.T, W.reshape(data.N, -1), problem.shift[:, None])
     if problem.standardize or problem.penalty_factor is not None:
         coefs /= problem.penalties()[:, None]

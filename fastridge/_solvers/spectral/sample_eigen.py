@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from ..._data.border import independent
 from ..._data.dataset import Dataset
 from ..._data.lapack import eigh, require_eigh
 from ..._data.products import times
@@ -23,6 +25,14 @@ COARSEST = 1e-2  # the rounding of a valid kernel's entries, over its mean diago
 LIGHTEST = 1e-28  # a row this light has no say, and its coordinates are rounding error over √weight
 
 
+class Trend(NamedTuple):
+    """The first r directions of a spectrum, which are free: (values − mean)·root."""
+
+    mean: Array  # (p,)
+    root: Array  # (p, r)
+    coupling: Array  # (r, n): what the kernel's functions have along them
+
+
 @dataclass
 class SampleSpectrum(Spectrum):
     """The columns of U are orthonormal under the weights, and with the ones they span every y."""
@@ -32,11 +42,12 @@ class SampleSpectrum(Spectrum):
     k_mean: Array  # (n,): the weighted mean row of K, or 0 with no intercept
     floor: float  # eigenvalues below this are rounding error
     columns: Array  # which columns of the problem's kernel matrix belong to those rows
+    trend: Trend | None = None
 
     in_samples = True
 
     def resolved_span(self) -> tuple[float, float]:
-        s = self.s[self.s > 10 * self.floor]
+        s = self.s[(self.s > 10 * self.floor) & (self.s < np.inf)]
         size = self.floor / EPS  # of K, for when it is constant but for rounding
         return (float(s.min()), float(s.max())) if len(s) else (size, size)
 
@@ -48,11 +59,23 @@ class SampleSpectrum(Spectrum):
         A = times(self.U, scaled.reshape(len(self.s), -1)) * self.weights[:, None]
         W = np.zeros((len(self.columns), *scaled.shape[1:]))
         W[self.columns] = A = A.reshape(-1, *scaled.shape[1:])
-        return W, self.y_mean - np.einsum("i,ikt->kt", self.k_mean, A)
+        b = self.y_mean - np.einsum("i,ikt->kt", self.k_mean, A)
+        if self.trend is None:
+            return W, b
+        mean, root, coupling = self.trend
+        along = self.c[: len(coupling), None] - np.einsum("ri,ikt->rkt", coupling, A)
+        slopes = np.einsum("pr,rkt->pkt", root, along)
+        return np.concatenate([W, slopes]), b - np.einsum("p,pkt->kt", mean, slopes)
 
     def coordinates(self, rows: Array) -> Array:
-        K = rows if self.columns.all() else rows[:, self.columns]
-        return times(K, self.U * self.weights[:, None], self.k_mean[None]) / self.s
+        K, values = np.hsplit(rows, [len(self.columns)])
+        K, V = K if self.columns.all() else K[:, self.columns], self.U * self.weights[:, None]
+        if self.trend is None:
+            return times(K, V, self.k_mean[None]) / self.s
+        free = (values - self.trend.mean) @ self.trend.root
+        U = times(K - times(free, self.trend.coupling), V, self.k_mean[None]) / self.s
+        U[:, : free.shape[1]] = free
+        return U
 
     def training_terms(self, block: Dataset, start: int) -> holdout.Terms:
         rows = slice(start, start + block.N)
@@ -72,8 +95,10 @@ def by_eigh(problem: Problem, least_l2: float | None, limit: float) -> SampleSpe
     require_eigh(len(rows), "Use kernel=Nystrom(kernel), or call solve at a few penalties.")
     K, numbers = problem.gram
     columns = data.row_weights[numbers] > 0
+    K, F = np.hsplit(K, [len(numbers)])
     K = K[rows] if columns.all() else K[np.ix_(rows, columns)]
-    spectrum = _decompose(K, data.Y[rows], data.row_weights[rows], problem.intercept, columns)
+    weights = data.row_weights[rows]
+    spectrum = _decompose(K, F[rows], data.Y[rows], weights, problem.intercept, columns)
     least, greatest = spectrum.span()
     is_resolved = max(greatest, spectrum.floor * 1e15) <= limit * (least + (least_l2 or 0.0))
     if problem.is_linear and not is_resolved:
@@ -82,9 +107,9 @@ def by_eigh(problem: Problem, least_l2: float | None, limit: float) -> SampleSpe
 
 
 def _decompose(
-    K: Array, Y: Array, weights: Array, intercept: bool, columns: Array
+    K: Array, F: Array, Y: Array, weights: Array, intercept: bool, columns: Array
 ) -> SampleSpectrum:
-    """K is overwritten. All weights are positive."""
+    """K is overwritten. F holds the trend's values. All weights are positive."""
     weights = np.maximum(weights, LIGHTEST * weights.max())
     N = len(K)
     roots = np.sqrt(weights)
@@ -94,6 +119,7 @@ def _decompose(
         raise ValueError(KERNEL_OVERFLOW)
     k_mean = np.zeros(N)
     y_mean = np.zeros(Y.shape[1])
+    trend, Q = _free_directions(K, F, weights, intercept) if F.size else (None, F)
     if intercept:
         k_mean = times(K, shares[:, None])[:, 0]
         y_mean = Y[0] + np.einsum("i,it->t", shares, Y - Y[0])
@@ -103,21 +129,38 @@ def _decompose(
         K -= rest[:, None]
     K *= roots
     K *= roots[:, None]
+    if Q.size:  # the same for the trend's directions
+        KQ = times(K, Q)
+        KQ -= Q @ (times(Q.T, KQ) - size / np.sqrt(N) * np.eye(Q.shape[1])) / 2
+        K -= times(np.hstack([Q, KQ]), np.hstack([KQ, Q]).T)
+    free = intercept + Q.shape[1]
     s, U = eigh(K)
     # Rounding each entry by δ moves the eigenvalues by about δ·√N.
-    if s[min(int(intercept), N - 1)] < -COARSEST * size / np.sqrt(N) and intercept < N:
+    if free < N and s[free] < -COARSEST * size / np.sqrt(N):
         raise ValueError(INVALID_KERNEL)
     floor = 4 * EPS * max(s[-1], size / np.sqrt(N))
     # What is only rounding must not pass for a signal that a tiny penalty could fit.
     # Those that are clearly negative stay, so that each penalty gives the model that `solve` does.
-    s = np.where((s > floor) | (s < -100 * floor), s, EPS * floor)[intercept:]
-    U = U[:, intercept:]
+    s = np.where((s > floor) | (s < -100 * floor), s, EPS * floor)[free:]
+    U = U[:, free:]
     if not len(s):
         s, U = np.ones(1), np.zeros((N, 1))
+    if Q.size:
+        s, U = np.append(np.full(Q.shape[1], np.inf), s), np.hstack([Q, U])
     c = times(U.T, (Y - y_mean) * roots[:, None])
     U /= roots[:, None]
     shared = s, c, y_mean, np.zeros(len(y_mean)), weights.sum(), "eigh"
-    return SampleSpectrum(*shared, U, weights, k_mean, floor, columns)
+    return SampleSpectrum(*shared, U, weights, k_mean, floor, columns, trend)
+
+
+def _free_directions(K: Array, F: Array, weights: Array, intercept: bool) -> tuple[Trend, Array]:
+    """The trend, and its orthonormal columns at the weights' roots."""
+    total = weights.sum()
+    kept, Q, R = independent(F, weights / total, intercept)
+    root = np.zeros((F.shape[1], len(kept)))
+    root[kept] = np.linalg.inv(R * np.sqrt(total))
+    coupling = times(K, Q * np.sqrt(weights)[:, None]).T
+    return Trend(weights @ F / total * intercept, root, coupling), Q
 
 
 def check_resolved(problem: Problem, reductions: Sequence[Reduction], l2: float) -> None:
