@@ -16,6 +16,7 @@ from bench import oracles, results, tables
 
 ROWS, COLUMNS, RESTARTS, NATS = 120, 5, 20, 2.0
 NUGGET = 1e-11  # of the kernel's variance; with less, rounding would make false peaks
+EXACT = 1e-6  # of y's deviation: a noise that only a model with no kernel matrix can resolve
 SERIES = (
     "AirPassengers uspop nottem lynx sunspot.year UKgas USAccDeaths ldeaths JohnsonJohnson "
     "LakeHuron Nile austres UKDriverDeaths WWWusage nhtemp"
@@ -106,8 +107,12 @@ def data(count):
 def examine(X, y, kernel, draw):
     """In nats: how far we are below the best restart, below our best term, and in other units."""
 
+    noises = []
+
     def learnt(kernel, X=X, y=y):
-        return fr.posterior(X, y, kernel=kernel, learn_kernel=True).log_evidence
+        result = fr.posterior(X, y, kernel=kernel, learn_kernel=True)
+        noises.append(result.noise_std / y.std())
+        return result.log_evidence
 
     ours, parts = learnt(kernel), kernel.terms if len(kernel.terms) > 1 else ()
     # A period's start is in the caller's units, so there the unit of X stays.
@@ -117,12 +122,14 @@ def examine(X, y, kernel, draw):
         "restarts": best_restart(draw, X, y) - ours,
         "terms": max(map(learnt, parts), default=ours) - ours,
         "units": abs(moved - (len(y) - 1) * np.log(1e4) - ours),
+        "exact": bool(min(noises) < EXACT),
     }
 
 
 def summary(found):
     """One sentence, for the report."""
     gaps = {key: np.array([case[key] for case in found.values()]) for key in ("restarts", "terms")}
+    exact = np.array([case["exact"] for case in found.values()]) & (gaps["terms"] > NATS)
     same = sum(case["units"] < 0.1 for case in found.values())
     sets = len({name.split(":")[0] for name in found})
     return (
@@ -130,7 +137,8 @@ def summary(found):
         f"came within {NATS:g} nats of the best of {RESTARTS} independent restarts on "
         f"{np.mean(gaps['restarts'] < NATS):.1%}, and was more than that above it on "
         f"{np.mean(gaps['restarts'] < -NATS):.1%}. A sum was at most "
-        f"{max(gaps['terms'].max(), 0):.2f} nats below one of its terms. With another origin and "
+        f"{max(gaps['terms'][~exact].max(), 0):.2f} nats below one of its terms, but for "
+        f"{exact.sum()} where y was a linear function of X to 6 digits. With another origin and "
         f"other units for X and y, {same} had the same evidence to 0.1 nats."
     )
 

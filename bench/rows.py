@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench import results
-from bench.cases import estimators, kernels, lasso, processes, ridge, scale, selection
+from bench.cases import estimators, kernels, lasso, many, processes, ridge, scale, selection
 from bench.data import correlated, linear, real, scattered, smooth
 from bench.timing import OURS, Case
 
@@ -180,6 +180,14 @@ TABLES = {
           for package in ("pandas", "polars")],
         *[sized(f"{name} estimator", partial(estimators.drop_in, name), linear, 100, 10, 3)
           for name in estimators.PARAMETERS],
+    ],
+    "M. Many small fits": [
+        *[Row(f"{B:,} fits, {N} × {D}", partial(many.stack, B, N, D), target)
+          for B, N, D, target in [(50_000, 50, 5, 6), (2000, 250, 30, 4)]],
+        Row("A slope for each of 100,000 labels", partial(many.slopes, 2_000_000, 100_000), 2),
+        sized("Window of 252", many.window, linear, 1_000_000, 5, 15),
+        sized("Half-life of 100", many.half_life, linear, 1_000_000, 5, 10),
+        sized("compiled.ridge", many.from_numba, linear, 100, 10, 1),
     ],
     "Q. Gaussian processes": [
         sized("Add a row, then predict", processes.add_row, smooth, 1025, 6, 200),

@@ -1,5 +1,6 @@
 """Ridge, kernel ridge and lasso regression, with their Bayesian reading."""
 
+from . import compiled
 from ._api.cholesky import cholesky_in_place, cholesky_solve_in_place
 from ._api.lasso_cv import lasso_cv
 from ._api.lasso_path import lasso_path
@@ -8,11 +9,14 @@ from ._api.posterior import posterior
 from ._api.priors import l1_from_prior, l2_from_prior
 from ._api.ridge_cv import ridge_cv
 from ._api.ridge_path import ridge_path
+from ._api.rolling import rolling
 from ._api.solve import solve
+from ._api.solve_many import solve_many
 from ._api.storage import load, save
 from ._engine.runtime.pool import threads
 from ._errors import CheckError, ConvergenceError, NotPositiveDefiniteError
 from ._results.fit import Fit
+from ._results.fits import Fits
 from ._results.path import Path, Selection
 from ._results.posterior import Posterior
 from ._solvers.solution import Report
@@ -38,6 +42,7 @@ __all__ = [
     "CheckError",
     "ConvergenceError",
     "Fit",
+    "Fits",
     "Kernel",
     "Laplacian",
     "Linear",
@@ -56,6 +61,7 @@ __all__ = [
     "between",
     "cholesky_in_place",
     "cholesky_solve_in_place",
+    "compiled",
     "fixed",
     "l1_from_prior",
     "l2_from_prior",
@@ -65,7 +71,9 @@ __all__ = [
     "posterior",
     "ridge_cv",
     "ridge_path",
+    "rolling",
     "save",
     "solve",
+    "solve_many",
     "threads",
 ]

@@ -65,6 +65,22 @@ def of_posterior(posterior: Any) -> str:
     )
 
 
+def of_fits(fits: Any) -> str:
+    B, D = fits.coef.shape[:2]
+    parts = [_count(B, "fit" if fits.forecast is None else "window"), _count(D, "feature")]
+    coef, intercept, count = fits.coef, fits.intercept, fits.count
+    if intercept.ndim > 1:
+        parts.append(f"{_count(intercept.shape[1], 'target')}, of which the first is shown")
+        coef, intercept, count = coef[..., 0], intercept[:, 0], count[:, 0]
+    shown = np.unique(np.clip([0, 1, 2, B - 2, B - 1], 0, B - 1))
+    is_labelled = fits.labels is not None and fits.forecast is None
+    labels = [_name(fits.labels[i]) if is_labelled else f"[{i}]" for i in shown]
+    columns = {"(count)": count[shown], "(intercept)": intercept[shown]}
+    for j in range(min(D, MAX_TARGETS)):
+        columns[_name(fits.feature_names[j]) if fits.feature_names else f"x{j}"] = coef[shown, j]
+    return _block(f"Fits: {', '.join(parts)}", _table(labels, columns))
+
+
 def of_moments(moments: Any) -> str:
     if moments._record is None:
         return "Moments: no rows yet"

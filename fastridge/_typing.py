@@ -36,4 +36,5 @@ KernelLike: TypeAlias = Union["Kernel", "Nystrom", Callable[..., ArrayLike], Lit
 ColumnsLike: TypeAlias = int | str | Iterable[int | str]  # positions or names
 FoldsLike: TypeAlias = int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
 Route: TypeAlias = Literal["auto", "primal", "dual"]
+Missing: TypeAlias = Literal["raise", "drop"]
 Rule: TypeAlias = Literal["min", "1se"]

@@ -17,6 +17,7 @@ LAYERS = """
     _engine.lapack
     _engine.sparse _engine.kernel
     _engine.ridge _engine.lasso
+    _engine.many
     _data
     kernels
     _problem
@@ -24,11 +25,12 @@ LAYERS = """
     _solvers.linalg
     _solvers.ridge
     _solvers.spectral
-    _solvers.bayes _solvers.lasso
+    _solvers.bayes _solvers.lasso _solvers.many
     _plan
     _results
     _check
     _api _precompile
+    compiled
 """
 HEIGHTS = {name: k for k, line in enumerate(LAYERS.splitlines()) for name in line.split()}
 MODULES = {

@@ -16,10 +16,11 @@ import pytest
 from matplotlib import pyplot
 
 import fastridge as fr
-from fastridge import estimators, kernels, plot, reference
+from fastridge import compiled, estimators, kernels, plot, reference
 
-MODULES = fr, estimators, kernels, plot, reference
+MODULES = fr, compiled, estimators, kernels, plot, reference
 EXPORTS = dict.fromkeys(getattr(module, name) for module in MODULES for name in module.__all__)
+EXPORTS.pop(compiled)
 CLASSES = [export for export in EXPORTS if inspect.isclass(export)]
 
 
@@ -115,7 +116,7 @@ def instances():
     X = np.random.default_rng(0).normal(size=(20, 2))
     y = X[:, 0] + np.sin(X[:, 1])
     yield from (fr.solve(X, y), fr.solve(X, y).report, fr.Moments().update(X, y))
-    yield from (fr.ridge_path(X, y), fr.ridge_cv(X, y), fr.posterior(X, y))
+    yield from (fr.ridge_path(X, y), fr.ridge_cv(X, y), fr.posterior(X, y), fr.rolling(X, y))
     yield from (reference.solve(X, y), reference.posterior(X, y, prior_std=1, noise_std=1))
     yield from (fr.RBF(1), fr.Matern(1), fr.RationalQuadratic(1), fr.Periodic(1, 1))
     yield from (fr.Linear(), fr.Polynomial(), fr.Nystrom(fr.RBF(1)))

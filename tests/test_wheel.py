@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 # Between them they run an example of every public name, and every call on every dtype and layout.
 EVERY_CALL = ["test_public.py", "test_docs.py", "test_plan.py", "data/test_containers.py"]
+EVERY_CALL += ["api/test_many.py"]
 
 
 def python(*args, folder, **variables):

@@ -6,10 +6,13 @@ from .. import _progress
 from .._check.compare import check_fit
 from .._data.arguments import NUMBER, flag, one_of, penalty
 from .._data.dataset import read_dataset
+from .._data.missing import MISSING
 from .._plan import Refusals, early_exit
+from .._problem import Problem
 from .._results.fit import Fit, make_fit
 from .._solvers.solution import Declined
-from .._typing import ColumnsLike, KernelLike, MatrixLike, PenaltyLike, Route
+from .._typing import Array, ColumnsLike, KernelLike, MatrixLike, Missing, PenaltyLike, Route
+from .incomplete import fit_complete_rows
 from .lasso_path import fit_lasso, read_options
 from .ridge import ROUTES, fit_ridge, read_plan, read_problem
 
@@ -26,6 +29,7 @@ def solve(
     intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
+    missing: Missing = "raise",
     route: Route = "auto",
     tol: float = 1e-8,
     check: bool = False,
@@ -56,6 +60,8 @@ def solve(
         Fit on columns of unit variance. Coefficients come back in the caller's units.
     positive : bool, default=False
         Hold every coefficient at 0 or above.
+    missing : {"raise", "drop"}, default="raise"
+        "drop" leaves out a row with NaN in X or y, for each target separately.
     route : {"auto", "primal", "dual"}, default="auto"
         "primal" is O(ND² + D³), "dual" is O(N²D + N³), and "auto" takes the cheaper.
     tol : float, default=1e-8
@@ -93,13 +99,9 @@ def solve(
     data = read_dataset(X, y, weights)
     problem = read_problem(data, kernel, intercept, standardize, None, trend)
     tried: Refusals = ()
-    is_plain_ridge = l1 is None and positive is False and check is False and route == "auto"
-    if (
-        is_plain_ridge
-        and trend is None
-        and isinstance(l2, NUMBER)
-        and (small := early_exit(problem, l2))
-    ):
+    is_plain_ridge = l1 is None and trend is None and positive is False and check is False
+    is_plain_ridge = is_plain_ridge and route == "auto" and missing == "raise"
+    if is_plain_ridge and isinstance(l2, NUMBER) and (small := early_exit(problem, l2)):
         try:
             return make_fit(problem, small.run(problem, l2), small.route or route)
         except Declined as refusal:
@@ -112,14 +114,23 @@ def solve(
         raise ValueError("With a kernel, l2 must be given, as one number or as (1, T)")
     if (free := problem.penalty_factor) is not None:  # a linear model's trend
         l2s, l1s, problem.penalty_factor = l2s * free[:, None], l1s * free[:, None], None
-    with _progress.shown(progress):
-        if not (flag(positive, "positive") or l1s.any()):
-            fit = fit_ridge(read_plan(problem, route), l2s, tried)
-        elif one_of(route, "route", ROUTES) == "dual":
-            raise ValueError('l1 and positive cannot go with route="dual"')
+    is_lasso = flag(positive, "positive") or l1s.any()
+    if is_lasso and one_of(route, "route", ROUTES) == "dual":
+        raise ValueError('l1 and positive cannot go with route="dual"')
+
+    def fit(problem: Problem, l2s: Array, l1s: Array, route: str) -> Fit:
+        if is_lasso:
+            found = fit_lasso(problem, read_options(positive, tol), l1s, l2s)
         else:
-            fit = fit_lasso(problem, read_options(positive, tol), l1s, l2s)
-    if check:
-        options = {"intercept": intercept, "standardize": standardize, "positive": positive}
-        check_fit(fit, data, kernel=kernel, trend=problem.trend, l2=l2s, l1=l1s, **options)
-    return fit
+            found = fit_ridge(read_plan(problem, route), l2s, tried)
+        if check:
+            model = {"intercept": intercept, "standardize": standardize, "trend": problem.trend}
+            check_fit(
+                found, problem.data, kernel=kernel, l2=l2s, l1=l1s, positive=positive, **model
+            )
+        return found
+
+    with _progress.shown(progress):
+        if one_of(missing, "missing", MISSING) == "drop":
+            return fit_complete_rows(problem, fit, l2s, l1s, route)
+        return fit(problem, l2s, l1s, route)

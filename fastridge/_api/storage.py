@@ -10,6 +10,7 @@ import pathlib
 import stat
 import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 from zipfile import ZIP_STORED, BadZipFile, ZipFile
@@ -20,7 +21,9 @@ from .._data.arrays import is_dask, is_sparse, read
 from .._data.moments import MomentRecord
 from .._data.scaling import Scaling
 from .._results.fit import Expansion, Fit
+from .._results.fits import Fits
 from .._results.held import portable
+from .._results.layout import Layout, Level, plain_labels
 from .._results.path import Path, Selection
 from .._results.posterior import Posterior
 from .._solvers.bayes.covariance import FeatureCovariance, KernelCovariance, SampleCovariance
@@ -63,6 +66,13 @@ RECORDS: dict[str, tuple[Any, str]] = {
         "fit belief:_covariance scale:_scale prior_std noise_std kernel log_evidence "
         "mixtures:_mixtures peak:_peak batches:_batches held_out:_held_out",
     ),
+    "fits": (
+        Fits,
+        "coef intercept count labels feature_names status:_status layout:_layout forecast "
+        "coef_std intercept_std noise_std r2",
+    ),
+    "layout": (Layout, "library key target_names index:row_index"),
+    "level": (Level, "name values dtype"),
     "moments": (
         Moments,
         "record:_record feature_names one_target:_one_target log_weights:_log_weights",
@@ -125,7 +135,7 @@ AXES = {
     Directions: "factors:M shares:E rests:E means:E loadings:WE levels:E",
 }
 
-Result = Fit | Path | Selection | Posterior | Moments
+Result = Fit | Fits | Path | Selection | Posterior | Moments
 
 
 def save(path: str | os.PathLike[str], result: Result) -> None:
@@ -136,7 +146,7 @@ def save(path: str | os.PathLike[str], result: Result) -> None:
     path : str or path-like
         Exactly where to write: no suffix is added. An old file is replaced atomically, and keeps
         its permissions.
-    result : Fit, Path, Selection, Posterior or Moments
+    result : Fit, Fits, Path, Selection, Posterior or Moments
         What to write. With an exact kernel or a dual posterior, it includes the training rows.
 
     Raises
@@ -154,11 +164,14 @@ def save(path: str | os.PathLike[str], result: Result) -> None:
     """
     if not isinstance(result, Result):
         raise TypeError(
-            "result must be a Fit, Path, Selection, Posterior or Moments, "
+            "result must be a Fit, Fits, Path, Selection, Posterior or Moments, "
             f"not {type(result).__name__}"
         )
     arrays: dict[int, tuple[str, Any]] = {}
     result = portable(result) if isinstance(result, Posterior) else result
+    if isinstance(result, Fits):
+        labels = None if result.labels is None else plain_labels(result.labels)
+        result = replace(result, labels=labels, _layout=result._layout.portable())
     header = json.dumps({"version": VERSION, "result": _encode(result, arrays)}, allow_nan=False)
     target = pathlib.Path(path).resolve()
     draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex}.tmp")
@@ -198,7 +211,7 @@ def load(path: str | os.PathLike[str]) -> Result:
 
     Returns
     -------
-    Fit, Path, Selection, Posterior or Moments
+    Fit, Fits, Path, Selection, Posterior or Moments
         The result that was saved.
 
     Raises

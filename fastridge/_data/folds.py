@@ -10,11 +10,12 @@ import numpy as np
 
 from .._engine.runtime import workspace
 from .._engine.runtime.views import Array
-from . import arguments, distributed, frames, memory, products
+from . import arguments, distributed, memory, products
 from .blocks import LEAST_ROWS, MADE_VALUES
 from .dataset import Dataset
 from .dealt import DealtRows, deal, interleaved
 from .gathered import LazyRows, gather
+from .labels import coded, values_of
 from .moments import MomentRecord, moments_of, sums_of_the_others
 
 GATHERED_VALUES = 1 << 18  # gathered at one time, so that they are still in cache when used
@@ -187,7 +188,7 @@ def read_folds(cv: Any, groups: Any, data: Dataset, shuffle: Any, seed: Any) -> 
     """
     N = data.N
     shuffle, seed = read_shuffle(shuffle, seed)
-    codes = None if groups is None else _group_codes(groups, data.N)
+    codes = None if groups is None else coded(groups, "groups", data.N)[1]
     if cv is None or isinstance(cv, int | np.integer | float | str):
         units = N if codes is None else int(codes.max()) + 1
         count = units if cv is None else arguments.whole_number(cv, "cv", 2)
@@ -201,7 +202,7 @@ def read_folds(cv: Any, groups: Any, data: Dataset, shuffle: Any, seed: Any) -> 
             folds = _contiguous(N, count) if rng is None else _shuffled(data, count, rng)
     else:
         if hasattr(cv, "split"):
-            labels = () if groups is None else (_labels(groups),)
+            labels = () if groups is None else (values_of(groups),)
             cv = cv.split(data.X, data.y, *labels)
         if not np.iterable(cv):
             raise TypeError(f"cv must be a count, a splitter or (train, test) pairs, not {cv!r}")
@@ -223,23 +224,6 @@ def _check_training_weights(data: Dataset, folds: list[Fold]) -> None:
             trains = weight_of(data, fold.train) > 0
         if not trains:
             raise ValueError("cv has a fold with no training rows of positive weight")
-
-
-def _labels(groups: Any) -> Any:
-    return frames.labels_of(groups) if frames.is_frame(groups) else np.asarray(groups)
-
-
-def _group_codes(groups: Any, N: int) -> Any:
-    """Each row's group as an integer from 0, (N,)."""
-    labels = _labels(groups)
-    if labels.shape != (N,):
-        raise ValueError(f"X has {N} rows, but groups has shape {labels.shape}")
-    try:
-        if (labels != labels).any():
-            raise TypeError
-        return np.unique(labels, return_inverse=True)[1]
-    except TypeError:
-        raise ValueError("groups has missing labels, or labels of different types") from None
 
 
 def _contiguous(N: int, count: int) -> list[Fold]:

@@ -151,6 +151,20 @@ def labels_of(series: Any) -> Any:
     return np.asarray(nw.from_native(series, allow_series=True, pass_through=True).to_numpy())
 
 
+def factorised(series: Any) -> tuple[Any, Any] | None:
+    """The distinct labels of a pandas or polars series, and each row's place among them, or −1.
+
+    Their own hashing is far quicker than sorting text. None for anything else.
+    """
+    if is_labelled(series):
+        return series.factorize()[::-1]
+    if type(series).__module__.startswith("polars"):
+        labels = series.drop_nulls().unique()
+        labels = labels.drop_nans() if labels.dtype.is_float() else labels
+        return labels, series.replace_strict(labels, np.arange(len(labels)), default=-1).to_numpy()
+    return None
+
+
 def positions(wanted: Sequence[Any], given: Sequence[Any], name: str) -> list[int]:
     """Where each wanted column is among those given. Both must have the same names."""
     place = {column: j for j, column in enumerate(given)}

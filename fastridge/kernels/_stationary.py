@@ -112,7 +112,7 @@ class _Radial(_Stationary):
 
     def _input_gradient(self, X: Array, Z: Array, W: Array) -> Array:
         H = self._slope(X, Z) * W
-        pull = products.times(H, Z - Z[0]) - H.sum(axis=1, keepdims=True) * (X - Z[0])
+        pull = products.times(Z.T, H.T, Z[0, :, None]).T - H.sum(axis=1, keepdims=True) * (X - Z[0])
         return pull * self._inverse_lengths(X.shape[1]) ** 2
 
 

@@ -6,10 +6,11 @@ taken to be valid, and are copied to dense float64.
 
 from ._data import Fit
 from ._kernels import gram
+from ._many import Fits, rolling, solve_many
 from ._posterior import Posterior, posterior
 from ._solve import solve
 
-__all__ = ["Fit", "Posterior", "gram", "posterior", "solve"]
+__all__ = ["Fit", "Fits", "Posterior", "gram", "posterior", "rolling", "solve", "solve_many"]
 
 
 def __dir__() -> list[str]:

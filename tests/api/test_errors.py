@@ -267,6 +267,7 @@ def test_only_methods_that_check_their_arguments_are_public():
         "Nystrom": {"with_parameters"},
         "Fit": {"predict", "predict_gradient"},
         "Path": set(),
+        "Fits": {"predict", "to_frame"},
         "Selection": {"predict"},
         "Posterior": {"covariance", "coef_interval", *predictions, *in_loops},
         "Moments": {"update", "solve", "posterior"},

@@ -42,6 +42,14 @@ def test_nist_has_11_digits_and_filip_7(nist, fit_singular):
     check(fit_singular(X, y, 0.0, intercept=intercept))
 
 
+def test_nist_keeps_its_digits_as_one_window_or_group_among_many(nist, rng):
+    X, y, intercept, check = nist
+    around = 1e3 * rng.normal(size=(2, 1000, X.shape[1] + 1))
+    rows, by = np.r_[around[0], np.c_[X, y], around[1]], np.repeat([0, 1, 2], [1000, len(y), 1000])
+    check(fr.rolling(rows[:, :-1], rows[:, -1], len(y), intercept=intercept)[999 + len(y)])
+    check(fr.solve_many(rows[:, :-1], rows[:, -1], by=by, intercept=intercept)[1])
+
+
 def test_nist_keeps_its_digits_when_sparse_standardised_or_under_a_flat_prior(nist):
     X, y, intercept, check = nist
     check(fr.solve(sparse.csr_array(X), y, intercept=intercept))

@@ -65,6 +65,7 @@ CASES = {
 NEWER_KERNEL = (
     fr.Laplacian(fr.between(0.5, 4.0)).on(["größe $", 7]) + fr.fixed(0.5) * fr.Tanimoto() + 1.0
 )
+MONTHS = pd.period_range("2020-01", periods=12, freq="M", name="month")
 IN_VERSION_2 = {
     "fit_trend": lambda: fr.solve(FRAME, Y, l2=0.1, kernel=NEWER_KERNEL, trend=7),
     "fit_recentred": lambda: fr.solve(X + 1e3, y, l2=0.1, kernel=fr.RBF(900.0) + fr.Linear()),
@@ -74,6 +75,8 @@ IN_VERSION_2 = {
     "posterior_updated": lambda: fr.posterior(
         X[:9], y[:9], kernel=fr.RBF(1.0), y_std=0.1, weights=np.arange(9), **SCALES
     ).update(X[9:], y[9:]),
+    "fits_by_label": lambda: fr.solve_many(FRAME, Y, by=["b", "a"] * 6, statistics=True),
+    "fits_rolling": lambda: fr.rolling(FRAME.set_axis(MONTHS), y, 8),
     "moments_weighted": lambda: fr.Moments().update(X, Y, np.arange(12)),
 }
 EVERY_CASE = CASES | IN_VERSION_2
@@ -83,6 +86,8 @@ def answers(result):
     """What a result has to say, as one vector."""
     if isinstance(result, fr.Moments):
         parts = [answers((result + fr.Moments().update(X, Y)).solve(l2=1.0)), result.count]
+    elif isinstance(result, fr.Fits):
+        parts = [result.to_frame().to_numpy()]
     elif isinstance(result, fr.Path):
         parts = [result.penalties, *map(answers, result)]
     elif isinstance(result, fr.Selection):
@@ -131,7 +136,7 @@ def test_a_version_2_file_still_gives_its_answers(name):
             loaded.posterior(**SCALES).log_evidence, fresh.posterior(**SCALES).log_evidence
         )
         return
-    assert (loaded[0] if isinstance(loaded, fr.Path) else loaded).report.solver
+    assert (loaded[-1] if isinstance(loaded, fr.Path | fr.Fits) else loaded).report.solver
     if name in IN_VERSION_2 and isinstance(fresh, fr.Posterior):
         assert_allclose(loaded.leave_one_out(), fresh.leave_one_out(), rtol=1e-6)
 

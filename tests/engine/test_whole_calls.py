@@ -1,4 +1,4 @@
-"""Posteriors from end to end. They are in this folder so that the guard-page runs include them."""
+"""Calls from end to end. They are in this folder so that the guard-page runs include them."""
 
 import numpy as np
 import pytest
@@ -23,3 +23,21 @@ def test_a_posterior_passes_its_check(shape, kernel, rng):
     std = result.predict_std(X, include_noise=False)
     covariance = result.predict_cov(X[:9], include_noise=False)
     np.testing.assert_allclose(np.diag(covariance), std[:9] ** 2, rtol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(19, 7, 1), (5, 33, 6), (3, 1100, 3), (3, 61, 21), (2, 70, 43)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_many_fits_pass_their_checks(shape, dtype, rng):
+    X, y = rng.standard_normal(shape, dtype), rng.standard_normal(shape[:2])
+    X[0, :, -1] = X[0, :, 0]
+    rows, by = X.reshape(-1, shape[2]), np.arange(shape[0]).repeat(shape[1])
+    fits = fr.solve_many(X, y, l2=0.5, check=True)
+    grouped = fr.solve_many(rows, y.ravel(), by=by, l2=0.5, statistics=True)
+    np.testing.assert_allclose(grouped.coef, fits.coef, atol=1e-8)
+    np.testing.assert_allclose(fr.compiled.ridge(X[1], y[1], 0.5)[0], fits.coef[1], atol=1e-8)
+    lassos = fr.solve_many(X, y, l1=2.0)
+    np.testing.assert_allclose(fr.compiled.lasso(X[1], y[1], 2.0)[0], lassos.coef[1], atol=1e-6)
+    windows = fr.rolling(rows, y.ravel(), shape[1], half_life=1e300, statistics=True)
+    np.testing.assert_allclose(
+        windows.coef[shape[1] - 1], fr.compiled.ridge(X[0], y[0], 0.0)[0], atol=1e-8
+    )

@@ -77,6 +77,7 @@ def _vectors_size(n: int, workers: int) -> int:
     return (2 + workers) * n
 
 
+@device
 def serial_size(n: int) -> int:
     """For one thread's `vectors` and `work` together, in float64, and for solves after that."""
     return _vectors_size(n, 1) + max(cholesky.factor_size(n), (n + 1) * cpu.LANES)

@@ -23,9 +23,14 @@ class Factor(NamedTuple):
     is_active: Pointer  # for each feature, whether it has a column
 
 
+@device
+def padded_width(capacity: int) -> int:
+    """Of U's rows, so that a vector may run over their end."""
+    return capacity // 16 * 16 + 24
+
+
 def empty_factor(capacity: int) -> Array:
-    """Storage for U. Its rows are padded, so that a vector may run over their end."""
-    return workspace.empty((capacity, capacity // 16 * 16 + 24))
+    return workspace.empty((capacity, padded_width(capacity)))
 
 
 @device

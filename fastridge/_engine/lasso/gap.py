@@ -13,6 +13,8 @@ from ..runtime.simd import Pointer, pointer_to
 from ..runtime.views import view
 
 ROUNDOFF = 16 * 2.0**-52  # of a correlation, relative to the terms that it is the sum of
+MIN_L1_OVER_ROUNDOFF = 1e3  # a smaller l1 cannot be relied on to keep a column out
+MIN_NULL_SHARE = 1e-6  # of yᵀy; what free features leave of it is known no better
 
 
 class StoppingCriterion(NamedTuple):

@@ -23,6 +23,7 @@ MAX_STALLS = 6  # iterations at one step that leave the objective where it was
 MAX_SWEEPS = 50  # between two Newton steps
 PLAIN_SWEEPS, SOR_FACTOR = 2, 1.6  # after these, over-relaxation speeds up the slow directions
 MAX_INSERTED_FEATURES = 72  # once a new l2 has emptied the factor; more repay a return to Python
+MAX_CERTIFIED_STEPS = 100
 FUSED_ROWS = 4  # of the Gram matrix, in one `axpy4`
 
 
@@ -148,6 +149,50 @@ def _update_factor(
             if reads > 2 * MAX_READS_PER_CALL:
                 return PAUSED, reads
     return OK, reads
+
+
+@device
+def certified_size(n: int) -> int:
+    return n * (update.padded_width(n) + 4) + 1
+
+
+@routine
+def solve_certified(
+    c: Coordinates, G: Pointer, xy: Pointer, yy: float, tol: float, work: Pointer
+) -> bool:
+    """One small lasso from w = 0, with no help from Python. Returns whether it is certified.
+
+    G is (n, n), and `work` has `certified_size` values.
+    """
+    n, has_free = c.n, False
+    size = simd.recast(simd.offset(work, 2 * n), simd.stack(n, 1))
+    U, active, is_active = (
+        simd.offset(work, 4 * n + 1),
+        simd.offset(size, 1),
+        simd.offset(size, n + 1),
+    )
+    F = update.Factor(U, update.padded_width(n), size, active, is_active)
+    S = GramSystem(G, n, F, work, simd.offset(work, n))
+    size[0] = 0
+    for j in range(n):
+        c.w[j], is_active[j] = 0.0, 0
+        has_free |= c.half_l1[j] == 0
+    for step in range(MAX_CERTIFIED_STEPS):
+        loss = _set_correlation(c, S, xy, yy)
+        penalty, term_size = gap.penalty_and_term_size(c, yy)
+        # With free features the null objective is unknown, but is at least the optimum.
+        null = max(loss + penalty, gap.MIN_NULL_SHARE * yy) if has_free else yy
+        roundoff = gap.ROUNDOFF * term_size
+        if _certified_gap(c, S, StoppingCriterion(yy, null, tol, False), loss, term_size) <= tol:
+            is_sure = roundoff * roundoff <= tol * null
+            for j in range(n):
+                least = gap.MIN_L1_OVER_ROUNDOFF * roundoff * c.norms[j]
+                is_sure &= c.w[j] != 0 or 2 * c.half_l1[j] >= least
+            return is_sure
+        _find_support(c, S, roundoff, step > 0)
+        _update_factor(c, S, roundoff, n, -math.inf)
+        newton.minimise(c, S, math.inf)
+    return False
 
 
 @Entry

@@ -137,23 +137,24 @@ def _to_features(columns: View, shift: View, duals: View, out: View, work: Point
         product(A, B, part(out, 0, j, out.rows, some.rows), 1.0, False, views.UNBOUNDED, NOTHING)
 
 
-@Job
-def _dual_ridge(
+@device
+def fit_rows(
     team: Team,
-    data: sig.FloatMatrix,
-    targets: sig.F64Matrix,
-    weights: sig.F64Vector,
+    workers: int,
+    X: View,
+    Y: View,
+    weights: Array,
     l2: float,
     intercept: bool,
-    rows: sig.F64Matrix,
-    conditions: sig.F64Vector,
-    buffer: sig.F64Vector,
-    workers: int,
+    W: View,
+    conditions: Pointer,
+    greatest_square: Pointer,
 ) -> None:
-    """Solve with K = XXᵀ about a shift, then w = Xᵀa. `conditions` gets the two numbers."""
-    X, Y, W = view(data), view(targets), view(rows)
+    """Solve with K = XXᵀ about a shift, then w = Xᵀa. `conditions` gets the two numbers.
+
+    The workspace starts at `greatest_square`, which is that of a centred row.
+    """
     N, D, T = X.rows, X.cols, Y.cols
-    greatest_square = pointer_to(buffer)  # of a centred row
     shift = offset(greatest_square, 1)
     duals = dense(offset(shift, D), T + 1, N + 1)
     stride = round_up(N, MAX_LANES) + MAX_LANES // 2  # whole vectors, and an odd count of them
@@ -174,7 +175,7 @@ def _dual_ridge(
         of_system = _solve_saddle_point(K, Y, weights, l2, intercept, duals, work)[0]
         for i in range(N):  # w = Xᵀa cancels when the rows differ in size
             least, most = min(least, work[i]), max(most, work[i])
-        pointer_to(conditions)[0] = max(of_system, math.sqrt(of_system) * most / least)
+        conditions[0] = max(of_system, math.sqrt(of_system) * most / least)
     step = min(COLUMNS_PER_TASK, round_up(ceil_div(D, workers), BLOCK_STEP))
     private = offset(work, team.private[scheduler.THREAD_ID] * _private_size(N, T))
     for task in tasks(team, ceil_div(D, step)):
@@ -192,7 +193,30 @@ def _dual_ridge(
             terms, size = greatest_square[0] * dot(a, a, N), dot(w, w, D)
             if terms > cancellation * size:
                 cancellation = terms / size
-        pointer_to(conditions)[1] = math.sqrt(conditions[0] * cancellation)
+        conditions[1] = math.sqrt(conditions[0] * cancellation)
+
+
+@device
+def work_size(N: int, D: int, T: int, workers: int) -> int:
+    stages = max(gram_size(N, D, workers), condition.serial_size(N), workers * _private_size(N, T))
+    return 1 + D + (N + T + 2) * (N + 2 * MAX_LANES) + stages
+
+
+@Job
+def _dual_ridge(
+    team: Team,
+    data: sig.FloatMatrix,
+    targets: sig.F64Matrix,
+    weights: sig.F64Vector,
+    l2: float,
+    intercept: bool,
+    rows: sig.F64Matrix,
+    conditions: sig.F64Vector,
+    buffer: sig.F64Vector,
+    workers: int,
+) -> None:
+    X, Y, numbers, work = view(data), view(targets), pointer_to(conditions), pointer_to(buffer)
+    fit_rows(team, workers, X, Y, weights, l2, intercept, view(rows), numbers, work)
 
 
 def fit(X: Array, Y: Array, weights: Array, l2: float, intercept: bool) -> SmallFit:
@@ -200,8 +224,7 @@ def fit(X: Array, Y: Array, weights: Array, l2: float, intercept: bool) -> Small
     (N, D), T = X.shape, Y.shape[1]
     flops = gram_flops(N, D) + 16.0 * N * D * T
     workers = pool.count(flops)
-    stages = gram_size(N, D, workers), condition.serial_size(N), workers * _private_size(N, T)
-    work = workspace.empty(1 + D + (N + T + 2) * (N + 2 * MAX_LANES) + max(stages))
+    work = workspace.empty(work_size(N, D, T, workers))
     rows, conditions = np.empty((T, round_up(D + 1, MAX_LANES))), np.empty(2)
     pool.run(_dual_ridge, flops, X, Y, weights, l2, intercept, rows, conditions, work, workers)
     return SmallFit(rows, *conditions.tolist())

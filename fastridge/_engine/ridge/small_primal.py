@@ -34,7 +34,7 @@ class SmallFit(NamedTuple):
     amplification: float  # of other rounding errors, where w is a small difference of large terms
 
 
-class _Model(NamedTuple):
+class Ridge(NamedTuple):
     """Linear ridge, with penalties l2·factors. A single factor is every feature's."""
 
     factors: Array
@@ -45,7 +45,7 @@ class _Model(NamedTuple):
 
 @device
 def _solve_moments(
-    G: View, means: Pointer, model: _Model, out: View, work: Pointer
+    G: View, means: Pointer, model: Ridge, out: View, work: Pointer
 ) -> tuple[float, float]:
     """Solve from G as `centre_products` leaves it. Returns a fit's condition and amplification."""
     T = out.rows
@@ -78,6 +78,33 @@ def _solve_moments(
     return norms.matrix * norms.inverse, norms.inverse * math.sqrt(cancellation)
 
 
+@device
+def fit_rows(
+    team: Team,
+    workers: int,
+    X: View,
+    Y: View,
+    weights: Array,
+    model: Ridge,
+    out: View,
+    work: Pointer,
+) -> tuple[float, float]:
+    """Fill `out` with a `SmallFit`'s rows. The team's first thread returns its two numbers."""
+    n = X.cols + Y.cols + 1
+    shift, means, G = work, dense(offset(work, n), 2, n), dense(offset(work, 3 * n), n, n)
+    work = offset(G.data, n * n)
+    shifted_products(team, workers, X, Y, weights, shift, True, G, work)
+    if team.private[scheduler.THREAD_ID] or centre_products(G, shift, means, limits.TINY):
+        return math.inf, math.inf
+    return _solve_moments(G, means.data, model, out, work)
+
+
+@device
+def work_size(N: int, D: int, T: int, workers: int) -> int:
+    n = D + T + 1
+    return n * (n + 3) + max(syrk.gram_size(n, N, workers), condition.serial_size(D))
+
+
 @Job
 def _ridge(  # flat arguments, because a record would take a microsecond to dispatch
     team: Team,
@@ -93,26 +120,17 @@ def _ridge(  # flat arguments, because a record would take a microsecond to disp
     workers: int,
 ) -> None:
     """Fill `rows`, and leave the fit's two numbers at the start of `buffer`."""
-    X, Y, conditions = view(data), view(targets), pointer_to(buffer)
-    shift = offset(conditions, 2)
-    n = X.cols + Y.cols + 1
-    means, G = dense(offset(shift, n), 2, n), dense(offset(shift, 3 * n), n, n)
-    work = offset(G.data, n * n)
-    shifted_products(team, workers, X, Y, weights, shift, True, G, work)
-    if team.private[scheduler.THREAD_ID]:
-        return
-    found, model = (math.inf, math.inf), _Model(factors, l2, intercept, standardize)
-    if not centre_products(G, shift, means, limits.TINY):
-        found = _solve_moments(G, means.data, model, view(rows), work)
-    conditions[0], conditions[1] = found
+    model, numbers = Ridge(factors, l2, intercept, standardize), pointer_to(buffer)
+    X, Y = view(data), view(targets)
+    found = fit_rows(team, workers, X, Y, weights, model, view(rows), offset(numbers, 2))
+    if not team.private[scheduler.THREAD_ID]:
+        numbers[0], numbers[1] = found
 
 
 @lru_cache(maxsize=64)
 def _cost(N: int, D: int, T: int, workers: int) -> tuple[float, int]:
     """The flops, and the values of workspace."""
-    n = D + T + 1
-    stages = syrk.gram_size(n, N, workers), condition.serial_size(D)
-    return syrk.gram_flops(D + T, N), 2 + n * (n + 3) + max(stages)
+    return syrk.gram_flops(D + T, N), 2 + work_size(N, D, T, workers)
 
 
 def fit(
@@ -160,7 +178,7 @@ def _of_moments(
     for t in range(T):
         at(G, D + t, D + t)[0] = yy[t]
     at(G, n - 1, n - 1)[0] = total
-    model = _Model(factors, l2, intercept, standardize)
+    model = Ridge(factors, l2, intercept, standardize)
     return _solve_moments(G, pointer_to(means), model, view(rows), at(G, n, 0))
 
 

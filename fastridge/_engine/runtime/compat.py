@@ -123,7 +123,7 @@ def _call(context: Any, builder: Code, callee: Code, signature: Any, values: Any
     `values` start with the place for its exception.
     """
     exception, *args = values
-    result = cgutils.alloca_once(builder, callee.args[0].type.pointee)
+    result = cgutils.alloca_once(builder, callee.type.pointee.args[0].pointee)
     packed = context.get_arg_packer(signature.args).as_arguments(builder, args)
     raised = builder.icmp_signed(">", builder.call(callee, [result, exception, *packed]), I32(0))
     return raised, context.get_returned_value(builder, signature.return_type, builder.load(result))
@@ -134,9 +134,13 @@ def _declare(context: Any, builder: Code, symbol: str, signature: Any) -> Code:
     return cgutils.get_or_insert_function(builder.module, kind, symbol)
 
 
-def emit_call(context: Any, builder: Code, symbol: str, signature: Any, values: Any) -> Code:
-    """Call what `lower` defined as `symbol`, and pass on any exception."""
-    callee = _declare(context, builder, symbol, signature)
+def emit_call(context: Any, builder: Code, symbol: str | Code, signature: Any, values: Any) -> Code:
+    """Call what `lower` defined as `symbol`, or has that address, and pass on any exception."""
+    if isinstance(symbol, str):
+        callee = _declare(context, builder, symbol, signature)
+    else:
+        kind = context.call_conv.get_function_type(signature.return_type, signature.args)
+        callee = builder.inttoptr(symbol, kind.as_pointer())
     raised, result = _call(context, builder, callee, signature, [builder.function.args[1], *values])
     with cgutils.if_unlikely(builder, raised):
         builder.ret(callconv.RETCODE_USEREXC)

@@ -64,6 +64,7 @@ VECTOR_BYTES = MACHINE.vector_bytes
 LINE_BYTES = 64  # of a cache line
 MAX_LANES = VECTOR_BYTES // 4  # in a vector of float32
 SQUARE = MAX_LANES * MAX_LANES  # values that are transposed in registers
+DOUBLES = VECTOR_BYTES // 8  # in a vector of float64
 WIDE = 4  # vectors in a wide vector: independent chains that hide a long formula's latency
 LANES = WIDE * VECTOR_BYTES // 8  # in a wide vector of float64
 

@@ -17,22 +17,34 @@ from .signatures import Signature, accepts, annotations, expand
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def device(function: Function) -> Function:
-    """Make a function callable from compiled code. It is optimised again within each caller."""
+def overload(
+    handle: Any, like: Any, choose: Callable[[Signature], Any], *operands: Signature
+) -> None:
+    """Make calls of `handle` in compiled code go to the function chosen by the arguments' types.
+
+    Its parameters are those of `like`. Where `choose` returns None, other overloads are tried.
+    """
 
     def typing(_: Any) -> Callable[..., Kind]:
         def result(*args: Kind, **keywords: Kind) -> Kind:
-            return units.unit_for(function, parameters.bind(*args, **keywords).args).result
+            kinds = parameters.bind(*args, **keywords).args
+            return (function := choose(kinds)) and units.unit_for(function, kinds).result
 
-        result.pysig = parameters = inspect.signature(function)  # type: ignore[attr-defined]
+        result.pysig = parameters = inspect.signature(like)  # type: ignore[attr-defined]
         return result
 
     def call(context: Any, builder: Code, signature: Any, values: list[Code]) -> Code:
-        symbol = units.unit_for(function, signature.args).symbol
+        symbol = units.unit_for(choose(signature.args), signature.args).symbol
         return compat.emit_call(context, builder, symbol, signature, values)
 
-    type_callable(function)(typing)
-    lower_builtin(function, types.VarArg(types.Any))(call)
+    type_callable(handle)(typing)
+    for kinds in operands or [(types.VarArg(types.Any),)]:
+        lower_builtin(handle, *kinds)(call)
+
+
+def device(function: Function) -> Function:
+    """Make a function callable from compiled code. It is optimised again within each caller."""
+    overload(function, function, lambda _: function)
     return function
 
 

@@ -80,12 +80,15 @@ def place(symbol: str, code: bytes) -> None:
     _placed.add(symbol)
 
 
+def address(symbol: str) -> int:
+    """Of a function that has been placed."""
+    _engine().finalize_object()
+    return int(_engine().get_function_address(symbol))
+
+
 def python_function(symbol: str, name: str) -> Callable[..., Any]:
     """An entry that has been placed. It does not check its arguments."""
-    engine = _engine()
-    engine.finalize_object()
-    wrapper = engine.get_function_address(symbol + compat.WRAPPER)
-    function, environment = compat.python_function(name, wrapper)
-    slot = engine.get_global_value_address(symbol + compat.ENVIRONMENT)
+    function, environment = compat.python_function(name, address(symbol + compat.WRAPPER))
+    slot = _engine().get_global_value_address(symbol + compat.ENVIRONMENT)
     ctypes.c_void_p.from_address(slot).value = id(environment)
     return function

@@ -36,6 +36,7 @@ F64Matrix: TypeAlias = Annotated[Array, Arrays((2,), (types.float64,))]
 F64Array: TypeAlias = Annotated[Array, Arrays((1, 2), (types.float64,))]
 F32Vector: TypeAlias = Annotated[Array, Arrays((1,), (types.float32,))]
 I64Vector: TypeAlias = Annotated[Array, Arrays((1,), (types.int64,))]
+U8Vector: TypeAlias = Annotated[Array, Arrays((1,), (types.uint8,))]
 I64Matrix: TypeAlias = Annotated[Array, Arrays((2,), (types.int64,))]
 
 # Either precision, whatever the other arguments have.

@@ -213,6 +213,12 @@ def splat_wide(builder: Code, value: Code, like: Code) -> Code:
     return convert(builder, value, vector_of(like, WIDE))
 
 
+@primitive(lambda _, like: like)
+def broadcast(builder: Code, value: Code, like: Code) -> Code:
+    """A number in every lane of a vector like this one."""
+    return convert(builder, value, like.type)
+
+
 def _elementwise(builder: Code, name: str, a: Code, *others: Code) -> Code:
     return llvm.float_intrinsic(
         builder, name, a, *(convert(builder, other, a.type) for other in others)

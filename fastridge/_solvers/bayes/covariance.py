@@ -109,7 +109,9 @@ class KernelCovariance:
 
     def slopes(self, _: Array, parts: Any, __: float) -> Array:
         system, (plus, minus) = self.system, parts
-        mix = system.factor.solve((minus + plus @ system.Q.T).T, forward=False).T
+        mix = system.factor.solve(
+            (minus + plus @ system.Q.T if plus.size else minus).T, forward=False
+        ).T
         return (
             np.hstack([-mix, plus @ system.root[: len(self.shift)].T]) if len(self.shift) else -mix
         )

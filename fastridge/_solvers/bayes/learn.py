@@ -28,7 +28,7 @@ SAMPLE_ROWS = 250  # in each of two samples, which stand for more than three tim
 ROUGH, FINE, FINE_WHEN_LARGE = 1e-2, 1e-6, 1e-3  # nats that a climb may leave
 SAME, RIVAL = 0.3, 10.0  # nats within which two summits count as one, and as rivals
 LADDER_CLIMBS, MAX_ROUNDS = 2, 4
-RANDOM_CLIMBS, CONFIRMATIONS = 8, 3  # at most; or until so many climbs have found the best
+RANDOM_CLIMBS, CONFIRMATIONS = 20, 4  # at most; or until so many climbs have found the best
 NUGGET, LEAST_NUGGET = 1000 * EPS, EPS  # times √N; the second beside a noise that was given
 NOISE_PROBES = np.log([1e-8, 1e-5, 1e-3, 0.1, 10.0])  # of the signal's variance
 MAX_NUGGET_SHARE = 1e-4  # of y's variance
@@ -84,7 +84,9 @@ class _Search:
             self._renew_terms(self.best)
         rng = np.random.default_rng(0)
         for done in range(RANDOM_CLIMBS + restarts):
-            agreed = sum(summit.value > self.best.value - SAME for summit in self.found)
+            # The caller's start is left out, so that X's units do not decide when this ends.
+            values = np.array([summit.value for summit in self.found[1:]])
+            agreed = np.count_nonzero(values > values.max(initial=-np.inf) - SAME)
             if done >= restarts and agreed >= min(CONFIRMATIONS, len(space.free) - 1):
                 break
             self.climb(self.highest(space.with_noises(space.random(rng)))[1])

@@ -114,7 +114,18 @@ class Mixture:
         return Terms(squares(parts.plus), remaining, self.loadings(values))
 
     def at(self, X: Any) -> tuple[Array, Parts, Terms]:
-        """For the model's value at each row."""
+        """For the model's value at each row.
+
+        The answer for one row is kept, since an optimiser asks for its deviation and its gradient.
+        """
+        if type(X) is not np.ndarray or len(X) != 1:
+            return self._at(X)
+        key, last = (X.dtype, X.tobytes()), self.__dict__.get("_last")
+        if last is None or last[0] != key:
+            self._last = last = key, self._at(X.copy())
+        return last[1]
+
+    def _at(self, X: Any) -> tuple[Array, Parts, Terms]:
         values = self.values(X)
         parts, prior = self.covariance.parts(values), None
         if parts.minus is not None:

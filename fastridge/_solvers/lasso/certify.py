@@ -7,12 +7,11 @@ part of y.
 
 import numpy as np
 
-from ..._engine.lasso.gap import ROUNDOFF
+from ..._engine.lasso.gap import MIN_L1_OVER_ROUNDOFF, ROUNDOFF
 from ..._typing import Array
 from .problem import LassoProblem
 from .task import Segment, Task
 
-MIN_L1_OVER_ROUNDOFF = 1e3  # a smaller l1 cannot be relied on to keep a column out
 MAX_SAFE_RATIO = 0.5 / (MIN_L1_OVER_ROUNDOFF * ROUNDOFF) ** 0.5  # of ‖xⱼ‖·‖y‖ to l1
 
 

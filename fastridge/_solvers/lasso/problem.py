@@ -9,6 +9,7 @@ import numpy as np
 from ..._data.moments import MomentRecord, refuse_underflow
 from ..._data.products import times
 from ..._engine.lapack.limits import TINY
+from ..._engine.lasso.gap import MIN_NULL_SHARE as MIN_NULL_SHARE
 from ..._engine.lasso.gap import ROUNDOFF, StoppingCriterion
 from ..._errors import ConvergenceError
 from ..._problem import Penalty, Problem
@@ -19,7 +20,6 @@ from .design import Design, design_of
 from .free_columns import Projection
 from .task import Segment, Task
 
-MIN_NULL_SHARE = 1e-6  # of yᵀy; what free features leave of it is known no better
 ONE_STEP = np.ones((2, 1))
 
 

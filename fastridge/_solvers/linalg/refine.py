@@ -17,14 +17,11 @@ from ..._data.dataset import Dataset
 from ..._data.products import exact_times, times
 from ..._engine.blas.centring import NO_WEIGHTS
 from ..._engine.blas.compensated import exact_residual, exact_sum, two_sum
+from ..._engine.lapack.limits import TRUSTED_CONDITION as TRUSTED_CONDITION
+from ..._engine.lapack.limits import TRUSTED_CONDITION_FLOAT32 as TRUSTED_CONDITION_FLOAT32
 from ..._typing import Array
 from ..solution import EPS
 
-# Products in float64 leave errors of up to some 50 roundings, and the promise is 1e-10.
-TRUSTED_CONDITION = 2e4
-# Enough for float32 data, and for an approximate kernel, where only the predictions matter and they
-# lose half as many digits.
-TRUSTED_CONDITION_FLOAT32 = TRUSTED_CONDITION**2
 MAX_REFINEMENT_STEPS = 12
 PROJECTION_STEPS = 3
 WORST_LEAK = 1e-13  # into W at each step; beyond this the intercept gets a pass of its own first

@@ -5,7 +5,7 @@
 F holds the columns that have no penalty: the intercept's ones, and any free features.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -80,6 +80,8 @@ class SaddlePoint:
 
     def solve_whitened(self, U: Array, excess: Array | None = None) -> tuple[Array, Array]:
         """The same from U = L⁻¹Y, which is overwritten."""
+        if not self.root.size:
+            return self.factor.solve(U, forward=False), U[:0]
         along = times(self.Q.T, U)
         if excess is not None:
             along += self.root.T @ excess
@@ -109,11 +111,16 @@ class SaddlePoint:
         else:
             raise ValueError(KERNEL_OVERFLOW if size > 1e300 else INVALID_KERNEL)
         rows[:, N:] = corner
+        factor, log_det = self.factor.with_rows(rows), 2 * float(np.log(corner.diagonal()).sum())
+        if not self.root.size:
+            return Extension(
+                replace(self, factor=factor, Q=np.empty((N + len(K), 0))), corner, nugget, log_det
+            )
         V = self.Q / self.root if len(self.root) == 1 else self.Q @ np.linalg.inv(self.root)
         V = np.concatenate([V, _forward(corner, F - times(cross, V))])
-        system = SaddlePoint.bordered(self.factor.with_rows(rows), V)
+        system = SaddlePoint.bordered(factor, V)
         roots = np.linalg.slogdet(np.array([self.root, system.root]))[1]
-        log_det = 2 * float(np.log(corner.diagonal()).sum() + roots[0] - roots[1])
+        log_det += 2 * float(roots[0] - roots[1])
         return Extension(system, corner, nugget, log_det)
 
 

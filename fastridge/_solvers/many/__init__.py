@@ -1,0 +1,1 @@
+"""Many small fits: the engine's passes over groups and windows, and what they leave."""
