@@ -24,10 +24,11 @@ def real(name, rows=None):
 
     if name == "we8there":
         return sparse.load_npz(file("_X.npz")).astype(float), np.load(file("_y.npz"))["y"]
-    if name == "gasoline":
+    if name in ("gasoline", "diabetes_lars"):
+        target = "octane" if name == "gasoline" else "y"
         table = np.genfromtxt(file(".csv"), delimiter=",", names=True)
-        columns = [table[column] for column in table.dtype.names if column != "octane"]
-        return np.column_stack(columns), table["octane"].copy()
+        columns = [table[column] for column in table.dtype.names if column != target]
+        return np.column_stack(columns), table[target].copy()
     with np.load(file(".npz")) as arrays:
         return arrays["X"][:rows], arrays["y"][:rows]
 

@@ -71,3 +71,14 @@ def excess(X, y, ours, rivals, **penalties):
     """
     least = min((objective(X, y, m, **penalties) ** 0.5 + rounding(X, m)) ** 2 for m in rivals)
     return max(objective(X, y, ours, **penalties) - least, 0.0) / (len(y) * y.var())
+
+
+def block_gap(X, Y, W, groups, l1):
+    """The group lasso's duality gap over ‖Y‖², for centred X and Y (N, T), with joint targets."""
+    R, limits = Y - X @ W, l1 * np.sqrt(np.bincount(groups))
+    pulls, lengths = (
+        np.sqrt(np.bincount(groups, np.square(A).sum(axis=1))) for A in (2 * X.T @ R, W)
+    )
+    shrink = np.min(limits / np.maximum(limits, pulls))
+    dual = shrink * np.sum(R * (2 * Y - shrink * R))
+    return (np.sum(R**2) + limits @ lengths - dual) / np.sum(Y**2)

@@ -139,6 +139,38 @@ def lasso_cv(X, y):
     yield "search", max(chosen.errors.min() - deep.errors.min(), 0) / y.var(), SEARCH
 
 
+def blocks(X, y):
+    """Each run of dummies is a group, as is each pair of other columns."""
+    is_dummy, Z = np.isin(X, (0, 1)).all(axis=0), X - X.mean(axis=0)
+    starts = np.where(is_dummy, np.diff(is_dummy, prepend=False), np.arange(len(X.T)) % 2 == 0)
+    groups = np.unique(starts.cumsum(), return_inverse=True)[1]
+    for name, standardize in ("raw", False), ("standardized", True):
+        path = fr.lasso_path(X, y, feature_groups=groups, standardize=standardize)
+        scales = (
+            np.where(Z.std(axis=0) > 4 * EPS * abs(X[0]), Z.std(axis=0), 1) if standardize else 1.0
+        )
+        W = (path[-1].coef * scales)[:, None]
+        gap = (
+            oracles.block_gap(Z / scales, (y - y.mean())[:, None], W, groups, path.penalties[-1])
+            if y.std()
+            else 0
+        )
+        yield f"groups, {name}", gap, 1e-6
+    yield (
+        "multi-task",
+        fr.lasso_path(X, np.c_[y, y[::-1]], joint_targets=True, standardize=True).gaps.max(),
+        GAP,
+    )
+
+
+def learnt_groups(X, y):
+    plain = fr.posterior(X, y, standardize=True).log_evidence
+    for name, groups in ("3", np.arange(len(X.T)) % 3), ("each", "each"):
+        found = fr.posterior(X, y, feature_groups=groups, standardize=True)
+        is_exact = found.noise_std < 1e-5 * y.std()  # then the evidence has no peak
+        yield f"{name}, nats below one prior", 0 if is_exact else plain - found.log_evidence, 0.5
+
+
 def drop_ins(X, y):
     model = estimators.RidgeCV().fit(X, y)
     yield "RidgeCV", *_ridge_excess(X, y, Model(model.coef_, model.intercept_), model.alpha_)
@@ -163,7 +195,7 @@ def kernels(X, y):
 
 
 CALLS = [solve, oracle, moments, ridge_path, ridge_cv, ridge_folds, posterior, checks]
-CALLS += [lasso, lasso_cv, drop_ins, kernels]
+CALLS += [lasso, lasso_cv, blocks, learnt_groups, drop_ins, kernels]
 
 
 def examine(X, y, calls=CALLS):

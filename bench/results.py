@@ -50,6 +50,6 @@ def peers(times):
     def one(name, time):
         loose = "seconds" in time and time["loose"]
         tol = f" at tol {time['tol']:.0e}" if time.get("tol") else ""
-        return f"{name} {outcome(time)}{tol}" + (f" (gap {time['error']:.0e})" if loose else "")
+        return f"{name} {outcome(time)}{tol}" + (f" (error {time['error']:.3g})" if loose else "")
 
     return "; ".join(one(name, time) for name, time in times.items() if name != OURS)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench import results
-from bench.cases import estimators, kernels, lasso, many, processes, ridge, scale, selection
+from bench.cases import estimators, kernels, lasso, many, priors, processes, ridge, scale, selection
 from bench.data import correlated, linear, real, scattered, smooth
 from bench.timing import OURS, Case
 
@@ -188,6 +188,22 @@ TABLES = {
         sized("Window of 252", many.window, linear, 1_000_000, 5, 15),
         sized("Half-life of 100", many.half_life, linear, 1_000_000, 5, 10),
         sized("compiled.ridge", many.from_numba, linear, 100, 10, 1),
+    ],
+    "P. Priors with structure": [
+        Row("A prior for 3 groups, 1,500 × 150", partial(priors.learnt_groups, 1500, 150), 10),
+        Row("The same with 100 targets, by evidence",
+            partial(priors.learnt_groups, 1500, 150, (100,), draws=20), 40),
+        Row("The same with 100 targets, by ridge_cv",
+            partial(priors.learnt_groups, 1500, 150, (100,), by_cv=True, draws=20), 20),
+        Row("A prior for 3 groups, 1,000 × 7,200",
+            partial(priors.learnt_groups, 1000, 7200, draws=6), 30),
+        Row("A prior for each feature, 2,000 × 500", partial(priors.relevance, 2000, 500), 15),
+        Row("Group lasso path, 500 × 10,000", partial(priors.group_path, 500, 10_000), 2),
+        Row("Group lasso path, 20,000 × 50 splines", partial(priors.spline_path, 20_000, 50), 10),
+        Row("Multi-task path, 300 × 3,000 × 20", partial(priors.multi_task_path, 300, 3000, 20), 4),
+        Row("Bounded least squares, 10,000 × 300", partial(priors.bounded, 10_000, 300), 8),
+        *[Row(f"Laplace posterior, 1,000 effective draws of {terms} terms",
+              partial(priors.laplace, terms > 10), 30) for terms in (10, 64)],
     ],
     "Q. Gaussian processes": [
         sized("Add a row, then predict", processes.add_row, smooth, 1025, 6, 200),

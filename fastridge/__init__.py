@@ -2,6 +2,7 @@
 
 from . import compiled
 from ._api.cholesky import cholesky_in_place, cholesky_solve_in_place
+from ._api.laplace_posterior import laplace_posterior
 from ._api.lasso_cv import lasso_cv
 from ._api.lasso_path import lasso_path
 from ._api.moments import Moments
@@ -15,6 +16,7 @@ from ._api.solve_many import solve_many
 from ._api.storage import load, save
 from ._engine.runtime.pool import threads
 from ._errors import CheckError, ConvergenceError, NotPositiveDefiniteError
+from ._results.draws import Draws
 from ._results.fit import Fit
 from ._results.fits import Fits
 from ._results.path import Path, Selection
@@ -41,6 +43,7 @@ __all__ = [
     "RBF",
     "CheckError",
     "ConvergenceError",
+    "Draws",
     "Fit",
     "Fits",
     "Kernel",
@@ -65,6 +68,7 @@ __all__ = [
     "fixed",
     "l1_from_prior",
     "l2_from_prior",
+    "laplace_posterior",
     "lasso_cv",
     "lasso_path",
     "load",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from numpy.linalg import LinAlgError
 
 if TYPE_CHECKING:
-    from . import Fit, Fits, Path, Posterior, Selection
+    from . import Draws, Fit, Fits, Path, Posterior, Selection
     from .reference import Fit as ReferenceFit
 
 KERNEL_OVERFLOW = "The kernel's values overflow; rescale X, or use standardize=True"
@@ -53,7 +53,7 @@ class ConvergenceError(_WithDetails, RuntimeError):
     ----------
     message : str
         What went wrong, and what to try.
-    fit : Fit, Fits, Path or Selection
+    fit : Fit, Fits, Path, Selection or Draws
         The best result found, of the type that the call returns. It is kept as an attribute.
 
     Examples
@@ -67,7 +67,7 @@ class ConvergenceError(_WithDetails, RuntimeError):
     array([1.6])
     """
 
-    def __init__(self, message: str, fit: "Fit | Fits | Path | Selection") -> None:
+    def __init__(self, message: str, fit: "Fit | Fits | Path | Selection | Draws") -> None:
         super().__init__(message, fit)
         self.fit = fit
 

@@ -26,7 +26,7 @@ from ._engine.runtime import pool
 from ._engine.sparse.cg import SLICED_FLOPS
 from ._engine.sparse.csr import ENTRY_FLOPS
 from ._problem import Penalty, Problem
-from ._solvers.bayes import infer, learn
+from ._solvers.bayes import components, infer, learn
 from ._solvers.bayes.evidence import (
     LEARNT,
     Peak,
@@ -37,6 +37,7 @@ from ._solvers.bayes.evidence import (
     precisions,
 )
 from ._solvers.lasso import methods as lasso_methods
+from ._solvers.lasso.blocks import BlockProblem
 from ._solvers.lasso.cv import LassoFolds
 from ._solvers.lasso.problem import MIN_NULL_SHARE, LassoProblem, Options, Planner
 from ._solvers.lasso.task import Segment, Task
@@ -84,6 +85,7 @@ TRIDIAGONAL_SCALE_RANGE = 1e40  # of y and the weights, since errors are summed 
 EIGENVECTORS_MIN_HEIGHT, EIGENVECTORS_MIN_ORDER = 150, 25  # from which leverages repay them
 EIGENVECTORS_MAX_ROWS = 4000  # of a kernel, beyond which a few Cholesky factors find l2 sooner
 MIXTURE_MAX_ORDER, MIXTURE_MAX_KERNEL_ROWS = 2000, 500  # beyond these, l2 is held at its peak
+MAX_KERNELS = 5  # for each N features, beyond which a pass over them costs more than whitening X
 SHARP_PEAK = 25.0  # a curvature that leaves log l2 a deviation of 0.2, and variances within 3%
 
 
@@ -560,6 +562,14 @@ class Plan:
         noise = best_noise(lambda noise: at(noise)[0], self.problem.target_variances()[0] or 1.0)
         return at(noise)[1]._replace(converged=True)
 
+    def components(self, codes: Array) -> components.Components:
+        """For the evidence as a function of each group's variance."""
+        (N, D), K = self.problem.data.X.shape, codes.max() + 1
+        if self.route == "primal":
+            return components.InFeatures(self.problem, codes)
+        kernels_pay = K <= MAX_KERNELS * D / N and fits(8.0 * (K + 4) * N * N)
+        return (components.ByKernels if kernels_pay else components.ByColumns)(self.problem, codes)
+
     def integrates(self, peak: Peak) -> bool:
         """Whether l2 is so doubtful that it repays an eigendecomposition."""
         limit = MIXTURE_MAX_KERNEL_ROWS if self.is_exact_kernel else MIXTURE_MAX_ORDER
@@ -588,6 +598,23 @@ class Plan:
             return False
         trace = float(polynomial._diagonal(self.problem.kernel_inputs.X) @ data.row_weights)
         return 0 < l2 * SEARCH_CONDITION < trace
+
+
+def samples_by_rows(problem: Problem, rates: Array | None) -> bool:
+    """Whether a Gibbs step costs less as N²D + N³/3 than as D³/3. Flat priors rule it out."""
+    N, D = problem.count, problem.data.D
+    is_cheaper = N * N * (3 * D + N) < D**3 or "wide sampler" in _forced.get()
+    return (
+        is_cheaper
+        and N > 1
+        and not problem.data.is_distributed
+        and (rates is None or bool(rates.all()))
+    )
+
+
+def ratio_budget(groups: int) -> int:
+    """How many ratios of the groups' penalties a compass search may score."""
+    return min(6 * groups, 36) * (groups > 1)
 
 
 def _then(method: Method, finish: Callable[[Any], Any]) -> Method:
@@ -657,7 +684,8 @@ SPARSE_PATH_FLOPS = 2000  # at least, for each entry of X
 
 def lasso(problem: Problem, options: Options, steps: int = 1) -> LassoProblem:
     """The problem, prepared for the method that suits so many penalties."""
-    return LassoProblem(problem, options, LASSO_PLANNER, steps)
+    kind = BlockProblem if options.has_blocks else LassoProblem
+    return kind(problem, options, LASSO_PLANNER, steps)
 
 
 def lasso_folds(

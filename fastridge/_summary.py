@@ -42,13 +42,18 @@ def of_path(path: Any) -> str:
 
 
 def of_selection(selection: Any) -> str:
-    chosen = np.argmax(np.equal.outer(selection.penalties, selection.penalty), axis=0)
+    chosen = np.argmax(np.equal.outer(selection.penalties, selection._choice), axis=0)
     at = (chosen, np.arange(len(chosen))) if np.ndim(chosen) else chosen
     low = selection.penalties.min()
     high = selection.penalties.max()
     return _block(
-        f"Selection: penalty {_text(selection.penalty)}, "
+        f"Selection: {'penalty' if selection.level is None else 'banded, at level'} "
+        f"{_text(selection._choice)}, "
         f"of {len(selection.penalties)} tried from {low:.3g} to {high:.3g}",
+        f"l2_ratio {selection.l2_ratio:g}" if selection.l2_ratio else "",
+        f"relaxed, with {selection.relax:g} of the lasso"
+        if selection.relax not in (None, 1)
+        else "",
         f"held-out mean squared error {_text(selection.errors[at])}"
         f" ± {_text(selection.std_errors[at], 2)}",
         of_fit(selection.fit),
@@ -62,6 +67,16 @@ def of_posterior(posterior: Any) -> str:
         f"log evidence {_text(posterior.log_evidence, 6)}",
         _weights(posterior.fit, None if np.ndim(posterior.intercept) else posterior),
         repr(posterior.report),
+    )
+
+
+def of_draws(draws: Any) -> str:
+    chains, count, D = draws.draws.shape
+    return _block(
+        f"Draws: {_count(chains, 'chain')} of {count:,}, {_count(D, 'feature')}",
+        f"noise_std {_text(draws.noise_std)}, at least {draws.ess.min():,.0f} effective draws, "
+        f"r_hat at most {draws.r_hat.max():.3f}",
+        _weights(draws.fit, draws),
     )
 
 

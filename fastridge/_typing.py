@@ -4,7 +4,7 @@ Sparse matrices, frames and Dask collections are described by protocols, so that
 library is imported.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, Union
 
 import numpy as np
@@ -34,6 +34,8 @@ MatrixLike: TypeAlias = ArrayLike | SupportsShape
 PenaltyLike: TypeAlias = ArrayLike | Mapping[Any, ArrayLike]  # the keys are column names
 KernelLike: TypeAlias = Union["Kernel", "Nystrom", Callable[..., ArrayLike], Literal["precomputed"]]
 ColumnsLike: TypeAlias = int | str | Iterable[int | str]  # positions or names
+LabelsLike: TypeAlias = ArrayLike | Mapping[Any, Hashable]  # one for each feature, or "each"
+BoundsLike: TypeAlias = tuple[PenaltyLike | None, PenaltyLike | None]
 FoldsLike: TypeAlias = int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]]
 Route: TypeAlias = Literal["auto", "primal", "dual"]
 Missing: TypeAlias = Literal["raise", "drop"]

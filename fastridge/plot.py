@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import Path, Posterior, Selection
+from . import Draws, Path, Posterior, Selection
 from ._extras import require
 from ._typing import MatrixLike
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 require("matplotlib", "matplotlib", "plot", __name__)
 
-__all__ = ["path", "predictive", "selection"]
+__all__ = ["intervals", "path", "predictive", "selection"]
 
 GREY = "0.75"
 INVISIBLE_CHANGE = 1e-3  # in the error, relative
@@ -121,7 +121,7 @@ def selection(result: Selection, *, ax: "Axes | None" = None, target: int = 0) -
     order = np.argsort(result.penalties)
     penalties = result.penalties[order]
     errors, bars = (_of_target(a, 1, target)[order] for a in (result.errors, result.std_errors))
-    chosen = float(_of_target(np.asarray(result.penalty), 0, target))
+    chosen = float(_of_target(np.asarray(result._choice), 0, target))
     shown = _without_flat_ends(errors, int(np.argmax(penalties == chosen)))
     penalties, errors, bars = penalties[shown], errors[shown], bars[shown]
 
@@ -138,7 +138,7 @@ def selection(result: Selection, *, ax: "Axes | None" = None, target: int = 0) -
 
 
 def predictive(
-    result: Posterior,
+    result: Posterior | Draws,
     X: MatrixLike,
     *,
     x: ArrayLike | None = None,
@@ -151,7 +151,7 @@ def predictive(
 
     Parameters
     ----------
-    result : Posterior
+    result : Posterior or Draws
         From `posterior`.
     X : array-like, sparse matrix or data frame of shape (M, D) or (M,)
         The rows at which to predict.
@@ -187,7 +187,7 @@ def predictive(
     >>> gp = fr.posterior(x, y, kernel=fr.RBF(1.0), prior_std=1, noise_std=0.1)
     >>> ax = plot.predictive(gp, np.linspace(0, 4, 50), data=(x, y))
     """
-    _expect(result, Posterior)
+    _expect(result, Posterior, Draws)
     if np.ndim(result.intercept):
         raise ValueError("predictive draws one target, but this posterior has an axis of targets")
     mean = np.asarray(result.predict(X))
@@ -215,9 +215,62 @@ def predictive(
     return ax
 
 
-def _expect(result: Any, kind: type) -> None:
-    if not isinstance(result, kind):
-        raise TypeError(f"result must be a {kind.__name__}, not {type(result).__name__}")
+def intervals(
+    result: Posterior | Draws,
+    *,
+    level: float = 0.95,
+    count: int = 30,
+    target: int = 0,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw each coefficient's posterior mean and credible interval.
+
+    Parameters
+    ----------
+    result : Posterior or Draws
+        Of a linear model.
+    level : float, default=0.95
+        The probability within each interval.
+    count : int, default=30
+        Of more features, those are shown that are the most deviations from 0.
+    target : int, default=0
+        Which target to draw, if there are several.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The features stand at 0, 1, … along x, in X's order.
+
+    Examples
+    --------
+    >>> import fastridge as fr
+    >>> from fastridge import plot
+    >>> plot.intervals(fr.posterior([0, 1, 2, 3, 4], [1, 3, 4, 7, 9])).get_ylabel()
+    'coefficient'
+    """
+    _expect(result, Posterior, Draws)
+    ends = result.coef_interval(level)
+    low, high, mean, std = (_of_target(a, 1, target) for a in (*ends, result.coef, result.coef_std))
+    shown = np.sort(np.argsort(-abs(mean) / np.maximum(std, 1e-300), kind="stable")[:count])
+    ax, places, names = _axes(ax), np.arange(len(shown)), result.feature_names
+    ax.axhline(0, color="0.3", linewidth=0.6)
+    ax.vlines(
+        places, low[shown], high[shown], color=GREY, linewidth=3, label=f"{level:.0%} interval"
+    )
+    ax.plot(places, mean[shown], ".", label="posterior mean")
+    labels = [str(names[j]) if names else f"x{j}" for j in shown]
+    ax.set_xticks(places, labels, rotation=90, fontsize="small", parse_math=False, usetex=False)
+    ax.set_ylabel("coefficient")
+    ax.legend(fontsize="small", edgecolor="none")
+    return ax
+
+
+def _expect(result: Any, *kinds: type) -> None:
+    if not isinstance(result, kinds):
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise TypeError(f"result must be a {wanted}, not {type(result).__name__}")
 
 
 def _axes(ax: "Axes | None") -> "Axes":

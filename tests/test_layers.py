@@ -16,7 +16,7 @@ LAYERS = """
     _engine.blas
     _engine.lapack
     _engine.sparse _engine.kernel
-    _engine.ridge _engine.lasso
+    _engine.ridge _engine.lasso _engine.bayes
     _engine.many
     _data
     kernels

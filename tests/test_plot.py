@@ -76,5 +76,16 @@ def test_what_cannot_be_drawn_is_refused(problem, ax):
         plot.selection(fr.ridge_cv(X, y), target=1, ax=ax)
     with pytest.raises(ValueError, match="x must give one position"):
         plot.predictive(fr.posterior(X, y), X, ax=ax)
-    with pytest.raises(TypeError, match="must be a Posterior, not Fit"):
+    with pytest.raises(TypeError, match="must be a Posterior or Draws, not Fit"):
         plot.predictive(fr.solve(X, y), X, ax=ax)
+
+
+@pytest.mark.parametrize("infer", [fr.posterior, lambda X, y: fr.laplace_posterior(X, y, rng=0)])
+def test_intervals_are_those_of_the_clearest_features_by_name(problem, ax, infer):
+    result = infer(*problem)
+    assert plot.intervals(result, level=0.8, count=3, ax=ax) is ax
+    ax.figure.draw_without_rendering()
+    assert [text.get_text() for text in ax.get_xticklabels()] == ["_id", r"$\bad{$", "7"]
+    ends = np.array(ax.collections[0].get_segments())[:, :, 1]
+    assert_allclose(ends.T, np.array(result.coef_interval(0.8))[:, :3])
+    assert_allclose(ax.lines[1].get_ydata(), result.coef[:3])

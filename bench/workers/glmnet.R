@@ -1,4 +1,4 @@
-# The glmnet worker; bench/remote.py has the protocol. A tolerance of 0 means glmnet's default.
+# The R worker; bench/remote.py has the protocol. A tolerance of 0 means glmnet's default.
 
 read_array <- function(path) {
   raw <- readBin(path, "double", file.size(path) / 8)
@@ -20,6 +20,19 @@ jobs <- list(
   path = function(d, ...) {
     fit <- glmnet::glmnet(d$X, d$y, alpha = d$mix, intercept = FALSE, ...)
     \() t(as.matrix(fit$beta))
+  },
+  multi_task = function(d, ...) {
+    fit <- glmnet::glmnet(d$X, d$y, family = "mgaussian", intercept = FALSE, ...)
+    \() t(matrix(aperm(simplify2array(lapply(fit$beta, as.matrix)), c(3, 1, 2)), ncol = fit$dim[2]))
+  },
+  bounded = function(d, ...) {
+    fit <- glmnet::glmnet(d$X, d$y, lower.limits = d$limits[1], upper.limits = d$limits[2], ...)
+    \() t(as.matrix(fit$beta))
+  },
+  reml = function(d, ...) {
+    penalties <- lapply(unique(d$groups), \(g) diag(as.numeric(d$groups == g)))
+    fit <- mgcv::bam(y ~ X, data = d[c("X", "y")], paraPen = list(X = penalties))
+    \() rbind(coef(fit)[-1])
   },
   cv = function(d, ...) {
     fit <- glmnet::cv.glmnet(d$X, d$y, foldid = d$folds, ...)

@@ -38,6 +38,16 @@ def adelie_path(X, y, alphas, mix):
     return run
 
 
+def adelie_groups(X, y, alphas, groups, fixed_tol):
+    import adelie
+
+    options = {"tol": fixed_tol, "early_exit": False, "max_iters": 10**8} if fixed_tol else {}
+    options |= {"groups": np.flatnonzero(np.diff(groups, prepend=-1)), "n_threads": os.cpu_count()}
+    return lambda _: adelie.grpnet(
+        X, adelie.glm.gaussian(y), lmda_path=alphas, intercept=False, progress_bar=False, **options
+    ).betas  # fmt: skip
+
+
 def tinygp_learn(X, y, start):
     import jax
     import tinygp

@@ -10,10 +10,12 @@ from .._data import arguments
 from .._data.arguments import NUMBER, check_sign, per_feature
 from .._data.arrays import LARGEST, read_floats
 from .._data.dataset import Dataset
+from .._data.labels import read_feature_groups
 from .._data.memory import require_memory
 from .._errors import NotPositiveDefiniteError
 from .._plan import Plan
 from .._problem import Problem
+from .._progress import track
 from .._results.fit import Fit, make_fit
 from .._results.posterior import Posterior
 from .._solvers.bayes import learn, open_scales
@@ -22,13 +24,16 @@ from .._solvers.bayes.evidence import LEARNT, Peak, Variances
 from .._solvers.bayes.infer import Inference
 from .._solvers.bayes.leave_one_out import Batch, checksum_of
 from .._solvers.bayes.mixture import Mixture
+from .._solvers.bayes.relevance import learn_variances
 from .._solvers.ridge.kernel import Singular, not_positive_definite, round_up
-from .._solvers.solution import Solution, joined
+from .._solvers.solution import EPS, Solution, joined
 from .._typing import Array
 from ..kernels._bounds import Bounded
+from .groups import components_of, with_variances
 from .ridge import with_dual_coef
 
 MAX_REMOTENESS, MAX_MOVES = 7.0, 3  # in log l2, of a mixture from its factor; and new factors
+ROUNDING_MARGIN = 1e3
 
 
 class Model(NamedTuple):
@@ -40,10 +45,11 @@ class Model(NamedTuple):
     errors: Array | None = None  # (N, T): the squares of y_std
     names: tuple[str, ...] = ()  # of the kernel's parameters to learn
     restarts: int = 0
+    codes: Array | None = None  # (D,): each feature's group, if each is to learn a prior
 
 
 def read_model(
-    data: Dataset, kernel: Any, prior_std: Any, noise_std: Any, prior_mean: Any
+    data: Dataset, kernel: Any, prior_std: Any, noise_std: Any, prior_mean: Any, groups: Any
 ) -> Model:
     for name, value in ("prior_std", prior_std), ("noise_std", noise_std):
         if isinstance(value, Bounded) and value.low < value.high:
@@ -54,7 +60,15 @@ def read_model(
         for value in [] if values is None else set(values.ravel().tolist()):
             if 0 < value < 1 / LARGEST or LARGEST < value < np.inf:
                 raise ValueError(f"{name} has {value:g}, whose square is out of range")
-    return Model(stds, noise_stds, _read_mean(prior_mean, data, kernel))
+    model = Model(stds, noise_stds, _read_mean(prior_mean, data, kernel))
+    if groups is None:
+        return model
+    if stds is not None or (noise_stds is not None and not noise_stds.all()):
+        raise ValueError(
+            "feature_groups learns the priors beside some noise, so it cannot go with prior_std or "
+            "noise_std=0. For columns with a flat prior, use trend."
+        )
+    return model._replace(codes=read_feature_groups(groups, data.D, data.names))
 
 
 def _per_target(value: Any, name: str, T: int, zero: bool = True) -> Array:
@@ -111,7 +125,10 @@ def infer(plan: Plan, model: Model) -> Posterior:
         given = [_with_prior(plan, model, t)[1] for t in range(T)]
         kernel, peaks = learn.learn(plan.problem, given, model.errors, model.names, model.restarts)
         plan = plan.with_problem(plan.problem.with_kernel(kernel))
-    targets = _infer_targets(plan, peaks, model)
+    if model.codes is None:
+        targets, relative = _infer_targets(plan, peaks, model), None
+    else:
+        targets, relative = _infer_groups(plan, model, model.codes)
     if len({target.route for target in targets}) > 1 and not original.is_linear:
         targets = _infer_targets(Plan(plan.problem, "primal"), peaks, model)  # for one basis
 
@@ -125,6 +142,7 @@ def infer(plan: Plan, model: Model) -> Posterior:
     is_mixed = any(mixture and mixture.directions for mixture in mixtures)
     scales, noise_stds, evidences = np.sqrt(numbers[0]), np.sqrt(numbers[1]), np.array(numbers[2])
     stds = scales if model.stds is None else model.stds[0] if len(model.stds) == 1 else model.stds
+    stds = stds if relative is None else relative * scales
     values: list[Any] = [covariances, scales, stds, noise_stds, evidences]
     if original.data.one_target:
         values = [covariances[0], *(v[..., 0] if v.ndim > 1 else v.item() for v in values[1:])]
@@ -179,6 +197,29 @@ def _infer_targets(whole: Plan, peaks: list[Peak] | None, model: Model) -> list[
     return found
 
 
+def _infer_groups(whole: Plan, model: Model, codes: Array) -> tuple[list[_Target], Array]:
+    """With each feature's prior deviation (D, T), as a multiple of its target's scale."""
+    if model.errors is not None:
+        raise ValueError("feature_groups cannot go with y_std; give weights instead")
+    parts, found, relative = components_of(whole, codes), [], []
+    for t in track(range(whole.problem.data.T), whole.problem.data.T, "targets"):
+        plan, given = _with_prior(whole, model, t)
+        best = learn_variances(parts, t, given.noise, given.degrees)
+        peak = Peak(
+            1.0,
+            given.noise,
+            best.curvature,
+            best.converged,
+            ("noise_std",) * best.is_capped,
+            best.is_capped,
+        )
+        found += _at_peak(
+            with_variances(whole, parts, best.variances, plan.problem), given, peak, None
+        )
+        relative.append(np.append(best.variances, np.inf)[parts.codes] ** 0.5)
+    return found, np.transpose(relative)
+
+
 def _at_peak(
     plan: Plan, given: Variances, peak: Peak, errors: Array | None, retreats: int = MAX_MOVES
 ) -> list[_Target]:
@@ -228,7 +269,12 @@ def _integrated(
     plan: Plan, inference: Inference, given: Variances, l2: float, peak: Peak, at_peak: Solution
 ) -> tuple[Solution, Mixture | None]:
     """The mean and the mixture over l2, from a factor that is near its centre."""
-    spread, least = plan.problem.target_variances()[0], l2 * peak.is_least * (1 - 1e-9)
+    # The weakest directions are known to ε·condition, and a much lower l2 would fit their errors.
+    rounding = EPS * (at_peak.report.condition or 1.0)
+    if rounding > 1:
+        return at_peak, None
+    least = l2 * (1 - 1e-9) * (1.0 if peak.is_least else min(1.0, ROUNDING_MARGIN * rounding))
+    spread = plan.problem.target_variances()[0]
     kind = type(inference.covariance)
     for moves in range(MAX_MOVES + 1):
         found = open_scales.integrate(inference, 0, l2, given, spread, least) if spread else None

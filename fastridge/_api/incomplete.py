@@ -16,7 +16,7 @@ from ..kernels._basis import KernelBasis
 
 
 def fit_complete_rows(
-    problem: Problem, fit: Callable[..., Fit], l2: Array, l1: Array, route: str
+    problem: Problem, fit: Callable[..., Fit], l2: Array, l1: Array, route: str, joint: bool
 ) -> Fit:
     """`fit(problem, l2, l1, route)` answers for data with no NaN."""
     patterns = list(complete_rows(problem.data))
@@ -24,6 +24,8 @@ def fit_complete_rows(
         if not weights.any():
             which = "" if problem.data.one_target else f" for target {targets[0]}"
             raise ValueError(f'missing="drop" leaves no rows{which}')
+    if joint and len(patterns) > 1:
+        raise ValueError("With joint_targets=True, the targets must all lack the same rows")
     used = np.max([weights for _, weights in patterns], axis=0)
     if len(patterns) == 1 and problem.kernel is None:  # no rows need keep their numbers
         data = problem.data.loaded()

@@ -1,18 +1,26 @@
 """`lasso_cv`: check, plan, search, refit, wrap."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _plan, _progress
 from .._check.lasso import check_selection
-from .._data import arguments, dataset, frames
+from .._data import arguments, arrays, dataset, frames
 from .._data.folds import across_folds, read_folds
-from .._results.fit import make_fit
+from .._problem import Problem
+from .._results.fit import Fit, make_fit
 from .._results.path import Selection
+from .._solvers.lasso.cv import LassoFolds
 from .._solvers.lasso.problem import require_gap
 from .._solvers.selection import RULES, choose
-from .._typing import FoldsLike, MatrixLike, PenaltyLike, Rule
+from .._typing import Array, BoundsLike, FoldsLike, LabelsLike, MatrixLike, PenaltyLike, Rule
 from .lasso_path import make_path, read_options
+from .left_out import without_infinite
 from .ridge import fit_ridge, read_problem
 
 
@@ -25,8 +33,12 @@ def lasso_cv(
     groups: ArrayLike | None = None,
     shuffle: bool = True,
     seed: int = 0,
-    l2_ratio: float = 0,
+    l2_ratio: ArrayLike = 0,
+    relax: bool = False,
     positive: bool = False,
+    feature_groups: LabelsLike | None = None,
+    joint_targets: bool = False,
+    bounds: BoundsLike | None = None,
     tol: float = 1e-8,
     rule: Rule = "min",
     weights: ArrayLike | None = None,
@@ -59,10 +71,18 @@ def lasso_cv(
         Deal the rows to a count of folds at random, or else keep them in order.
     seed : int, default=0
         The seed of the shuffle.
-    l2_ratio : float, default=0
-        Each fit has ``l2 = l2_ratio * l1``. Above 0, it is the elastic net.
+    l2_ratio : float or array-like, default=0
+        The elastic net's l2, as a multiple of l1. From several, the best is chosen too.
+    relax : bool, default=False
+        Also try blends of each fit with least squares on its features: the relaxed lasso.
     positive : bool, default=False
         Hold every coefficient at 0 or above.
+    feature_groups : array-like of shape (D,), mapping or "each", optional
+        A label for each feature. The group lasso has l1·√(group's size)·‖w of a group‖ for |w|.
+    joint_targets : bool, default=False
+        The multi-task lasso: a feature's coefficients for all the targets are one group.
+    bounds : (lower, upper), optional
+        For the coefficients, each one number or one per feature. It cannot go with groups.
     tol : float, default=1e-8
         The relative duality gap to reach at each penalty.
     rule : {"min", "1se"}, default="min"
@@ -74,7 +94,8 @@ def lasso_cv(
     standardize : bool, default=False
         Fit on columns of unit variance. Coefficients come back in the caller's units.
     penalty_factor : array-like of shape (D,) or mapping, optional
-        A multiplier on both of each feature's penalties; 0 leaves it unpenalised.
+        A multiplier on both of each feature's penalties. 0 leaves it unpenalised, and infinity
+        leaves it out. A mapping gives 1 to the columns that it does not name.
     check : bool, default=False
         Compare the fit, and each fold's at the chosen penalty, with `fastridge.reference`.
     progress : bool, default=True
@@ -109,28 +130,76 @@ def lasso_cv(
     frames.check_same_index(X=X, y=y, groups=groups)
     data = dataset.read_dataset(X, y, weights)
     grid = arguments.read_grid(l1s, "l1s")
-    problem = read_problem(data, None, intercept, standardize, penalty_factor)
-    options = read_options(positive, tol)
+    problem, kept = without_infinite(
+        read_problem(data, None, intercept, standardize, penalty_factor)
+    )
+    options = kept.options(read_options(data, positive, tol, feature_groups, joint_targets, bounds))
     folds = read_folds(cv, groups, data, shuffle, seed)
-    l2_ratio = arguments.number(l2_ratio, "l2_ratio")
+    ratios = _read_ratios(l2_ratio)
     arguments.one_of(rule, "rule", RULES)
+    if arguments.flag(relax, "relax") and (options.positive or bounds is not None):
+        raise ValueError("relax cannot go with positive or bounds, which least squares would break")
     with _progress.shown(progress):
-        scorer = _plan.lasso_folds(problem, options, folds, l2_ratio)
-        grid, by_fold = scorer.search(grid)
-        errors, std_errors = across_folds(by_fold.T, scorer.weights)
-        penalty = float(grid[choose(grid, errors, std_errors, rule)])
+        searched = (
+            c
+            for r in ratios
+            for c in _curves(_plan.lasso_folds(problem, options, folds, r), grid, relax)
+        )
+        best = min(searched, key=lambda curve: curve.errors.min())
+        scorer, grid, ratio = best.scorer, best.grid, best.scorer.l2_ratio
+        penalty = float(grid[choose(grid, best.errors, best.std_errors, rule)])
         l1 = np.array([[penalty]])
         if scorer.whole.penalised_steps(l1):
-            fit = make_fit(problem, scorer.whole.solve(l1, l2_ratio * l1), "primal")
+            lasso = make_fit(problem, scorer.whole.solve(l1, ratio * l1), "primal")
         else:
-            fit = fit_ridge(_plan.Plan(problem), 0 * l1)
+            lasso = fit_ridge(_plan.Plan(problem), 0 * l1)
+        fit = lasso if best.share == 1 else _relaxed(problem, lasso, best.share)
         held_out = scorer.held_out(penalty)
     held_out = held_out[:, 0] if data.one_target else held_out
-    chosen = Selection(penalty, None, fit, grid, errors, std_errors, held_out, by_fold)
-    paths, k = scorer.paths_at(penalty)
+    curves = grid, best.errors, best.std_errors, held_out, best.by_fold
+    chosen = Selection(penalty, None, kept.restored(fit), *curves, l2_ratio=ratio, relax=best.share)
+    paths, k = best.plain.paths_at(penalty)
     gap = np.max([fit.report.gap or 0.0, *(path.gaps()[k] for path in paths)])
     require_gap(gap, options.tol, chosen, f" at the chosen l1={penalty:g}")
     if check:
-        fits = [make_path(data, path)[k] for path in paths]
-        check_selection(chosen, folds, fits, problem, options.positive, l2_ratio)
+        fits, scored = (
+            [make_path(problem.data, p)[k] for p in s.paths_at(penalty)[0]]
+            for s in (best.plain, scorer)
+        )
+        check_selection(chosen, folds, [*fits, lasso], scored, problem, options, ratio)
     return chosen
+
+
+class _Curve(NamedTuple):
+    plain: LassoFolds
+    scorer: LassoFolds  # the same, or relaxed
+    share: float
+    grid: Array
+    by_fold: Array
+    errors: Array
+    std_errors: Array
+
+
+def _read_ratios(l2_ratio: Any) -> list[float]:
+    values = arrays.read_floats(l2_ratio, "l2_ratio")
+    if values.ndim > 1 or not values.size:
+        raise ValueError(f"l2_ratio must be one number or a list of them, not {l2_ratio!r}")
+    return arguments.check_sign(values, "l2_ratio").ravel().tolist()
+
+
+def _curves(plain: LassoFolds, grid: Any, relax: bool) -> Iterator[_Curve]:
+    grid = plain.search(grid)
+    for share, scorer in chain([(1.0, plain)], plain.relaxed() if relax else ()):
+        by_fold = scorer.by_fold()[: len(grid), :, 0]
+        yield _Curve(plain, scorer, share, grid, by_fold, *across_folds(by_fold.T, plain.weights))
+
+
+def _relaxed(problem: Problem, lasso: Fit, share: float) -> Fit:
+    W, levels = lasso._matrix.copy(), lasso._levels.copy()
+    for t in np.flatnonzero(W.any(axis=0)):
+        own = replace(problem, data=problem.data.with_targets([t]), penalty_factor=None, known={})
+        own, kept = without_infinite(own, W[:, t] == 0)
+        refit = kept.restored(fit_ridge(_plan.Plan(own), np.zeros((1, 1))))
+        W[:, t] += (1 - share) * (refit._matrix[:, 0] - W[:, t])
+        levels[t] += (1 - share) * (refit._levels[0] - levels[t])
+    return lasso._with(W, levels, None)

@@ -6,19 +6,43 @@ from numpy.typing import ArrayLike
 
 from .. import _plan, _progress
 from .._check.lasso import check_path
-from .._data.arguments import flag, number, read_grid
+from .._data.arguments import flag, number, read_bounds, read_grid
 from .._data.dataset import Dataset, read_dataset
+from .._data.labels import read_feature_groups
 from .._problem import Problem
 from .._results.fit import Fit, make_fit
 from .._results.path import Path
 from .._solvers.lasso.path import SolvedPath, default_grid, solve_path
 from .._solvers.lasso.problem import Options, require_gap
-from .._typing import Array, MatrixLike, PenaltyLike
+from .._typing import Array, BoundsLike, LabelsLike, MatrixLike, PenaltyLike
+from .left_out import without_infinite
 from .ridge import read_problem
 
 
-def read_options(positive: Any, tol: Any) -> Options:
-    return Options(flag(positive, "positive"), number(tol, "tol", zero=False))
+def read_options(
+    data: Dataset,
+    positive: Any,
+    tol: Any,
+    groups: Any = None,
+    joint: Any = False,
+    bounds: Any = None,
+) -> Options:
+    options = Options(flag(positive, "positive"), number(tol, "tol", zero=False))
+    joint = flag(joint, "joint_targets")
+    if groups is None and bounds is None and not joint:
+        return options
+    if (groups is not None or joint) and (bounds is not None or options.positive):
+        raise ValueError("bounds and positive cannot go with feature_groups or joint_targets")
+    if bounds is not None:
+        if options.positive:
+            raise ValueError("Give bounds or positive, not both: positive is bounds=(0, None)")
+        return options._replace(bounds=read_bounds(bounds, data.D, data.names))
+    codes = None if groups is None else read_feature_groups(groups, data.D, data.names)
+    # Groups of one are the plain lasso.
+    return options._replace(
+        codes=None if codes is None or codes.max() + 1 == data.D else codes,
+        joint=joint and data.T > 1,
+    )
 
 
 def fit_lasso(problem: Problem, options: Options, l1: Array, l2: Array) -> Fit:
@@ -40,6 +64,9 @@ def lasso_path(
     *,
     l2_ratio: float = 0,
     positive: bool = False,
+    feature_groups: LabelsLike | None = None,
+    joint_targets: bool = False,
+    bounds: BoundsLike | None = None,
     tol: float = 1e-8,
     weights: ArrayLike | None = None,
     intercept: bool = True,
@@ -63,6 +90,12 @@ def lasso_path(
         Each fit has ``l2 = l2_ratio * l1``. Above 0, it is the elastic net.
     positive : bool, default=False
         Hold every coefficient at 0 or above.
+    feature_groups : array-like of shape (D,), mapping or "each", optional
+        A label for each feature. The group lasso has l1·√(group's size)·‖w of a group‖ for |w|.
+    joint_targets : bool, default=False
+        The multi-task lasso: a feature's coefficients for all the targets are one group.
+    bounds : (lower, upper), optional
+        For the coefficients, each one number or one per feature. It cannot go with groups.
     tol : float, default=1e-8
         The relative duality gap to reach at each penalty.
     weights : array-like of shape (N,), optional
@@ -72,7 +105,8 @@ def lasso_path(
     standardize : bool, default=False
         Fit on columns of unit variance. Coefficients come back in the caller's units.
     penalty_factor : array-like of shape (D,) or mapping, optional
-        A multiplier on both of each feature's penalties; 0 leaves it unpenalised.
+        A multiplier on both of each feature's penalties. 0 leaves it unpenalised, and infinity
+        leaves it out. A mapping gives 1 to the columns that it does not name.
     check : bool, default=False
         Solve at every penalty again with `fastridge.reference`, and compare.
     progress : bool, default=True
@@ -105,17 +139,19 @@ def lasso_path(
     """
     data = read_dataset(X, y, weights)
     grid = read_grid(l1s, "l1s")
-    problem = read_problem(data, None, intercept, standardize, penalty_factor)
-    options = read_options(positive, tol)
+    problem, kept = without_infinite(
+        read_problem(data, None, intercept, standardize, penalty_factor)
+    )
+    options = kept.options(read_options(data, positive, tol, feature_groups, joint_targets, bounds))
     l2_ratio = number(l2_ratio, "l2_ratio")
     with _progress.shown(progress):
         steps = grid - 1 if isinstance(grid, int) else len(grid)  # a counted grid starts at w = 0
         lasso = _plan.lasso(problem, options, steps)
         grid = default_grid(lasso, grid) if isinstance(grid, int) else grid
         solved = solve_path(lasso, grid, l2_ratio)
-    path, gaps = make_path(data, solved), solved.gaps()
+    path, gaps = make_path(problem.data, solved), solved.gaps()
     worst = gaps.argmax()
-    require_gap(gaps[worst], options.tol, path, f" at l1={grid[worst]:g}")
+    require_gap(gaps[worst], options.tol, kept.restored(path), f" at l1={grid[worst]:g}")
     if check:
-        check_path(path, problem, options.positive, l2_ratio)
-    return path
+        check_path(path, problem, options, l2_ratio)
+    return kept.restored(path)

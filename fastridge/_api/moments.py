@@ -17,7 +17,7 @@ from .._plan import Plan
 from .._problem import Problem
 from .._results.fit import Fit
 from .._results.posterior import Posterior
-from .._typing import ColumnsLike, MatrixLike, PenaltyLike
+from .._typing import ColumnsLike, LabelsLike, MatrixLike, PenaltyLike
 from .bayes import infer, read_model
 from .lasso_path import fit_lasso, read_options
 from .ridge import fit_ridge, with_trend
@@ -192,7 +192,7 @@ class Moments:
         l2s, l1s = penalty(l2, "l2", *sizes), penalty(l1, "l1", *sizes)
         if not (flag(positive, "positive") or l1s.any()):
             return fit_ridge(Plan(problem, "primal"), l2s)
-        return fit_lasso(problem, read_options(positive, tol), l1s, l2s)
+        return fit_lasso(problem, read_options(problem.data, positive, tol), l1s, l2s)
 
     def posterior(
         self,
@@ -200,6 +200,7 @@ class Moments:
         prior_std: PenaltyLike | None = None,
         noise_std: ArrayLike | None = None,
         prior_mean: PenaltyLike = 0,
+        feature_groups: LabelsLike | None = None,
         trend: ColumnsLike | None = None,
         intercept: bool = True,
         standardize: bool = False,
@@ -214,6 +215,8 @@ class Moments:
             The noise's deviation at a weight of 1. None learns it.
         prior_mean : float, array-like of shape (D,) or mapping, default=0
             Each coefficient's prior mean.
+        feature_groups : array-like of shape (D,), mapping or "each", optional
+            A label for each feature. Each group learns a prior deviation.
         trend : "all", int, str or iterable of them, optional
             Columns that have a flat prior.
         intercept : bool, default=True
@@ -241,7 +244,7 @@ class Moments:
         array([0.667])
         """
         problem = with_trend(self._problem(intercept, standardize), trend)
-        model = read_model(problem.data, None, prior_std, noise_std, prior_mean)
+        model = read_model(problem.data, None, prior_std, noise_std, prior_mean, feature_groups)
         result = infer(Plan(problem, "primal"), model)
         result.log_evidence = result.log_evidence + self._logs() / 2
         return result

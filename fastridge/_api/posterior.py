@@ -12,7 +12,7 @@ from .._data.arguments import flag, whole_number
 from .._data.dataset import read_dataset, read_errors
 from .._data.frames import check_same_index
 from .._results.posterior import Posterior
-from .._typing import ColumnsLike, KernelLike, MatrixLike, PenaltyLike, Route
+from .._typing import ColumnsLike, KernelLike, LabelsLike, MatrixLike, PenaltyLike, Route
 from ..kernels import Kernel, Linear, Polynomial
 from .bayes import infer, read_model
 from .ridge import read_plan, read_problem
@@ -26,6 +26,7 @@ def posterior(
     noise_std: ArrayLike | None = None,
     y_std: ArrayLike | None = None,
     prior_mean: PenaltyLike = 0,
+    feature_groups: LabelsLike | None = None,
     kernel: KernelLike | None = None,
     learn_kernel: bool | str | Iterable[str] = False,
     restarts: int = 0,
@@ -56,6 +57,8 @@ def posterior(
         Known error bars, whose squares are added to the noise's variance.
     prior_mean : float, array-like of shape (D,) or mapping, default=0
         Each coefficient's prior mean. With a kernel it must be 0.
+    feature_groups : array-like of shape (D,), mapping or "each", optional
+        A label for each feature. Each group learns a prior deviation, and `prior_std` is (D,).
     kernel : Kernel, Nystrom, callable or "precomputed", optional
         A kernel, or a function ``(X, Z) -> matrix``. With ``"precomputed"``, X is the N × N matrix.
     learn_kernel : bool, str or iterable of str, default=False
@@ -103,7 +106,7 @@ def posterior(
     check_same_index(X=X, y=y, y_std=y_std)
     data = read_dataset(X, y, weights)
     problem = read_problem(data, kernel, intercept, standardize, None, trend)
-    model = read_model(data, kernel, prior_std, noise_std, prior_mean)._replace(
+    model = read_model(data, kernel, prior_std, noise_std, prior_mean, feature_groups)._replace(
         errors=read_errors(y_std, data),
         names=_learnt_names(learn_kernel, problem.kernel, data.D),
         restarts=whole_number(restarts, "restarts", 0),

@@ -11,10 +11,22 @@ from .._check.ridge import check_choice
 from .._data import dataset, frames
 from .._data.arguments import flag, one_of, read_grid
 from .._data.folds import check_leave_one_out, read_folds, read_shuffle
+from .._data.labels import read_feature_groups
 from .._results.path import Selection
 from .._solvers.selection import RULES, Criterion
 from .._solvers.solution import Report
-from .._typing import ColumnsLike, FoldsLike, KernelLike, MatrixLike, PenaltyLike, Route, Rule
+from .._typing import (
+    ColumnsLike,
+    FoldsLike,
+    KernelLike,
+    LabelsLike,
+    MatrixLike,
+    PenaltyLike,
+    Route,
+    Rule,
+)
+from .groups import banded_ridge
+from .left_out import without_infinite
 from .ridge import fit_ridge, read_plan, read_problem
 
 
@@ -28,6 +40,7 @@ def ridge_cv(
     shuffle: bool = True,
     seed: int = 0,
     kernel: KernelLike | Sequence[KernelLike] | None = None,
+    feature_groups: LabelsLike | None = None,
     per_target: bool = False,
     rule: Rule = "min",
     trend: ColumnsLike | None = None,
@@ -61,6 +74,8 @@ def ridge_cv(
         The seed of that deal.
     kernel : Kernel, Nystrom, callable or "precomputed", or a list of them, optional
         A kernel, or several to choose from.
+    feature_groups : array-like of shape (D,), mapping or "each", optional
+        A label for each feature. Each group gets a penalty of its own: banded ridge.
     per_target : bool, default=False
         Choose a penalty for each target.
     rule : {"min", "1se"}, default="min"
@@ -74,7 +89,8 @@ def ridge_cv(
     standardize : bool, default=False
         Fit on columns of unit variance. Coefficients come back in the caller's units.
     penalty_factor : array-like of shape (D,) or mapping, optional
-        A multiplier on each feature's penalty; 0 leaves the feature free.
+        A multiplier on each feature's penalty. 0 leaves it free, and infinity leaves it out. A
+        mapping gives 1 to the columns that it does not name.
     route : {"auto", "primal", "dual"}, default="auto"
         "primal" is O(ND² + D³), "dual" is O(N²D + N³), and "auto" takes the cheaper.
     check : bool, default=False
@@ -117,20 +133,31 @@ def ridge_cv(
     if not kernels:
         raise ValueError("kernel is an empty list")
     model = intercept, standardize, penalty_factor, trend
-    problems = (read_problem(data, kernel, *model) for kernel in kernels)
-    plans = [read_plan(problem, route) for problem in problems]
+    problems, narrowed = zip(
+        *(without_infinite(read_problem(data, k, *model)) for k in kernels), strict=True
+    )
+    plans, kept, penalties = [read_plan(problem, route) for problem in problems], narrowed[0], None
+    del problems, narrowed
 
     with _progress.shown(progress):
-        # Popped, so that only the best kernel's matrix and the current one's are in memory.
-        pending = ((k, plans.pop(0)) for k in _progress.track(kernels, len(kernels), "kernels"))
-        searched = ((k, plan, plan.search(grid, folds, criterion)) for k, plan in pending)
-        best, plan, outcome = min(searched, key=lambda s: s[2].result.errors.min(axis=0).mean())
-        chosen, tried, errors, std_errors, held_out, by_fold, method = outcome.result
-        fit = fit_ridge(plan, chosen[None])
+        if feature_groups is None:
+            # Popped, so that only the best kernel's matrix and the current one's are in memory.
+            pending = ((k, plans.pop(0)) for k in _progress.track(kernels, len(kernels), "kernels"))
+            searched = ((k, plan, plan.search(grid, folds, criterion)) for k, plan in pending)
+            best, plan, outcome = min(searched, key=lambda s: s[2].result.errors.min(axis=0).mean())
+            found, report = outcome.result, outcome.stamped(Report(outcome.result.method))
+            fit = fit_ridge(plan, found.chosen[None])
+        else:
+            codes = kept.codes(read_feature_groups(feature_groups, data.D, data.names))
+            best, plan = None, plans[-1]
+            fit, penalties, found = banded_ridge(plan, codes, grid, folds, criterion, check)
+            report = Report(found.method, solver="banded")
+    chosen, tried, errors, std_errors, held_out, by_fold, _ = found
+    data = plan.problem.data
     if folds is None and data.weights is not None:  # a row with no say is predicted by the fit
         idle = np.flatnonzero(np.isnan(held_out[:, 0]))
         held_out[idle] = fit.predict(data.X[idle]).reshape(len(idle), data.T)
-    if check:
+    if check and penalties is None:
         check_choice(fit, held_out, plan.problem, best, chosen, folds)
 
     target: Any = 0 if criterion.pooled or data.one_target else slice(None)
@@ -138,6 +165,7 @@ def ridge_cv(
     curves = tried, errors[:, target], std_errors[:, target]
     held_out = held_out[:, 0] if data.one_target else held_out
     by_fold = None if by_fold is None else by_fold[..., target]
-    return Selection(
-        penalty, best, fit, *curves, held_out, by_fold, outcome.stamped(Report(method))
-    )
+    result = Selection(penalty, best, kept.restored(fit), *curves, held_out, by_fold, report)
+    if penalties is not None:
+        result.level, result.penalty = penalty, kept.widened(penalties[:, target], np.inf)
+    return result

@@ -7,6 +7,7 @@ from .._check.ridge import check_path
 from .._data import arguments, dataset
 from .._results.path import Path, make_path
 from .._typing import ColumnsLike, KernelLike, MatrixLike, PenaltyLike, Route
+from .left_out import without_infinite
 from .ridge import read_plan, read_problem
 
 
@@ -47,7 +48,8 @@ def ridge_path(
     standardize : bool, default=False
         Fit on columns of unit variance. Coefficients come back in the caller's units.
     penalty_factor : array-like of shape (D,) or mapping, optional
-        A multiplier on each feature's penalty; 0 leaves the feature free.
+        A multiplier on each feature's penalty. 0 leaves it free, and infinity leaves it out. A
+        mapping gives 1 to the columns that it does not name.
     route : {"auto", "primal", "dual"}, default="auto"
         "primal" is O(ND² + D³), "dual" is O(N²D + N³), and "auto" takes the cheaper.
     check : bool, default=False
@@ -81,10 +83,11 @@ def ridge_path(
     """
     data = dataset.read_dataset(X, y, weights)
     grid = arguments.read_grid(l2s, "l2s")
-    problem = read_problem(data, kernel, intercept, standardize, penalty_factor, trend)
+    model = intercept, standardize, penalty_factor, trend
+    problem, kept = without_infinite(read_problem(data, kernel, *model))
     plan = read_plan(problem, route)
     with _progress.shown(progress):
         path = make_path(problem, plan.path(grid), plan.route)
     if check:
         check_path(path, problem, kernel)
-    return path
+    return kept.restored(path)

@@ -20,6 +20,7 @@ import numpy as np
 from .._data.arrays import is_dask, is_sparse, read
 from .._data.moments import MomentRecord
 from .._data.scaling import Scaling
+from .._results.draws import Draws
 from .._results.fit import Expansion, Fit
 from .._results.fits import Fits
 from .._results.held import portable
@@ -59,7 +60,8 @@ RECORDS: dict[str, tuple[Any, str]] = {
     ),
     "selection": (
         Selection,
-        "penalty kernel fit penalties errors std_errors held_out fold_errors report",
+        "penalty kernel fit penalties errors std_errors held_out fold_errors report level l2_ratio "
+        "relax",
     ),
     "posterior": (
         Posterior,
@@ -71,6 +73,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
         "coef intercept count labels feature_names status:_status layout:_layout forecast "
         "coef_std intercept_std noise_std r2",
     ),
+    "draws": (Draws, "draws intercept_draws noise_draws rate_draws ess r_hat fit"),
     "layout": (Layout, "library key target_names index:row_index"),
     "level": (Level, "name values dtype"),
     "moments": (
@@ -120,9 +123,11 @@ TAGS = {kind: tag for tag, (kind, _) in RECORDS.items()}
 
 # The axes of all that the engine reads, which it takes on trust. A letter has one size in a file:
 # features, targets, penalties, a kernel's functions and those with the trend's, factored rows and
-# their unpenalised columns. Each mixture has its own number of components and of directions.
+# their unpenalised columns, chains and their draws.
+# Each mixture has its own number of components and of directions.
 AXES = {
     Fit: "coef:DT intercept:T",
+    Draws: "draws:HJD intercept_draws:HJ noise_draws:HJ",
     Path: "penalties:K intercepts:KT",
     MomentRecord: "xx:DD xy:DT yy:T",
     Expansion: "weights:WT",
@@ -135,7 +140,7 @@ AXES = {
     Directions: "factors:M shares:E rests:E means:E loadings:WE levels:E",
 }
 
-Result = Fit | Fits | Path | Selection | Posterior | Moments
+Result = Fit | Fits | Path | Selection | Posterior | Draws | Moments
 
 
 def save(path: str | os.PathLike[str], result: Result) -> None:
@@ -146,7 +151,7 @@ def save(path: str | os.PathLike[str], result: Result) -> None:
     path : str or path-like
         Exactly where to write: no suffix is added. An old file is replaced atomically, and keeps
         its permissions.
-    result : Fit, Fits, Path, Selection, Posterior or Moments
+    result : Fit, Fits, Path, Selection, Posterior, Draws or Moments
         What to write. With an exact kernel or a dual posterior, it includes the training rows.
 
     Raises
@@ -164,7 +169,7 @@ def save(path: str | os.PathLike[str], result: Result) -> None:
     """
     if not isinstance(result, Result):
         raise TypeError(
-            "result must be a Fit, Fits, Path, Selection, Posterior or Moments, "
+            "result must be a Fit, Fits, Path, Selection, Posterior, Draws or Moments, "
             f"not {type(result).__name__}"
         )
     arrays: dict[int, tuple[str, Any]] = {}
@@ -211,7 +216,7 @@ def load(path: str | os.PathLike[str]) -> Result:
 
     Returns
     -------
-    Fit, Fits, Path, Selection, Posterior or Moments
+    Fit, Fits, Path, Selection, Posterior, Draws or Moments
         The result that was saved.
 
     Raises

@@ -50,6 +50,12 @@ def number(value: Any, name: str, *, zero: bool = True, infinity: bool = False) 
     return float(check_sign(values, name, zero=zero, infinity=infinity))
 
 
+def read_level(level: Any) -> float:
+    if not 0 < (level := number(level, "level")) < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level:g}")
+    return level
+
+
 def whole_number(value: Any, name: str, least: int = 1) -> int:
     """An integer that is `least` or more. A boolean is refused."""
     if isinstance(value, bool) or not isinstance(value, WHOLE) or value < least:
@@ -57,33 +63,50 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
-def _by_feature(value: Any, name: str, names: Names | None) -> Array:
-    """Values in the order of the features. A mapping or a labelled series is matched by name."""
+def in_feature_order(value: Any, name: str, names: Names | None, default: Any = None) -> Any:
+    """A mapping or a labelled series is matched by name. `default` fills a mapping's gaps."""
     if is_labelled(value) and names is not None:
         value = value.iloc[positions(names, list(value.index), name)]
     elif isinstance(value, Mapping):
         if names is None:
             raise TypeError(f"{name} is keyed by name, but X has no column names")
+        value = (
+            value
+            if default is None
+            else {column: default(column) for column in names} | dict(value)
+        )
         positions(names, list(value), name)
         value = [value[column] for column in names]
-    return read_floats(value, name)
+    return value
 
 
-def per_feature(value: Any, name: str, D: int, names: Names | None) -> Array:
+def _by_feature(value: Any, name: str, names: Names | None, default: Any = None) -> Array:
+    return read_floats(in_feature_order(value, name, names, default), name)
+
+
+def per_feature(value: Any, name: str, D: int, names: Names | None, default: Any = None) -> Array:
     """One number or one for each feature, as (D,). Its sign is not checked."""
-    values = _by_feature(value, name, names)
+    values = _by_feature(value, name, names, default)
     if values.shape not in ((), (D,)):
         raise ValueError(f"{name} must be one number or {D}, but has shape {values.shape}")
     return np.full(D, values)
 
 
 def penalty(
-    value: Any, name: str, D: int, T: int, names: Names | None, is_std: bool = False
+    value: Any,
+    name: str,
+    D: int,
+    T: int,
+    names: Names | None,
+    is_std: bool = False,
+    may_drop: bool = False,
 ) -> Array:
     """A penalty, or a prior's deviation, as a matrix that broadcasts against (D, T)."""
     if value is None or isinstance(value, NUMBER):
         return filled((1, 1), number(value or 0, name, zero=not is_std, infinity=is_std))
-    values = check_sign(_by_feature(value, name, names), name, zero=not is_std, infinity=is_std)
+    values = check_sign(
+        _by_feature(value, name, names), name, zero=not is_std, infinity=is_std or may_drop
+    )
     if values.ndim == 1 and len(values) == T == D > 1:
         raise ValueError(
             f"{name} is ambiguous, with as many targets as features: "
@@ -112,7 +135,25 @@ def read_factors(penalty_factor: Any, D: int, names: Names | None) -> Array:
     """(D,) multipliers on the features' penalties."""
     if penalty_factor is None:
         return np.ones(D)
-    return check_sign(per_feature(penalty_factor, "penalty_factor", D, names), "penalty_factor")
+    factors = per_feature(penalty_factor, "penalty_factor", D, names, lambda _: 1.0)
+    return check_sign(factors, "penalty_factor", infinity=True)
+
+
+def read_bounds(bounds: Any, D: int, names: Names | None) -> Array:
+    """(2, D). None, or a column that a mapping leaves out, has no bound."""
+    if isinstance(bounds, Mapping | str) or not np.iterable(bounds) or len(list(bounds)) != 2:
+        raise ValueError("bounds must be a pair (lower, upper), each one number or one per feature")
+    lower, upper = (
+        per_feature(end if given is None else given, "bounds", D, names, lambda _, end=end: end)
+        for given, end in zip(bounds, (-np.inf, np.inf), strict=True)
+    )
+    if (crossed := ~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)).any():
+        j = int(crossed.argmax())
+        raise ValueError(
+            f"bounds leave no room for column {names[j] if names else j!r}: "
+            f"from {lower[j]:g} to {upper[j]:g}"
+        )
+    return np.array([lower, upper])
 
 
 def read_columns(columns: Any, name: str) -> tuple[Any, ...]:

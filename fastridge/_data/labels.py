@@ -9,7 +9,7 @@ import numpy as np
 from .._engine.many.labels import counting_sort
 from .._typing import Array
 from . import frames
-from .arguments import number
+from .arguments import in_feature_order, number
 
 NONE = np.empty(0, np.int64)
 MAX_CODES_PER_ROW = 4  # integer labels that span no more are their own codes
@@ -42,6 +42,10 @@ def _column(column: Any, name: str, N: int) -> Array:
     return values
 
 
+def _is_missing(label: Any) -> bool:
+    return label is None or (not isinstance(label, str) and str(label) in ("nan", "<NA>", "NaT"))
+
+
 def _refuse_missing(is_missing: Array, name: str) -> None:
     if is_missing.any():
         raise ValueError(f"{name} has a missing value in row {is_missing.argmax()}")
@@ -49,6 +53,7 @@ def _refuse_missing(is_missing: Array, name: str) -> None:
 
 def coded(column: Any, name: str, N: int) -> tuple[Array, Array]:
     """The distinct labels in order, and the place among them of each row's."""
+    column = column.compute() if frames.is_dask_frame(column) else column
     if (
         frames.is_frame(column)
         and np.shape(column) == (N,)
@@ -59,8 +64,7 @@ def coded(column: Any, name: str, N: int) -> tuple[Array, Array]:
     else:
         labels, codes = _column(column, name, N), None
         if labels.dtype.kind == "O":
-            gone = (v is None or repr(v) in ("nan", "<NA>", "NaT") for v in labels)
-            _refuse_missing(np.fromiter(gone, bool, N), name)
+            _refuse_missing(np.fromiter(map(_is_missing, labels), bool, N), name)
         _refuse_missing(labels != labels, name)
     try:
         labels, places = np.unique(labels, return_inverse=True)
@@ -130,3 +134,21 @@ def read_duration(value: Any, name: str, times: Array | None) -> float:
         )
     value = value.to_timedelta64() if hasattr(value, "to_timedelta64") else np.timedelta64(value)
     return number(float(value / np.timedelta64(step, unit)), name, zero=False)  # type: ignore[call-overload]
+
+
+def read_feature_groups(given: Any, D: int, names: frames.Names | None) -> Array:
+    """(D,) codes from 0. A column that a mapping leaves out is a group of its own."""
+    if isinstance(given, str) and given == "each":
+        return np.arange(D)
+    labels = in_feature_order(given, "feature_groups", names, lambda _: object())
+    labels = labels if isinstance(labels, list | tuple) else values_of(labels).tolist()
+    if (
+        not isinstance(labels, list | tuple)
+        or len(labels) != D
+        or any(isinstance(v, list) for v in labels)
+    ):
+        raise ValueError(f'feature_groups must be a label for each of the {D} features, or "each"')
+    if missing := [j for j, label in enumerate(labels) if _is_missing(label)]:
+        raise ValueError(f"feature_groups has a missing label for column {missing[0]}")
+    codes: dict[Any, int] = {}
+    return np.array([codes.setdefault(label, len(codes)) for label in labels])

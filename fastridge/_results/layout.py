@@ -85,7 +85,11 @@ def _level(index: Any) -> Level:
     if kind.startswith("period"):
         return Level(index.name, np.array(index.astype(str), str), kind)
     if getattr(index, "tz", None) is not None:
-        return Level(index.name, np.char.add(np.datetime_as_string(index.values), "Z"), kind)
+        return Level(
+            index.name,
+            np.char.add(np.datetime_as_string(index.tz_convert(None).to_numpy()), "Z"),
+            kind,
+        )
     return Level(index.name, plain_labels(np.asarray(index)), kind)
 
 

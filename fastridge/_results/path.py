@@ -107,7 +107,8 @@ class Selection:
     Attributes
     ----------
     penalty : float or ndarray of shape (T,)
-        The chosen penalty; one for each target with `per_target`.
+        The chosen penalty; one for each target with `per_target`. For banded ridge it has a first
+        axis D, as `solve` takes it.
     kernel : Kernel, Nystrom, callable, "precomputed" or None
         The chosen kernel.
     fit : Fit
@@ -125,6 +126,11 @@ class Selection:
         `errors` for each fold. None for ridge's leave-one-out.
     report : Report or None
         Which scorer gave the errors, and which declined. `fit.report` is about the final fit.
+    level : float or ndarray of shape (T,), or None
+        For banded ridge, the one of `penalties` that was chosen. Those are then levels of all the
+        groups' penalties together, at the best ratio between them.
+    l2_ratio, relax : float or None
+        From `lasso_cv`, the chosen `l2_ratio`, and the lasso's share in a relaxed fit, or else 1.
 
     Examples
     --------
@@ -144,8 +150,16 @@ class Selection:
     held_out: FloatArray
     fold_errors: FloatArray | None = None
     report: Report | None = None
+    level: float | FloatArray | None = None
+    l2_ratio: float | None = None
+    relax: float | None = None
 
     __repr__ = _summary.of_selection
+
+    @property
+    def _choice(self) -> Any:
+        """Among `penalties`."""
+        return self.penalty if self.level is None else self.level
 
     def predict(self, X: MatrixLike) -> FloatArray:
         """Evaluate the chosen model, `fit`, at each row.

@@ -204,7 +204,7 @@ class Posterior:
         >>> [end.round(2) for end in result.coef_interval()]
         [array([-0.2]), array([2.42])]
         """
-        level = _read_level(level)
+        level = arguments.read_level(level)
         if self.coef is None:
             raise ValueError("A model with a kernel has no coefficients; use predict_interval")
         margins = self._each(lambda target: target.margins(target.of_coefficients(), level))
@@ -303,7 +303,7 @@ class Posterior:
         >>> [end.round(2) for end in result.predict_interval([1.5], include_noise=False)]
         [array([2.04]), array([5.96])]
         """
-        level, noisy = _read_level(level), arguments.flag(include_noise, "include_noise")
+        level, noisy = arguments.read_level(level), arguments.flag(include_noise, "include_noise")
         margins = self._at_rows(lambda t, rows: t.margins(t.at(rows)[2], level, noisy), X, (2,))
         mean = self.predict(X)
         return mean + margins[:, 0], mean + margins[:, 1]
@@ -596,9 +596,3 @@ class Functions:
             lambda rows, t: self._drawn[t](rows), X, (size,), "draws", size
         )
         return found.swapaxes(0, 1) + self._fit.predict(X)
-
-
-def _read_level(level: Any) -> float:
-    if not 0 < (level := arguments.number(level, "level")) < 1:
-        raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level:g}")
-    return level

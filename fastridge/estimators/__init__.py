@@ -8,6 +8,12 @@ from ._bayesian import BayesianRegressor  # noqa: E402
 from ._classifiers import RidgeClassifier, RidgeClassifierCV  # noqa: E402
 from ._kernel_ridge import KernelRidge, KernelRidgeCV  # noqa: E402
 from ._lasso import ElasticNet, ElasticNetCV, Lasso, LassoCV  # noqa: E402
+from ._multi_task import (  # noqa: E402
+    MultiTaskElasticNet,
+    MultiTaskElasticNetCV,
+    MultiTaskLasso,
+    MultiTaskLassoCV,
+)
 from ._ridge import Ridge, RidgeCV  # noqa: E402
 
 __all__ = [
@@ -18,6 +24,10 @@ __all__ = [
     "KernelRidgeCV",
     "Lasso",
     "LassoCV",
+    "MultiTaskElasticNet",
+    "MultiTaskElasticNetCV",
+    "MultiTaskLasso",
+    "MultiTaskLassoCV",
     "Ridge",
     "RidgeCV",
     "RidgeClassifier",

@@ -351,7 +351,10 @@ class LinearModel(Estimator):
     def _penalty(self, level: Any, X: Any) -> Any:
         """A penalty, one number or (1, T), times the factors (D, 1)."""
         factors = self._factors(X)
-        return level if factors is None else level * factors[:, None]
+        if factors is None:
+            return level
+        is_out = np.isinf(factors[:, None])  # even at a level of 0
+        return np.where(is_out, np.inf, level * np.where(is_out, 0, factors[:, None]))
 
     def _keep(self, fit: Fit) -> None:
         """Take scikit-learn's shapes: targets come first, and a single one has no axis."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
 from .. import posterior
-from .._typing import ColumnsLike, FloatArray, KernelLike, MatrixLike, PenaltyLike
+from .._typing import ColumnsLike, FloatArray, KernelLike, LabelsLike, MatrixLike, PenaltyLike
 from ._base import Estimator, require_rows
 
 
@@ -26,6 +26,8 @@ class BayesianRegressor(RegressorMixin, Estimator):
         The noise's standard deviation. By default it is learnt.
     prior_mean : float, array-like of shape (D,) or mapping by column name, default=0
         The prior's mean. It must be 0 with a kernel.
+    feature_groups : array-like of shape (D,) or mapping by column name, optional
+        A label for each feature. Each group learns a prior; "each" makes every feature one.
     kernel : Kernel, Nystrom, callable or "precomputed", optional
         The covariance function of a Gaussian process. By default the model is linear. Its own
         `parameters` are the estimator's too, as in ``kernel__length_scale``.
@@ -72,6 +74,7 @@ class BayesianRegressor(RegressorMixin, Estimator):
     prior_std: PenaltyLike | None = None
     noise_std: ArrayLike | None = None
     prior_mean: PenaltyLike = 0
+    feature_groups: LabelsLike | None = None
     kernel: KernelLike | None = None
     learn_kernel: bool | Sequence[str] = False
     restarts: int = 0
@@ -127,6 +130,7 @@ class BayesianRegressor(RegressorMixin, Estimator):
             prior_std=self.prior_std,
             noise_std=self.noise_std,
             prior_mean=self.prior_mean,
+            feature_groups=self.feature_groups,
             kernel=self.kernel,
             learn_kernel=self.learn_kernel,
             restarts=self.restarts,

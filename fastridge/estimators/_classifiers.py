@@ -224,6 +224,8 @@ class RidgeClassifierCV(_Classifier, RidgeCVBase):
         The folds. By default, exact leave-one-out.
     store_cv_results : bool, default=False
         Whether to keep `cv_results_`. It needs ``cv=None``.
+    feature_groups : array-like of shape (D,) or mapping by column name, optional
+        A label for each feature. Each group gets a penalty of its own, about the level `alpha_`.
     penalty_factor : array-like of shape (D,) or mapping by column name, optional
         A multiplier on each feature's penalty. 0 leaves a feature unpenalised.
     class_weight : mapping by label or "balanced", optional
@@ -261,7 +263,9 @@ class RidgeClassifierCV(_Classifier, RidgeCVBase):
     class_weight: ClassWeight = None
 
     def _select(self, X: Any, y: Any, weights: Any, folds: Any, routed: Routed) -> None:
-        if folds is None:
+        if self.feature_groups is not None:
+            self._banded(X, self._targets(y), weights, folds)
+        elif folds is None:
             self._leave_one_out(X, self._targets(y), weights, partial(self._score, y, routed))
         else:
             self._grid_search(RidgeClassifier, X, y, weights, folds, routed)

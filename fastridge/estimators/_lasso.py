@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,7 @@ from scipy import sparse
 from sklearn.model_selection import check_cv
 
 from .. import ConvergenceError, Fit, Selection, lasso_cv, lasso_path, ridge_cv, solve
-from .._typing import FloatArray, FoldsLike, MatrixLike, PenaltyLike
+from .._typing import FloatArray, FoldsLike, LabelsLike, MatrixLike, PenaltyLike
 from ._base import CrossValidated, LinearRegressor, Routed, best_effort, non_negative, total_weight
 
 PREFERRED_GAP = 1e-8  # the relative duality gap that is tried first
@@ -51,9 +51,13 @@ class _ElasticNetBase(LinearRegressor):
     random_state: int | np.random.RandomState | None = None
     selection: str = "cyclic"
     penalty_factor: PenaltyLike | None = None
+    feature_groups: LabelsLike | None = None
+
+    _joint_targets: ClassVar = False
 
     def _call_to_gap(self, function: Callable[..., Any], *data: Any, **model: Any) -> Any:
         """Call a solver to the preferred gap, which costs little more, or failing that to `tol`."""
+        model |= {"feature_groups": self.feature_groups, "joint_targets": self._joint_targets}
         call = partial(function, *data, intercept=self.fit_intercept, positive=self.positive)
         tol = non_negative(self.tol, "tol")
         if tol > PREFERRED_GAP:
@@ -96,6 +100,8 @@ class ElasticNet(_ElasticNetBase):
         the goal itself, down to 1e-12.
     positive : bool, default=False
         Whether to hold every coefficient at 0 or above.
+    feature_groups : array-like of shape (D,) or mapping by column name, optional
+        A label for each feature. A group is kept or dropped as a whole.
     penalty_factor : array-like of shape (D,) or mapping by column name, optional
         A multiplier on each feature's penalty. 0 leaves a feature unpenalised.
     precompute, max_iter, copy_X, warm_start, random_state, selection
@@ -204,6 +210,8 @@ class Lasso(ElasticNet):
         the goal itself, down to 1e-12.
     positive : bool, default=False
         Whether to hold every coefficient at 0 or above.
+    feature_groups : array-like of shape (D,) or mapping by column name, optional
+        A label for each feature. A group is kept or dropped as a whole.
     penalty_factor : array-like of shape (D,) or mapping by column name, optional
         A multiplier on each feature's penalty. 0 leaves a feature unpenalised.
     precompute, max_iter, copy_X, warm_start, random_state, selection
@@ -334,6 +342,8 @@ class LassoCV(_ElasticNetCVBase):
         the goal itself, down to 1e-12.
     positive : bool, default=False
         Whether to hold every coefficient at 0 or above.
+    feature_groups : array-like of shape (D,) or mapping by column name, optional
+        A label for each feature. A group is kept or dropped as a whole.
     penalty_factor : array-like of shape (D,) or mapping by column name, optional
         A multiplier on each feature's penalty. 0 leaves a feature unpenalised.
     precompute, max_iter, copy_X, random_state, selection, verbose, n_jobs
@@ -396,6 +406,8 @@ class ElasticNetCV(_ElasticNetCVBase):
         the goal itself, down to 1e-12.
     positive : bool, default=False
         Whether to hold every coefficient at 0 or above.
+    feature_groups : array-like of shape (D,) or mapping by column name, optional
+        A label for each feature. A group is kept or dropped as a whole.
     penalty_factor : array-like of shape (D,) or mapping by column name, optional
         A multiplier on each feature's penalty. 0 leaves a feature unpenalised.
     precompute, max_iter, copy_X, random_state, selection, verbose, n_jobs

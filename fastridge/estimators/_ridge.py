@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, get_ro
 
 from .. import Fit, Moments, Selection, ridge_cv, solve
 from .._data import arrays, distributed, frames
-from .._typing import FloatArray, FoldsLike, MatrixLike, PenaltyLike
+from .._typing import FloatArray, FoldsLike, LabelsLike, MatrixLike, PenaltyLike
 from . import _base
 from ._base import CrossValidated, LinearModel, LinearRegressor, Routed
 from ._resume import PendingMoments, solve_and_keep
@@ -186,6 +186,7 @@ class RidgeCVBase(CrossValidated, LinearModel):
     scoring: str | Callable[..., float] | None = None
     cv: FoldsLike | None = None
     store_cv_results: bool = False
+    feature_groups: LabelsLike | None = None
     penalty_factor: PenaltyLike | None = None
 
     def get_metadata_routing(self) -> MetadataRouter:
@@ -222,6 +223,17 @@ class RidgeCVBase(CrossValidated, LinearModel):
         options = {"intercept": self.fit_intercept, "penalty_factor": self._factors(X)}
         return partial(ridge_cv, X, y, weights=weights, shuffle=False, **options)
 
+    def _banded(self, X: Any, y: Any, weights: Any, folds: Any, each: bool = False) -> None:
+        """`alphas` are the levels, and the ratios between the groups are searched for."""
+        if self.scoring not in (None, SQUARED_ERROR) or self.store_cv_results:
+            raise ValueError("feature_groups goes by the squared error, and stores no results")
+        search = partial(self._search(X, y, weights), feature_groups=self.feature_groups)
+        selection = search(self._grid(each), cv=folds, per_target=each)
+        self.alpha_: float | FloatArray = selection._choice
+        self.best_score_: float | FloatArray = -selection.errors.min(axis=0)
+        self.penalty_: FloatArray = np.transpose(selection.penalty)
+        self._keep(selection.fit)
+
     def _leave_one_out(self, X: Any, y: Any, weights: Any, score: Any, each: bool = False) -> None:
         """Choose alpha, for `each` target or for all. `score` applies `scoring` to predictions."""
         alphas = self._grid()
@@ -242,8 +254,8 @@ class RidgeCVBase(CrossValidated, LinearModel):
     def _choose(self, X: Any, y: Any, weights: Any, selection: Selection, scores: Any) -> None:
         """Keep the model with the best score, which is usually the one that is fitted already."""
         scores = np.where(np.isnan(scores), -np.inf, scores)
-        self.alpha_: float | FloatArray = selection.penalties[scores.argmax(axis=0)]
-        self.best_score_: float | FloatArray = scores.max(axis=0)
+        self.alpha_ = selection.penalties[scores.argmax(axis=0)]
+        self.best_score_ = scores.max(axis=0)
         fit = selection.fit
         if np.any(self.alpha_ != selection.penalty):
             l2 = self._penalty(_base.per_target(self.alpha_, y), X)
@@ -296,6 +308,8 @@ class RidgeCV(LinearRegressor, RidgeCVBase):
         The folds. By default, exact leave-one-out.
     store_cv_results : bool, default=False
         Whether to keep `cv_results_`. It needs ``cv=None``.
+    feature_groups : array-like of shape (D,) or mapping by column name, optional
+        A label for each feature. Each group gets a penalty of its own, about the level `alpha_`.
     penalty_factor : array-like of shape (D,) or mapping by column name, optional
         A multiplier on each feature's penalty. 0 leaves a feature unpenalised.
     gcv_mode : str, optional
@@ -335,7 +349,9 @@ class RidgeCV(LinearRegressor, RidgeCVBase):
 
     def _select(self, X: Any, y: Any, weights: Any, folds: Any, routed: Routed) -> None:
         alphas = self._grid(self.alpha_per_target)
-        if folds is None:
+        if self.feature_groups is not None:
+            self._banded(X, y, weights, folds, self.alpha_per_target)
+        elif folds is None:
             each = self.alpha_per_target and y.size > len(y)
             self._leave_one_out(X, y, weights, partial(self._score, y, routed, each), each)
         elif self.scoring in (None, "r2", SQUARED_ERROR):

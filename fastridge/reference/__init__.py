@@ -9,8 +9,20 @@ from ._kernels import gram
 from ._many import Fits, rolling, solve_many
 from ._posterior import Posterior, posterior
 from ._solve import solve
+from ._structured import Summary, laplace_posterior
 
-__all__ = ["Fit", "Fits", "Posterior", "gram", "posterior", "rolling", "solve", "solve_many"]
+__all__ = [
+    "Fit",
+    "Fits",
+    "Posterior",
+    "Summary",
+    "gram",
+    "laplace_posterior",
+    "posterior",
+    "rolling",
+    "solve",
+    "solve_many",
+]
 
 
 def __dir__() -> list[str]:

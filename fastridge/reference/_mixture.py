@@ -14,6 +14,7 @@ from ._data import _Data
 from ._gaussian import _at_scales, _Gaussian
 from ._kernels import _feature_map
 from ._linear import _Unpenalised
+from ._structured import _codes
 
 _REACH, _STEP = 17.5, 0.1  # in the log of a deviation
 
@@ -133,3 +134,22 @@ def _signal(data: _Data) -> float:
     else:
         total = np.trace(flat.project_out(flat.project_out(roots * data.cross(data.X) * roots.T).T))
     return total / (len(roots) - len(flat.R))
+
+
+def _group_scales(data: _Data, groups: Any, noise_std: Any, prior_mean: Any) -> tuple[Array, float]:
+    """Each feature's prior deviation and the noise's, by BFGS on finite differences."""
+    A, b = data.least_squares()
+    codes, spread = _codes(groups, A.shape[1]), np.sqrt(np.mean(b**2))
+    sizes = np.sqrt(np.bincount(codes, np.mean(A**2, axis=0)))
+
+    def scales(u: Array) -> tuple[Array, float]:
+        """The priors are not in logs, where a group with no weight would have no slope."""
+        return (spread * np.hypot(u[1:], 1e-9) / sizes)[codes], noise_std or spread * np.exp(u[0])
+
+    def loss(u: Array) -> float:
+        return -_at_scales(data, *scales(u), prior_mean).log_evidence
+
+    found = scales(
+        optimize.minimize(loss, np.append(-1, np.full(len(sizes), 0.3)), jac="3-point").x
+    )
+    return np.where(data.penalised(len(codes)), found[0], np.inf), found[1]

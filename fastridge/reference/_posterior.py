@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from ._arrays import Array, _dense, _diagonal, _matrix, _slopes
 from ._data import Fit, _Data
 from ._gaussian import _Gaussian
-from ._mixture import _infer, _Target
+from ._mixture import _group_scales, _infer, _Target
 
 if TYPE_CHECKING:
     from .._typing import ColumnsLike, KernelLike, MatrixLike
@@ -323,6 +323,7 @@ def posterior(
     noise_std: ArrayLike | None = None,
     y_std: ArrayLike | None = None,
     prior_mean: ArrayLike = 0,
+    feature_groups: ArrayLike | None = None,
     kernel: "KernelLike | None" = None,
     trend: "ColumnsLike | None" = None,
     weights: ArrayLike | None = None,
@@ -347,6 +348,8 @@ def posterior(
         Known error bars, whose squares add to that. They need both scales.
     prior_mean : float or array-like of shape (D,), default=0
         The prior's mean. With `standardize`, the prior is on the standardised coefficients.
+    feature_groups : array-like of shape (D,), optional
+        A label for each feature. The result is at the peak of the evidence, with no doubt about it.
     kernel : Kernel, Nystrom, callable or "precomputed", optional
         By default the model is linear.
     trend : "all", int or iterable of int, optional
@@ -391,6 +394,8 @@ def posterior(
             else np.atleast_2d(stds)[:, t % np.atleast_2d(stds).shape[1]].squeeze()[()]
         )
         data = _Data(X, Y[:, t], weights, intercept, standardize, kernel, trend)
+        if feature_groups is not None:
+            prior, noise = _group_scales(data, feature_groups, noise, prior_mean)
         targets.append(
             _infer(data, prior, noise, prior_mean, errors[:, t] if errors[:, t].any() else None)
         )

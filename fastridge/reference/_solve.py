@@ -10,6 +10,7 @@ from ._arrays import _BLOCK, Array, _blocks, _matrix, _norms, _penalty
 from ._data import Fit, _Data, _Mean
 from ._kernels import _feature_map
 from ._linear import _solve_linear, _Unpenalised
+from ._structured import _solve_blocks
 
 if TYPE_CHECKING:
     from .._typing import ColumnsLike, KernelLike, MatrixLike
@@ -27,6 +28,9 @@ def solve(
     intercept: bool = True,
     standardize: bool = False,
     positive: bool = False,
+    feature_groups: ArrayLike | None = None,
+    joint_targets: bool = False,
+    bounds: tuple[ArrayLike | None, ArrayLike | None] | None = None,
 ) -> Fit:
     """Minimise Σ weights·(y − b − x·w)² + Σ l2·w² + Σ l1·|w|, as `fastridge.solve` does.
 
@@ -50,6 +54,12 @@ def solve(
         Whether to fit on columns of unit variance. The coefficients keep X's units.
     positive : bool, default=False
         Whether to hold every coefficient at 0 or above.
+    feature_groups : array-like of shape (D,), optional
+        A label for each feature, for the group lasso.
+    joint_targets : bool, default=False
+        Whether a feature's coefficients for all the targets are one group.
+    bounds : (lower, upper), optional
+        For the coefficients. With any of these three, the answer is that of a first-order method.
 
     Returns
     -------
@@ -73,6 +83,8 @@ def solve(
     if kernel is None:
         penalised = data.penalised(data.X.shape[1])[:, None]
         l2, l1 = (_matrix(0 if value is None else value) * penalised for value in (l2, l1))
+        if feature_groups is not None or joint_targets or bounds is not None:
+            return _solve_blocks(data, l2, l1, feature_groups, joint_targets, bounds)
         return _solve_linear(data, l2, l1, positive)
     if l2 is None or (l1 is not None and np.any(l1)) or positive:
         raise ValueError("a kernel needs l2, and takes neither l1 nor positive")

@@ -78,6 +78,9 @@ IN_VERSION_2 = {
     "fits_by_label": lambda: fr.solve_many(FRAME, Y, by=["b", "a"] * 6, statistics=True),
     "fits_rolling": lambda: fr.rolling(FRAME.set_axis(MONTHS), y, 8),
     "moments_weighted": lambda: fr.Moments().update(X, Y, np.arange(12)),
+    "posterior_open_groups": lambda: fr.posterior(FRAME, Y, feature_groups=[0, 1, 1]),
+    "selection_banded": lambda: fr.ridge_cv(X, y, [0.1, 1.0], feature_groups=[0, 1, 1]),
+    "selection_relaxed": lambda: fr.lasso_cv(X, y, [0.3, 3.0], l2_ratio=[0, 1], relax=True),
 }
 EVERY_CASE = CASES | IN_VERSION_2
 
@@ -136,9 +139,23 @@ def test_a_version_2_file_still_gives_its_answers(name):
             loaded.posterior(**SCALES).log_evidence, fresh.posterior(**SCALES).log_evidence
         )
         return
+    if name == "selection_relaxed":
+        assert (loaded.l2_ratio, loaded.relax) == (fresh.l2_ratio, fresh.relax)
+        return
     assert (loaded[-1] if isinstance(loaded, fr.Path | fr.Fits) else loaded).report.solver
     if name in IN_VERSION_2 and isinstance(fresh, fr.Posterior):
         assert_allclose(loaded.leave_one_out(), fresh.leave_one_out(), rtol=1e-6)
+
+
+def test_saved_draws_keep_their_chains_and_their_predictions(tmp_path):
+    old, fresh = fr.load(VERSION_2 / "draws.npz"), fr.laplace_posterior(FRAME, y, draws=400, rng=0)
+    assert (abs(old.coef - fresh.coef) < 0.5 * fresh.coef_std).all()  # another CPU draws otherwise
+    values = old.draws.reshape(-1, 3) @ X.T + old.intercept_draws.reshape(-1, 1)
+    assert_allclose(old.predict(FRAME.iloc[:, ::-1]), values.mean(axis=0))
+    fr.save(tmp_path / "a.npz", fresh)
+    for copy in fr.load(tmp_path / "a.npz"), pickle.loads(pickle.dumps(fresh)):
+        assert repr(copy) == repr(fresh)
+        assert_allclose(*(d.predict_interval(FRAME, include_noise=True) for d in (copy, fresh)))
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("posterior")])

@@ -41,3 +41,18 @@ def test_many_fits_pass_their_checks(shape, dtype, rng):
     np.testing.assert_allclose(
         windows.coef[shape[1] - 1], fr.compiled.ridge(X[0], y[0], 0.0)[0], atol=1e-8
     )
+
+
+@pytest.mark.parametrize("N, D, T", [(37, 5, 1), (301, 67, 3), (23, 131, 9)])
+def test_block_fits_pass_their_checks(N, D, T, rng):
+    X, Y = rng.standard_normal((N, D)), rng.standard_normal((N, T))
+    groups = {"feature_groups": rng.integers(0, D // 2, D)}
+    for model in groups, groups | {"joint_targets": True}, {"bounds": (-0.05, 0.1)}:
+        assert fr.lasso_path(X, Y, 4, check=True, **model).gaps.max() <= 1e-8
+
+
+@pytest.mark.parametrize("N, D", [(37, 5), (131, 35), (9, 43)])
+def test_a_sampler_with_a_narrow_prior_gives_that_prior(N, D, rng):
+    X, y = rng.standard_normal((N, D)), rng.standard_normal(N)
+    found = fr.laplace_posterior(X, y, rate=1e3, noise_std=1.0, draws=2000, rng=0)
+    np.testing.assert_allclose(found.coef_std, 2**0.5 / 1e3, rtol=0.15)

@@ -1,6 +1,7 @@
 """Cross-validation of the lasso: a path for each fold, scored on the rows that it left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import partial
 from operator import add
 from typing import Any
@@ -16,6 +17,7 @@ from ..._data.products import times
 from ..._progress import track
 from ..._typing import Array
 from ..spectral.scoring import Folds
+from . import relaxed
 from .headroom import Headroom
 from .path import SolvedPath, default_grid, solve_path
 from .problem import LassoProblem
@@ -63,13 +65,16 @@ class LassoFolds(Folds):
         share = lasso.source.total / self.whole.source.total
         path = solve_path(lasso, share * l1s, self.l2_ratio, paths[-1] if paths else None)
         paths.append(path)
+        return self._path_squares(path, f)
+
+    def _path_squares(self, path: SolvedPath, f: int) -> Array:
         if self.tested and (squares := _squares_from_moments(path, self.tested[f])) is not None:
             return squares
         test = folding.held_out_rows(self.problem.data, self.folds[f])
         return test.fold(partial(_squares_from_rows, path), add)
 
-    def search(self, grid: Array | int) -> tuple[Array, Array]:
-        """The (K,) penalties and their (K, folds) mean squared errors.
+    def search(self, grid: Array | int) -> Array:
+        """Score (K,) penalties, which are returned. They are the first K of `by_fold`.
 
         A grid that is made from a count goes on down, a decade at a time, while a fit can change.
         """
@@ -89,7 +94,7 @@ class LassoFolds(Folds):
                 l1s = np.concatenate([l1s, further[is_certified]])
                 if not is_certified[-1]:
                     break
-        return l1s, self.by_fold()[: len(l1s), :, 0]
+        return l1s
 
     def _is_settled(self, f: int, error: float) -> bool:
         """Whether smaller penalties can change a fold's fit by only a small share of `error`."""
@@ -98,6 +103,23 @@ class LassoFolds(Folds):
         # One far row among those held out can make the error dwarf all that the fold has seen.
         squares = min(error * lasso.source.total * len(ends), lasso.source.yy.sum())
         return sum(map(headroom.of, ends, ends.values())) <= NEGLIGIBLE_CHANGE * squares
+
+    def relaxed(self) -> Iterator[tuple[float, "LassoFolds"]]:
+        """For each share of the lasso in a blend, the same search with each fit relaxed."""
+        refits = [
+            [relaxed.refitted(lasso, path) for lasso in [self._training(f)] for path in paths]
+            for f, paths in enumerate(self.paths)
+        ]
+        for share in relaxed.SHARES:
+            other, blend = copy(self), partial(relaxed.blended, share=share)
+            other.paths = [list(map(blend, *pair)) for pair in zip(self.paths, refits, strict=True)]
+            other.rounds = []
+            for r, (l1s, _) in enumerate(self.rounds):
+                squares = np.array([self._path_squares(p[r], f) for f, p in enumerate(other.paths)])
+                other.rounds.append(
+                    (l1s, squares[..., None] / self.weights[:, None, None] / self.problem.data.T)
+                )
+            yield share, other
 
     def paths_at(self, l1: Any) -> tuple[list[SolvedPath], int]:
         """Each fold's path that holds a penalty which has been scored, and its index there."""

@@ -13,6 +13,7 @@ from ..._data.dataset import Dataset
 from ..._data.lapack import blas_threads, pivoted_cholesky
 from ..._data.moments import MomentRecord
 from ..._data.products import times
+from ..._problem import Problem
 from ..._typing import Array
 from .problem import LassoProblem
 from .task import Segment
@@ -38,6 +39,8 @@ class Headroom:
         (loss,), (c,) = lasso.losses_and_correlations(target, segment.take(slice(-1, None)))
         if lasso.options.positive:  # a coefficient at 0 cannot follow a negative correlation
             c = np.where(segment.last(len(c)) > 0, c, np.maximum(c, 0))
+        if (bounds := lasso.options.bounds) is not None:
+            c = c * (segment.last(len(c)) != np.where(c > 0, bounds[1], bounds[0]))
         c = c[self.varying] / self.norms
         if not isinstance(lasso.source, MomentRecord) or not len(c):
             return min(loss, np.square(c).sum() / ASSUMED_EIGENVALUE)
@@ -54,25 +57,33 @@ class Headroom:
 
     @cached_property
     def _whitener(self) -> Array | None:
-        """B with cᵀG⁺c = ‖Bc‖², at unit diagonal. None if squaring has lost some direction."""
-        from scipy.linalg import solve_triangular
+        return whitener(self.lasso.problem)
 
-        products, data, n = self.lasso.problem.products, self.lasso.problem.data, len(self.varying)
-        G = products.xx[np.ix_(self.varying, self.varying)] / np.outer(self.norms, self.norms)
-        L, order = pivoted_cholesky(G, MIN_RESOLVED_PIVOT)
-        rank = L.shape[1]
-        B = np.zeros((rank, n))
-        with blas_threads(rank):
-            B[:, order[:rank]] = solve_triangular(L[:rank], np.eye(rank), lower=True)
-        if rank == n:
-            return B
-        # Only the rows can tell whether G's null vectors are those of X, or only nearly so.
-        null = -times(B.T, L[rank:].T)
-        null[order[rank:], np.arange(n - rank)] = 1
-        V = np.zeros((data.D, n - rank))
-        V[self.varying] = null / self.norms[:, None]
-        squares = data.fold(partial(_squares_of, V, products.x_mean), add)
-        return B if (squares <= MAX_NULL_RESIDUAL**2 * np.square(null).sum(axis=0)).all() else None
+
+def whitener(problem: Problem) -> Array | None:
+    """B with cᵀG⁺c = ‖Bc‖², at unit diagonal. None if squaring has lost some direction."""
+    from scipy.linalg import solve_triangular
+
+    products, data = problem.products, problem.data
+    varying = np.flatnonzero(products.xx.diagonal())
+    norms, n = np.sqrt(products.xx.diagonal()[varying]), len(varying)
+    if not n:
+        return np.empty((0, 0))
+    G = products.xx[np.ix_(varying, varying)] / np.outer(norms, norms)
+    L, order = pivoted_cholesky(G, MIN_RESOLVED_PIVOT)
+    rank = L.shape[1]
+    B = np.zeros((rank, n))
+    with blas_threads(rank):
+        B[:, order[:rank]] = solve_triangular(L[:rank], np.eye(rank), lower=True)
+    if rank == n:
+        return B
+    # Only the rows can tell whether G's null vectors are those of X, or only nearly so.
+    null = -times(B.T, L[rank:].T)
+    null[order[rank:], np.arange(n - rank)] = 1
+    V = np.zeros((data.D, n - rank))
+    V[varying] = null / norms[:, None]
+    squares = data.fold(partial(_squares_of, V, products.x_mean), add)
+    return B if (squares <= MAX_NULL_RESIDUAL**2 * np.square(null).sum(axis=0)).all() else None
 
 
 def _squares_of(V: Array, means: Array, block: Dataset) -> Array:

@@ -90,7 +90,7 @@ class SolvedPath(NamedTuple):
 def default_grid(lasso: LassoProblem, count: int) -> Array:
     """(count,) penalties that fall geometrically from where the first penalised feature enters."""
     data = lasso.problem.data
-    top = max(map(lasso.largest_l1, range(data.T))) or 1.0  # if none ever enters, any grid will do
+    top = max(lasso.largest_l1s()) or 1.0  # if none ever enters, any grid will do
     end = WIDE_GRID_END if data.count < data.D else GRID_END
     return top * end ** (np.arange(count) / max(count - 1, 1))
 
@@ -108,24 +108,22 @@ def solve_path(
     falling = l1s[path.order]
     penalised = lasso.penalised_steps(l1s)
     steps = np.array([falling, l2_ratio * falling])[:, :penalised]
-    done = 0
+    done = [0] * T
 
-    def add(segment: Segment) -> None:
-        nonlocal done
-        target, k = divmod(done, K)
-        path.parts.append((target, slice(k, k + segment.size), segment))
-        done += segment.size
-        bar.show(done / (K * T))
+    def add(target: int, segment: Segment) -> None:
+        path.parts.append((target, slice(done[target], done[target] + segment.size), segment))
+        done[target] += segment.size
+        bar.show(sum(done) / (K * T))
 
     with bars.Bar("penalties") as bar:
-        for t in range(T):
+        for targets in lasso.target_sets():
             if penalised:
-                task = lasso.task(t, steps)
-                lasso.planner.solve(lasso, task._replace(start=starts[t]) if before else task, add)
-            if penalised < K:
+                lasso.solve_steps(targets, steps, starts, add)
+            for t in targets.tolist() if penalised < K else ():
                 least_squares = _least_squares(lasso, t)
                 for _ in range(penalised, K):
-                    add(least_squares)
+                    add(t, least_squares)
+    path.parts.sort(key=lambda part: part[0])
     return path
 
 

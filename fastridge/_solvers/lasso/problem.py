@@ -1,7 +1,7 @@
 """A `Problem` as the lasso's methods see it: through its moments, or through its columns."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,13 @@ ONE_STEP = np.ones((2, 1))
 class Options(NamedTuple):
     positive: bool
     tol: float
+    codes: Array | None = None  # (D,): each feature's group
+    joint: bool = False  # a feature is in all the targets or in none
+    bounds: Array | None = None  # (2, D)
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.joint or self.codes is not None or self.bounds is not None
 
 
 class Planner(NamedTuple):
@@ -63,7 +70,7 @@ class LassoProblem:
 
     def like(self, problem: Problem, steps: int) -> "LassoProblem":
         """Another problem with the same options."""
-        return LassoProblem(problem, self.options, self.planner, steps)
+        return type(self)(problem, self.options, self.planner, steps)
 
     @cached_property
     def design(self) -> Design:
@@ -119,10 +126,28 @@ class LassoProblem:
         losses, correlations = self.losses_and_correlations(task.target, segment)
         return losses.item(), correlations[0]
 
-    def largest_l1(self, target: int) -> float:
-        """The l1 at which the first penalised feature enters."""
-        task = self.task(target, ONE_STEP)
-        return task.entry_level(self._null_model(task)[1])
+    def largest_l1s(self) -> Iterator[float]:
+        """For each of `target_sets`, the l1 at which the first penalised feature enters."""
+        for target in range(len(self.xy)):
+            task = self.task(target, ONE_STEP)
+            yield task.entry_level(self._null_model(task)[1])
+
+    def target_sets(self) -> list[Array]:
+        """The targets that are solved together."""
+        return list(np.arange(len(self.xy))[:, None])
+
+    def solve_steps(
+        self,
+        targets: Array,
+        steps: Array,
+        starts: dict[int, Segment],
+        emit: Callable[[int, Segment], None],
+    ) -> None:
+        """Emit the segments of one of those sets, each with its target."""
+        t = targets.item()
+        self.planner.solve(
+            self, self.task(t, steps)._replace(start=starts.get(t)), partial(emit, t)
+        )
 
     def losses_and_correlations(self, target: int, segment: Segment) -> tuple[Array, Array]:
         """The (B,) losses ‖r‖² of some solutions, rounded upwards, and their (B, D) Xᵀr."""
