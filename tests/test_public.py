@@ -122,7 +122,10 @@ def instances():
     yield from (fr.Linear(), fr.Polynomial(), fr.Nystrom(fr.RBF(1)))
     yield from (2 * fr.Linear(), fr.RBF(1) + fr.Linear(), fr.RBF(1) * fr.Linear())
     for name in estimators.__all__:
-        yield getattr(estimators, name)().fit(X, y > 0 if "Classifier" in name else y)
+        target = y > 0 if "Classifier" in name else X if "MultiTask" in name else y
+        yield getattr(estimators, name)().fit(X, target)
+    yield fr.laplace_posterior(X, y, rng=0)
+    yield estimators.RidgeCV(feature_groups="each").fit(X, y)
 
 
 def test_an_object_shows_only_documented_names():

@@ -269,14 +269,14 @@ def _integrated(
     plan: Plan, inference: Inference, given: Variances, l2: float, peak: Peak, at_peak: Solution
 ) -> tuple[Solution, Mixture | None]:
     """The mean and the mixture over l2, from a factor that is near its centre."""
-    # The weakest directions are known to ε·condition, and a much lower l2 would fit their errors.
-    rounding = EPS * (at_peak.report.condition or 1.0)
-    if rounding > 1:
+    if EPS * (at_peak.report.condition or 1.0) > 1:
         return at_peak, None
-    least = l2 * (1 - 1e-9) * (1.0 if peak.is_least else min(1.0, ROUNDING_MARGIN * rounding))
-    spread = plan.problem.target_variances()[0]
+    spread, floor = plan.problem.target_variances()[0], l2 * peak.is_least
     kind = type(inference.covariance)
     for moves in range(MAX_MOVES + 1):
+        # The weakest directions are known to ε·condition, and a much lower l2 would fit the errors.
+        rounding = EPS * (inference.solution.report.condition or 1.0)
+        least = (1 - 1e-9) * max(floor, l2 * min(1.0, ROUNDING_MARGIN * rounding))
         found = open_scales.integrate(inference, 0, l2, given, spread, least) if spread else None
         if found is None:
             return at_peak, None

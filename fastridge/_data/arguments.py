@@ -33,7 +33,8 @@ def check_sign(values: Array, name: str, *, zero: bool = True, infinity: bool = 
     if not good.all():
         index = np.argwhere(~good)[0].tolist()
         label = f"{name}{index}" if values.size > 1 else "it"
-        need = f"{'' if infinity else 'finite and '}{'not negative' if zero else 'positive'}"
+        sign = ("0 or more" if infinity else "not negative") if zero else "positive"
+        need = sign if infinity else f"finite and {sign}"
         found = values[tuple(index)]
         text = "NaN" if np.isnan(found) else found
         raise ValueError(f"{name} must be {need}, but {label} is {text}")

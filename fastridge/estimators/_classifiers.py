@@ -235,6 +235,8 @@ class RidgeClassifierCV(_Classifier, RidgeCVBase):
     ----------
     alpha_, best_score_ : float
         The chosen penalty, and its score.
+    penalty_ : ndarray of shape (D,)
+        Each feature's penalty. Only with `feature_groups`.
     classes_ : ndarray
         The sorted labels. Each is one of the T targets, except that two classes share one.
     coef_ : ndarray of shape (D,) or (T, D)

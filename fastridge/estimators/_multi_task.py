@@ -58,6 +58,8 @@ class MultiTaskElasticNet(_MultiTask, ElasticNet):
 
     Attributes
     ----------
+    positive, precompute : bool
+        Always False.
     coef_ : ndarray of shape (T, D)
         The coefficients, in float64.
     intercept_ : ndarray of shape (T,)
@@ -102,6 +104,10 @@ class MultiTaskLasso(_MultiTask, Lasso):
 
     Attributes
     ----------
+    positive, precompute : bool
+        Always False.
+    l1_ratio : float
+        Always 1.
     coef_ : ndarray of shape (T, D)
         The coefficients, in float64.
     intercept_ : ndarray of shape (T,)
@@ -152,6 +158,8 @@ class MultiTaskElasticNetCV(_MultiTask, ElasticNetCV):
 
     Attributes
     ----------
+    positive, precompute : bool
+        Always False.
     alpha_, alphas_, mse_path_, l1_ratio_
         The choice, the penalties that were tried, and each fold's errors.
     coef_ : ndarray of shape (T, D)
@@ -202,6 +210,8 @@ class MultiTaskLassoCV(_MultiTask, LassoCV):
 
     Attributes
     ----------
+    positive, precompute : bool
+        Always False.
     alpha_, alphas_, mse_path_
         The choice, the penalties that were tried, and each fold's errors.
     coef_ : ndarray of shape (T, D)

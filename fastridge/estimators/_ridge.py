@@ -321,6 +321,8 @@ class RidgeCV(LinearRegressor, RidgeCVBase):
     ----------
     alpha_, best_score_ : float or ndarray of shape (T,)
         The chosen penalty, and its score.
+    penalty_ : ndarray of shape (D,) or (T, D)
+        Each feature's penalty. Only with `feature_groups`.
     coef_ : ndarray of shape (D,) or (T, D)
         The coefficients, in float64.
     intercept_ : float or ndarray of shape (T,)

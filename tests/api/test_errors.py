@@ -95,7 +95,6 @@ def test_a_bad_penalty_is_named(value):
     moments, each = fr.Moments().update(X, Y), [1, value, 1]
     for name, call in [
         ("l2", lambda: fr.solve(X, Y, l2=value)),
-        ("l2", lambda: fr.solve(X, Y, l2=each)),
         ("l2", lambda: fr.solve(X, Y, l2=value, kernel=RBF)),
         ("l2", lambda: moments.solve(l2=value)),
         ("l1", lambda: fr.solve(X, Y, l1=value)),
@@ -105,12 +104,18 @@ def test_a_bad_penalty_is_named(value):
         ("l1s", lambda: fr.lasso_path(X, Y, each)),
         ("l1s", lambda: fr.lasso_cv(X, Y, each)),
         ("l2_ratio", lambda: fr.lasso_path(X, Y, l2_ratio=value)),
-        ("penalty_factor", lambda: fr.ridge_cv(X, Y, penalty_factor=each)),
         ("noise_std", lambda: fr.posterior(X, Y, noise_std=value)),
         ("length_scale", lambda: fr.RBF(each)),
     ]:
         with pytest.raises(ValueError, match=f"^{name} must be finite and"):
             call()
+
+
+@pytest.mark.parametrize("value", [-1.0, np.nan, -np.inf])
+def test_a_bad_penalty_for_one_feature_is_named(value):
+    for call, name in (fr.solve, "l2"), (fr.ridge_cv, "penalty_factor"):
+        with pytest.raises(ValueError, match=rf"^{name} must be 0 or more, but {name}\[1\] is"):
+            call(X, Y, **{name: [1, value, 1]})
 
 
 BAD_ARGUMENTS = [

@@ -93,7 +93,15 @@ def test_values_for_each_feature_may_be_keyed_by_name(call, keyed, columns, y):
     frame, values = pl.DataFrame(columns), keyed({"flag": 3.0, "real": 0.5, "whole": 9.0})
     assert_allclose(call(frame, y, values).coef, call(frame, y, [0.5, 9.0, 3.0]).coef)
     with pytest.raises(ValueError, match=r"missing \['whole', 'flag'\]"):
-        call(frame, y, keyed({"real": 1.0}))
+        call(frame, y, pd.Series({"real": 1.0}))
+
+
+def test_only_penalty_factor_may_name_some_of_the_columns(columns, y):
+    frame = pl.DataFrame(columns)
+    some, every = (fr.ridge_cv(frame, y, penalty_factor=v) for v in ({"real": 5}, [5, 1, 1]))
+    assert_allclose(some.fit.coef, every.fit.coef)
+    with pytest.raises(ValueError, match=r"missing \['whole', 'flag'\]"):
+        fr.solve(frame, y, l2={"real": 1.0})
 
 
 @pytest.mark.parametrize("names", [(2, 0, 1), (("a", 1), ("a", 2), ("b", 1)), ("a", 7, 0.5)])

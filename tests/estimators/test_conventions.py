@@ -19,6 +19,7 @@ from sklearn.metrics import make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     parametrize_with_checks,
@@ -44,6 +45,8 @@ def table(rng):
 
 
 def target_for(model, y):
+    if not get_tags(model).target_tags.single_output:
+        return pd.DataFrame({"u": y, "v": -2.0 * y})
     return y > 0 if is_classifier(model) else y
 
 
@@ -67,14 +70,14 @@ def test_parameters_and_defaults_are_scikit_learns(name):
     assert {key: (ours[key].kind, ours[key].default) for key in theirs} == {
         key: (parameter.kind, parameter.default) for key, parameter in theirs.items()
     }
-    assert ours.keys() - theirs.keys() <= {"penalty_factor", "fit_intercept"}
+    assert ours.keys() - theirs.keys() <= {"penalty_factor", "feature_groups", "fit_intercept"}
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_frames_give_the_model_of_their_values_and_it_pickles(kind, table):
     X, y = table[0], target_for(kind(), table[1])
     expected = kind().fit(X.to_numpy(), y.to_numpy()).predict(X.to_numpy())
-    for frame, series in ((X, y), (X.convert_dtypes(), y), (pl.from_pandas(X), pl.Series(y))):
+    for frame, series in ((X, y), (X.convert_dtypes(), y), (pl.from_pandas(X), pl.from_pandas(y))):
         model = pickle.loads(pickle.dumps(kind().fit(frame, series)))
         assert list(model.feature_names_in_) == ["a", "b", "c"]
         assert_allclose(model.predict(frame), expected, rtol=1e-6)
@@ -114,7 +117,7 @@ def test_predictions_follow_assigned_coefficients(table):
         (fe.Ridge([1.0, 2.0, 3.0]), "use penalty_factor"),
         (fe.Lasso([1.0, 2.0, 3.0]), "use penalty_factor"),
         (fe.Ridge(penalty_factor=[1.0, 2.0]), "penalty_factor must be one number or 3"),
-        (fe.Lasso(penalty_factor={"a": 1, "b": 1, "z": 1}), r"\['c'\], unexpected \['z'\]"),
+        (fe.Lasso(penalty_factor={"a": 1, "b": 1, "z": 1}), r"unexpected \['z'\]"),
         (fe.ElasticNet(l1_ratio=1.5), "l1_ratio"),
         (fe.ElasticNetCV(l1_ratio=0), "give a list of alphas"),
         (fe.LassoCV(alphas=0), "alphas"),
@@ -233,7 +236,7 @@ def test_an_uncertified_fit_comes_with_a_warning(model, module, function, table,
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_sparse_indices_out_of_range_are_refused(kind, table):
-    X, y = sparse.csc_array(table[0]), table[1] > 0
+    X, y = sparse.csc_array(table[0]), target_for(kind(), table[1])
     model = kind(cv=GroupKFold(2)) if kind.__name__.endswith("CV") else kind()
     groups = {"groups": np.arange(60) % 4} if hasattr(model, "cv") else {}
     model.fit(X, y, **groups)

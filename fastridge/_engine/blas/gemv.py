@@ -27,7 +27,7 @@ from .compensated import add_exactly, exact_total, sum_of_parts
 
 
 @device
-def _dots(A: View, v: Pointer, intercept: float, out: Pointer) -> None:
+def dots(A: View, v: Pointer, intercept: float, out: Pointer) -> None:
     """out = A·v + intercept, for dense rows that are in cache."""
     for i in range(0, A.rows - 3, 4):
         for r, value in enumerate(level1.dot4(views.four_rows(A, i), v, A.cols)):
@@ -121,7 +121,7 @@ def _matrix_times_vector(
         block, piece = part(A, i, j, height, stop - j), part(v, 0, j, v.rows, stop - j)
         shift = part(view(shifts), i, j, 1, 1)
         if by_rows and is_unshifted and A.rows * A.cols <= CACHED_VALUES:
-            _dots(block, piece.data, 0.0, out.data)
+            dots(block, piece.data, 0.0, out.data)
         else:
             multiply(block, shift, piece, out, by_rows)
 
@@ -159,5 +159,5 @@ def few_predictions(
     X, w, values = view(data), view(coef), simd.pointer_to(out)
     if not (has_dense_rows(X) and has_dense_rows(views.transposed(w))):
         return False
-    _dots(X, w.data, intercept, values)
+    dots(X, w.data, intercept, values)
     return level1.dot(values, values, X.rows) < math.inf

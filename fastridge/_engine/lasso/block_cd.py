@@ -1,37 +1,45 @@
-"""Block coordinate descent on a Gram matrix, with Anderson's acceleration (1965).
+"""Block coordinate descent, with Anderson's acceleration (1965).
 
 Each block is minimised exactly, in the eigenvectors of its own Gram matrix, by Newton's method on
-its norm (Yang and Hastie, 2024).
+its norm (Yang and Hastie, 2024). A move subtracts rows of a matrix A from a residual. If A is the
+Gram matrix, that residual is XᵀR. If A is Xᵀ, which is smaller once n > N, it is R.
 """
 
 import math
 from typing import NamedTuple
 
 from ..blas import level1
+from ..blas.gemv import dots
 from ..runtime import Entry, device, routine, sig, simd, unrolled
 from ..runtime.simd import Pointer, offset, pointer_to
-from ..runtime.views import View, at, four_rows, view
+from ..runtime.views import View, at, dense, four_rows, part, view
 from .block_gap import Blocks, State, block_dot, certified_gap
-from .gap import Solutions
+from .gap import ROUNDOFF, Solutions
 
 MEMORY = 8  # iterates that are mixed
 SYSTEM_SIZE = 2 * MEMORY * MEMORY + MEMORY
-CHECK_FROM = 1e-5  # the gap is measured once a sweep moves the fit by less than this share of y
+MAX_GAP_PER_MOVE = 10.0  # relative to ‖Y‖: a larger gap is from a block that has yet to enter
+NEAR_ENTRY = 0.95  # of its squared threshold: a block at 0 with less pull waits for the next check
 
 
 class Work(NamedTuple):
     """For T·n values each."""
 
-    history: Pointer  # (3, MEMORY): W and C after each sweep, and its weighted move
+    history: Pointer  # (3, MEMORY): W and the residual after each sweep, and its weighted move
     before: Pointer
     W: Pointer  # a trial iterate
-    C: Pointer  # twice as long
+    residual: Pointer  # twice as long
     system: Pointer
+
+
+class Residual(NamedTuple):
+    A: View  # (n, m)
+    values: Pointer  # (T, m); with a Gram matrix, the state's own C
 
 
 @device
 def work_size(values: int) -> int:
-    return (3 * MEMORY + 5) * values + SYSTEM_SIZE
+    return (3 * MEMORY + 6) * values + SYSTEM_SIZE
 
 
 @routine
@@ -47,10 +55,37 @@ def _subtract_rows(G: View, first: int, count: int, factors: Pointer, c: Pointer
 
 
 @device
-def _set_correlations(G: View, xy: Pointer, s: State) -> None:
-    level1.scaled(1.0, xy, s.C, s.T * s.n)
-    for start in range(0, s.T * s.n, s.n):
-        _subtract_rows(G, 0, s.n, offset(s.W, start), offset(s.C, start))
+def _is_gram(r: Residual) -> bool:
+    return r.A.rows == r.A.cols
+
+
+@routine
+def _correlate(r: Residual, s: State, first: int, stop: int, spare: Pointer) -> None:
+    """Bring these features' C up to date. `spare` has T values."""
+    A, m = r.A, r.A.cols
+    if _is_gram(r):
+        return
+    if stop - first == 1:
+        dots(dense(r.values, s.T, m), at(A, first, 0), 0.0, spare)
+        for t in range(s.T):
+            s.C[t * s.n + first] = spare[t]
+        return
+    for j in range(first, stop, 4):
+        for t in range(s.T):
+            rows = part(A, j, 0, min(4, stop - j), m)
+            dots(rows, offset(r.values, t * m), 0.0, offset(s.C, t * s.n + j))
+
+
+@routine
+def _refresh(r: Residual, targets: Pointer, s: State, spare: Pointer) -> None:
+    """The residual and C from W, free of the roundoff that updates have gathered."""
+    m = r.A.cols
+    level1.scaled(1.0, targets, r.values, s.T * m)
+    for j in range(0, s.n, 4):
+        for t in range(s.T):
+            w = offset(s.W, t * s.n + j)
+            _subtract_rows(r.A, j, min(4, s.n - j), w, offset(r.values, t * m))
+    _correlate(r, s, 0, s.n, spare)
 
 
 @device
@@ -113,45 +148,46 @@ def _minimise_single(s: State, blocks: Blocks, j: int, h: float, l2: float, out:
 
 
 @routine
-def _sweep(G: View, s: State, blocks: Blocks, work: Work) -> None:
-    values, new = pointer_to(blocks.spectra), work.W
+def _sweep(r: Residual, s: State, blocks: Blocks, work: Work) -> None:
+    spectra, new = pointer_to(blocks.spectra), work.W
     for g in range(len(blocks.l1)):
-        first, size = blocks.starts[g], blocks.starts[g + 1] - blocks.starts[g]
-        h, l2 = s.half_l1 * blocks.l1[g], s.l2 * blocks.l2[g]
+        first, stop = blocks.starts[g], blocks.starts[g + 1]
+        h, l2, size = s.half_l1 * blocks.l1[g], s.l2 * blocks.l2[g], stop - first
+        values, spectra = spectra, offset(spectra, size * (size + 1))
+        is_zero = not block_dot(s, s.W, s.W, first, stop)
+        if is_zero and block_dot(s, s.C, s.C, first, stop) < NEAR_ENTRY * h * h:
+            continue
+        _correlate(r, s, first, stop, new)
         if size == 1:
             _minimise_single(s, blocks, first, h, l2, new)
-        elif (
-            block_dot(s, s.W, s.W, first, first + size)
-            or block_dot(s, s.C, s.C, first, first + size) > h * h
-        ):
-            _minimise_group(s, first, size, h, l2, values, work.C, new)
         else:
-            level1.fill(0.0, new, s.T * size)
-        values = offset(values, size * (size + 1))
+            _minimise_group(s, first, size, h, l2, values, work.residual, new)
         for t in range(s.T):
             w, moves = offset(s.W, t * s.n + first), offset(new, t * size)
             for j in range(size):
                 w[j], moves[j] = moves[j], moves[j] - w[j]
-            _subtract_rows(G, first, size, moves, offset(s.C, t * s.n))
+            _subtract_rows(r.A, first, size, moves, offset(r.values, t * r.A.cols))
 
 
 @routine
-def _rise(s: State, blocks: Blocks, W: Pointer, C: Pointer) -> float:
+def _rise(r: Residual, s: State, blocks: Blocks, W: Pointer, residual: Pointer) -> float:
     """Of the objective, from moving to W. Summing it from the moves keeps its digits."""
     rise = 0.0
+    for i in range(s.T * r.A.cols):
+        new, old = residual[i], r.values[i]
+        rise += (s.W[i] - W[i] if _is_gram(r) else new - old - ROUNDOFF * old) * (new + old)
     for g in range(len(blocks.l1)):
-        first, stop, change = blocks.starts[g], blocks.starts[g + 1], 0.0
+        first, stop = blocks.starts[g], blocks.starts[g + 1]
+        change = squares = old_squares = 0.0
         for start in range(0, s.T * s.n, s.n):
             for j in range(first, stop):
                 new, old = W[start + j], s.W[start + j]
                 if not blocks.lower[j] <= new <= blocks.upper[j]:
                     return math.inf
                 change += (new - old) * (new + old)
-                rise -= (new - old) * (C[start + j] + s.C[start + j])
+                squares, old_squares = squares + new * new, old_squares + old * old
         if change:
-            lengths = math.sqrt(block_dot(s, W, W, first, stop)) + math.sqrt(
-                block_dot(s, s.W, s.W, first, stop)
-            )
+            lengths = math.sqrt(squares) + math.sqrt(old_squares)
             rise += change * (s.l2 * blocks.l2[g] + 2 * s.half_l1 * blocks.l1[g] / lengths)
     return rise
 
@@ -179,44 +215,45 @@ def _mixing(products: Pointer, count: int, L: Pointer, weights: Pointer) -> None
 
 
 @routine
-def _accelerate(s: State, blocks: Blocks, work: Work, done: int) -> tuple[bool, float]:
+def _mix(kept: Pointer, weights: Pointer, count: int, now: Pointer, out: Pointer, n: int) -> None:
+    """As differences from `now`, so that a coefficient at 0 or a bound stays there."""
+    for j in range(0, n, simd.lanes(now)):
+        base, change = simd.load_part(now, j, n - j, now), simd.splat(0.0, now)
+        for k in range(count):
+            difference = simd.load_part(kept, k * n + j, n - j, now) - base
+            change = simd.muladd(difference, weights[k], change)
+        simd.store_part(out, j, base + change, 0, n - j)
+
+
+@routine
+def _accelerate(r: Residual, s: State, blocks: Blocks, work: Work, done: int) -> tuple[bool, float]:
     """After a sweep from `work.before`, with `done` earlier ones in memory.
 
-    Returns whether to keep the memory, and the squares of the sweep's weighted move.
+    Returns whether to keep the memory, and the length of the sweep's weighted move.
     """
-    size, slot, count = s.T * s.n, done % MEMORY, min(done + 1, MEMORY)
-    Ws, Cs, moves = (
-        work.history,
-        offset(work.history, MEMORY * size),
-        offset(work.history, 2 * MEMORY * size),
-    )
-    move, products = offset(moves, slot * size), work.system
+    size, length = s.T * s.n, s.T * r.A.cols
+    slot, count = done % MEMORY, min(done + 1, MEMORY)
+    Ws, residuals = work.history, offset(work.history, MEMORY * size)
+    moves, products = offset(work.history, 2 * MEMORY * size), work.system
+    move, weights = offset(moves, slot * size), offset(products, 2 * MEMORY * MEMORY)
     level1.scaled(1.0, s.W, offset(Ws, slot * size), size)
-    level1.scaled(1.0, s.C, offset(Cs, slot * size), size)
+    level1.scaled(1.0, r.values, offset(residuals, slot * length), length)
     for start in range(0, size, s.n):
         for j in range(s.n):
             move[start + j] = (s.W[start + j] - work.before[start + j]) * blocks.norms[j]
     for k in range(count):
-        products[slot * MEMORY + k] = products[k * MEMORY + slot] = level1.dot(
-            move, offset(moves, k * size), size
-        )
-    moved, weights = products[slot * MEMORY + slot], offset(products, 2 * MEMORY * MEMORY)
+        product = level1.dot(move, offset(moves, k * size), size)
+        products[slot * MEMORY + k] = products[k * MEMORY + slot] = product
+    moved = math.sqrt(products[slot * MEMORY + slot])
     if count == 1:
         return True, moved
     _mixing(products, count, offset(products, MEMORY * MEMORY), weights)
-    for kept, now, trial in (Ws, s.W, work.W), (Cs, s.C, work.C):
-        level1.scaled(1.0, now, trial, size)
-        for k in range(count):  # as differences, so that a coefficient at 0 or a bound stays there
-            for j in range(0, size, simd.lanes(now)):
-                change = simd.load_part(kept, k * size + j, size - j, now) - simd.load_part(
-                    now, j, size - j, now
-                )
-                value = simd.muladd(change, weights[k], simd.load_part(trial, j, size - j, now))
-                simd.store_part(trial, j, value, 0, size - j)
-    if not _rise(s, blocks, work.W, work.C) <= 0:
+    _mix(Ws, weights, count, s.W, work.W, size)
+    _mix(residuals, weights, count, r.values, work.residual, length)
+    if not _rise(r, s, blocks, work.W, work.residual) <= 0:
         return count < 3, moved
     level1.scaled(1.0, work.W, s.W, size)
-    level1.scaled(1.0, work.C, s.C, size)
+    level1.scaled(1.0, work.residual, r.values, length)
     return True, moved
 
 
@@ -240,8 +277,9 @@ def _extrapolate(s: State, blocks: Blocks, coefs: View, l1s: Pointer, k: int) ->
 
 @Entry
 def descend(
-    gram: sig.F64Matrix,
+    A: sig.F64Matrix,
     targets: sig.F64Matrix,
+    xy: sig.F64Matrix,
     blocks: Blocks,
     steps: sig.F64Matrix,
     k: int,
@@ -254,33 +292,37 @@ def descend(
 ) -> int:
     """Solve the (2, K) steps from k ≥ 3 on. Returns the first that `max_sweeps` leave uncertified.
 
-    `targets` (T, n) is XᵀY, and each row of `out.coefs` a (T, n) solution. Step k starts from its
-    own row if it `resumes`, and others from the three before.
+    A (n, m) is the Gram matrix, or Xᵀ with m < n. `targets` (T, m) is the residual of W = 0, and
+    `xy` (T, n) is XᵀY. Each row of `out.coefs` is a (T, n) solution. Step k starts from its own row
+    if it `resumes`, and others from the three before.
     """
-    (T, n), G, xy, coefs = targets.shape, view(gram), pointer_to(targets), view(out.coefs)
-    size, C = T * n, pointer_to(buffer)
-    history = offset(C, 5 * size + SYSTEM_SIZE)
+    (T, n), coefs, r = xy.shape, view(out.coefs), Residual(view(A), pointer_to(buffer))
+    size, rest = T * n, offset(r.values, 2 * T * n)
+    C = offset(r.values, 0 if _is_gram(r) else size)
+    system = offset(rest, 4 * size)
     work = Work(
-        history, offset(C, size), offset(C, 2 * size), offset(C, 3 * size), offset(C, 5 * size)
+        offset(system, SYSTEM_SIZE), rest, offset(rest, size), offset(rest, 2 * size), system
     )
+    # A check costs a sweep. The gap is nearly proportional to the last move, which so predicts it.
+    gap_per_move = 0.0
     while k < len(out.gaps):
         s = State(n, T, steps[0, k] / 2, steps[1, k], at(coefs, k, 0), C)
         if not resumes:
             _extrapolate(s, blocks, coefs, pointer_to(steps), k)
-        _set_correlations(G, xy, s)
-        gap = certified_gap(s, blocks, xy, yy, work.W)
-        sweeps, remembered, resumes = 0, 0, False
-        while not gap <= tol and sweeps < max_sweeps:
+        sweeps, remembered, resumes, moved, gap = 0, 0, False, 0.0, math.inf
+        while True:
+            if sweeps in (0, max_sweeps) or not gap_per_move * moved > tol:
+                _refresh(r, pointer_to(targets), s, work.W)
+                gap = certified_gap(s, blocks, pointer_to(xy), yy, work.W)
+                if gap <= tol or sweeps == max_sweeps:
+                    break
+                gap_per_move = (
+                    min(gap / moved, MAX_GAP_PER_MOVE / yy**0.5) if moved else gap_per_move
+                )
             level1.scaled(1.0, s.W, work.before, size)
-            _sweep(G, s, blocks, work)
-            keeps, moved = _accelerate(s, blocks, work, remembered)
+            _sweep(r, s, blocks, work)
+            keeps, moved = _accelerate(r, s, blocks, work, remembered)
             sweeps, remembered = sweeps + 1, (remembered + 1) * keeps
-            is_near = moved <= max(CHECK_FROM**2, tol) * yy
-            if sweeps == max_sweeps or (
-                is_near and certified_gap(s, blocks, xy, yy, work.W) <= tol
-            ):
-                _set_correlations(G, xy, s)  # free of the roundoff that the updates have gathered
-                gap = certified_gap(s, blocks, xy, yy, work.W)
         pointer_to(out.gaps)[k] = gap
         pointer_to(out.iterations)[k] += sweeps
         if not gap <= tol:

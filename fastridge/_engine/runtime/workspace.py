@@ -60,3 +60,10 @@ def empty(shape: int | tuple[int, ...], dtype: Any = np.float64) -> Array:
     array = block.lend(count, dtype)
     blocks.append(block)
     return array if count is shape else array.reshape(shape)
+
+
+def aligned_rows(rows: int, cols: int) -> Array:
+    """A float64 matrix whose rows start an odd number of whole cache lines apart."""
+    stride = -(-cols // 8) * 8 | 8
+    flat = empty(rows * stride + 8)
+    return flat[-flat.ctypes.data % 64 // 8 :][: rows * stride].reshape(rows, stride)[:, :cols]

@@ -108,6 +108,10 @@ class DenseColumns:
         """(places, n) rows of the Gram matrix."""
         return times(self.Z[places], self.Z.T)
 
+    def dense(self, places: Any) -> Array:
+        """(places, N)"""
+        return self.Z[places]
+
     def fitted(self, coefs: Array) -> Array:
         """(B, N) fitted values of (B, n) coefficients."""
         return times(self.Z.T, coefs.T).T
@@ -162,6 +166,9 @@ class SparseColumns:
             block = (self.Z.T @ new).toarray().T
         block -= np.outer(self.shares[places], self.shares)
         return block
+
+    def dense(self, places: Any) -> Array:
+        return self.Z[:, places].T.toarray() - np.outer(self.shares[places], self.design.unit)
 
     def fitted(self, coefs: Array) -> Array:
         along = np.einsum("kj,j->k", coefs, self.shares)

@@ -34,7 +34,7 @@ def structure(rng, D):
 @given(st.integers(0, 10**6))
 def test_any_structure_gives_the_references_fit(method, seed):
     rng = np.random.default_rng(seed)
-    N, D = rng.integers(5, 50), rng.integers(3, 30)
+    N, D = rng.integers(5, 50), rng.integers(3, 60)
     X = rng.normal(size=(N, D)) * (rng.random((N, D)) < 0.7) * rng.uniform(0.3, 3, D)
     X[:, -1] = X[:, 0] * rng.integers(2)
     Y = X[:, :3] @ rng.normal(size=(3, 2)) + rng.normal(size=(N, 2))
