@@ -210,6 +210,10 @@ TABLES = {
         sized("Mean, deviation and gradients", processes.gradients, smooth, 1000, 6, 10),
         sized("Laplacian matrix", processes.laplacian, smooth, 2000, 100, 5),
         sized("Tanimoto matrix", processes.tanimoto, smooth, 2000, 100, 2),
+        Row("Matérn posterior of 1,000,000 uneven times", partial(processes.series, 10**6), 2),
+        Row("Its deviations at 5,000 times", partial(processes.series_deviations, 5000), 500),
+        Row("Learning 8 length scales from kin40k, 512 centres",
+            partial(processes.learnt_nystrom, "kin40k", 512, 5), 1),
     ],
     "S. Slow rows": [
         sized("Lasso path, C order", lasso.path, correlated, 1000, 20_000, 8, options=C_ORDER),

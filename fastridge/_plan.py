@@ -26,16 +26,19 @@ from ._engine.runtime import pool
 from ._engine.sparse.cg import SLICED_FLOPS
 from ._engine.sparse.csr import ENTRY_FLOPS
 from ._problem import Penalty, Problem
-from ._solvers.bayes import components, infer, learn
+from ._solvers.bayes import components, infer, learn, variational
 from ._solvers.bayes.evidence import (
     LEARNT,
     Peak,
     Variances,
+    best_nearby,
     best_noise,
     given_l2,
     learn_l2,
     precisions,
 )
+from ._solvers.bayes.objective import Evidence
+from ._solvers.bayes.series_objective import SeriesEvidence
 from ._solvers.lasso import methods as lasso_methods
 from ._solvers.lasso.blocks import BlockProblem
 from ._solvers.lasso.cv import LassoFolds
@@ -43,7 +46,7 @@ from ._solvers.lasso.problem import MIN_NULL_SHARE, LassoProblem, Options, Plann
 from ._solvers.lasso.task import Segment, Task
 from ._solvers.linalg.refine import TRUSTED_CONDITION_FLOAT32
 from ._solvers.many import passes
-from ._solvers.ridge import cg, dual, kernel, primal, qr, small
+from ._solvers.ridge import cg, dual, kernel, primal, qr, series, small
 from ._solvers.selection import Criterion
 from ._solvers.solution import EPS, Declined, Report, Solution, by_penalty
 from ._solvers.spectral import eigen, many_targets, sample_eigen, scoring, tridiagonal
@@ -54,8 +57,10 @@ from ._solvers.spectral.leave_one_out import LeaveOneOut
 from ._solvers.spectral.path import PATH_CONDITION, PathSolution, solve_each_target, solve_path
 from ._solvers.spectral.reduction import SEARCH_CONDITION
 from ._solvers.spectral.search import search
+from ._solvers.spectral.series import EachPenalty, SeriesFolds, SeriesLeaveOneOut
 from ._typing import Array
 from .kernels import Kernel, Nystrom, Polynomial
+from .kernels._state_space import MIN_ROWS as MIN_SERIES_ROWS
 
 # Costs are in flops at the register tile's rate, fitted to `bench.crossover`.
 VALUE_FLOPS = 40  # to read a value of X, or to make one of Φ or K
@@ -165,6 +170,7 @@ CG = Method("conjugate gradients", cg.solve, route="primal")
 QR = Method("qr", qr.solve)
 FLOAT32_KERNEL = Method("float32 kernel", kernel.solve_float32)
 KERNEL = Method("kernel", kernel.solve)
+KALMAN = Method(series.KALMAN, partial(kernel.solve, kind=series.SeriesSystem))
 
 # Ridge at every penalty: run(problem, least_l2, limit) gives a Reduction.
 TRIDIAGONAL = Method("tridiagonal", tridiagonal.in_features, FINITE)
@@ -174,10 +180,12 @@ QR_SVD = Method(eigen.QR, eigen.by_qr)
 MOMENTS_EIGH = Method("moments eigh", eigen.without_rows)
 SAMPLE_TRIDIAGONAL = Method("sample tridiagonal", tridiagonal.in_samples)
 SAMPLE_EIGH = Method("sample eigh", sample_eigen.by_eigh)
+EACH_KALMAN = Method(series.KALMAN, EachPenalty)
 
 # Posteriors: run(problem, l2, refit) gives an Inference.
 SMALL_PROCESS = Method("small process", infer.small_process)
 PROCESS = Method("process", infer.process)
+SERIES_PROCESS = Method(series.KALMAN, infer.series_process)
 SAMPLE_POSTERIOR = Method("sample posterior", infer.in_samples)
 FEATURE_POSTERIOR = Method("feature posterior", infer.in_features, route="primal")
 
@@ -312,6 +320,15 @@ class Plan:
         """Of the system on this route."""
         return self.problem.features.D if self.route == "primal" else self.problem.data.N
 
+    @property
+    def is_series(self) -> bool:
+        """Whether the Kalman filter takes the place of every method on a kernel matrix."""
+        if not self.is_exact_kernel:
+            return False
+        names = _forced.get()
+        is_wanted = KALMAN.name in names if names else self.problem.count > MIN_SERIES_ROWS
+        return is_wanted and self.problem.series is not None
+
     def with_problem(self, problem: Problem) -> "Plan":
         """A kernel keeps its route, since that fixes its basis."""
         return Plan(problem, self.asked if problem.is_linear else self.route)
@@ -376,6 +393,8 @@ class Plan:
         return methods | {DUAL: True}
 
     def _kernel_methods(self, l2: float) -> list[Method]:
+        if self.is_series:
+            return [KALMAN]
         problem, data = self.problem, self.problem.data
         methods: Candidates = {}
         if isinstance(problem.kernel, Kernel) and not is_sparse(data.X) and not data.is_distributed:
@@ -445,7 +464,8 @@ class Plan:
 
     def path(self, grid: Array | int) -> PathSolution:
         least = grid.min() if isinstance(grid, np.ndarray) else None
-        methods = self._reductions(least != 0)  # at 0 the rank is wanted
+        # At 0 the rank is wanted.
+        methods = [EACH_KALMAN] if self.is_series else self._reductions(least != 0)
         outcome = first_accepted(methods, self.problem, least, PATH_CONDITION)
         report = outcome.stamped(Report(outcome.result.method))
         return solve_path(self.problem, outcome.result, grid, report, self._solution)
@@ -510,8 +530,14 @@ class Plan:
         """The curves of cross-validation, on penalties, a count of them, or the whole range."""
         is_given = isinstance(grid, np.ndarray)
         least = grid.min() if is_given else None
-        pays = self._tridiagonal_scores(len(grid) if is_given else grid or SEARCH_PENALTIES)
-        scorers = self._k_fold(folds, least, pays) if folds else self._leave_one_out(least, pays)
+        if self.is_series:
+            kind = partial(SeriesFolds, folds=folds) if folds else SeriesLeaveOneOut
+            scorers = {Method(KALMAN.name, partial(kind, self.problem)): True}
+        else:
+            pays = self._tridiagonal_scores(len(grid) if is_given else grid or SEARCH_PENALTIES)
+            scorers = (
+                self._k_fold(folds, least, pays) if folds else self._leave_one_out(least, pays)
+            )
         finish = partial(search, grid=grid, criterion=criterion)
         return first_accepted(_then(scorer, finish) for scorer in chosen(scorers))
 
@@ -520,7 +546,7 @@ class Plan:
     def share_products(self) -> None:
         """Make now what the problems for each target will inherit."""
         if self.route == "primal":
-            _ = self.problem.moments
+            _ = self.problem.missed_noise or self.problem.moments
         elif self.has_samples and self.problem.is_linear and self.problem.data.T > 1:
             _ = self.problem.gram
 
@@ -531,16 +557,36 @@ class Plan:
             return Peak(l2, variances.noise)
         can_ascend = self.is_exact_kernel and isinstance(problem.kernel, Kernel)
         is_large = problem.data.N > EIGENVECTORS_MAX_ROWS or "ascent" in _forced.get()
-        if can_ascend and (is_large or errors is not None):
-            return learn.learn(problem, [variances], errors, (), 0)[1][0]
+        if can_ascend and (is_large or self.is_series or errors is not None):
+            return self.learn_kernel([variances], errors)[1][0]
         if errors is not None:
             return self._learn_beside_errors(variances, errors)
         methods = (_then(m, partial(learn_l2, variances=variances)) for m in self._reductions())
         peak = first_accepted(methods, problem, None, SEARCH_CONDITION).result
         # A spectrum cannot resolve as small an l2 as Cholesky can.
         if can_ascend and variances.noise > 0 and peak.at_bounds and peak.is_least:
-            return learn.learn(problem, [variances], None, (), 0)[1][0]
-        return peak
+            return self.learn_kernel([variances], None)[1][0]
+        return self._with_missed(peak, variances) if problem.misses_variance(peak.l2) else peak
+
+    def _with_missed(self, peak: Peak, variances: Variances) -> Peak:
+        """What Nyström's features miss changes the rows' weights, so each l2 takes a pass."""
+
+        def log_evidence(l2: float) -> float:
+            return self.posterior(l2).result.evidence(0, variances, l2)[1]
+
+        # Without them, a learnt noise has taken in what is missed.
+        taken = self.problem.missed_noise * (variances.noise == LEARNT)
+        l2 = best_nearby(log_evidence, max(peak.l2 - taken, peak.l2 / 8), self.problem.count)
+        return Peak(l2, variances.noise, converged=True, at_bounds=())
+
+    def learn_kernel(
+        self, given: list[Variances], errors: Array | None, names: Any = (), restarts: int = 0
+    ) -> tuple[Any, list[Peak]]:
+        """With each target's scales, unless they are still to be learnt."""
+        if isinstance(self.problem.kernel, Nystrom):
+            return variational.learn(self.problem, given, errors, names, restarts), []
+        kind = SeriesEvidence if self.is_series else Evidence
+        return learn.learn(self.problem, given, errors, names, restarts, kind)
 
     def with_noise(self, noise: float, errors: Array) -> tuple["Plan", float]:
         """With weights that stand for noise/weights + errors, and the variance at a weight of 1."""
@@ -573,12 +619,15 @@ class Plan:
     def integrates(self, peak: Peak) -> bool:
         """Whether l2 is so doubtful that it repays an eigendecomposition."""
         limit = MIXTURE_MAX_KERNEL_ROWS if self.is_exact_kernel else MIXTURE_MAX_ORDER
-        return peak.l2 > 0 and peak.curvature < SHARP_PEAK and self.order <= limit
+        is_doubtful = peak.l2 > 0 and peak.curvature < SHARP_PEAK and self.order <= limit
+        return is_doubtful and not (self.is_series or self.problem.misses_variance(peak.l2))
 
     def posterior(self, l2: float) -> Outcome:
-        problem = self.problem
+        problem = self.problem.with_missed(l2)
         by_kernel = self.is_exact_kernel and not self._has_low_rank(l2)
         methods: Candidates = {}
+        if self.is_series:
+            return first_accepted([SERIES_PROCESS], problem, l2, None)
         if by_kernel and isinstance(problem.kernel, Kernel) and problem.data.is_in_memory:
             methods[SMALL_PROCESS] = problem.data.T == 1 and _small_kernel(problem)
         if by_kernel or (self.route == "dual" and problem.is_linear):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ._data.arrays import is_sparse
-from ._data.blocks import map_rows
+from ._data.arrays import check_values, is_sparse
+from ._data.blocks import block_rows, map_rows
 from ._data.border import Border
 from ._data.dataset import Dataset
 from ._data.folds import Fold, moments_by_fold, training_weights
@@ -21,9 +21,11 @@ from ._data.scaling import Columns, Scaling, column_statistics
 from ._engine.blas.syrk import mirror
 from ._typing import Array
 from .kernels import Kernel, Linear, Nystrom, Polynomial
+from .kernels._advice import advice_for_size
 from .kernels._basis import Basis, KernelBasis, Monomials, as_doubles
 from .kernels._given import Precomputed
 from .kernels._nystrom import Whitened
+from .kernels._state_space import state_space
 
 Penalty = float | Array  # one for all the features, or (D,)
 
@@ -107,6 +109,30 @@ class Problem:
     @_cached
     def nystrom_centers(self) -> Array:
         return self.kernel._choose(self.data.X, self.data.weights, self.data.names)
+
+    @_cached
+    def missed(self) -> Any:
+        """(N,) the variance k(x, x) − φ·φ that Nyström's features leave out of each row."""
+        basis = self.features.features
+
+        def of_block(X: Any, first_row: int) -> Array:
+            check_values(X, "X", self.data.names, first_row)
+            return basis.missed(X, basis(X))
+
+        found = map_rows(of_block, self.data.X, (), block_rows(self.data.X, basis), float)
+        return found.persist() if self.data.is_distributed else found
+
+    @_cached
+    def missed_noise(self) -> float:
+        """The mean of that, as the noise of a row of weight 1. It is 0 for other models."""
+        if not isinstance(self.kernel, Nystrom):
+            return 0.0
+        weights = 1.0 if self.data.weights is None else self.data.weights
+        return float((self.missed * weights).sum()) / self.count
+
+    def misses_variance(self, l2: float, share: float = 0.1) -> bool:
+        """Whether that sums to more than this share of one row's noise."""
+        return self.missed_noise > 0 and self.missed_noise * self.count > share * l2 > 0
 
     @_cached
     def moments(self) -> MomentRecord:
@@ -206,7 +232,7 @@ class Problem:
     def kernel_inputs(self) -> Dataset:
         """All the rows, as an exact kernel sees them."""
         self.data.require_local(
-            "An exact kernel", "Use kernel=Nystrom(kernel), or compute X first."
+            "An exact kernel", f"Compute X first. {advice_for_size(self.kernel, self.data.D)}"
         )
         data = self.data.loaded()
         data.check_values()
@@ -220,6 +246,12 @@ class Problem:
         centers = self.kernel._centers(self.kernel_inputs.X, self.weighted)
         functions = KernelBasis(self.kernel, centers)
         return Basis(functions, self.scaling, self.border.columns, self.is_recentred)
+
+    @property
+    def series(self) -> Any:
+        """The kernel on those rows as a Markov process, or None."""
+        is_ours = isinstance(self.kernel, Kernel) and state_space(self.kernel, self.data.D)
+        return self.kernel_basis.functions.series if is_ours else None
 
     @_cached
     def border(self) -> Border:
@@ -255,8 +287,8 @@ class Problem:
         model = self.kernel, self.intercept, self.standardize, self.penalty_factor, self.trend
         return Problem(data, *model, kept | known)
 
-    def with_kernel(self, kernel: Kernel) -> "Problem":
-        return replace(self._derived(self.data, "columns"), kernel=kernel)
+    def with_kernel(self, kernel: Any) -> "Problem":
+        return replace(self._derived(self.data, "columns", "nystrom_centers"), kernel=kernel)
 
     def with_factors(self, factors: Array) -> "Problem":
         """With the penalties multiplied by these, (D,) or (1,)."""
@@ -277,7 +309,16 @@ class Problem:
 
     def with_targets(self, targets: Array) -> "Problem":
         """Some columns of Y. It keeps XᵀX and K."""
-        shared = "columns", "is_recentred", "scaling", "shift", "gram", "kernel_basis", "border"
+        shared: tuple[str, ...] = (
+            "columns",
+            "is_recentred",
+            "scaling",
+            "shift",
+            "gram",
+            "kernel_basis",
+            "border",
+        )
+        shared += "nystrom_centers", "missed"
         problem = self._derived(self.data.with_targets(targets), *shared)
         if "features" in self.known:
             problem.known["features"] = self.features.with_targets(targets)
@@ -305,8 +346,19 @@ class Problem:
         else:
             self.known["scaling"] = self.scaling
         problem = self.with_weights(weights, rescale=False)
-        problem.known |= {k: self.known[k] for k in ("is_recentred", "scaling") if k in self.known}
+        kept = "is_recentred", "scaling", "missed"
+        problem.known |= {name: self.known[name] for name in kept if name in self.known}
         return problem
+
+    def with_missed(self, l2: float) -> "Problem":
+        """With `missed` added to each row's noise: FITC (Snelson and Ghahramani, 2006)."""
+        if not self.misses_variance(l2, 1e-9):
+            return self
+        weights = 1.0 if self.data.weights is None else self.data.weights
+        if self.known.get("last_missed", (0.0,))[0] != l2:  # a search mostly ends at its last try
+            problem = self.with_precisions(weights / (1 + weights * (self.missed / l2)))
+            self.known["last_missed"] = l2, problem
+        return self.known["last_missed"][1]
 
     def training_problems(
         self, folds: list[Fold], share: str | None = None

@@ -49,7 +49,8 @@ def test_every_method_is_forced_below():
     names = {value.name for value in vars(_plan).values() if isinstance(value, Method)}
     lasso = {"gram", "working set", "projection", "active set"}  # in solvers/lasso/test_methods.py
     only_way = {"moments", "moments eigh"}  # for rows that are gone
-    assert names <= {*RIDGE, *REDUCTIONS, *POSTERIORS, *lasso, *only_way}
+    series = {"kalman"}  # in api/test_series.py
+    assert names <= {*RIDGE, *REDUCTIONS, *POSTERIORS, *lasso, *only_way, *series}
 
 
 @pytest.mark.parametrize("intercept", [True, False])

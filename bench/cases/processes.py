@@ -1,6 +1,7 @@
-"""Gaussian processes in a loop, and the kernels of chemistry."""
+"""Gaussian processes in a loop and on long data, and the kernels of chemistry."""
 
-from functools import cache
+import time
+from functools import cache, partial
 
 import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -8,8 +9,9 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import laplacian_kernel
 
 import fastridge as fr
+from bench import data
 from bench.cases.kernels import length_scale
-from bench.timing import Case, distance, library
+from bench.timing import Case, Timed, distance, library
 
 NOISE = 0.1
 
@@ -103,3 +105,77 @@ def tanimoto(X, _):
 
     truth = by_numpy()
     return Case(lambda: fr.Tanimoto()(bits), {"NumPy": by_numpy}, lambda K: distance(K, truth))
+
+
+def _series(N):
+    rng = np.random.default_rng(0)
+    t = np.sort(rng.uniform(0, N / 20, N))
+    return t, np.sin(t) + np.sin(t / 40) + NOISE * rng.standard_normal(N)
+
+
+def _of_series(t, y):
+    kernel = fr.Matern(2.0, nu=1.5)
+    return fr.posterior(t, y, kernel=kernel, prior_std=1, noise_std=NOISE, intercept=False)
+
+
+def _celerite(celerite2, t):
+    """Its Matérn term is an approximation, which a small `eps` makes close."""
+    term = celerite2.terms.Matern32Term(sigma=1.0, rho=2.0, eps=1e-5)
+    return celerite2.GaussianProcess(term, t=t, yerr=NOISE)
+
+
+def series(N):
+    """The peer gives the evidence alone. The two are checked against each other."""
+    t, y = _series(N)
+    truth = _of_series(t, y).log_evidence
+    peers = {"celerite2": library("celerite2", lambda m: _celerite(m, t).log_likelihood(y))}
+    return Case(lambda: _of_series(t, y).log_evidence, peers, lambda v: distance(v, truth), 1e-4)
+
+
+def series_deviations(N):
+    t, y = _series(N)
+    at, result = np.linspace(t[0], t[-1], N), _of_series(t, y)
+    model = GaussianProcessRegressor(Matern(2.0, nu=1.5), alpha=NOISE**2, optimizer=None)
+    truth = model.fit(t[:, None], y).predict(at[::50, None], return_std=True)[1]
+    fitted = cache(lambda celerite2: _celerite(celerite2, t))
+    peers = {
+        "celerite2": library(
+            "celerite2", lambda m: fitted(m).predict(y, at, return_var=True)[1] ** 0.5, loose=True
+        )
+    }
+    return Case(
+        lambda: result.predict_std(at, include_noise=False),
+        peers,
+        lambda s: distance(s[::50], truth),
+    )
+
+
+def learnt_nystrom(name, centers, steps):
+    """Our whole fit, beside so many gradient steps of GPyTorch's sparse process."""
+    X, y = (np.asarray(part, float) for part in data.real(name))
+    kernel = fr.Nystrom(fr.RBF(np.ones(X.shape[1])), centers)
+
+    def by_gpytorch(gpytorch):
+        import torch
+
+        class Process(gpytorch.models.ExactGP):
+            def forward(self, x):
+                mean = torch.zeros(len(x), dtype=x.dtype)
+                return gpytorch.distributions.MultivariateNormal(mean, self.kernel(x))
+
+        kernels, inputs, targets = gpytorch.kernels, torch.tensor(X), torch.tensor(y)
+        model = Process(inputs, targets, gpytorch.likelihoods.GaussianLikelihood())
+        exact = kernels.ScaleKernel(kernels.RBFKernel(ard_num_dims=X.shape[1]))
+        model.kernel = kernels.InducingPointKernel(exact, inputs[:centers], model.likelihood)
+        model.double().kernel.inducing_points.requires_grad_(False)
+        bound = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+        start = time.perf_counter()
+        bound(model(inputs), targets).backward()
+        return Timed(steps * (time.perf_counter() - start), None)
+
+    def error(result):
+        return np.std(result.predict(X) - y) / y.std() if result else 0.0
+
+    peers = {f"{steps} steps of GPyTorch": library("gpytorch", by_gpytorch)}
+    fit = partial(fr.posterior, X, y, kernel=kernel, learn_kernel=True)
+    return Case(fit, peers, error, 0.4, error_name="RMSE over the deviation of y")

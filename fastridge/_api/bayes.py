@@ -18,7 +18,7 @@ from .._problem import Problem
 from .._progress import track
 from .._results.fit import Fit, make_fit
 from .._results.posterior import Posterior
-from .._solvers.bayes import learn, open_scales
+from .._solvers.bayes import open_scales
 from .._solvers.bayes.covariance import Covariance, FeatureCovariance
 from .._solvers.bayes.evidence import LEARNT, Peak, Variances
 from .._solvers.bayes.infer import Inference
@@ -123,7 +123,7 @@ def infer(plan: Plan, model: Model) -> Posterior:
     peaks = None
     if model.names:
         given = [_with_prior(plan, model, t)[1] for t in range(T)]
-        kernel, peaks = learn.learn(plan.problem, given, model.errors, model.names, model.restarts)
+        kernel, peaks = plan.learn_kernel(given, model.errors, model.names, model.restarts)
         plan = plan.with_problem(plan.problem.with_kernel(kernel))
     if model.codes is None:
         targets, relative = _infer_targets(plan, peaks, model), None
@@ -183,7 +183,7 @@ def _infer_targets(whole: Plan, peaks: list[Peak] | None, model: Model) -> list[
     )
     scales = model.stds, model.noise_stds, model.errors
     are_alike = all(part is None or (part == part[..., :1]).all() for part in scales)
-    if T > 1 and are_alike and LEARNT not in given[:2] and peaks is None:  # one factor serves all
+    if T > 1 and are_alike and LEARNT not in given[:2] and not peaks:  # one factor serves all
         plans = [_with_prior(whole, model, None)]
     found: list[_Target] = []
     for t, (plan, given) in enumerate(plans):

@@ -13,7 +13,7 @@ from .._data.dataset import read_dataset, read_errors
 from .._data.frames import check_same_index
 from .._results.posterior import Posterior
 from .._typing import ColumnsLike, KernelLike, LabelsLike, MatrixLike, PenaltyLike, Route
-from ..kernels import Kernel, Linear, Polynomial
+from ..kernels import Kernel, Linear, Nystrom, Polynomial
 from .bayes import infer, read_model
 from .ridge import read_plan, read_problem
 
@@ -129,10 +129,10 @@ def posterior(
 def _learnt_names(wanted: Any, kernel: Any, D: int) -> tuple[str, ...]:
     if wanted is False or (not np.iterable(wanted) and not flag(wanted, "learn_kernel")):
         return ()
+    kernel = kernel.kernel if isinstance(kernel, Nystrom) else kernel
     if not isinstance(kernel, Kernel):
         raise ValueError(
-            "learn_kernel needs one of fastridge's exact kernels. For Nystrom, learn its kernel "
-            "from a sample of a few thousand rows, and pass Nystrom(result.kernel)"
+            "learn_kernel needs one of fastridge's kernels, not a function or a matrix"
         )
     kernel = kernel if np.iterable(wanted) else kernel._with_amplitudes()
     known = tuple(dict.fromkeys(found.path[-1] for found in kernel._parameters(np.arange(D))))

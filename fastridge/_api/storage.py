@@ -30,6 +30,7 @@ from .._results.posterior import Posterior
 from .._solvers.bayes.covariance import FeatureCovariance, KernelCovariance, SampleCovariance
 from .._solvers.bayes.leave_one_out import Batch
 from .._solvers.bayes.mixture import Directions, Mixture
+from .._solvers.bayes.series import SeriesCovariance
 from .._solvers.linalg.cholesky import Factor
 from .._solvers.linalg.saddle_point import SaddlePoint
 from .._solvers.solution import Report
@@ -93,6 +94,7 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "whitened": (Whitened, "kernel centers L"),
     "feature_belief": (FeatureCovariance, "L l2 x_mean total basis"),
     "kernel_belief": (KernelCovariance, "system basis shift"),
+    "series_belief": (SeriesCovariance, "basis shift noise F"),
     "sample_belief": (SampleCovariance, "system Z shift prior noise unit"),
     "mixture": (
         Mixture,
@@ -135,6 +137,7 @@ AXES = {
     Whitened: "centers:CD L:CC",
     FeatureCovariance: "L:WW x_mean:W",
     SampleCovariance: "Z:RD shift:D prior:D noise:R",
+    SeriesCovariance: "noise:R F:RF",
     SaddlePoint: "Q:RF root:FF",
     Mixture: "probabilities:M variances:M priors:M noises:M",
     Directions: "factors:M shares:E rests:E means:E loadings:WE levels:E",

@@ -185,10 +185,11 @@ class Fit:
         basis, W = self._basis, self._matrix
 
         def gradient(block: Any, target: int) -> Array:
-            rows = W[None, :, target].repeat(block.shape[0], axis=0)
-            return rows if basis is None else basis.gradient(block, rows)
+            w = W[None, :, target]
+            return w.repeat(block.shape[0], axis=0) if basis is None else basis.gradient(block, w)
 
-        return self._by_blocks(gradient, X, (self.n_features,), "gradients")
+        width = 8 if basis and basis.long_series else len(W)
+        return self._by_blocks(gradient, X, (self.n_features,), "gradients", width)
 
     def _by_blocks(
         self,
@@ -196,7 +197,7 @@ class Fit:
         X: Any,
         tail: tuple[int, ...],
         what: str,
-        width: int = 0,
+        width: int,
         alike: bool = False,
     ) -> Any:
         """Stack `function(block, target)`, of shape (rows, *tail), over new rows and the targets.
@@ -217,7 +218,9 @@ class Fit:
             return values
 
         X = arrays.read_rows(X, self.n_features, names)
-        size = max(64, MADE_VALUES // max(width, len(self._weights), X.shape[1]))
+        size = max(64, MADE_VALUES // max(width, X.shape[1]))
+        if width < len(self._weights):  # each block costs a pass over the training rows
+            size = max(size, 10 * len(self._weights) // width)
         if arrays.is_contiguous_float(X) and len(X) <= min(size, FEW_ROWS):
             return of_block(X, 0).astype(X.dtype, copy=False)
         with _progress.shown(True):

@@ -12,10 +12,11 @@ from .._data.dataset import Dataset, read_dataset, read_errors
 from .._data.frames import check_same_index
 from .._solvers.bayes.covariance import FeatureCovariance, KernelCovariance
 from .._solvers.bayes.leave_one_out import Batch, held_out
+from .._solvers.bayes.series import SeriesCovariance
 from .._solvers.bayes.update import add_rows, extended_basis
 from .._solvers.linalg.saddle_point import MAX_NOISE
 from .._typing import Array
-from ..kernels._basis import values_of
+from ..kernels._basis import as_doubles, values_of
 from .fit import Fit
 
 if TYPE_CHECKING:
@@ -82,23 +83,28 @@ def update(result: "Posterior", X: Any, y: Any, weights: Any, y_std: Any) -> "Po
     variances, W, levels, basis = _variances(result), fit._matrix, fit._levels, fit._basis
     noises = np.array([batch.noise(noise, t) / prior for t, (prior, noise) in enumerate(variances)])
     seen = np.flatnonzero(noises[0] < MAX_NOISE)
-    size = max(64, min(1024, MADE_VALUES // covariances[0].width))
+    is_series = isinstance(covariances[0], SeriesCovariance)
+    size = data.N + 1 if is_series else max(64, min(1024, MADE_VALUES // covariances[0].width))
     for start in range(0, len(seen), size):
         rows = seen[start : start + size] if len(seen) < data.N or size < data.N else slice(None)
         block = data.X.tocsr()[rows] if arrays.is_sparse(data.X) else data.X[rows]
         before, basis = basis, extended_basis(basis, block)
-        values = values_of(basis, block)
+        if is_series and before:
+            values, fitted = as_doubles(block[:, before.trend]), before.apply(block, W)
         if basis is not before and before is not None:
-            old, new = before.functions.width, np.zeros((len(values), data.T))
+            old, new = before.functions.width, np.zeros((block.shape[0], data.T))
             W = np.concatenate([W[:old], new, W[old:]])
-        R, W, levels = data.Y[rows] - levels - values @ W, W.copy(), levels.copy()
+        if not is_series:
+            fitted = (values := values_of(basis, block)) @ W
+        R, W, levels = data.Y[rows] - levels - fitted, W.copy(), levels.copy()
+        missed = basis.missed(block, values) if basis and basis.is_approximate else 0.0
         is_shared = errors is None and all(c is covariances[0] for c in covariances)
         groups = [slice(0, data.T)] if is_shared else [slice(t, t + 1) for t in range(data.T)]
         grown: list[Any] = []
         for group in groups:
             t = group.start
-            prior = variances[t][0]
-            step = add_rows(covariances[t], basis, values, R[:, group], noises[t, rows], prior**0.5)
+            prior, noise = variances[t][0], noises[t, rows] + missed
+            step = add_rows(covariances[t], basis, values, R[:, group], noise, prior**0.5)
             W[:, group] += step.weights
             levels[group] += step.levels
             normaliser = len(R) * np.log(2 * np.pi * prior) + step.log_det

@@ -591,8 +591,9 @@ class Functions:
         return f"Functions: {self._size:,} drawn from a posterior"
 
     def __call__(self, X: MatrixLike) -> FloatArray:
-        size = self._size
+        size, basis = self._size, self._fit._basis
+        width = size if basis and basis.long_series else max(size, len(self._fit._weights))
         found = self._fit._by_blocks(
-            lambda rows, t: self._drawn[t](rows), X, (size,), "draws", size
+            lambda rows, t: self._drawn[t](rows), X, (size,), "draws", width
         )
         return found.swapaxes(0, 1) + self._fit.predict(X)

@@ -14,9 +14,11 @@ from .._progress import track
 BLOCK_VALUES = 3 << 20  # in a block of K
 
 
-def row_blocks(rows: int, columns: int, values: int = BLOCK_VALUES) -> Iterator[slice]:
+def row_blocks(
+    rows: int, columns: int, values: int = BLOCK_VALUES, least: int = 64
+) -> Iterator[slice]:
     """Slices that cut a (rows, columns) matrix into blocks of about `values`, under a bar."""
-    size = max(64, values // columns)
+    size = max(least, values // columns)
     starts = range(0, rows, size)
     return (slice(at, min(at + size, rows)) for at in track(starts, len(starts), "kernel"))
 

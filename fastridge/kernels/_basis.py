@@ -1,6 +1,7 @@
 """A kernel bound to its training data: the functions whose weighted sum is the fitted model."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ._given import Function, Precomputed
 from ._kernel import Kernel
 from ._nystrom import Nystrom, Whitened
 from ._polynomial import Polynomial
+from ._state_space import MIN_ROWS, Series
 
 
 def read_kernel(kernel: Any, names: Names | None) -> BaseKernel | Nystrom:
@@ -48,7 +50,7 @@ class Monomials:
         return self.kernel._basis_gradient(X, W)
 
 
-@dataclass(slots=True)
+@dataclass
 class KernelBasis:
     """k(·, z) for each training row z."""
 
@@ -59,10 +61,20 @@ class KernelBasis:
     def width(self) -> int:
         return self.centers.shape[0]
 
+    @cached_property
+    def series(self) -> Series | None:
+        """The same functions as a Markov process, if they are one."""
+        return Series.of(self.kernel, self.centers) if isinstance(self.kernel, Kernel) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"kernel": self.kernel, "centers": self.centers}
+
     def __call__(self, X: Any) -> Array:
         return self.kernel._matrix(X, self.centers)
 
     def apply(self, X: Any, W: Array) -> Array:
+        if self.width > MIN_ROWS and self.series and self.series.pays_for(X.shape[0]):
+            return self.series.apply(X, W)
         return self.kernel._apply(X, self.centers, W)
 
     def gradient(self, X: Array, W: Array) -> Array:
@@ -97,12 +109,26 @@ class Basis:
     def is_approximate(self) -> bool:
         return isinstance(self.functions, Whitened)
 
+    @property
+    def long_series(self) -> Series | None:
+        """If new rows are best served many at a time, each time in O(N)."""
+        functions = self.functions
+        is_long = isinstance(functions, KernelBasis) and functions.width > MIN_ROWS
+        return functions.series if is_long else None  # type: ignore[union-attr]
+
     def inputs(self, X: Any) -> Any:
         return X if self.scaling is None else self.scaling(X)
 
     def __call__(self, X: Any) -> Array:
         values = self.functions(self.inputs(X))
         return np.hstack([values, arrays.dense(X[:, self.trend])]) if self.trend else values
+
+    def missed(self, X: Any, values: Array) -> Array:
+        """(M,): k(x, x) − φ·φ, for Nyström's features with these values."""
+        functions: Any = self.functions
+        own = values[:, : functions.width]
+        prior = functions.kernel._diagonal(self.inputs(X))
+        return np.maximum(prior - np.einsum("ij,ij->i", own, own), 0)
 
     def origin(self) -> tuple[Array, float]:
         """Values (1, width) at which the model is its intercept, and their prior variance.
@@ -129,10 +155,18 @@ class Basis:
         return values - to_intercept(self, W) if self.is_recentred else values
 
     def gradient(self, X: Any, W: Array, of_diagonal: Any = None) -> Array:
-        """(M, D): Σⱼ W[i, j]·∂(function j)/∂X[i], plus of_diagonal[i]·½∂k(x, x)/∂X[i]."""
+        """(M, D): Σⱼ W[i, j]·∂(function j)/∂X[i], plus of_diagonal[i]·½∂k(x, x)/∂X[i].
+
+        One row of W stands for all.
+        """
         functions: Any = self.functions
-        inputs = as_doubles(self.inputs(X))
-        gradient = functions.gradient(inputs, W[:, : functions.width])
+        inputs, own = as_doubles(self.inputs(X)), W[:, : functions.width]
+        if len(W) < len(inputs) and (series := self.long_series):
+            gradient = np.zeros(inputs.shape)
+            gradient[:, series.column] = series.apply(inputs, own.T, slope=True)[:, 0]
+        else:
+            own = own if len(W) == len(inputs) else own.repeat(len(inputs), axis=0)
+            gradient = functions.gradient(inputs, own)
         if of_diagonal is not None:
             gradient += of_diagonal * functions.kernel._diagonal_gradient(inputs)
         if self.scaling is not None:

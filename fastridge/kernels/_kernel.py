@@ -11,6 +11,7 @@ import numpy as np
 
 from .._data import arrays, memory
 from .._data.frames import Names
+from .._data.products import times
 from .._engine.kernel import pairwise
 from .._engine.runtime import workspace
 from .._typing import Array, FloatArray, MatrixLike
@@ -40,6 +41,14 @@ class Derivative(NamedTuple):
     factor: float = 1.0
     U: Array | None = None  # (N, values, rank)
     V: Array | None = None  # (M, values, rank)
+
+    def contracted(self, S: Array) -> Array:
+        """Σ S ∘ ∂K, for each θ. H is overwritten."""
+        H, factor, U, V = self
+        if U is None or V is None:
+            return factor * np.einsum("ij,ij", S, H)
+        products = times(np.multiply(H, S, out=H), V.reshape(len(V), -1)).reshape(U.shape)
+        return factor * np.einsum("ipr,ipr->p", U, products)
 
 
 class Kernel(BaseKernel, Parametrised):

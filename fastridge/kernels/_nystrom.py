@@ -3,23 +3,25 @@
 Williams and Seeger, "Using the Nyström method to speed up kernel machines" (2001).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._data import arguments, arrays, distributed, lapack, memory
+from .._data.products import times
 from .._engine.blas.gemm import matmul
 from .._engine.lapack import trsm
 from .._errors import KERNEL_OVERFLOW
 from .._typing import Array, FloatArray, MatrixLike
-from ._base_kernel import Parametrised
+from ._base_kernel import Parametrised, row_blocks
 from ._kernel import Kernel, check_out, read_pair
 
 # A centre goes when the others explain all but this share of its variance. Its feature would be
 # mostly rounding error, and dropping it changes the kernel by no more than this.
 MIN_PIVOT = 1e-13
+ROWS_PER_CENTER, CLUSTER_STEPS, MAX_CLUSTERED_COLUMNS, GRID = 10, 4, 128, 2.0**16
 
 
 def _read_centers(given: Any) -> int | tuple[tuple[float, ...], ...]:
@@ -42,9 +44,10 @@ class Nystrom(Parametrised):
     kernel : Kernel
         The kernel to approximate.
     centers : int or array-like of shape (M, D), default=1000
-        How many training rows to draw, or the centres themselves in X's units.
+        How many to choose, or the centres themselves in X's units. They are the means of clusters
+        of rows for a stationary kernel on up to 128 columns, and otherwise rows drawn at random.
     seed : int, default=0
-        The seed of the draw.
+        The seed of that choice.
 
     Raises
     ------
@@ -81,7 +84,7 @@ class Nystrom(Parametrised):
     def __call__(
         self, X: MatrixLike, Z: MatrixLike | None = None, *, out: FloatArray | None = None
     ) -> FloatArray:
-        """Compute the approximate Gram matrix. Centres that were not given are drawn from Z.
+        """Compute the approximate Gram matrix. Centres that were not given are chosen from Z.
 
         Parameters
         ----------
@@ -121,20 +124,52 @@ class Nystrom(Parametrised):
         return out
 
     def _choose(self, X: Any, weights: Any = None, names: Any = None) -> Array:
-        """The centres (M, D): those given, or a draw from the rows of positive weight."""
+        """The centres (M, D): those given, or a choice from the rows of positive weight."""
         if not isinstance(self.centers, int):
             centers = np.array(self.centers)
             if centers.shape[1] != X.shape[1]:
                 raise ValueError(f"centers has {centers.shape[1]} columns, but X has {X.shape[1]}")
             return centers
-        N = X.shape[0] if weights is None else int((weights > 0).sum())
+        moves = self.kernel._is_stationary and X.shape[1] <= MAX_CLUSTERED_COLUMNS
         rng = np.random.default_rng(self.seed)
-        rows = np.sort(rng.choice(N, min(self.centers, N), replace=False))
-        if X.shape[0] > N:  # count among the rows of positive weight
-            rows = np.asarray(distributed.with_known_sizes(np.flatnonzero(weights))[rows])
-        centers = np.asarray(arrays.dense(X[rows]), np.float64)
-        arrays.check_values(centers, "X", names, rows)
-        return centers
+        rows = drawn_rows(X, weights, self.centers * (ROWS_PER_CENTER if moves else 1), rng)
+        sample = np.asarray(arrays.dense(X[rows]), np.float64)
+        arrays.check_values(sample, "X", names, rows)
+        return _cluster_means(sample, self.centers, rng) if len(rows) > self.centers else sample
+
+    def _with_amplitudes(self) -> "Nystrom":
+        return replace(self, kernel=self.kernel._with_amplitudes())
+
+
+def drawn_rows(X: Any, weights: Any, count: int, rng: np.random.Generator) -> Array:
+    """The sorted numbers of at most so many rows of positive weight."""
+    N = X.shape[0] if weights is None else int((weights > 0).sum())
+    rows = np.sort(rng.choice(N, min(count, N), replace=False))
+    if X.shape[0] > N:  # count among the rows of positive weight
+        rows = np.asarray(distributed.with_known_sizes(np.flatnonzero(weights))[rows])
+    return rows
+
+
+def _cluster_means(X: Array, count: int, rng: np.random.Generator) -> Array:
+    """By a few steps of k-means on standardised columns (Zhang, Tsang and Kwok, 2008)."""
+    shifted = X - X[0]
+    spreads = shifted.std(axis=0)
+    # On a grid, distances are exact, and so ties fall the same way in any units.
+    Z = np.round(shifted / np.where(spreads > 0, spreads, 1.0) * GRID)
+    distinct = np.sort(np.unique(X, axis=0, return_index=True)[1])
+    chosen = np.sort(rng.permutation(distinct)[:count])
+    if len(chosen) == len(distinct):
+        return X[chosen]
+    both = np.hstack([Z, shifted])
+    means = both[chosen]
+    for _ in range(CLUSTER_STEPS):
+        C = np.round(means[:, : Z.shape[1]])
+        halves, blocks = np.einsum("ij,ij->i", C, C) / 2, row_blocks(len(Z), count, 1 << 18)
+        nearest = np.concatenate([(times(Z[rows], C.T) - halves).argmax(axis=1) for rows in blocks])
+        sizes = np.bincount(nearest, minlength=count)[:, None]
+        sums = np.column_stack([np.bincount(nearest, column, count) for column in both.T])
+        np.divide(sums, sizes, out=means, where=sizes > 0)
+    return X[0] + means[:, Z.shape[1] :]
 
 
 @dataclass(frozen=True)

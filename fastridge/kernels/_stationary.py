@@ -198,6 +198,14 @@ class Matern(_Radial):
             return np.divide(self._matrix(X, Z), r, out=np.zeros_like(r), where=r > 0)
         return _rougher(self)._matrix(X, Z)
 
+    def _input_gradient(self, X: Array, Z: Array, W: Array) -> Array:
+        if self.nu > 0.5:
+            return super()._input_gradient(X, Z, W)
+        # The slope has no bound near a row, so only direct differences keep their digits.
+        H, steps = self._slope(X, Z) * W, (z - x[:, None] for x, z in zip(X.T, Z.T, strict=True))
+        pull = np.column_stack([np.einsum("ij,ij->i", H, step) for step in steps])
+        return pull * self._inverse_lengths(X.shape[1]) ** 2
+
     def _frequencies(self, D: int, count: int, rng: Any) -> tuple[Array, Array]:
         return gamma_frequencies(self.nu, -0.5, D, count, rng)
 

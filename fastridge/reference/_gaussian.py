@@ -40,6 +40,13 @@ def _at_scales(data: _Data, prior_std: Any, noise_std: float, prior_mean: Any) -
     kernel, features = data.kernel, _feature_map(data.kernel, data)
     if features is None or noise_std == 0:
         return _gaussian_process(data, prior_std, noise_std)
+    if type(kernel).__name__ == "Nystrom":
+        Z = data.kernel_input(data.X)
+        missed = [gram(kernel.kernel, z).item() for z in Z[:, None]] - np.sum(
+            features(Z) ** 2, axis=1
+        )
+        ratios = np.maximum(missed, 0) * (prior_std / noise_std) ** 2
+        data = data.reweighted(1 / (1 / data.weights + ratios))
     inner = _linear_posterior(data.mapped(features), prior_std, noise_std, 0)
 
     def cov(X: Array) -> Array:

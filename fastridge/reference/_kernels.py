@@ -131,9 +131,8 @@ def _monomials(k: Any, X: Array) -> Array:
 
 
 def _centers(k: Any, X: Array) -> Array:
-    if np.ndim(k.centers):
-        return _matrix(k.centers)
-    return X[np.random.default_rng(k.seed).choice(len(X), min(k.centers, len(X)), replace=False)]
+    # How they are chosen is part of the model's definition.
+    return _matrix(k.centers) if np.ndim(k.centers) else k._choose(X)
 
 
 def _nystrom_map(k: Any, centers: Array) -> Callable[[Array], Array]:

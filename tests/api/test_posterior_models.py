@@ -50,6 +50,10 @@ def assert_same(assert_close):
 @OPEN
 def test_open_scales_are_integrated_out_as_by_brute_force(problem, assert_same, model, given):
     X, y, weights = problem(14, 4)
+    if isinstance(
+        model.get("kernel"), fr.Nystrom
+    ):  # the ratio is held, where its features miss any
+        model = {"kernel": fr.Nystrom(fr.RBF(2.0), X)}
     options = model | given | {"weights": weights, "trend": 3 if given else None}
     assert_same(fr.posterior(X, y, **options), of_reference(X, y, **options), X[:2] + 0.5, 1e-4)
 

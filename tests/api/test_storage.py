@@ -11,6 +11,7 @@ import sys
 import tracemalloc
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from scipy import sparse
 
 import fastridge as fr
 from fastridge._api import storage
+from fastridge._problem import Problem
 
 # Written by the first release from the cases below. Never write them again.
 VERSION_1 = Path(__file__).parents[1] / "saved_v1"
@@ -75,6 +77,14 @@ IN_VERSION_2 = {
     "posterior_updated": lambda: fr.posterior(
         X[:9], y[:9], kernel=fr.RBF(1.0), y_std=0.1, weights=np.arange(9), **SCALES
     ).update(X[9:], y[9:]),
+    "posterior_series": lambda: fr.posterior(
+        np.resize(X, (510, 3)) + np.arange(510)[:, None] / 99,
+        np.resize(y, 510),
+        kernel=(fr.Matern(1.0) + fr.Matern(0.1, 0.5)).on(1),
+        trend=0,
+        prior_std=0.2,
+        noise_std=3.0,
+    ),
     "fits_by_label": lambda: fr.solve_many(FRAME, Y, by=["b", "a"] * 6, statistics=True),
     "fits_rolling": lambda: fr.rolling(FRAME.set_axis(MONTHS), y, 8),
     "moments_weighted": lambda: fr.Moments().update(X, Y, np.arange(12)),
@@ -121,9 +131,17 @@ def test_a_result_survives_saving_and_pickling(name, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
+def as_in_version_1(name):
+    """Its Nyström posteriors left what the features miss out of the training rows' noise."""
+    with mock.patch.object(Problem, "with_missed", lambda problem, _: problem):
+        return CASES[name]()
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_version_1_file_still_gives_its_answers(name):
-    assert_allclose(answers(fr.load(VERSION_1 / f"{name}.npz")), answers(CASES[name]()), atol=1e-9)
+    assert_allclose(
+        answers(fr.load(VERSION_1 / f"{name}.npz")), answers(as_in_version_1(name)), atol=1e-9
+    )
 
 
 @pytest.mark.parametrize(
@@ -160,7 +178,7 @@ def test_saved_draws_keep_their_chains_and_their_predictions(tmp_path):
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.startswith("posterior")])
 def test_a_version_1_posterior_can_be_updated(name):
-    loaded, fresh = fr.load(VERSION_1 / f"{name}.npz"), CASES[name]()
+    loaded, fresh = fr.load(VERSION_1 / f"{name}.npz"), as_in_version_1(name)
     assert_allclose(*(answers(p.update(X[:3] + 1, y[:3])) for p in (loaded, fresh)), atol=1e-9)
 
 
@@ -174,6 +192,7 @@ def test_every_tag_has_a_saved_file_a_line_in_the_manual_and_all_its_fields():
         assert all(f"`{field}`" in line for field in attributes), tag
         if dataclasses.is_dataclass(kind):
             needed = {f.name for f in dataclasses.fields(kind)} - {"basis", "spare"}  # no data
+            needed -= {"system"} if tag == "series_belief" else set()  # it is factored again
             assert needed <= set(attributes.values()), tag
 
 

@@ -25,6 +25,15 @@ def test_a_posterior_passes_its_check(shape, kernel, rng):
     np.testing.assert_allclose(np.diag(covariance), std[:9] ** 2, rtol=1e-7)
 
 
+@pytest.mark.parametrize("N", [511, 512, 577])
+@pytest.mark.parametrize("kernel", [fr.Matern(2.0), fr.Matern(1.0, 0.5) + fr.Matern(3.0, 1.5)])
+def test_a_series_passes_its_check(N, kernel, rng):
+    t, new = rng.uniform(0, 30, N), rng.uniform(-1, 31, 333)
+    result = fr.posterior(t, np.sin(t) + 0.3 * rng.standard_normal(N), kernel=kernel, check=True)
+    draws = result.sample(new, 50, include_noise=False, rng=0) - result.predict(new)
+    assert 0.8 < np.std(draws / result.predict_std(new, include_noise=False)) < 1.2
+
+
 @pytest.mark.parametrize("shape", [(19, 7, 1), (5, 33, 6), (3, 1100, 3), (3, 61, 21), (2, 70, 43)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_many_fits_pass_their_checks(shape, dtype, rng):

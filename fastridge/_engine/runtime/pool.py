@@ -186,11 +186,14 @@ class Job(Entry):
         return [(*leading, types.Tuple(args)) for args in expand(hints)]
 
 
-def run(job: Job, flops: float, *args: Any) -> int:
-    """Run a job on `count(flops)` threads. Returns what it left in STOP, or raises as it did."""
+def run(job: Job, flops: float, *args: Any, most: int = sys.maxsize) -> int:
+    """Run a job on `count(flops)` threads, or on `most`, if it has no work for more.
+
+    Returns what it left in STOP, or raises as it did.
+    """
     if flops < 2 * MIN_FLOPS_PER_THREAD:
         return job(0, job_queue.NO_SLOT, args)
-    helpers, free = count(flops) - 1, _pool.free
+    helpers, free = min(count(flops), most) - 1, _pool.free
     try:
         slot = free.pop()
     except IndexError:  # so many callers keep the cores busy themselves

@@ -122,9 +122,12 @@ class KernelCovariance:
 
     def conditioned(self, prior: Array, rng: np.random.Generator) -> Draws:
         """What to add to functions from the prior, given their values (N, size) at the rows."""
+        return _matheron(self, prior, self.row_noise(), rng)
+
+    def row_noise(self) -> Array:
         functions: Any = self.basis.functions
-        noise = self.system.factor.diagonal() - functions.kernel._diagonal(functions.centers)
-        return _matheron(self, prior, np.maximum(noise, 0), rng)
+        own = functions.kernel._diagonal(functions.centers)
+        return np.maximum(self.system.factor.diagonal() - own, 0)
 
 
 @dataclass

@@ -18,6 +18,7 @@ from ...kernels._base_kernel import row_blocks
 from ...kernels._basis import as_doubles, own_kernel, to_intercept
 from .covariance import Draws, KernelCovariance
 from .mixture import Mixture, require_square
+from .series import SeriesCovariance
 
 RANDOM_FEATURES = 2048
 
@@ -66,9 +67,11 @@ def _normal(C: Array, size: int, rng: np.random.Generator) -> Array:
 
 def at_rows(mixture: Mixture, X: Any, size: int, noisy: bool, rng: np.random.Generator) -> Array:
     """(M, size), exactly."""
-    covariance, scales, values = mixture.covariance, _scales(mixture, size, rng), mixture.values(X)
-    if isinstance(covariance, KernelCovariance):
-        require_square(len(values))
+    covariance, scales = mixture.covariance, _scales(mixture, size, rng)
+    if isinstance(covariance, SeriesCovariance):
+        draws = covariance.sample(X, size, rng) * scales.own
+    elif isinstance(covariance, KernelCovariance):
+        require_square(len(values := mixture.values(X)))
         (plus, minus), e = covariance.parts(values), mixture.loadings(values)
         assert minus is not None
         C = mixture.remaining(X, minus) + (gram(plus) if plus.size else 0.0)
@@ -82,7 +85,7 @@ def at_rows(mixture: Mixture, X: Any, size: int, noisy: bool, rng: np.random.Gen
             draws = both[: len(C)] * scales.own + times(e, along)
     else:
         W, levels = _scaled(mixture, scales, covariance.draw(size, rng))
-        draws = times(values, W) + levels
+        draws = times(values := mixture.values(X), W) + levels
         if covariance.basis is not None and covariance.basis.is_approximate:
             require_square(len(values))
             missed = mixture.remaining(X, values[:, : covariance.basis.functions.width])

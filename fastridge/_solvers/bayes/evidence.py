@@ -12,6 +12,7 @@ from ..._typing import Array
 from ..spectral.reduction import Reduction
 
 NOISE_SHARES = 10.0 ** np.arange(-10, 2)  # of y's variance
+MAX_PARABOLAS, NATS_PER_ROW = 20, 1e-6  # the second is what a step must promise
 EXACT = 1e-16  # of the other rows' noise, for a row that has none
 
 
@@ -70,3 +71,27 @@ def best_noise(log_evidence: Callable[[float], float], spread: float) -> float:
         lambda u: -log_evidence(np.exp(u)), bounds=bracket, options={"xatol": 1e-4}
     )
     return float(np.exp(found.x))
+
+
+def best_nearby(log_evidence: Callable[[float], float], start: float, rows: int) -> float:
+    """The top of the nearest peak, by parabolas in the log. Values are costly, so few are taken."""
+    found = {u: log_evidence(start * np.exp(u)) for u in (-0.5, 0.0)}
+    for _ in range(MAX_PARABOLAS):
+        logs = sorted(found)
+        values = [found[u] for u in logs]
+        k = int(np.argmax(values))
+        if k in (0, len(logs) - 1):
+            inner = 1 if k == 0 else k - 1
+            u = logs[k] + min(abs(step := logs[k] - logs[inner]) * 1.5, 3.0) * np.sign(step)
+            gain = values[k] - values[inner] if len(logs) > 2 else np.inf
+        else:
+            a, b, _c = np.polyfit(
+                np.subtract(logs[k - 1 : k + 2], logs[k]), values[k - 1 : k + 2], 2
+            )
+            if not a < 0:
+                break
+            u, gain = logs[k] - b / (2 * a), -b * b / (4 * a)
+        if not gain > NATS_PER_ROW * rows:
+            break
+        found[u] = log_evidence(start * np.exp(u))
+    return float(start * np.exp(max(found, key=found.__getitem__)))

@@ -22,9 +22,11 @@ from ..linalg.saddle_point import SaddlePoint, row_noise
 from ..ridge import dual, small
 from ..ridge.kernel import KernelSystem, Singular
 from ..ridge.primal import PrimalSystem
+from ..ridge.series import SeriesSystem
 from ..solution import EPS, Declined, Solution, ill_conditioned
 from ..spectral.reduction import SEARCH_CONDITION
 from .covariance import Covariance, FeatureCovariance, KernelCovariance, SampleCovariance
+from .series import SeriesCovariance
 
 IMPROPER = (
     "The columns of the trend, or whose prior_std is infinite, are constant or linearly dependent, "
@@ -66,18 +68,30 @@ def small_process(problem: Problem, l2: float, _: Refit) -> Inference:
     return Inference(solution, covariance, np.array([misfit]), log_det, roots, Y)
 
 
-def process(problem: Problem, l2: float, _: Refit) -> Inference:
-    if problem.border.columns != problem.trend:
+def _factored(equations: KernelSystem) -> SaddlePoint:
+    if equations.problem.border.columns != equations.problem.trend:
         raise ValueError(IMPROPER)
-    equations = KernelSystem(problem, l2)
     try:
-        system = equations.factor()
+        return equations.factor()
     except Singular as error:
         raise Declined("K + l2·I is not positive definite", error=error) from None
+
+
+def process(problem: Problem, l2: float, _: Refit) -> Inference:
+    system = _factored(equations := KernelSystem(problem, l2))
     covariance = KernelCovariance(system, problem.kernel_basis, problem.border.shift)
     terms = misfits_of(system, equations.Y), system.log_determinant()
     roots = np.sqrt(equations.noise)
     return Inference(equations.solution(system), covariance, *terms, roots, equations.Y)
+
+
+def series_process(problem: Problem, l2: float, _: Refit) -> Inference:
+    system = _factored(equations := SeriesSystem(problem, l2))
+    shift, F = problem.border[1:]
+    covariance = SeriesCovariance(problem.kernel_basis, shift, equations.noise, F, system)
+    solution, U = equations.solution(system), equations.whitened
+    terms = np.einsum("it,it->t", U, U), system.log_determinant()
+    return Inference(solution, covariance, *terms, np.empty(0))
 
 
 def in_samples(problem: Problem, l2: float, refit: Refit) -> Inference:

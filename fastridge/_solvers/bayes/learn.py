@@ -6,27 +6,25 @@ held. Large data is searched on samples of its rows, and the best finds are clim
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._data import memory
 from ..._problem import Problem
 from ..._progress import Bar
 from ..._typing import Array
 from ...kernels._basis import as_doubles
 from ...kernels._expression import compile_expression
 from ...kernels._kernel import Kernel
-from ...kernels._stationary import squared_distances
 from ..solution import EPS
 from .ascent import Summit, climb
 from .evidence import LEARNT, Peak, Variances
-from .objective import Evidence, Rows
+from .objective import SAMPLE_ROWS, Evidence, Rows
 from .starts import SILENT, Space
 
-SAMPLE_ROWS = 250  # in each of two samples, which stand for more than three times as many
 ROUGH, FINE, FINE_WHEN_LARGE = 1e-2, 1e-6, 1e-3  # nats that a climb may leave
 SAME, RIVAL = 0.3, 10.0  # nats within which two summits count as one, and as rivals
+MAX_SURVEYED_ROWS = 50_000  # with more, the samples tell which sizes suit the parameters
 LADDER_CLIMBS, MAX_ROUNDS = 2, 4
 RANDOM_CLIMBS, CONFIRMATIONS = 20, 4  # at most; or until so many climbs have found the best
 NUGGET, LEAST_NUGGET = 1000 * EPS, EPS  # times √N; the second beside a noise that was given
@@ -160,24 +158,6 @@ class _Search:
         return summit._replace(converged=False)
 
 
-def _samples(rows: Rows) -> list[Rows]:
-    """One of rows from everywhere, and one of neighbours, which keeps the data's spacing."""
-    rng, spreads = np.random.default_rng(0), rows.X.std(axis=0)
-    anywhere = rng.choice(len(rows.X), SAMPLE_ROWS, replace=False)
-    scales = tuple(np.where(spreads > 0, spreads, 1.0).tolist())
-    distances = squared_distances(rows.X[anywhere[:2]], rows.X, scales).round(9)
-    near = np.unique(distances.argsort(kind="stable")[:, : SAMPLE_ROWS // 2])
-    return [_taken(rows, np.sort(anywhere)), _taken(rows, near)]
-
-
-def _taken(rows: Rows, chosen: Array) -> Rows:
-    """Some rows, with as much of the border as they determine."""
-    U, sizes, _ = np.linalg.svd(
-        rows.F[chosen] / np.linalg.norm(rows.F, axis=0), full_matrices=False
-    )
-    return Rows(*(part[chosen] for part in rows))._replace(F=U[:, sizes > 1e-8])
-
-
 def _rows_of(problem: Problem, errors: Array | None) -> tuple[Rows, Array, float]:
     """The rows with y of variance 1, less its trend; each target's variance; and the top weight."""
     seen, F = problem.kernel_inputs.take(problem.weighted), problem.border.F
@@ -195,37 +175,53 @@ def _rows_of(problem: Problem, errors: Array | None) -> tuple[Rows, Array, float
     return Rows(X, Y / np.sqrt(units), spreads, errors, F), units, float(weights.max())
 
 
-def learn(
+class Found(NamedTuple):
+    space: Space
+    evidence: Evidence
+    summit: Summit
+    units: Array  # (T,): of the variances
+    heaviest: float  # the weight at which a noise is measured
+
+
+def find(
     problem: Problem,
     given: list[Variances],
     errors: Array | None,
     names: tuple[str, ...],
     restarts: int,
-) -> tuple[Kernel, list[Peak]]:
-    """The kernel with its `names` learnt, and each target's scales. `errors` are y_std²."""
-    N, T = problem.data.count, problem.data.T
-    what = f"Learning a kernel from {N:,} rows"
-    memory.require_memory((9.0 + 4 * T) * N**2, what, "Learn it from a sample.")
+    kind: type[Evidence] = Evidence,
+) -> Found:
+    """The highest summit, over the kernel's `names` and the open scales. `errors` are y_std²."""
     compile_expression(problem.kernel, problem.data.D)  # checks the number of length scales
+    order = kind.rows_of(problem)
     rows, units, heaviest = _rows_of(problem, errors)
+    rows = Rows(*(part[order] for part in rows))
     variances = [
         v._replace(prior=_over(v.prior, unit), noise=_over(v.noise, unit * heaviest))
         for v, unit in zip(given, units, strict=True)
     ]
-    space = Space(problem.kernel, names, rows, variances)
     can_rescale = [v.prior == LEARNT and v.noise <= 0 and errors is None for v in variances]
-    nuggets = [LEAST_NUGGET if v.noise > 0 else NUGGET for v in variances]
-    evidence = Evidence(
-        problem.kernel, [rows], np.array(can_rescale), np.sqrt(N) * np.array(nuggets)
-    )
-    is_large = N > 3 * SAMPLE_ROWS and rows.F.shape[1] < SAMPLE_ROWS // 4
+    nuggets = np.array([LEAST_NUGGET if v.noise > 0 else NUGGET for v in variances])
+    evidence = kind(problem.kernel, [rows], np.array(can_rescale), nuggets * problem.count**0.5)
+    samples = evidence.samples()
+    if len(rows.X) > MAX_SURVEYED_ROWS and samples:
+        X, Y = (np.vstack(parts) for parts in list(zip(*samples, strict=True))[:2])
+        rows = rows._replace(X=X, Y=Y)
+    space = Space(problem.kernel, names, rows, variances)
     with Bar("learning") as bar, np.errstate(over="ignore", under="ignore"):
         search = _Search(space, evidence, bar)
-        if is_large:
-            _explore_samples(search, restarts)
+        if samples:
+            _explore_samples(search, samples, restarts)
         else:
             search.explore(restarts)
-        summit = search.verify(FINE_WHEN_LARGE if is_large else FINE)
+        summit = search.verify(FINE_WHEN_LARGE if samples else FINE)
+    return Found(space, evidence, summit, units, heaviest)
+
+
+def learn(*arguments: Any) -> tuple[Kernel, list[Peak]]:
+    """The kernel that `find` leads to, and each target's scales."""
+    space, evidence, summit, units, heaviest = find(*arguments)
+    with np.errstate(over="ignore", under="ignore"):
         peaks = list(_peaks(space, evidence, summit, units * heaviest, heaviest))
     return evidence.kernel._with_values(iter(np.exp(summit.point).tolist())), peaks
 
@@ -234,10 +230,10 @@ def _over(variance: float, unit: float) -> float:
     return variance if variance == LEARNT else variance / unit
 
 
-def _explore_samples(search: _Search, restarts: int) -> None:
+def _explore_samples(search: _Search, samples: list[Rows], restarts: int) -> None:
     """Climb on all the rows from the samples' best, and from any that rival it there."""
     space, evidence = search.space, search.evidence
-    rough = _Search(space, replace(evidence, sets=_samples(space.rows)), search.bar)
+    rough = _Search(space, replace(evidence, sets=samples), search.bar)
     rough.explore(restarts)
     rough.verify(ROUGH)
     distinct = [rough.best]
@@ -248,7 +244,7 @@ def _explore_samples(search: _Search, restarts: int) -> None:
     starts += [search.highest([next(space.with_noises(space.given))])] * (len(distinct) > 1)
     top = max(value for value, _ in starts)
     for value, point in sorted(starts, key=lambda start: -start[0]):
-        if value >= top - RIVAL * len(space.rows.X) / SAMPLE_ROWS / 2:
+        if value >= top - RIVAL * len(evidence.sets[0].X) / SAMPLE_ROWS / 2:
             search.climb(point)
 
 

@@ -10,9 +10,12 @@ from ..._data.dataset import Dataset
 from ..._data.moments import MomentRecord, moments_of
 from ..._data.products import ninther, times
 from ..._typing import Array
+from ..linalg.saddle_point import SaddlePoint
+from ..ridge import series
 from ..solution import EPS
 from .covariance import Covariance, FeatureCovariance, squares
 from .mixture import Mixture
+from .series import SeriesCovariance
 
 
 class Batch(NamedTuple):
@@ -68,20 +71,26 @@ def held_out(
 
         size = max(64, MADE_VALUES // covariance.width)
         found = np.vstack([map_rows(fitted, batch.X, (3,), size, float) for batch in batches])
+        noise = noise + found[:, 2]  # what Nyström's features miss
         divisors = 1 - found[:, 1] / noise
         seen &= divisors > 1e3 * EPS
         errors[seen] = (y - found[:, 0])[seen] / divisors[seen]
-        variances[seen] = noise[seen] / divisors[seen] + found[seen, 2]
+        variances[seen] = noise[seen] / divisors[seen]
     else:
         system = covariance.system
-        memory.require_memory(24.0 * len(system.Q) ** 2, "leave_one_out", "Hold out some rows.")
-        root = system.inverse_root(projected=False)
-        before, precisions = squares(root), squares(system.projected(root))
-        precisions[precisions < 1e3 * EPS**2 * len(root) * before] = np.nan
+        is_series = isinstance(covariance, SeriesCovariance)
+        precisions = series.precisions(system) if is_series else _precisions(system)
         has_level = len(system.root) > np.count_nonzero(_flat(covariance))
         a = system.solve(y[seen, None] - ninther(y[seen, None]) * has_level)[0][:, 0]
         errors[seen], variances[seen] = a / precisions, covariance.unit / precisions
     return y - errors, variances
+
+
+def _precisions(system: SaddlePoint) -> Array:
+    memory.require_memory(24.0 * len(system.Q) ** 2, "leave_one_out", "Hold out some rows.")
+    root = system.inverse_root(projected=False)
+    before, precisions = squares(root), squares(system.projected(root))
+    return np.where(precisions < 1e3 * EPS**2 * len(root) * before, np.nan, precisions)
 
 
 def _flat(covariance: Any) -> Array:

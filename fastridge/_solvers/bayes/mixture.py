@@ -16,6 +16,7 @@ from ..._engine.ridge.quantiles import STRETCH, mixture_quantiles
 from ..._typing import Array
 from ...kernels._basis import values_of
 from .covariance import Covariance, Parts, squares
+from .series import SeriesCovariance
 
 LEAST_DEGREES = 3  # for variances, which with fewer would be infinite
 TABLE_SIZE = 4097
@@ -126,6 +127,9 @@ class Mixture:
         return last[1]
 
     def _at(self, X: Any) -> tuple[Array, Parts, Terms]:
+        if isinstance(self.covariance, SeriesCovariance):  # which has slopes in place of values
+            plus, remaining, slopes = self.covariance.variances(X)
+            return slopes, Parts(plus, None), Terms(squares(plus), np.maximum(remaining, 0), None)
         values = self.values(X)
         parts, prior = self.covariance.parts(values), None
         if parts.minus is not None:
@@ -153,14 +157,22 @@ class Mixture:
 
     def std_gradient(self, X: Any, noisy: bool) -> Array:
         values, parts, terms = self.at(X)
+        if isinstance(self.covariance, SeriesCovariance):
+            slopes = self._averages[0] * self.covariance.gradient(X, parts.plus, values)
+        else:
+            slopes = self._half_gradient(X, values, parts, terms)
+        std = self.std(terms, noisy)
+        return slopes / np.where(std == 0, np.inf, std)[:, None]
+
+    def _half_gradient(self, X: Any, values: Array, parts: Parts, terms: Terms) -> Array:
+        """Of the variance."""
         (variance, prior, _), basis = self._averages, self.covariance.basis
         slopes = variance * self.covariance.slopes(values, parts, prior / variance)
         if self.directions and terms.e is not None:
             slopes += times(times(terms.e, self._extra), self.directions.loadings.T)
-        if basis is not None:
-            slopes = basis.gradient(X, slopes, None if parts.minus is None else prior)
-        std = self.std(terms, noisy)
-        return slopes / np.where(std == 0, np.inf, std)[:, None]
+        if basis is None:
+            return slopes
+        return basis.gradient(X, slopes, None if parts.minus is None else prior)
 
     def margins(self, terms: Terms, level: float, noisy: bool = False) -> Array:
         """(M, 2): the ends of the central interval, less the mean."""
@@ -189,11 +201,13 @@ class Mixture:
     def joint(self, X: Any, noisy: bool) -> Array:
         """The covariance of the model's values at these rows."""
         require_square(X.shape[0])
-        values, (variance, prior, noise) = self.values(X), self._averages
-        plus, minus = self.covariance.parts(values)
-        C = self._summed(plus, variance, self.loadings(values))
-        if minus is not None:
-            C += prior * self.remaining(X, minus)
+        variance, prior, noise = self._averages
+        if isinstance(self.covariance, SeriesCovariance):
+            C = variance * self.covariance.joint(X)
+        else:
+            plus, minus = self.covariance.parts(values := self.values(X))
+            C = self._summed(plus, variance, self.loadings(values))
+            C += 0.0 if minus is None else prior * self.remaining(X, minus)
         np.fill_diagonal(C, np.maximum(C.diagonal(), 0) + noisy * noise)
         return mirror(C)
 

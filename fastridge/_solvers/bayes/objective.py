@@ -8,21 +8,25 @@ Thompson and Cullis, 1995).
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._data import memory
 from ..._data.products import times
 from ..._engine.blas.gemm import matmul
 from ..._engine.lapack import trsm
 from ..._engine.runtime import workspace
+from ..._problem import Problem
 from ..._typing import Array
+from ...kernels._advice import advice_for_size
 from ...kernels._base_kernel import row_blocks
 from ...kernels._kernel import Derivative, Kernel
+from ...kernels._stationary import squared_distances
 from ..linalg.saddle_point import SaddlePoint
 from ..ridge.kernel import Singular, factor_kernel
-from .infer import misfits_of
 
+SAMPLE_ROWS = 250  # in each of two samples, which stand for more than three times as many
 CACHED_VALUES = 1 << 18  # of the inverse at a time, for the gradient's passes
 
 
@@ -37,6 +41,12 @@ class Rows(NamedTuple):
     def degrees(self) -> int:
         return len(self.F) - self.F.shape[1]
 
+    def taken(self, chosen: Any) -> "Rows":
+        """Some rows, with as much of the border as they determine."""
+        F = self.F[chosen] / np.sqrt(np.einsum("ij,ij->j", self.F, self.F))
+        U, sizes, _ = np.linalg.svd(F, full_matrices=False)
+        return Rows(*(part[chosen] for part in self))._replace(F=U[:, sizes > 1e-8])
+
 
 class Factored(NamedTuple):
     """One target's covariance on some rows, in units of its prior's variance."""
@@ -47,6 +57,7 @@ class Factored(NamedTuple):
     misfit: float
     learnt_noise: Array  # (N,)
     given_noise: Array  # (N,)
+    whitened: Array  # (N,): the residuals, whose squares are the misfit
 
 
 class State(NamedTuple):
@@ -54,7 +65,7 @@ class State(NamedTuple):
     value: float
     kernel: Kernel
     size: float  # the kernel's mean variance
-    factored: list[Factored]
+    factored: list[Any]  # what `slopes` needs: for an `Evidence`, each `Factored`
 
 
 @dataclass
@@ -65,6 +76,14 @@ class Evidence:
     sets: list[Rows]
     can_rescale: Array  # (T,): whether both variances may be multiplied by their best factor
     nuggets: Array  # (T,): a share of the kernel's variance that joins the noise, to keep M regular
+
+    @staticmethod
+    def rows_of(problem: Problem) -> Any:
+        """An index that puts the rows in the order that it wants, if they fit in memory."""
+        N, way_out = problem.count, advice_for_size(problem.kernel, problem.data.D)
+        what = f"Learning a kernel from {N:,} rows"
+        memory.require_memory((9.0 + 4 * problem.data.T) * N**2, what, way_out)
+        return slice(None)
 
     def at(self, point: Array) -> State:
         """With the variances rescaled. Where M is singular, the value is −∞."""
@@ -95,13 +114,37 @@ class Evidence:
             raise Singular(0, 0.0)
         learnt, given = rows.spreads * (noise / prior), rows.errors[:, t] / prior
         diagonal = learnt + given + rows.spreads * (self.nuggets[t] * size)
-        system = factor_kernel(kernel, rows.X, rows.X, diagonal, rows.F)
-        return Factored(rows, t, system, misfits_of(system, rows.Y[:, t, None])[0], learnt, given)
+        system, U = self._system(kernel, rows, diagonal, rows.Y[:, t, None])
+        u = system.projected(U.T)[0]
+        return Factored(rows, t, system, float(np.einsum("i,i", u, u)), learnt, given, u)
 
-    def slopes(self, state: State, by_kernel: bool = True) -> tuple[Array, Array]:
-        """The gradient and the information. Without `by_kernel`, only the variances get theirs."""
+    def _system(
+        self, kernel: Kernel, rows: Rows, noise: Array, Y: Array
+    ) -> tuple[SaddlePoint, Array]:
+        """And L⁻¹Y."""
+        system = factor_kernel(kernel, rows.X, rows.X, noise, rows.F)
+        return system, system.factor.solve(Y, backward=False)
+
+    def samples(self) -> list[Rows]:
+        """To explore on, or none if the rows are few.
+
+        One is of rows from everywhere, and one of neighbours, which keeps the data's spacing.
+        """
+        (rows,) = self.sets
+        if len(rows.X) <= 3 * SAMPLE_ROWS or rows.F.shape[1] >= SAMPLE_ROWS // 4:
+            return []
+        rng, spreads = np.random.default_rng(0), rows.X.std(axis=0)
+        anywhere = rng.choice(len(rows.X), SAMPLE_ROWS, replace=False)
+        scales = tuple(np.where(spreads > 0, spreads, 1.0).tolist())
+        distances = squared_distances(rows.X[anywhere[:2]], rows.X, scales).round(9)
+        near = np.unique(distances.argsort(kind="stable")[:, : SAMPLE_ROWS // 2])
+        return [rows.taken(np.sort(anywhere)), rows.taken(near)]
+
+    def slopes(self, state: State, free: Array) -> tuple[Array, Array]:
+        """The gradient and the information, for the `free` variables at least."""
         count, T = len(state.point), len(self.nuggets)
         P = count - 2 * T
+        by_kernel = bool((free < P).any())
         gradient, information = np.zeros(count), np.zeros((count, count))
         for part in state.factored:
             own = np.append(np.arange(P), [P + part.target, P + T + part.target])
@@ -145,7 +188,7 @@ def _contract(derivative: Derivative, G: Array, a: Array, rows: slice, pulls: Ar
         pulls[0, rows] += factor * times(H, a[: rows.stop, None])[:, 0]
         if rows.start:
             pulls[0, left] += factor * times(H[:, left].T, a[rows, None])[:, 0]
-        return factor * np.einsum("ij,ij", G, H)
+        return derivative.contracted(G)
 
     def sums(H: Array, U: Array, V: Array) -> Array:
         products = times(H, V.reshape(len(V), -1)).reshape(U.shape)
@@ -154,7 +197,7 @@ def _contract(derivative: Derivative, G: Array, a: Array, rows: slice, pulls: Ar
     pulls[:, rows] += sums(H, U, V * a[: rows.stop, None, None])
     if rows.start:
         pulls[:, left] += sums(H[:, left].T, V[left], U * a[rows, None, None])
-    return sums(np.multiply(H, G, out=H), U, V).sum(axis=1)
+    return derivative.contracted(G)
 
 
 def _sensitivity(system: SaddlePoint, a: Array) -> Iterator[tuple[slice, Array]]:

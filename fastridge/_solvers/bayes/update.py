@@ -1,8 +1,9 @@
-"""Adding rows to a posterior's factor, in O(N²) or O(D²) a row.
+"""Adding rows to a posterior's factor, in O(N²) or O(D²) a row, or to a series in O(N).
 
 The mean moves by the fit to the new rows' residuals, with zeros for the old rows.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,13 +12,16 @@ import numpy as np
 from ..._data import arrays, lapack
 from ..._data.products import times
 from ..._engine.lapack import trsm
-from ..._errors import NotPositiveDefiniteError
+from ..._errors import INVALID_KERNEL, NotPositiveDefiniteError
 from ..._typing import Array
 from ...kernels._basis import Basis, KernelBasis
 from ..linalg import tsqr
 from ..linalg.qr import with_prior
-from ..ridge.kernel import round_up
+from ..linalg.saddle_point import NUGGETS
+from ..ridge.kernel import Singular, round_up
+from ..ridge.series import factor_series
 from .covariance import Covariance, FeatureCovariance, KernelCovariance, SampleCovariance
+from .series import SeriesCovariance
 
 CONTRADICTION = 1e-3  # of the prior's deviation, in a row whose value was already certain
 
@@ -52,8 +56,11 @@ def add_rows(
 ) -> Step:
     """For rows with these values of the new `basis`, residuals R (M, T), and noise variances.
 
-    The variances are in units of the prior's, whose deviation is `scale`.
+    The variances are in units of the prior's, whose deviation is `scale`. A series needs only the
+    trend's values.
     """
+    if isinstance(covariance, SeriesCovariance):
+        return _add_to_series(covariance, basis, values, R, noise, scale)
     if isinstance(covariance, SampleCovariance) and noise.all() and covariance.noise.all():
         is_tall = len(covariance.Z) + len(R) > len(covariance.prior)
         covariance = _in_features(covariance) if is_tall else covariance
@@ -77,6 +84,26 @@ def add_rows(
     misfits = np.einsum("it,it->t", R, A[N:]) / unit
     log_det = grown.log_det + len(R) * np.log(unit)
     return Step(covariance, *covariance.weights(A, beta), misfits, log_det)
+
+
+def _add_to_series(
+    old: SeriesCovariance, basis: Any, trend: Array, R: Array, noise: Array, scale: float
+) -> Step:
+    """The filter runs again, since a new row may fall anywhere in time."""
+    series, F = basis.functions.series, np.vstack([old.F, old.border(trend)])
+    Y = np.vstack([np.zeros((len(old.F), R.shape[1])), R])
+    for nugget in [0.0, *(series.variance * NUGGETS)]:
+        noises = np.append(old.noise, noise + nugget)
+        with suppress(Singular):
+            system, U = factor_series(series, noises, F, Y)
+            break
+    else:
+        raise ValueError(INVALID_KERNEL)
+    A, beta = system.solve_whitened(U)
+    _refuse_contradiction(nugget * A[len(old.F) :], scale * series.variance**0.5)
+    new = SeriesCovariance(basis, old.shift, noises, F, system)
+    log_det = system.log_determinant() - old.system.log_determinant()
+    return Step(new, *new.weights(A, beta), np.einsum("it,it->t", U, U), log_det)
 
 
 def _refuse_contradiction(misses: Array, prior_std: float) -> None:

@@ -68,7 +68,7 @@ class Factor:
         N, spare = size - M, self.spare
         used, wanted = N * (N + 1) // 2, size * (size + 1) // 2
         if spare is None or not spare.claim(used, wanted):
-            memory.require_memory(10.0 * wanted, "This update", "Use kernel=Nystrom(kernel).")
+            memory.require_memory(10.0 * wanted, "This update", "Call posterior on all the rows.")
             spare = _Spare(wanted + wanted // 4 + 16 * size)
             spare.used = wanted
             if len(self.L) == 1:

@@ -9,9 +9,10 @@ from ..._data import memory, products
 from ..._engine.runtime.views import Array, diagonal_index, empty_triangle
 from ..._errors import INVALID_KERNEL, KERNEL_OVERFLOW, NotPositiveDefiniteError
 from ..._problem import Problem
+from ...kernels._advice import advice_for_size
 from ...kernels._base_kernel import BaseKernel
 from ...kernels._given import Precomputed
-from ..linalg.saddle_point import SaddlePoint, row_noise
+from ..linalg.saddle_point import MAX_NOISE, SaddlePoint, row_noise
 from ..solution import EPS, Declined, Report, Solution, ill_conditioned
 
 MAX_PCG_STEPS = 40
@@ -32,7 +33,7 @@ def _triangle(kernel: BaseKernel, X: Any, centers: Any, dtype: type) -> Array:
     memory.require_memory(
         np.dtype(dtype).itemsize * N * (N + 1) / 2,
         f"The exact kernel matrix of {N:,} rows",
-        "Use kernel=Nystrom(kernel, centers=1000), whose memory does not grow with the rows.",
+        advice_for_size(kernel, X.shape[1]),
     )
     return kernel._lower(X, centers, empty_triangle(N, dtype))
 
@@ -71,9 +72,10 @@ class KernelSystem:
 
     def __init__(self, problem: Problem, l2: float) -> None:
         data = problem.kernel_inputs.take(problem.weighted)
-        self.problem, self.X = problem, data.X
+        self.problem, self.X, self.l2 = problem, data.X, l2
         self.centers = problem.kernel_basis.functions.centers
-        self.noise = row_noise(l2, data.row_weights)
+        is_even = data.weights is None and l2 < MAX_NOISE
+        self.noise = np.full(data.N, l2, float) if is_even else row_noise(l2, data.row_weights)
         self.offset = products.ninther(data.Y) * problem.intercept
         self.Y = data.Y - self.offset
 
@@ -112,15 +114,29 @@ def not_positive_definite(l2: float, enough: float, pivot: int) -> NotPositiveDe
     return NotPositiveDefiniteError(message, pivot)
 
 
-def solve(problem: Problem, l2: float, limit: float = np.inf) -> Solution:
-    """By Cholesky in float64. It declines a condition beyond `limit`."""
-    equations = KernelSystem(problem, l2)
+def factored(equations: KernelSystem) -> SaddlePoint:
+    """Or else the error that a caller with a penalty is to see."""
+    problem = equations.problem
     try:
-        system = equations.factor()
+        return equations.factor()
     except Singular as singular:
         enough = singular.enough * problem.data.row_weights.max()
-        error = not_positive_definite(l2, enough, int(problem.rows[singular.pivot]))
-        raise Declined("K + l2·I is not positive definite", error=error) from None
+        raise not_positive_definite(
+            equations.l2, enough, int(problem.rows[singular.pivot])
+        ) from None
+
+
+def solve(
+    problem: Problem, l2: float, limit: float = np.inf, kind: type[KernelSystem] = KernelSystem
+) -> Solution:
+    """By Cholesky in float64. It declines a condition beyond `limit`."""
+    equations = kind(problem, l2)
+    try:
+        system = factored(equations)
+    except NotPositiveDefiniteError as error:
+        raise Declined(
+            "K + l2·I is not positive definite", error=error.with_traceback(None)
+        ) from None
     if system.condition > limit:
         raise ill_conditioned(system.condition, is_reliable=False)
     return equations.solution(system)

@@ -25,6 +25,13 @@ LEAST_DIVISOR = 1e-3  # a leverage nearer to 1 than this loses digits when it is
 ORTHOGONAL = 1e-10  # coordinates with no more rounding error than this are left as they are
 
 
+def alone_in_trend(row: int) -> ValueError:
+    return ValueError(
+        f"Row {row} alone determines a column of the trend, so the other rows cannot predict it. "
+        "Use K-fold, such as cv=5."
+    )
+
+
 class LeaveOneOut(scoring.Scorer):
     """On any reduction. In feature space, it declines a leverage near 1."""
 
@@ -44,10 +51,7 @@ class LeaveOneOut(scoring.Scorer):
         if isinstance(reduction, SampleSpectrum) and reduction.trend:
             free = np.square(reduction.U[:, : len(reduction.trend.coupling)]).sum(axis=1)
             if (leverages := (free + self.share) * reduction.weights).max() > 1 - 1e-10:
-                raise ValueError(
-                    f"Row {problem.rows[leverages.argmax()]} alone determines a column of the "
-                    "trend, so the other rows cannot predict it. Use K-fold, such as cv=5."
-                )
+                raise alone_in_trend(problem.rows[leverages.argmax()])
 
     def _orthogonalise(self, s: Array) -> None:
         """One step of Cholesky QR on [1, U], since 1 − leverage magnifies any lack of it.

@@ -15,6 +15,7 @@ from ..._errors import INVALID_KERNEL, KERNEL_OVERFLOW, NotPositiveDefiniteError
 from ..._problem import Problem
 from ..._typing import Array
 from ...kernels import Polynomial
+from ...kernels._advice import advice_for_size
 from ..ridge.kernel import not_positive_definite
 from ..solution import EPS, Declined
 from .eigen import Spectrum
@@ -92,7 +93,8 @@ class SampleSpectrum(Spectrum):
 def by_eigh(problem: Problem, least_l2: float | None, limit: float) -> SampleSpectrum:
     """A linear model declines a condition beyond `limit`, since its features would do better."""
     data, rows = problem.data.loaded(), problem.rows
-    require_eigh(len(rows), "Use kernel=Nystrom(kernel), or call solve at a few penalties.")
+    way_out = "Use fewer rows." if problem.is_linear else advice_for_size(problem.kernel, data.D)
+    require_eigh(len(rows), f"{way_out} A solve at one penalty needs an eighth of the memory.")
     K, numbers = problem.gram
     columns = data.row_weights[numbers] > 0
     K, F = np.hsplit(K, [len(numbers)])

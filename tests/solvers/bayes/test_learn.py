@@ -29,7 +29,7 @@ def test_the_gradient_matches_finite_differences_and_the_information_its_formula
     kernel = 1.0 * fr.RBF([1, 1]) * fr.Periodic(1, 1) + fr.Polynomial(2)
     function = objective.Evidence(kernel, [rows], np.zeros(2, bool), np.full(2, 0.1))
     point = rng.normal(0, 0.3, 11)
-    gradient, information = function.slopes(function.at(point))
+    gradient, information = function.slopes(function.at(point), np.arange(11))
 
     def covariances(point):
         K, (priors, noises) = (
