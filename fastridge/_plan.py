@@ -582,11 +582,26 @@ class Plan:
     def learn_kernel(
         self, given: list[Variances], errors: Array | None, names: Any = (), restarts: int = 0
     ) -> tuple[Any, list[Peak]]:
-        """With each target's scales, unless they are still to be learnt."""
+        """With each target's scales."""
         if isinstance(self.problem.kernel, Nystrom):
-            return variational.learn(self.problem, given, errors, names, restarts), []
+            return self._learn_nystrom(given, errors, names, restarts)
         kind = SeriesEvidence if self.is_series else Evidence
         return learn.learn(self.problem, given, errors, names, restarts, kind)
+
+    def _learn_nystrom(
+        self, given: list[Variances], errors: Array | None, *options: Any
+    ) -> tuple[Nystrom, list[Peak]]:
+        """The bound's noise takes in what the features miss, so the scales are learnt again."""
+        kernel, ending = variational.learn(self.problem, given, errors, *options)
+        whole, peaks = self.with_problem(self.problem.with_kernel(kernel)), []
+        whole.share_products()
+        for t, variances in enumerate(given):
+            plan = whole.with_problem(whole.problem.with_targets(np.array([t])))
+            has_errors = errors is not None and errors[:, t].any()
+            peak = plan.learn_scales(variances, errors[:, t, None] if has_errors else None)  # type: ignore[index]
+            at_bounds = (ending.at_bounds or ()) + (peak.at_bounds or ())
+            peaks.append(peak._replace(converged=ending.converged, at_bounds=at_bounds))
+        return kernel, peaks
 
     def with_noise(self, noise: float, errors: Array) -> tuple["Plan", float]:
         """With weights that stand for noise/weights + errors, and the variance at a weight of 1."""

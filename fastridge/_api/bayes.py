@@ -183,7 +183,7 @@ def _infer_targets(whole: Plan, peaks: list[Peak] | None, model: Model) -> list[
     )
     scales = model.stds, model.noise_stds, model.errors
     are_alike = all(part is None or (part == part[..., :1]).all() for part in scales)
-    if T > 1 and are_alike and LEARNT not in given[:2] and not peaks:  # one factor serves all
+    if T > 1 and are_alike and LEARNT not in given[:2] and peaks is None:  # one factor serves all
         plans = [_with_prior(whole, model, None)]
     found: list[_Target] = []
     for t, (plan, given) in enumerate(plans):

@@ -252,9 +252,7 @@ def _peaks(
     space: Space, evidence: Evidence, summit: Summit, units: Array, heaviest: float
 ) -> Iterator[Peak]:
     """The nugget joins a noise that is learnt. It joins a given one only if that is too little."""
-    point, ends = summit.point, np.zeros(len(summit.point), bool)
-    ends[space.free] = (abs(point[space.free] - space.bounds) < 1e-9).any(axis=0)
-    reached = ["__".join(space.each[j].path) for j in np.flatnonzero(ends[: space.P])]
+    point, reached = summit.point, space.at_bounds(summit.point)
     size, is_needed = np.exp(space.log_size(point)), space.is_free[space.noises]
     if not is_needed.all():
         bare = replace(evidence, nuggets=evidence.nuggets * is_needed)
@@ -271,7 +269,7 @@ def _peaks(
         is_least = bool(nugget > noise / 100)
         ending = (
             summit.converged,
-            tuple(dict.fromkeys(reached + ["noise_std"] * is_least)),
+            reached + ("noise_std",) * is_least,
             is_least,
         )
         prior, noise = float(prior * units[t] / heaviest), float((noise + nugget) * units[t])

@@ -98,6 +98,11 @@ class Space:
         clipped[self.free] = np.clip(point[self.free], *self.bounds)
         return clipped
 
+    def at_bounds(self, point: Array) -> tuple[str, ...]:
+        """The names of the kernel's parameters that are on a bound."""
+        ends = self.free[(abs(point[self.free] - self.bounds) < 1e-9).any(axis=0)]
+        return tuple(dict.fromkeys("__".join(self.each[j].path) for j in ends[ends < self.P]))
+
     # Terms and their variances
 
     def terms(self) -> list[tuple[str, ...]]:

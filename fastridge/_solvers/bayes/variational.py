@@ -30,8 +30,8 @@ from ...kernels._kernel import Kernel
 from ...kernels._nystrom import Nystrom, drawn_rows
 from ..linalg.cholesky import Factor
 from . import learn as exact
-from .ascent import climb, with_secant
-from .evidence import Variances
+from .ascent import Summit, climb, with_secant
+from .evidence import Peak, Variances
 from .objective import State
 
 EXACT_ROWS = 1000
@@ -229,14 +229,27 @@ def _sample(data: Dataset, count: int) -> Dataset:
     return found
 
 
+def _starts(bound: Bound, found: exact.Found) -> list[Array]:
+    """The exact optimum; and a smooth kernel too, if the centres cannot express that optimum."""
+    space, point = found.space, found.summit.point
+
+    def best(points: list[Array]) -> tuple[float, Array]:
+        return max(((s.value, s.point) for s in map(bound.at, points)), key=lambda pair: pair[0])
+
+    value, start = best([point, *space.with_noises(point)])
+    longest = next(space.ladders(point, np.arange(space.P)))[-1]
+    other, smooth = best(list(space.with_noises(longest)))
+    return [start, smooth] if other > value else [start]
+
+
 def learn(
     problem: Problem,
     given: list[Variances],
     errors: Array | None,
     names: tuple[str, ...],
     restarts: int,
-) -> Nystrom:
-    """The problem's kernel with its `names` learnt. `errors` are y_std²."""
+) -> tuple[Nystrom, Peak]:
+    """The problem's kernel with its `names` learnt, and how that ended. `errors` are y_std²."""
     data, scaling, T = problem.data, problem.scaling, problem.data.T
     data = (
         data if errors is None else replace(data, Y=np.hstack([data.Y, errors]), one_target=False)
@@ -250,14 +263,22 @@ def learn(
     found = exact.find(small, given, None if errors is None else few.Y[:, T:], names, restarts)
     offsets = np.hstack([few.X[:, problem.trend], seen.Y]).mean(axis=0) * problem.intercept
     model = Model(centers, scaling, problem.trend, int(problem.intercept), offsets, *found[3:])
-    (space, evidence, summit), count = found[:3], few.N
+    space, evidence, summit = found[:3]
     first = max(FIRST_ROWS, FIRST_ROWS_PER_CENTRE * len(centers))
-    curvature = summit.information + np.eye(len(summit.point))
+    rows = _sample(data, first) if data.count > 2 * first else data
+
+    def climbed(rows: Dataset, start: Array, curvature: Array) -> Summit:
+        bound = Bound(small.kernel, model, rows, evidence.can_rescale, curvature)
+        tolerance = max(TOLERANCE, TOLERANCE_PER_ROW * rows.count)
+        return climb(bound, start, space.free, space.bounds, tolerance)
+
     with np.errstate(over="ignore", under="ignore"):
-        for rows in [_sample(data, first), data] if data.count > 2 * first else [data]:
-            curvature, count = curvature * (rows.count / count), rows.count
-            bound = Bound(small.kernel, model, rows, evidence.can_rescale, curvature)
-            tolerance = max(TOLERANCE, TOLERANCE_PER_ROW * count)
-            summit = climb(bound, summit.point, space.free, space.bounds, tolerance)
+        curvature = (summit.information + np.eye(len(summit.point))) * (rows.count / few.N)
+        starts = _starts(Bound(small.kernel, model, rows, evidence.can_rescale, curvature), found)
+        summits = (climbed(rows, start, curvature.copy()) for start in starts)
+        summit = max(summits, key=lambda summit: summit.value)
+        if rows is not data:
+            summit = climbed(data, summit.point, summit.information * (data.count / rows.count))
     learnt = small.kernel._with_values(iter(np.exp(summit.point).tolist()))
-    return replace(problem.kernel, kernel=learnt)
+    ending = Peak(0.0, 0.0, converged=summit.converged, at_bounds=space.at_bounds(summit.point))
+    return replace(problem.kernel, kernel=learnt), ending
