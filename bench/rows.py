@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 
 from bench import results
-from bench.cases import estimators, kernels, lasso, many, priors, processes, ridge, scale, selection
+from bench.cases import (
+    cliffs,
+    estimators,
+    kernels,
+    lasso,
+    many,
+    priors,
+    processes,
+    ridge,
+    scale,
+    selection,
+)
 from bench.data import correlated, linear, real, scattered, smooth
 from bench.timing import OURS, Case
 
@@ -180,6 +191,16 @@ TABLES = {
           for package in ("pandas", "polars")],
         *[sized(f"{name} estimator", partial(estimators.drop_in, name), linear, 100, 10, 3)
           for name in estimators.PARAMETERS],
+    ],
+    "K. Cliffs": [
+        Row("Wide ridge_cv with an unpenalised column", cliffs.free_column),
+        Row("Wide ridge_cv with a repeated row", cliffs.repeated_row),
+        Row("A near-duplicate column, 2,000 targets", cliffs.near_duplicate),
+        Row("Leave-one-out with 20 cells of 1e9", cliffs.far_cells),
+        Row("5-fold ridge on full sets of dummies", cliffs.dummy_sets),
+        Row("8,000 one-hot ids and a raw column", cliffs.ids_and_a_price),
+        Row("A process's scales at 4,001 rows", cliffs.one_more_row),
+        Row("Walk-forward ridge_cv, 2,000 splits", cliffs.walk_forward),
     ],
     "M. Many small fits": [
         *[Row(f"{B:,} fits, {N} × {D}", partial(many.stack, B, N, D), target)

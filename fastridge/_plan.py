@@ -307,13 +307,18 @@ def _is_even(data: Dataset, ratio: float) -> bool:
     return data.weights is None or data.weights.max() < ratio * data.weights.min()
 
 
+def _has_few_free(problem: Problem) -> bool:
+    """Whether the columns with no penalty are under half of the rows and of the columns."""
+    return problem.penalises_all or 2 * problem.count_free() < min(problem.count, problem.data.D)
+
+
 class Plan:
     """The methods for one problem, on the route that was asked for or else the cheaper one."""
 
     def __init__(self, problem: Problem, route: str = "auto") -> None:
         self.problem, self.asked, self.route = problem, route, _route(problem, route)
         self.is_exact_kernel = self.route == "dual" and not problem.is_linear
-        self.has_samples = self.is_exact_kernel or (self.route == "dual" and problem.penalises_all)
+        self.has_samples = self.is_exact_kernel or (self.route == "dual" and _has_few_free(problem))
 
     @property
     def order(self) -> int:
@@ -522,7 +527,7 @@ class Plan:
         pays = pays and len(folds) <= TRIDIAGONAL_MAX_FOLDS
         methods = {over([m], "gram", f"k-fold by {m.name}"): pays for m in self._tridiagonal()}
         are_complements = all(fold.train is None for fold in folds)
-        if _is_even(data, SEARCH_CONDITION) and are_complements and not problem.trend:
+        if _is_even(data, SEARCH_CONDITION) and are_complements and problem.penalises_all:
             methods[Method("hat blocks", partial(HatBlocks, problem, folds, least_l2))] = True
         return methods | {over(spectra, "gram"): True}
 
@@ -596,7 +601,11 @@ class Plan:
         whole, peaks = self.with_problem(self.problem.with_kernel(kernel)), []
         whole.share_products()
         for t, variances in enumerate(given):
-            plan = whole.with_problem(whole.problem.with_targets(np.array([t])))
+            plan = (
+                whole
+                if len(given) == 1
+                else whole.with_problem(whole.problem.with_targets(np.array([t])))
+            )
             has_errors = errors is not None and errors[:, t].any()
             peak = plan.learn_scales(variances, errors[:, t, None] if has_errors else None)  # type: ignore[index]
             at_bounds = (ending.at_bounds or ()) + (peak.at_bounds or ())

@@ -199,6 +199,12 @@ class Problem:
         data = self.data.loaded()
         return ninther(data.X, data.weights) if self.intercept else np.zeros(data.D)
 
+    @property
+    def variances(self) -> Array:
+        """(D,) each feature's weight in XXᵀ: the inverse of its penalty, or 0 if it is free."""
+        penalties = self.penalties()
+        return np.divide(1, penalties, out=np.zeros(len(penalties)), where=penalties > 0)
+
     @_cached
     def is_recentred(self) -> bool:
         """Whether to move X's origin, on which the model does not depend, to spare K's digits."""
@@ -270,12 +276,14 @@ class Problem:
     def gram(self) -> tuple[Array, Array]:
         """The kernel matrix of every row against some, and the numbers of those.
 
-        They include all that have weight, and the trend's columns follow. The matrix is shared, so
-        it must not be changed.
+        They include all that have weight, and the columns with no penalty follow. The matrix is
+        shared, so it must not be changed.
         """
         data = self.data.loaded()
         if self.is_linear:
-            return mirror(sample_gram(data, self.shift, 1 / self.penalties())), np.arange(data.N)
+            K = mirror(sample_gram(data, self.shift, self.variances))
+            free = [] if self.penalises_all else [as_doubles(data.X[:, self.variances == 0])]
+            return np.hstack([K, *free]) if free else K, np.arange(data.N)
         K = self.kernel_basis(data.X)
         self.kernel._check_block(K[self.weighted, : self.data.count])
         return K, self.rows
@@ -356,6 +364,7 @@ class Problem:
             return self
         weights = 1.0 if self.data.weights is None else self.data.weights
         if self.known.get("last_missed", (0.0,))[0] != l2:  # a search mostly ends at its last try
+            self.known.pop("last_missed", None)
             problem = self.with_precisions(weights / (1 + weights * (self.missed / l2)))
             self.known["last_missed"] = l2, problem
         return self.known["last_missed"][1]

@@ -37,7 +37,7 @@ def test_a_page_runs_to_the_file_that_it_writes(page, written, run):
     assert Path(written).stat().st_size > 1000
 
 
-@pytest.mark.parametrize("page", ["posteriors.md", "many.md", "priors.md"])
+@pytest.mark.parametrize("page", ["posteriors.md", "many.md", "priors.md", "recipes.md"])
 def test_a_pages_assertions_hold(page, run):
     assert "\nassert " in (DOCS / page).read_text(encoding="utf-8")
     run(DOCS / page)

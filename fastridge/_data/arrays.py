@@ -2,13 +2,14 @@
 
 import copy
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from .._engine.blas.scan import extrema
 from .._engine.runtime.views import Array
-from .frames import Names, is_frame, is_labelled, is_real, read_frame
+from .frames import Names, is_frame, is_labelled, is_real, positions, read_frame
 from .gathered import LazyRows
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -147,6 +148,11 @@ def read_rows(X: Any, D: int, names: Names | None) -> Any:
         return X
     if names is not None and D > 1 and is_labelled(X) and X.ndim == 1:
         X = X.to_frame().T  # one row of a pandas frame: its labels are the columns
+    if isinstance(X, Mapping) and not is_sparse(X):
+        if names is None:
+            raise TypeError("X can be a dict only if the model was fitted to a data frame")
+        values = list(X.values())
+        X = np.array([values[j] for j in positions(names, list(X), "X")], object).T
     X, _ = read(X, "X", names)
     if X.ndim < 2:
         X = X.reshape((1, -1) if D > 1 else (-1, 1))

@@ -1,13 +1,14 @@
 """Data frames and series, through narwhals."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 Names = tuple[Any, ...]
+MAX_LISTED = 50  # columns in one message
 
 
 def is_frame(value: Any) -> bool:
@@ -112,17 +113,33 @@ def _read_any(value: Any, name: str) -> tuple[Any, Names | None]:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame; collect it first, or use Dask")
     if isinstance(frame, nw.Series):
-        return _numbers(frame, name, "it"), None
+        return _columns([frame], name, lambda _: "it")[0], None
     if not isinstance(frame, nw.DataFrame):
         return value, None
     if not frame.columns:
         raise ValueError(f"{name} has no columns")
-    columns = [_numbers(part, name, f"column {part.name!r}") for part in frame.iter_columns()]
+    columns = _columns(list(frame.iter_columns()), name, lambda part: f"column {part.name!r}")
     return np.array(columns).T, tuple(frame.columns)
 
 
-def _numbers(series: Any, name: str, part: str) -> Any:
-    """The values of a narwhals series, in float64."""
+def _columns(parts: list[Any], name: str, label: Callable[[Any], str]) -> list[Any]:
+    """The values of narwhals series, or an error that names all those which are not numbers."""
+    import narwhals as nw
+
+    columns = list(map(_numbers, parts))
+    if bad := [part for part, values in zip(parts, columns, strict=True) if values is None]:
+        listed = [f"{label(part)} is {type(part.dtype).__name__}" for part in bad[:MAX_LISTED]]
+        listed += [f"and {len(bad) - MAX_LISTED:,} more are not"] * (len(bad) > MAX_LISTED)
+        has_labels = any(part.dtype in (nw.Categorical, nw.Enum, nw.String) for part in bad)
+        raise TypeError(
+            f"{name} must hold real numbers, but {', '.join(listed)}"
+            + "; encode it first, such as with one column for each category" * has_labels
+        )
+    return columns
+
+
+def _numbers(series: Any) -> Any:
+    """In float64, or None if they are not numbers."""
     import narwhals as nw
 
     dtype = series.dtype
@@ -134,13 +151,8 @@ def _numbers(series: Any, name: str, part: str) -> Any:
             values = np.full(len(series), np.nan)
             values[present] = objects
             return values
-    if not (dtype.is_numeric() or dtype == nw.Boolean):
-        labels = dtype in (nw.Categorical, nw.Enum, nw.String)
-        raise TypeError(
-            f"{name} must hold real numbers, but {part} is {type(dtype).__name__}"
-            + ("; encode it first, such as with one column for each category" if labels else "")
-        )
-    return series.cast(nw.Float64).to_numpy()
+    is_numeric = dtype.is_numeric() or dtype == nw.Boolean
+    return series.cast(nw.Float64).to_numpy() if is_numeric else None
 
 
 def labels_of(series: Any) -> Any:
@@ -174,7 +186,7 @@ def positions(wanted: Sequence[Any], given: Sequence[Any], name: str) -> list[in
         extra = [column for column in given if column not in known]
         raise ValueError(
             f"{name} does not match the model's columns: "
-            f"missing {missing[:10]}, unexpected {extra[:10]}"
+            f"missing {missing[:MAX_LISTED]}, unexpected {extra[:MAX_LISTED]}"
         )
     return [place[column] for column in wanted]
 

@@ -259,7 +259,7 @@ class Fit:
             ):
                 return None
             X = basis(X if X.flags.forc else X.copy())
-        if isinstance(self.intercept, float) and W.dtype is arrays.FLOAT64:
+        if isinstance(self.intercept, float) and W.dtype == arrays.FLOAT64:
             values = np.empty(len(X))
             if gemv.few_predictions(X, W, self.intercept, values):
                 return values

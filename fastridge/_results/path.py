@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import index
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from .fit import Expansion, Fit
 class Path:
     """A sequence of fits, one at each of K penalties, as `ridge_path` and `lasso_path` return it.
 
-    ``path[k]`` is a `Fit`. The arrays have a last axis T if y had one.
+    ``path[k]`` is a `Fit`, and a slice is a `Path`. The arrays have a last axis T if y had one.
 
     Attributes
     ----------
@@ -88,7 +88,52 @@ class Path:
     def __iter__(self) -> Iterator[Fit]:
         return (self[k] for k in range(len(self)))
 
-    def __getitem__(self, k: SupportsIndex) -> Fit:
+    def predict(self, X: MatrixLike) -> FloatArray:
+        """Evaluate every fit at each row.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, data frame or Dask array of shape (M, D)
+            New rows; 1-D input is one row, unless D is 1. A frame's columns are matched by name.
+
+        Returns
+        -------
+        ndarray of shape (K, M) or (K, M, T)
+            float32 if X is, and otherwise float64. For Dask input, a lazy Dask array.
+
+        Raises
+        ------
+        ValueError
+            If X has other columns than the training rows had, or a value that is not finite.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> fr.ridge_path([0, 1, 2, 3], [1, 3, 5, 7], [15.0, 5.0]).predict([4])
+        array([[5.25],
+               [6.5 ]])
+        """
+        W = np.moveaxis(self._dense(slice(None)), 0, 1)
+        W = np.ascontiguousarray(W).reshape(len(W), -1)
+        every = Fit(W, self.intercepts.ravel(), self.route, self.reports[0], self.feature_names)
+        if self._expansion:
+            every.coef, every._expansion = None, replace(self._expansion, weights=W)
+        values = every.predict(X)
+        return values.reshape(len(values), *self.intercepts.shape).swapaxes(0, 1)
+
+    @overload
+    def __getitem__(self, k: SupportsIndex) -> Fit: ...
+
+    @overload
+    def __getitem__(self, k: slice) -> "Path": ...
+
+    def __getitem__(self, k: SupportsIndex | slice) -> "Fit | Path":
+        if isinstance(k, slice):
+            if not self.reports[k]:
+                raise IndexError(f"{k} leaves none of the path's {len(self)} fits")
+            names = "penalties", "intercepts", "reports", "_stored", "dual_coefs"
+            parts = {name: getattr(self, name) for name in names}
+            return replace(self, **{name: v[k] for name, v in parts.items() if v is not None})
         k = range(len(self))[index(k)]
         coef = self._dense(slice(k, k + 1))[0].copy()
         b = self.intercepts[k].copy()

@@ -12,6 +12,7 @@ import fastridge as fr
 from bench import exact
 from fastridge import reference
 from fastridge._data.dealt import deal
+from fastridge._plan import forced
 from fastridge._solvers.spectral import leave_one_out, scoring
 
 L2S = [0.5, 20.0, 0.01]
@@ -329,3 +330,47 @@ def test_a_row_far_from_the_rest_is_predicted_by_the_rest(code, columns, rng):
     refit = reference.solve(np.delete(X, 7, axis=0), np.delete(y, 7), l2=0.5)
     assert_allclose(chosen.held_out[7], refit.predict(X[7:8])[0], rtol=1e-10)
     assert_allclose(chosen.errors[0], np.mean((chosen.held_out - y) ** 2), rtol=1e-10)
+
+
+def awkward(kind, rng):
+    X, model = rng.normal(size=(40, 150)), {"weights": rng.uniform(0.5, 2, 40)}
+    if kind == "free columns":
+        X[:, 3] = 2000 + 10 * X[:, 3]
+        model["penalty_factor"] = 1.0 * ~np.isin(np.arange(150), [3, 70])
+    elif kind == "repeated rows":
+        X[[5, 6]] = X[0]
+    else:
+        X = np.hstack([np.eye(5)[rng.permutation(40) % 5] for _ in range(3)])
+    return X, X[:, 3] / 9 + X[:, 4] + rng.normal(size=40), model
+
+
+@pytest.mark.parametrize("cv", [None, 4])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("kind", ["free columns", "repeated rows", "dummies"])
+def test_ordinary_awkward_designs_need_no_qr(kind, intercept, cv, rng):
+    X, y, model = awkward(kind, rng)
+    model |= {"cv": cv, "intercept": intercept}
+    chosen = fr.ridge_cv(X, y, check=True, **model)
+    assert chosen.report.method == "eigh"
+    with forced("qr+svd", "high leverage"):
+        careful = fr.ridge_cv(X, y, chosen.penalties, **model)
+    assert "svd" in careful.report.method
+    assert_allclose(chosen.errors, careful.errors, rtol=1e-6)
+
+
+def test_a_wide_path_with_free_columns_passes_its_check(rng):
+    X, y, model = awkward("free columns", rng)
+    path = fr.ridge_path(X, np.c_[y, y**2], [30.0, 0.1], standardize=True, check=True, **model)
+    assert path.reports[0].method == "eigh"
+
+
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_a_path_predicts_and_slices_as_its_fits_do(problem, targets):
+    X, y, _ = problem(30, 4, *targets)
+    for path in fr.lasso_path(X, y, 5), fr.ridge_path(X, y, 5, kernel=fr.RBF(2.0)):
+        expected = np.array([fit.predict(X[:7]) for fit in path])
+        assert_allclose(path.predict(X[:7]), expected, atol=1e-9)
+        assert_allclose(path[3:0:-2].predict(X[:7]), expected[3:0:-2], atol=1e-9)
+        assert list(path[1:3].penalties) == list(path.penalties[1:3])
+        with pytest.raises(IndexError, match="none of the path's 5 fits"):
+            path[5:]

@@ -230,3 +230,19 @@ def test_xarray_and_an_index_serve_for_the_other_arguments(columns, y):
     groups = np.arange(30) % 4
     ours, expected = (fr.ridge_cv(X, y, 3, groups=g) for g in (labelled(groups), groups))
     assert_allclose(ours.errors, expected.errors)
+
+
+def test_a_dict_is_one_row_by_name(columns, y):
+    frame = pd.DataFrame(columns)
+    fit, row = fr.solve(frame, y), {name: values[4] for name, values in reversed(columns.items())}
+    assert_allclose(fit.predict(row), fit.predict(frame)[4:5])
+    with pytest.raises(ValueError, match=r"missing \['real', 'flag'\], unexpected \['other'\]"):
+        fit.predict({"whole": 1, "other": 2})
+    with pytest.raises(TypeError, match="only if the model was fitted to a data frame"):
+        fr.solve(frame.to_numpy(float), y).predict(row)
+
+
+def test_every_column_that_is_not_numeric_is_named_at_once(columns, y):
+    frame = pd.DataFrame(columns).assign(town="a", day=pd.Timestamp("2020"))
+    with pytest.raises(TypeError, match="column 'town' is String, column 'day' is Datetime"):
+        fr.solve(frame, y)

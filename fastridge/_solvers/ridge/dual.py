@@ -58,7 +58,7 @@ class DualSystem:
             and not centred
             and np.array_equal(relative, problem.penalties())
         ):
-            K = problem.gram[0] * least
+            K = problem.gram[0][:, : self.data.N] * least
         else:
             K = sample_gram(self.data, self.shift, self.prior, dtype)
         if centred:  # this changes nothing where Σa = 0, and keeps K from being singular

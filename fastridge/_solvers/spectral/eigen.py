@@ -6,7 +6,8 @@ Along direction j the least-squares coefficient is c[j], and a penalty l2 keeps 
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,7 @@ class Spectrum(Reduction):
 
 
 QR = "qr+svd"
+NULL_GAP = 1e5  # the most that the other eigenvalues may span, beside null directions
 LOST = 0.3  # the rounding error in a coordinate, beyond which it means nothing
 
 
@@ -152,6 +154,16 @@ class FeatureSpectrum(Spectrum):
         return -self.kept(l2s)
 
 
+def is_null(squares: Array, greatest: float) -> bool:
+    """Whether these ‖Xv‖², taken from X itself, are only the eigenvectors' rounding."""
+    return bool(squares.max() <= (10 * EPS) ** 2 * NULL_GAP * greatest)
+
+
+def _null_squares(block: Dataset, V: Array, x_mean: Array) -> Array:
+    images = times(block.X, V, x_mean[None])
+    return np.einsum("i,ik,ik->k", block.row_weights, images, images)
+
+
 def _checked_products(problem: Problem, least_l2: float | None) -> MomentRecord:
     products = problem.products
     require_eigh(len(products.xx), "Use fewer features, or call solve at a few penalties.")
@@ -173,7 +185,17 @@ def by_eigh(problem: Problem, least_l2: float | None, limit: float) -> FeatureSp
         raise Declined("the columns differ too much in size")
     s, Q = eigh(A)
     if s[-1] > limit * (s[0] + l2):
-        raise Declined(f"the condition is above {limit:.0e}")
+        # Full sets of dummies are exactly dependent, and no fit has a part along such directions.
+        weak = s < s[-1] / NULL_GAP
+        if not (problem.data.N and limit >= SEARCH_CONDITION and 0 < weak.sum() <= len(s) / 2):
+            raise Declined(f"the condition is above {limit:.0e}")
+        V = np.zeros((len(factors), weak.sum()))
+        V[live] = Q[:, weak] * roots
+        if not is_null(
+            problem.features.fold(partial(_null_squares, V=V, x_mean=m.x_mean), add), s[-1]
+        ):
+            raise Declined(f"the condition is above {limit:.0e}")
+        s, Q = s[~weak], Q[:, ~weak]
     s, V = np.maximum(s, EPS * s[-1]), np.zeros((len(factors), len(s)))
     Q *= s**-0.5
     V[live] = Q * roots

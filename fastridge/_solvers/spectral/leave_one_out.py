@@ -50,7 +50,10 @@ class LeaveOneOut(scoring.Scorer):
             self._orthogonalise(reduction.s)
         if isinstance(reduction, SampleSpectrum) and reduction.trend:
             free = np.square(reduction.U[:, : len(reduction.trend.coupling)]).sum(axis=1)
-            if (leverages := (free + self.share) * reduction.weights).max() > 1 - 1e-10:
+            leverages = (free + self.share) * reduction.weights
+            if problem.is_linear and leverages.max() > 1 - LEAST_DIVISOR:
+                raise Declined("the free columns all but fit a row")
+            if leverages.max() > 1 - 1e-10:
                 raise alone_in_trend(problem.rows[leverages.argmax()])
 
     def _orthogonalise(self, s: Array) -> None:

@@ -41,11 +41,15 @@ def along_path(problem: Problem, reduction: Reduction, l2s: Array) -> Coefficien
         return W, b, None
     if not problem.is_linear:
         return W, b, problem.on_all_rows(W[: data.count])
-    coefs = products.times(data.loaded().X.T, W.reshape(data.N, -1), problem.shift[:, None])
+    A, slopes = W[: data.N], W[data.N :]
+    coefs = products.times(data.loaded().X.T, A.reshape(data.N, -1), problem.shift[:, None])
     if problem.standardize or problem.penalty_factor is not None:
-        coefs /= problem.penalties()[:, None]
+        coefs *= problem.variances[:, None]
     b = b - products.times(coefs.T, problem.shift[:, None]).reshape(b.shape)
-    return coefs.reshape(-1, *b.shape), b, W
+    coefs = coefs.reshape(-1, *b.shape)
+    if len(slopes):
+        coefs[problem.variances == 0] = slopes
+    return coefs, b, A
 
 
 def _cancellation(problem: Problem, reduction: Reduction, W: Array, A: Array | None) -> Any:

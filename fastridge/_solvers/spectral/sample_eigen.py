@@ -18,8 +18,8 @@ from ...kernels import Polynomial
 from ...kernels._advice import advice_for_size
 from ..ridge.kernel import not_positive_definite
 from ..solution import EPS, Declined
-from .eigen import Spectrum
-from .reduction import ABOVE_FLOOR, Reduction
+from .eigen import NULL_GAP, Spectrum, is_null
+from .reduction import ABOVE_FLOOR, SEARCH_CONDITION, Reduction
 
 ABOVE_NEGATIVE = 4  # errors and evidences have a pole where l2 cancels a negative eigenvalue
 COARSEST = 1e-2  # the rounding of a valid kernel's entries, over its mean diagonal
@@ -44,6 +44,7 @@ class SampleSpectrum(Spectrum):
     floor: float  # eigenvalues below this are rounding error
     columns: Array  # which columns of the problem's kernel matrix belong to those rows
     trend: Trend | None = None
+    least_l2: float = 0.0  # beside directions that are null
 
     in_samples = True
 
@@ -53,7 +54,7 @@ class SampleSpectrum(Spectrum):
         return (float(s.min()), float(s.max())) if len(s) else (size, size)
 
     def lowest_useful(self) -> float:
-        return max(ABOVE_FLOOR * self.floor, -ABOVE_NEGATIVE * float(self.s.min()))
+        return max(ABOVE_FLOOR * self.floor, -ABOVE_NEGATIVE * float(self.s.min()), self.least_l2)
 
     def coefficients(self, l2s: Array) -> tuple[Array, Array]:
         scaled = self.shrunk(l2s) / self.s[:, None, None]
@@ -101,11 +102,32 @@ def by_eigh(problem: Problem, least_l2: float | None, limit: float) -> SampleSpe
     K = K[rows] if columns.all() else K[np.ix_(rows, columns)]
     weights = data.row_weights[rows]
     spectrum = _decompose(K, F[rows], data.Y[rows], weights, problem.intercept, columns)
-    least, greatest = spectrum.span()
-    is_resolved = max(greatest, spectrum.floor * 1e15) <= limit * (least + (least_l2 or 0.0))
-    if problem.is_linear and not is_resolved:
-        raise Declined(f"the condition is above {limit:.0e}")
+    if problem.is_linear:
+        _check_linear(problem, spectrum, least_l2, limit)
     return spectrum
+
+
+def _check_linear(
+    problem: Problem, spectrum: SampleSpectrum, least_l2: float | None, limit: float
+) -> None:
+    """Decline what the features would resolve better. Repeated rows only put a floor under l2."""
+    if spectrum.trend:
+        root = spectrum.trend.root
+        unit = root / np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
+        if root.shape[1] < len(root) or np.linalg.cond(unit) > limit**0.5:
+            raise Declined("the free columns are nearly dependent")
+    least, greatest = spectrum.span()
+    greatest = max(greatest, spectrum.floor * 1e15)
+    if greatest <= limit * (least + (least_l2 or 0.0)):
+        return
+    weak = spectrum.s < greatest / NULL_GAP
+    if least_l2 is None and limit >= SEARCH_CONDITION and 0 < weak.sum() <= len(weak) / 2:
+        V = problem.on_all_rows(spectrum.U[:, weak] * spectrum.weights[:, None])
+        images = times(problem.data.loaded().X.T, V, problem.shift[:, None])
+        if is_null(np.einsum("j,jk,jk->k", problem.variances, images, images), greatest):
+            spectrum.least_l2 = greatest / limit
+            return
+    raise Declined(f"the condition is above {limit:.0e}")
 
 
 def _decompose(
