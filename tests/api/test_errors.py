@@ -271,7 +271,7 @@ def test_only_methods_that_check_their_arguments_are_public():
         "Polynomial": {"features", *of_kernels},
         "Nystrom": {"with_parameters"},
         "Fit": {"predict", "predict_gradient"},
-        "Path": set(),
+        "Path": {"predict"},
         "Fits": {"predict", "to_frame"},
         "Selection": {"predict"},
         "Posterior": {"covariance", "coef_interval", *predictions, *in_loops},

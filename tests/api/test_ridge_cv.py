@@ -352,7 +352,7 @@ def test_ordinary_awkward_designs_need_no_qr(kind, intercept, cv, rng):
     model |= {"cv": cv, "intercept": intercept}
     chosen = fr.ridge_cv(X, y, check=True, **model)
     assert chosen.report.method == "eigh"
-    with forced("qr+svd", "high leverage"):
+    with forced("qr+svd", "high leverage", "k-fold"):
         careful = fr.ridge_cv(X, y, chosen.penalties, **model)
     assert "svd" in careful.report.method
     assert_allclose(chosen.errors, careful.errors, rtol=1e-6)
