@@ -172,3 +172,22 @@ def test_a_column_that_is_constant_up_to_rounding_is_constant(rng, fit):
     )
     assert np.ptp(predictions) < 1e-8
     assert abs(predictions[0]) < 0.1
+
+
+def test_many_targets_are_refined_as_far_as_one(rng, assert_close):
+    U, V = (np.linalg.qr(rng.normal(size=shape))[0] for shape in [(200, 30), (30, 30)])
+    X = U * np.geomspace(1, 2e-4, 30) @ V
+    noise = rng.normal(size=(200, 12))
+    Y = X @ rng.normal(size=(30, 12)) + 0.3 * (noise - U @ (U.T @ noise))
+    alone = np.transpose([fr.solve(X, y, intercept=False).coef for y in Y.T])
+    assert_close(fr.solve(X, Y, intercept=False).coef, alone, 3e-11)
+
+
+def test_learnt_priors_reach_the_evidence_of_one_prior_on_raw_powers(rng):
+    year = np.linspace(1970, 1995, 300)
+    X = year[:, None] ** np.arange(1, 6)
+    y = np.polyval([3, -2, 4, 1], (year - 1982) / 12) + 0.3 * rng.normal(size=300)
+    plain = fr.posterior(X, y, standardize=True)
+    each = fr.posterior(X, y, standardize=True, feature_groups="each")
+    assert each.log_evidence > plain.log_evidence - 0.5
+    assert each.noise_std == pytest.approx(0.3, rel=0.15)

@@ -7,6 +7,7 @@ Q = XᵀV⁻¹X and c = XᵀV⁻¹y, summed over groups. Features with a code of
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +19,14 @@ from ..._engine.blas.syrk import gram, mirror
 from ..._engine.lapack import trsm
 from ..._problem import Problem
 from ..._typing import Array
+from ..linalg import tsqr
 from ..linalg.cholesky import Factor
 from ..linalg.saddle_point import SaddlePoint
 from ..solution import EPS
+
+
+GREATEST, GREATEST_BY_QR = 1e12, 1e24  # of a group's signal over the noise, in a row
+SQUARED_CONDITION = 1e10  # beyond which the moments have lost too much of the evidence
 
 
 class Slopes(NamedTuple):
@@ -37,6 +43,8 @@ class Factored(NamedTuple):
 
 
 class _Groups:
+    greatest, is_collinear = GREATEST, False
+
     def __init__(self, problem: Problem, codes: Array) -> None:
         self.codes, self.K = codes, int(codes.max()) + 1
         self.scales = np.sqrt(problem.units)
@@ -57,7 +65,7 @@ class _Groups:
 
 
 class InFeatures(_Groups):
-    """From the moments, in O(D³) for the features in use."""
+    """From the moments, or by QR if need be, in O(D³) for the features in use."""
 
     def __init__(self, problem: Problem, codes: Array) -> None:
         super().__init__(problem, codes)
@@ -65,7 +73,25 @@ class InFeatures(_Groups):
         require_memory(48.0 * len(order) ** 2, "Learning these priors", "Use fewer features.")
         self.G = m.xx[np.ix_(order, order)] / np.outer(scales, scales)
         self.xy, self.yy = m.xy[order] / scales[:, None], m.yy
-        self.sizes = self.summed(self.G.diagonal())
+        self.sizes, self.problem = self.summed(self.G.diagonal()), problem
+        live = np.flatnonzero(self.G.diagonal())
+        self.is_collinear = len(live) > 1 and Factor.of(self.G[np.ix_(live, live)]).condition > 1e6
+        self.greatest = GREATEST_BY_QR if problem.data.N else GREATEST
+
+    @cached_property
+    def _rows(self) -> tuple[Array, Array]:
+        """A few rows of X and Y that have the same moments, before any squaring."""
+        A, Y, *_ = tsqr.compress(self.problem.data, self.problem.intercept)
+        return A[:, self.order] / self.scales[self.order], Y
+
+    def _triangle(self, used: Array, idle: Array, roots: Array, target: int) -> Array:
+        """R of [X·roots, the idle columns, y], above the rows that stand for the prior."""
+        A, Y = self._rows
+        rows = np.c_[A[:, used] * roots, A[:, idle], Y[:, target]]
+        prior = np.diag(1.0 * (np.arange(rows.shape[1]) < len(used)))
+        prior[: self.flat] = 0
+        R = tsqr.triangle_of(np.vstack([rows, prior]))
+        return R * np.where(R.diagonal() < 0, -1, 1)[:, None]
 
     def at(self, s: Array, target: int) -> Factored | None:
         codes, b, flat = self.codes[self.order], self.xy[:, target], self.flat
@@ -77,16 +103,26 @@ class InFeatures(_Groups):
         roots, rows = np.sqrt(variances[used]), self.G[used] if len(idle) else self.G
         B = (rows[:, used] if len(idle) else rows) * np.outer(roots, roots)
         B[np.arange(flat, len(B)), np.arange(flat, len(B))] += 1
-        if (factor := Factor.of(B)).failed:
-            return None
+        factor, yy = Factor.of(B), self.yy[target]
         z = trsm.solve(factor.L, (roots * b[used])[None], backward=False)[0]
+        misfit = max(yy - z @ z, 100 * EPS * yy) if not factor.failed else 0.0
+        n, rest = len(used), None
+        if self.problem.data.N and not factor.condition < SQUARED_CONDITION:
+            R = self._triangle(used, idle, roots, target)
+            factor = Factor(R[:n, :n].T.copy(), R.diagonal()[:n].min() < 100 * EPS, np.inf, np.inf)
+            z, rest = R[:n, -1].copy(), R[n:, n:]
+            misfit = max(rest[:, -1] @ rest[:, -1], 100 * EPS * yy)
+        if factor.failed:
+            return None
 
         def slopes() -> Slopes:
             M = mirror(gram(trsm.solve(factor.L, np.eye(len(B)), backward=False, upper=True)))
             w = roots * trsm.solve(factor.L, z[None].copy(), forward=False)[0]
             c, diagonal = np.empty(len(b)), np.empty(len(b))
             c[used], diagonal[used] = w / variances[used], (1 - M.diagonal()) / variances[used]
-            if len(idle):
+            if rest is not None:
+                c[idle], diagonal[idle] = rest[:, -1] @ rest[:, :-1], np.square(rest[:, :-1]).sum(0)
+            elif len(idle):
                 cross = rows.T[idle]
                 c[idle] = b[idle] - times(cross, w[:, None])[:, 0]
                 whitened = trsm.solve(factor.L, cross * roots, backward=False)
@@ -102,7 +138,6 @@ class InFeatures(_Groups):
 
             return Slopes(self.summed(diagonal), self.summed(c * c), curvatures)
 
-        misfit = max(self.yy[target] - z @ z, 100 * EPS * self.yy[target])
         return Factored(misfit, factor.log_determinant(), slopes)
 
 

@@ -17,9 +17,9 @@ from .infer import IMPROPER
 
 FIXED_POINT_STEPS, MAX_STEPS, MAX_HALVINGS = 2, 200, 10
 TOLERANCE, NEAR = 1e-7, 1.0  # nats that a step promises: to stop, and to use the true curvature
-LEAST, GREATEST = 1e-8, 1e12  # of a group's signal over the noise, in all the rows
+LEAST = 1e-8  # of a group's signal over the noise, in all the rows
 MAX_NEWTON_GROUPS = 1500
-WIDTHS = np.logspace(2, 12, 6)  # of one prior for all, as signal over noise in a row
+WIDTHS = np.logspace(2, 24, 12)  # of the priors together, as signal over noise in a row
 PROMISING, HOPELESS = 15.0, 60.0  # nats below the first peak: to climb from there, and to stop
 PRUNED = 1e-18  # stands for 0, in the same terms
 
@@ -36,13 +36,12 @@ class _Search:
         self.parts, self.target, self.noise, self.degrees = parts, target, noise, degrees
         self.is_live = parts.sizes > 0
         self.units = 1 / np.where(self.is_live, parts.sizes, 1.0)
+        self.most = parts.greatest * self.units * degrees
         self.counts = np.bincount(parts.codes + 1)[1:]
 
     def at(self, s: Array) -> tuple[float, Array, Factored | None]:
         """The log evidence, up to a constant."""
-        s = np.where(
-            s > LEAST * self.units, np.minimum(s, GREATEST * self.units * self.degrees), 0.0
-        )
+        s = np.where(s > LEAST * self.units, np.minimum(s, self.most), 0.0)
         if (found := self.parts.at(s, self.target)) is None:
             return -np.inf, s, None
         misfit = max(found.misfit, 1e-300)
@@ -51,14 +50,14 @@ class _Search:
 
     def newton(self, s: Array, slopes: Slopes, noise: float, is_near: bool) -> tuple[Array, float]:
         """A step that keeps s ≥ 0, and the curvature along s itself."""
-        traces, squares = np.maximum(slopes.traces, 1e-300), slopes.squares / noise
+        traces, squares = np.maximum(slopes.traces, 1e-40 / self.units), slopes.squares / noise
         gradient = squares - traces  # twice that of the log evidence
         # A group alone, with equal eigenvalues, would be at its peak after this.
         step = (
             np.maximum(gradient / traces * np.minimum(self.counts, self.degrees) / traces, -s)
             * self.is_live
         )
-        is_moving = (s > 0) & ((gradient < 0) | (s < 0.999 * GREATEST * self.units * self.degrees))
+        is_moving = (s > 0) & ((gradient < 0) | (s < 0.999 * self.most))
         step[(s > 0) & ~is_moving] = 0
         if not 0 < np.count_nonzero(is_moving) <= MAX_NEWTON_GROUPS:
             return step, 0.0
@@ -105,11 +104,12 @@ def learn_variances(parts: Components, target: int, noise: float, degrees: int) 
     search = _Search(parts, target, noise, degrees)
     value, best = _climb(search, *search.at(search.is_live * search.units * degrees / parts.K))
     # Collinear columns give further peaks, where a wide prior lets in their weak directions.
-    probes, shared = [], search.is_live * degrees / (parts.sizes.sum() or 1.0)
-    for width in WIDTHS:
-        probes.append(search.at(shared * width))
-        if probes[-1][0] < value - HOPELESS:
-            break
+    probes = []
+    for shape in np.full(parts.K, 1 / (parts.sizes.sum() or 1.0)), search.units:
+        for width in WIDTHS[WIDTHS <= parts.greatest]:
+            probes.append(search.at(search.is_live * shape * degrees * width))
+            if probes[-1][0] < value - HOPELESS and not parts.is_collinear:
+                break
     if (start := max(probes, key=lambda probe: probe[0]))[0] > value - PROMISING:
         other, found = _climb(search, *start)
         return found if other > value + NEAR / 100 else best
@@ -142,5 +142,5 @@ def _climb(
             break
         if better and better[2]:
             value, s, state = better[0], better[1], better[2]
-    is_capped = bool((s >= 0.999 * GREATEST * search.units * degrees).any())
+    is_capped = bool((s >= 0.999 * search.most).any())
     return value, Relevance(np.maximum(s, PRUNED * search.units), curvature, converged, is_capped)

@@ -26,7 +26,7 @@ MAX_REFINEMENT_STEPS = 12
 PROJECTION_STEPS = 3
 WORST_LEAK = 1e-13  # into W at each step; beyond this the intercept gets a pass of its own first
 MAX_EXACT_TARGETS = 8  # with more, a gradient at matrix-product speed is worth its rounding
-PLAIN_CONDITION = 1e8  # unless the condition is beyond this
+PLAIN_CONDITION, PLAIN_ERROR = 1e8, 1e-11  # unless the condition, or that rounding, is beyond these
 
 
 def trusted_condition(data_eps: float) -> float:
@@ -167,12 +167,24 @@ def refine(
     `cancels` says that y is so nearly orthogonal to X that a gradient in float64 would not do.
     """
     W, b, condition, eps = W.copy(), b.copy(), equations.condition, equations.eps
-    many = len(targets) > MAX_EXACT_TARGETS and condition < PLAIN_CONDITION
-    plain = (eps > EPS or many) and not cancels
-    goal = 1e-7 if min(eps, data.eps) > EPS else 1e-14 if plain else 1e-15
-    rate = min(1.0, 4 * condition * (eps + EPS * equations.offset))
-    corrections = partial(_corrections, data, targets, equations, plain)
-    return W, b, *converge(corrections, (W, b), rate, goal)
+    rate, is_coarse = min(1.0, 4 * condition * (eps + EPS * equations.offset)), data.eps > EPS
+    corrections, steps = partial(_corrections, data, targets, equations), 0
+    if eps > EPS and not cancels:
+        return (
+            W,
+            b,
+            *converge(partial(corrections, True), (W, b), rate, 1e-7 if is_coarse else 1e-14),
+        )
+    if len(targets) > MAX_EXACT_TARGETS and condition < PLAIN_CONDITION and not cancels:
+        # The gradient's rounding sets a floor, which only the size of a further step can show.
+        steps, error = converge(
+            partial(corrections, True), (W, b), rate if is_coarse else 1, PLAIN_ERROR
+        )
+        if error <= PLAIN_ERROR:
+            return W, b, steps, error
+    goal = 1e-7 if min(eps, data.eps) > EPS else 1e-15
+    more, error = converge(partial(corrections, False), (W, b), rate, goal)
+    return W, b, steps + more, error
 
 
 def beyond_rows(data: Dataset, V: Array, equations: NormalEquations) -> Array:
