@@ -505,7 +505,8 @@ class Plan:
         for method in self._reductions(pays and N > 2):
             methods[Method(f"leave-one-out by {method.name}", partial(on, method), FINITE)] = True
         if self._in_features():
-            methods[Method("high leverage", partial(HighLeverage, problem, spectrum_of))] = True
+            for name, share in ("high leverage", 0.0), ("truncated high leverage", EPS**2):
+                methods[Method(name, partial(HighLeverage, problem, spectrum_of, share))] = True
         return methods
 
     def _k_fold(self, folds: list[Fold], least_l2: float | None, pays: bool) -> Candidates:

@@ -112,7 +112,12 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
         norms = columns.norms(model["intercept"])
 
         def from_expected(answer: Any) -> float:
-            return distance((norms * answer.coef.T).T, (norms * expected.coef.T).T)
+            # Where y is orthogonal to X, SciPy's coefficients are y's rounding.
+            spread = 0.1 * Problem(data, None, model["intercept"]).target_variances()[None] ** 0.5
+            ours, theirs = (
+                (norms * f.coef.T).T.reshape(len(norms), -1) for f in (answer, expected)
+            )
+            return distance(ours, theirs, terms=spread * data.count**0.5)
 
         raw = columns.norms(False)[norms > 0]
         if "qr" in fit.report.method and len(raw):  # it takes X's own rounding for no signal

@@ -183,11 +183,25 @@ def test_many_targets_are_refined_as_far_as_one(rng, assert_close):
     assert_close(fr.solve(X, Y, intercept=False).coef, alone, 3e-11)
 
 
-def test_learnt_priors_reach_the_evidence_of_one_prior_on_raw_powers(rng):
-    year = np.linspace(1970, 1995, 300)
-    X = year[:, None] ** np.arange(1, 6)
-    y = np.polyval([3, -2, 4, 1], (year - 1982) / 12) + 0.3 * rng.normal(size=300)
-    plain = fr.posterior(X, y, standardize=True)
+def real_design(package, item, kind):
+    table = tables.load(package, item)
+    return tables.designs(table)[kind], table.y
+
+
+@pytest.mark.parametrize(
+    "design", [("AER", "DutchSales", "powers"), ("mlmRev", "Exam", "timestamps")]
+)
+def test_learnt_priors_reach_the_evidence_of_one_prior_on_collinear_columns(design):
+    X, y = real_design(*design)
     each = fr.posterior(X, y, standardize=True, feature_groups="each")
-    assert each.log_evidence > plain.log_evidence - 0.5
-    assert each.noise_std == pytest.approx(0.3, rel=0.15)
+    assert each.log_evidence > fr.posterior(X, y, standardize=True).log_evidence - 0.5
+
+
+def test_leave_one_out_answers_where_the_weakest_directions_are_rounding():
+    X, y = real_design("Ecdat", "breaches", "bumps")
+    chosen = fr.ridge_cv(X, y, check=True)
+    assert chosen.errors.min() <= fr.ridge_cv(X, y, [0.01, 1, 100]).errors.min()
+
+
+def test_a_y_that_is_orthogonal_to_x_passes_its_check():
+    assert fr.solve(*real_design("HistData", "Fingerprints", "plain"), check=True).coef == 0

@@ -24,7 +24,6 @@ from ..linalg.cholesky import Factor
 from ..linalg.saddle_point import SaddlePoint
 from ..solution import EPS
 
-
 GREATEST, GREATEST_BY_QR = 1e12, 1e24  # of a group's signal over the noise, in a row
 SQUARED_CONDITION = 1e10  # beyond which the moments have lost too much of the evidence
 

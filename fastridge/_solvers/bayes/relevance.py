@@ -106,7 +106,7 @@ def learn_variances(parts: Components, target: int, noise: float, degrees: int) 
     # Collinear columns give further peaks, where a wide prior lets in their weak directions.
     probes = []
     for shape in np.full(parts.K, 1 / (parts.sizes.sum() or 1.0)), search.units:
-        for width in WIDTHS[WIDTHS <= parts.greatest]:
+        for width in WIDTHS[parts.greatest >= WIDTHS]:
             probes.append(search.at(search.is_live * shape * degrees * width))
             if probes[-1][0] < value - HOPELESS and not parts.is_collinear:
                 break

@@ -198,7 +198,7 @@ class BlockSet:
     def _newton(self, G: Array, xy: Array, W: Array, blocks: Blocks, l1: float, l2: float) -> Array:
         codes = np.arange(len(blocks.l1)).repeat(np.diff(blocks.starts))
         G, h = G + np.diag(l2 * blocks.l2[codes]), blocks.l1 * l1 / 2
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):
             if self.T == 1 and len(h) == len(codes):
                 return block_newton.within_bounds(G, xy, W, h, blocks.lower, blocks.upper)
             return block_newton.on_groups(G, xy, W, codes, h)

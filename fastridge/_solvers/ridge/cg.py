@@ -147,7 +147,8 @@ class _Solver:
     def _inverse(self, g: Array, floor: float, metric: Array) -> Array:
         """The normal equations, solved no further than to a residual of `floor`."""
         matrix, stop = self.matrix, self._stopping
-        size = float(np.linalg.norm(np.sqrt(stop.r_weights) * g))
+        with np.errstate(over="ignore"):
+            size = float(np.linalg.norm(np.sqrt(stop.r_weights) * g))
         if size <= floor:
             return np.zeros(len(g))
         l2 = self.l2 + DAMPING * self.is_free * metric

@@ -122,16 +122,18 @@ class FeatureSpectrum(Spectrum):
         sizes = self.s[lost] * np.maximum(self.noise[lost], 1)
         return max(self.floor, ABOVE_FLOOR * float(sizes.max(initial=0)))
 
-    def resolved(self) -> "FeatureSpectrum":
-        """Without those directions."""
-        kept = (self.noise <= LOST) | (self.s == np.inf)
+    def resolved(self, share: float = 0.0) -> "FeatureSpectrum":
+        """Without those directions, or any below this share of the greatest eigenvalue."""
+        least = share * self.span()[1]
+        kept = ((self.noise <= LOST) & (self.s >= least)) | (self.s == np.inf)
         if kept.all() or not kept.any():
             return self
         along = {"s": self.s[kept], "c": self.c[kept], "V": self.V[:, kept].copy()}
         along["unexplained"] = self.unexplained + np.square(self.c[~kept]).sum(axis=0)
         levels = None if self.levels is None else self.levels[kept]
         outliers = {row: values[kept] for row, values in self.outliers.items()}
-        return replace(self, levels=levels, outliers=outliers, floor=self.lowest_useful(), **along)
+        floor = max(self.lowest_useful(), ABOVE_FLOOR * least)
+        return replace(self, levels=levels, outliers=outliers, floor=floor, **along)
 
     def coefficients(self, l2s: Array) -> tuple[Array, Array]:
         shrunk = self.shrunk(l2s)

@@ -19,7 +19,7 @@ from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._typing import Array
 from ..linalg.reduced import OUTLIER_RATIO
-from ..solution import EPS
+from ..solution import EPS, Declined
 from .eigen import FeatureSpectrum
 from .leave_one_out import LEAST_DIVISOR, LeaveOneOut, error_sums, errors_at
 from .reduction import SEARCH_CONDITION
@@ -42,10 +42,16 @@ class _Recomputed(NamedTuple):
 
 class HighLeverage(LeaveOneOut):
     def __init__(
-        self, problem: Problem, spectrum_of: Callable[[Problem, float], FeatureSpectrum]
+        self,
+        problem: Problem,
+        spectrum_of: Callable[[Problem, float], FeatureSpectrum],
+        share: float = 0.0,
     ) -> None:
-        """`spectrum_of` reduces a problem in feature space, within a limit on the condition."""
-        self.spectrum = spectrum_of(problem, CONDITION).resolved()
+        """`spectrum_of` reduces a problem in feature space, within a limit on the condition.
+
+        Directions below `share` of the greatest eigenvalue are left out.
+        """
+        self.spectrum = spectrum_of(problem, CONDITION).resolved(share)
         super().__init__(problem, self.spectrum)
         self.noise = self.spectrum.noise
         recomputed = self._recompute()
@@ -147,6 +153,8 @@ class HighLeverage(LeaveOneOut):
         for some, terms, filters in self._forms(l2s):
             others = _overwritten(terms, self.refitted, *no_error)
             sums[some], divisors = error_sums(others, filters(l2s[some]), pooled)
+            if not divisors.min() > 0 and self.problem.penalises_all and self.defect > 1:
+                raise Declined("rounding has swamped the weakest directions")
             if not divisors.min() > 0:
                 raise ValueError(
                     f"Row {self.problem.rows[divisors.argmin()]} alone determines a feature that "
