@@ -255,8 +255,12 @@ def _peaks(
     point, reached = summit.point, space.at_bounds(summit.point)
     size, is_needed = np.exp(space.log_size(point)), space.is_free[space.noises]
     if not is_needed.all():
-        bare = replace(evidence, nuggets=evidence.nuggets * is_needed)
-        is_needed = is_needed | (bare.at(point).value < summit.value - 1)
+        bare = replace(evidence, nuggets=evidence.nuggets * is_needed).at(point)
+        # So near to singular, the final factor could fail where this one did not.
+        norms = (
+            part.system.factor.inverse_norm * len(part.whitened) ** 0.5 for part in bare.factored
+        )
+        is_needed = is_needed | (bare.value < summit.value - 1 or max(norms) * EPS > 0.02)
     for t, own in enumerate(zip(space.priors, space.noises, strict=True)):
         prior, noise = np.exp(point[list(own)])
         nugget = evidence.nuggets[t] * size * prior * is_needed[t]
