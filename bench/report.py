@@ -54,6 +54,13 @@ def targets(records):
     return ["## Targets missed", verdict, *unmeasured, *sections]
 
 
+def opening(records, machine):
+    rows = [row for rows in TABLES.values() for row in rows if row.name in records]
+    met = sum(all(ok for _, ok in row.findings(records[row.name])) for row in rows)
+    text = f"On {machine['setup']['CPU']}, {met} of the {len(rows)} rows below meet their targets."
+    return textwrap.fill(f"{text} The sweeps of random shapes and real tables follow them.", 100)
+
+
 def sweeps():
     sections = []
     if installs := results.load("startup"):
@@ -90,6 +97,7 @@ def main():
     peak = {"FMA limit": f"{machine['peak']:.0f} GFLOP/s in float64"} if "peak" in machine else {}
     sections = [
         "# Performance",
+        opening(results.load("targets"), machine),
         "`python -m bench.targets --report` measures tables A to E and rewrites this page.\n"
         "[bench/README.md](../bench/README.md) has the other commands. Misses are in bold.",
         "## Machine",

@@ -2,6 +2,7 @@
 
 import sys
 import time
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
@@ -11,8 +12,14 @@ DELAY = 2.0  # seconds of silence at the start of a public call
 
 Item = TypeVar("Item")
 
-_due: ContextVar[float | None] = ContextVar("due", default=None)
+# A weak reference, since Ctrl-C can land where nothing is left to reset it.
+_span: ContextVar[Any] = ContextVar("span", default=lambda: None)
 _outermost: ContextVar["Bar | None"] = ContextVar("outermost", default=None)
+
+
+def _due() -> float | None:
+    """When the present call may first show a bar. None outside any call."""
+    return span.due if (span := _span.get()()) else None
 
 
 def _is_watched() -> bool:
@@ -31,7 +38,7 @@ def _line(label: str, layout: str, fraction: float = 0.0) -> Any:
 
 def compiling(name: str) -> AbstractContextManager[Any]:
     """Say at once why a call has stopped, unless it was asked to be silent."""
-    if _due.get() == float("inf") or not _is_watched():
+    if _due() == float("inf") or not _is_watched():
         return nullcontext()
     label = f"fastridge is compiling {name.strip('_')} (`python -m fastridge` does all at once)"
     return _line(label, "{desc}")
@@ -44,12 +51,12 @@ class shown:
         self.enabled = enabled
 
     def __enter__(self) -> None:
-        due = _due.get() or time.monotonic() + DELAY
-        self.token = _due.set(due if self.enabled else float("inf"))
+        self.due = (_due() or time.monotonic() + DELAY) if self.enabled else float("inf")
+        self.token = _span.set(weakref.ref(self))
 
     def __exit__(self, *_: object) -> None:
-        _due.reset(self.token)
-        if _due.get() is None and (bar := _outermost.get()):  # an exception left it open
+        _span.reset(self.token)
+        if _due() is None and (bar := _outermost.get()):  # an exception left it open
             bar.__exit__()
 
 
@@ -74,7 +81,7 @@ class Bar:
 
     def draw(self) -> None:
         if self.bar is None:
-            due = _due.get()
+            due = _due()
             if due is None or time.monotonic() < due or not _is_watched():
                 return
             self.bar = _line(self.label, "{l_bar}{bar}| {elapsed}<{remaining}", self.fraction)

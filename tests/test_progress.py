@@ -42,6 +42,11 @@ def test_nothing_is_shown_early_or_when_turned_off_or_to_a_pipe(written):
     assert written(io.StringIO()) == ""
 
 
+def test_a_call_that_was_interrupted_as_it_began_does_not_silence_later_ones(written):
+    progress.shown(False).__enter__()
+    assert "%|" in written(Terminal())
+
+
 def test_a_failed_call_leaves_no_bar_behind(rng):
     X = rng.standard_normal((30_000, 4))
     X[-1] = np.nan
