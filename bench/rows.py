@@ -44,7 +44,12 @@ class Row:
         floors = {name: time["floor"] for name, time in times.items() if time["floor"]}
         for name, target in {peer: self.target, **floors}.items():
             if ratio := results.ratio(times, name):
-                add(f"{ratio:.2f}× {name}", target, f"{target or 0:.2g}×", ratio >= (target or 0))
+                add(
+                    f"{ratio:.2f}× {name}",
+                    target,
+                    f"{round(target or 0, 2):g}×",
+                    ratio >= (target or 0),
+                )
         if self.target and not peer:
             found.append(("no peer to compare with", False))
         if share := record.get("share"):
