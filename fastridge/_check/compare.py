@@ -108,12 +108,12 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
         if error > allowed and "qr" in fit.report.method:
             error, allowed = _excess_objective(fit, expected, data, model), OBJECTIVE
     elif kernel is None:
-        columns = Problem(data).columns
-        norms = columns.norms(model["intercept"])
+        problem = Problem(data, None, model["intercept"])
+        columns, norms = problem.columns, problem.norms
+        # Where y is orthogonal to X, SciPy's coefficients are y's rounding.
+        spread = 0.1 * problem.target_variances()[None] ** 0.5
 
         def from_expected(answer: Any) -> float:
-            # Where y is orthogonal to X, SciPy's coefficients are y's rounding.
-            spread = 0.1 * Problem(data, None, model["intercept"]).target_variances()[None] ** 0.5
             ours, theirs = (
                 (norms * f.coef.T).T.reshape(len(norms), -1) for f in (answer, expected)
             )

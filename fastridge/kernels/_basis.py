@@ -66,6 +66,11 @@ class KernelBasis:
         """The same functions as a Markov process, if they are one."""
         return Series.of(self.kernel, self.centers) if isinstance(self.kernel, Kernel) else None
 
+    @property
+    def long_series(self) -> Series | None:
+        """If new rows are best served many at a time, each time in O(N)."""
+        return self.series if self.width > MIN_ROWS else None
+
     def __getstate__(self) -> dict[str, Any]:
         return {"kernel": self.kernel, "centers": self.centers}
 
@@ -73,8 +78,8 @@ class KernelBasis:
         return self.kernel._matrix(X, self.centers)
 
     def apply(self, X: Any, W: Array) -> Array:
-        if self.width > MIN_ROWS and self.series and self.series.pays_for(X.shape[0]):
-            return self.series.apply(X, W)
+        if (series := self.long_series) and series.pays_for(X.shape[0]):
+            return series.apply(X, W)
         return self.kernel._apply(X, self.centers, W)
 
     def gradient(self, X: Array, W: Array) -> Array:
@@ -111,10 +116,7 @@ class Basis:
 
     @property
     def long_series(self) -> Series | None:
-        """If new rows are best served many at a time, each time in O(N)."""
-        functions = self.functions
-        is_long = isinstance(functions, KernelBasis) and functions.width > MIN_ROWS
-        return functions.series if is_long else None  # type: ignore[union-attr]
+        return self.functions.long_series if isinstance(self.functions, KernelBasis) else None
 
     def inputs(self, X: Any) -> Any:
         return X if self.scaling is None else self.scaling(X)

@@ -43,8 +43,6 @@ class KalmanFactor:
     noise: Array  # (N,), in that order too
     filtered: kalman.Filtered
 
-    failed = 0  # `inverse_norm` tells of a bad pivot
-
     @classmethod
     def of(cls, series: Series, noise: Array, *blocks: Array) -> tuple["KalmanFactor", Array]:
         """And L⁻¹ times these matrices, side by side."""

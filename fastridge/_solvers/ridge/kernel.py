@@ -28,6 +28,11 @@ class Singular(NotPositiveDefiniteError):
         self.enough = enough
 
 
+def is_singular(inverse_norm: float, N: int) -> bool:
+    """Rounding can leave a tiny positive pivot where the exact one is 0."""
+    return not inverse_norm * EPS * math.sqrt(N) < 0.5
+
+
 def _triangle(kernel: BaseKernel, X: Any, centers: Any, dtype: type) -> Array:
     N = X.shape[0]
     memory.require_memory(
@@ -54,8 +59,7 @@ def factor_kernel(
         with np.errstate(all="ignore"):  # a square's other triangle is not initialised
             K += largest
     system = SaddlePoint.of(K, noise, F)
-    # Rounding can leave a tiny positive pivot where the exact one is 0.
-    if not system.factor.inverse_norm * EPS * math.sqrt(N) < 0.5:
+    if is_singular(system.factor.inverse_norm, N):
         # A centred matrix has an eigenvalue of 0 along the ones, or less once it is rounded.
         # Variances would need the constant too, but a precomputed kernel gives none.
         if F.size and not lift and isinstance(kernel, Precomputed):

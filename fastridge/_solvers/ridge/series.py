@@ -1,6 +1,5 @@
 """Exact kernel ridge on one column in O(N), by the Kalman filter."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,15 @@ from ...kernels._state_space import Series
 from ..linalg.kalman import KalmanFactor
 from ..linalg.saddle_point import SaddlePoint
 from ..solution import EPS, Report, Solution
-from .kernel import KernelSystem, Singular
+from .kernel import KernelSystem, Singular, is_singular
 
 KALMAN = "kalman"
 
 
 def factor_series(series: Series, noise: Array, F: Array, Y: Array) -> tuple[SaddlePoint, Array]:
-    """K + diag(noise) bordered by F, and L⁻¹Y; or raise Singular, by the dense factor's rule."""
+    """K + diag(noise) bordered by F, and L⁻¹Y; or raise Singular."""
     factor, whitened = KalmanFactor.of(series, noise, F, Y)
-    if not factor.inverse_norm * EPS * math.sqrt(len(F)) < 0.5:
+    if is_singular(factor.inverse_norm, len(F)):
         raise Singular(factor.weakest_row, 100 * len(F) * EPS * series.variance)
     dense_like: Any = factor
     return SaddlePoint.bordered(dense_like, whitened[:, : F.shape[1]]), whitened[:, F.shape[1] :]
