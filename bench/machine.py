@@ -16,6 +16,24 @@ from bench import remote
 
 PACKAGES = "numba numpy scipy scikit-learn scikit-learn-intelex celer skglm himalaya"
 AVX512_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
+LIMITS = {
+    "one thread": dict.fromkeys(
+        ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
+    ),
+    "AVX2": {
+        "NUMBA_CPU_NAME": "x86-64-v3",
+        "OPENBLAS_CORETYPE": "Haswell",
+        "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    },
+}
+
+
+def hold_to(limits):
+    """Start again under these limits, which the libraries read as they load; and name the BLAS."""
+    wanted = {key: value for name in limits for key, value in LIMITS[name].items()}
+    if wanted.items() - os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | wanted)
+    print("BLAS:", require_fair_blas(avx2="AVX2" in limits))
 
 
 def require_fair_blas(avx2=False):

@@ -1,7 +1,7 @@
 """What is timed, and the target for each row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from bench import results
@@ -104,6 +104,19 @@ def tenfold(label, case, make, N, D, growth, memory):
     return Row(f"{label}, tenfold to {N:,} × {D:,}", build, 0.8, memory=memory)
 
 
+def on_avx2(row):
+    """Without intelex and tinygp, which cannot be held to it."""
+
+    def build():
+        case = row.build()
+        peers = {
+            name: peer for name, peer in case.peers.items() if name not in ("intelex", "tinygp")
+        }
+        return replace(case, peers=peers, flops=None)
+
+    return replace(row, name=f"AVX2: {row.name}", build=build)
+
+
 def nystrom(X, y):
     return kernels.held_out(X, y, centers=1000)
 
@@ -202,10 +215,23 @@ TABLES = {
         Row("Wide ridge_cv with a repeated row", cliffs.repeated_row),
         Row("A near-duplicate column, 2,000 targets", cliffs.near_duplicate),
         Row("Leave-one-out with 20 cells of 1e9", cliffs.far_cells),
+        Row("Least squares on full sets of dummies and raw columns", cliffs.raw_dummies),
         Row("5-fold ridge on full sets of dummies", cliffs.dummy_sets),
         Row("8,000 one-hot ids and a raw column", cliffs.ids_and_a_price),
         Row("A process's scales at 4,001 rows", cliffs.one_more_row),
         Row("Walk-forward ridge_cv, 2,000 splits", cliffs.walk_forward),
+        Row("int8 X, 30 MB", cliffs.small_integers, memory=0.13),
+        Row("One-row predict on polars, 300 columns", cliffs.polars_row),
+        Row("One-row predict of an unpickled model", cliffs.unpickled),
+    ],
+    "V. Every contestant held to AVX2": [
+        *[on_avx2(dense_ridge(N, D, target, hand=True, order="F"))
+          for N, D, target in [(200_000, 100, 4), (500, 20_000, 2)]],
+        on_avx2(sized("RBF ridge", kernels.rbf_ridge, smooth, 2000, 10, 4, hand=True)),
+        on_avx2(sized("Leave-one-out", selection.leave_one_out, linear, 10_000, 1000, 1.5,
+                      hand=True)),
+        on_avx2(Row("Gaussian process, learnt, 1,000 rows of kin40k",
+                    lambda: selection.learn_process(*real("kin40k", 1000)), 10)),
     ],
     "M. Many small fits": [
         *[Row(f"{B:,} fits, {N} × {D}", partial(many.stack, B, N, D), target)

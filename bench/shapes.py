@@ -1,35 +1,29 @@
 """Race every public call and estimator against its fastest peer, on shapes nothing was tuned to."""
 
 import argparse
-import os
 import sys
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from statistics import geometric_mean
 
 import numpy as np
 
-from bench import data, machine, results
-from bench.cases import estimators, kernels, lasso, ridge, scale, selection
+from bench import data, machine, results, tables
+from bench.cases import estimators, kernels, lasso, raw, ridge, scale, selection
 from bench.timing import BY_HAND, OURS, Method, race
 
-ALLOWANCE = 5e-6  # seconds a call, for input checks
+ALLOWANCE, LONG = 1e-4, 1e-3  # seconds
 METHOD = Method(pause=0.1, rounds=1, batch=0.02, grace=0.2)
 # Compiling skglm and calibrating celer would take longer than the rest of the sweep.
 LEFT_OUT = {"skglm", "celer", "adelie default", "glmnet default"}
-LIMITS = {
-    "one thread": dict.fromkeys(
-        ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1"
-    ),
-    "AVX2": {
-        "NUMBA_CPU_NAME": "haswell",
-        "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2",
-        "OPENBLAS_CORETYPE": "Haswell",
-        "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-    },
-}
 TALL = ("few", "tall")
+TABLES = range(500, 620)  # past those of the sweep over real tables
 REAL = ("california_housing", "diamonds", "gasoline", "riboflavin", "leukemia")
+
+
+@cache
+def real_tables():
+    return list(tables.tables(len(TABLES), TABLES.start))
 
 
 class Draw:
@@ -65,6 +59,15 @@ class Draw:
             "wide": (short, long),
         }[form]
         return self.arranged(make, N, D, **options)
+
+    def design(self):
+        """One of a real table's expansions, in raw units."""
+        table = real_tables()[self.rng.integers(len(real_tables()))]
+        designs = tables.designs(table)
+        self.label.append(table.name)
+        X = designs[self.pick(list(designs))]
+        self.label.append(f"{len(X):,} × {X.shape[1]}")
+        return X, table.y
 
     def curved(self, rows, features=40, **options):
         return self.arranged(data.smooth, self.size(30, rows), self.size(1, features), **options)
@@ -117,6 +120,8 @@ def any_nystrom(d):
     return kernels.held_out(X, y, centers, scale=1.0)
 
 
+RAW = [("ridge", raw.fit), ("ridge_path", raw.path), ("leave-one-out", raw.leave_one_out)]
+RAW += [("lasso", raw.lasso)]
 CALLS = [
     *3 * [("ridge", any_ridge)],
     ("ridge on real data", lambda d: ridge.fit(*data.real(d.pick(REAL)))),
@@ -139,28 +144,34 @@ CALLS = [
     ("evidence", lambda d: selection.evidence(*d.linear(1e6, forms=TALL))),
     ("Gaussian process", lambda d: selection.process_std(*d.curved(1200), d.rows())),
     *2 * [("estimator", any_estimator)],
+    *[(f"{name} on a real design", lambda d, case=case: case(*d.design())) for name, case in RAW],
 ]
 
 
-def speedup(times):
-    """Against the fastest peer, which is charged the allowance for our input checks."""
-    ratio = results.ratio(times, results.fastest_peer(times))
-    return ratio and ratio + ALLOWANCE / times[OURS]["seconds"]
-
-
 def summary(cases, worst=10):
-    """A sentence, and the worst cases: failures first."""
-    ratios = {name: speedup(times) for name, times in cases.items()}
-    timed = [results.ratio(t, results.fastest_peer(t)) for t in cases.values()]
-    libraries = [results.ratio(t, results.fastest_peer(t, [BY_HAND])) for t in cases.values()]
-    means = [geometric_mean([r for r in rs if r] or [np.nan]) for rs in (timed, libraries)]
-    slower = sum(ratio < 1 for ratio in ratios.values() if ratio)
-    sentence = (
-        f"{len(cases)} cases: geometric mean {means[0]:.2f}× the fastest peer (target 3×), and "
-        f"{means[1]:.2f}× the fastest library that finished. {slower} slower than a peer, allowing "
-        f"5 µs for input checks; {timed.count(None)} with no ratio."
+    """A sentence, and the worst cases: failures first, and then by the time lost to a peer."""
+
+    def lost(times, without=()):
+        peer = results.fastest_peer(times, without)
+        return times[OURS].get("seconds", np.inf) - (times[peer]["seconds"] if peer else 1e9)
+
+    def mean(some, without=()):
+        ratios = (results.ratio(t, results.fastest_peer(t, without)) for t in some)
+        return geometric_mean([ratio for ratio in ratios if ratio] or [np.nan])
+
+    every = list(cases.values())
+    long = [t for t in every if t[OURS].get("seconds", 0) > LONG]
+    behind = sum(
+        lost(t, [BY_HAND]) > 0 and t[OURS].get("seconds", np.inf) > ALLOWANCE for t in every
     )
-    return sentence, sorted(cases, key=lambda name: ratios[name] or 0)[:worst]
+    sentence = (
+        f"{len(cases)} cases: geometric mean {mean(every):.2f}× the fastest peer (target 4×), and "
+        f"{mean(every, [BY_HAND]):.2f}× the fastest library that was right. On the {len(long)} that "
+        f"take over 1 ms, {mean(long):.2f}× and {mean(long, [BY_HAND]):.2f}×. {behind} calls of over "
+        f"100 µs were slower than a library, and {sum(lost(t) > ALLOWANCE for t in every)} took over "
+        f"100 µs more than a peer. {sum('seconds' not in t[OURS] for t in every)} failed."
+    )
+    return sentence, sorted(cases, key=lambda name: -lost(cases[name]))[:worst]
 
 
 def line(name, times):
@@ -177,10 +188,7 @@ def main():
     limit("--one-thread", const="one thread", help="hold every contestant to one thread")
     limit("--avx2", const="AVX2", help="hold every contestant to AVX2")
     args = parser.parse_args()
-    wanted = {key: value for name in args.limits for key, value in LIMITS[name].items()}
-    if wanted.items() - os.environ.items():  # the libraries read these as they load
-        os.execve(sys.executable, sys.orig_argv, os.environ | wanted)
-    print("BLAS:", machine.require_fair_blas(avx2="AVX2" in args.limits))
+    machine.hold_to(args.limits)
     # These variables do not reach intelex's own threads and CPU dispatch.
     left_out, cases = LEFT_OUT | ({"intelex"} if args.limits else set()), {}
     for index in range(args.count):

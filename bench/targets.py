@@ -16,7 +16,7 @@ def select(words):
     """Rows by table letter or by part of a name. Slow rows run only when S is among the words."""
     letters = [word.upper() for word in words if len(word) == 1]
     parts = [word.lower() for word in words if len(word) > 1]
-    letters = letters or ("ABCDEGHMPQ" if parts else "ABCDE")
+    letters = letters or ("ABCDEGHKMPQ" if parts else "ABCDE")
     rows = [row for title, table in TABLES.items() if title[0] in letters for row in table]
     return [row for row in rows if not parts or any(part in row.name.lower() for part in parts)]
 
@@ -48,8 +48,11 @@ def main():
     if args.list:
         print(*(row.name for row in rows), sep="\n")
         return
-    print("BLAS:", machine.require_fair_blas())
-    if not args.ours:
+    on_avx2 = [row.name.startswith("AVX2") for row in rows]
+    if any(on_avx2) != all(on_avx2):
+        parser.error("table V holds the whole run to AVX2, so it needs a run of its own")
+    machine.hold_to(["AVX2"] * all(on_avx2))
+    if not (args.ours or all(on_avx2)):
         results.merge("machine", "setup", machine.describe())
     for row in rows:
         try:

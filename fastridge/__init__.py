@@ -19,8 +19,9 @@ from ._errors import CheckError, ConvergenceError, NotPositiveDefiniteError
 from ._results.draws import Draws
 from ._results.fit import Fit
 from ._results.fits import Fits
-from ._results.path import Path, Selection
+from ._results.path import Path
 from ._results.posterior import Posterior
+from ._results.selection import Curve, Selection
 from ._solvers.solution import Report
 from .kernels import (
     RBF,
@@ -43,6 +44,7 @@ __all__ = [
     "RBF",
     "CheckError",
     "ConvergenceError",
+    "Curve",
     "Draws",
     "Fit",
     "Fits",

@@ -50,6 +50,7 @@ from ._solvers.ridge import cg, dual, kernel, primal, qr, series, small
 from ._solvers.selection import Criterion
 from ._solvers.solution import EPS, Declined, Report, Solution, by_penalty
 from ._solvers.spectral import eigen, many_targets, sample_eigen, scoring, tridiagonal
+from ._solvers.spectral.far_rows import FarRows
 from ._solvers.spectral.hat_blocks import HatBlocks
 from ._solvers.spectral.high_leverage import HighLeverage
 from ._solvers.spectral.k_fold import KFold
@@ -163,6 +164,7 @@ SMALL_DUAL = Method(small.DUAL, small.dual, route="dual")
 SMALL_KERNEL = Method(small.KERNEL, small.kernel, route="dual")
 FLOAT32_PRIMAL = Method("float32 primal", primal.solve_float32, primal.MAX_FLOAT32_CONDITION)
 PRIMAL = Method("primal", primal.solve, primal.MAX_PRIMAL_CONDITION, "primal")
+CHOLESKY_QR = Method("cholesky qr", primal.solve_reorthogonalised, route="primal")
 MOMENTS = Method("moments", primal.solve_without_rows)
 FLOAT32_DUAL = Method("float32 dual", partial(dual.solve, dtype=np.float32), 1e4)
 DUAL = Method("dual", dual.solve, dual.MAX_DUAL_CONDITION)
@@ -384,7 +386,7 @@ class Plan:
             methods[FLOAT32_PRIMAL] = is_new and pays
         is_small = D <= SMALL_MOMENTS_ORDER and T <= SMALL_TARGETS
         methods[SMALL_MOMENTS] = is_small and not methods.get(SMALL_PRIMAL)  # which it would repeat
-        return methods | {PRIMAL: True}
+        return methods | {PRIMAL: True, CHOLESKY_QR: True}
 
     def _dual_methods(self, l2: Penalty) -> Candidates:
         problem, data = self.problem, self.problem.data
@@ -501,9 +503,18 @@ class Plan:
         def spectrum_of(part: Problem, limit: float) -> eigen.FeatureSpectrum:
             return first_accepted(self._in_features(), part, 0.0, limit).result
 
+        def of_others(part: Problem) -> eigen.FeatureSpectrum:
+            return first_accepted([EIGH, CHOLESKY_SVD], part, None, PATH_CONDITION).result
+
         methods: Candidates = {}
+        late: Candidates = {}  # once the quick reductions have declined
+        is_plain = problem.is_linear and problem.penalises_all and problem.data.is_in_memory
+        if self.route == "primal" and is_plain and 16 * N * D <= scoring.KEPT_BYTES:
+            late = {Method("far rows", partial(FarRows, problem, of_others)): True}
         for method in self._reductions(pays and N > 2):
+            methods |= late if method is CHOLESKY_SVD else {}
             methods[Method(f"leave-one-out by {method.name}", partial(on, method), FINITE)] = True
+        methods |= late
         if self._in_features():
             for name, share in ("high leverage", 0.0), ("truncated high leverage", EPS**2):
                 methods[Method(name, partial(HighLeverage, problem, spectrum_of, share))] = True

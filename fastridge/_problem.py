@@ -15,10 +15,12 @@ from ._data.border import Border
 from ._data.dataset import Dataset
 from ._data.folds import Fold, moments_by_fold, training_weights
 from ._data.frames import Names
+from ._data.layout import Layout
 from ._data.moments import MomentRecord, moments_of
 from ._data.products import ninther, sample_gram, times
 from ._data.scaling import Columns, Scaling, column_statistics
 from ._engine.blas.syrk import mirror
+from ._engine.ridge.columns import column_spreads
 from ._typing import Array
 from .kernels import Kernel, Linear, Nystrom, Polynomial
 from .kernels._advice import advice_for_size
@@ -56,11 +58,16 @@ class Problem:
 
     @classmethod
     def of_moments(
-        cls, moments: MomentRecord, names: Names | None, one_target: bool, **model: Any
+        cls,
+        moments: MomentRecord,
+        names: Names | None,
+        one_target: bool,
+        layout: Layout,
+        **model: Any,
     ) -> "Problem":
         """A problem whose rows are gone."""
         X, Y = (np.empty((0, width)) for width in moments.xy.shape)
-        data = Dataset(X, Y, None, names, one_target)
+        data = Dataset(X, Y, None, names, one_target, layout=layout)
         return cls(data, None, penalty_factor=None, known={"moments": moments}, **model)
 
     @property
@@ -93,9 +100,8 @@ class Problem:
         if isinstance(kernel, Polynomial):
             monomials = Monomials(kernel, kernel._basis_size(data.D))
             return replace(data, features=Basis(monomials, self.scaling, self.trend))
-        centers = (
-            self.nystrom_centers if self.scaling is None else self.scaling(self.nystrom_centers)
-        )
+        centers = self.nystrom_centers
+        centers = centers if self.scaling is None else self.scaling(centers)
         whitened = Whitened.of(kernel.kernel, centers)
         return replace(data, features=Basis(whitened, self.scaling, self.trend))
 
@@ -153,6 +159,16 @@ class Problem:
     def norms(self) -> Array:
         """(D,) of X's columns, as the loss sees them."""
         return self.columns.norms(self.intercept)
+
+    @_cached
+    def spreads(self) -> Array:
+        """(D,) those norms for a row of weight 1. Solvers that have them leave them here."""
+        data = self.data
+        if "moments" in self.known:
+            return np.sqrt(self.products.xx.diagonal() / self.moments.total)
+        if data.is_block and data.N < data.D and "columns" not in self.known:
+            return column_spreads(data.X, self.shift, data.row_weights, self.intercept)
+        return self.norms / self.columns.total**0.5
 
     def target_variances(self) -> Array:
         """(T,) of y about any intercept, for a row of weight 1."""
@@ -217,9 +233,8 @@ class Problem:
     def scaling(self) -> Scaling | None:
         """What is done to X before a kernel."""
         if self.is_recentred:
-            return Scaling(
-                self.columns.means[0] * self.columns.far_from_zero(), np.ones(self.data.D)
-            )
+            origin = self.columns.means[0] * self.columns.far_from_zero()
+            return Scaling(origin, np.ones(self.data.D))
         if not self.standardize:
             return None
         if isinstance(self.kernel, Precomputed):
@@ -295,6 +310,10 @@ class Problem:
         model = self.kernel, self.intercept, self.standardize, self.penalty_factor, self.trend
         return Problem(data, *model, kept | known)
 
+    def afresh(self) -> "Problem":
+        """With nothing derived yet."""
+        return self._derived(self.data)
+
     def with_kernel(self, kernel: Any) -> "Problem":
         return replace(self._derived(self.data, "columns", "nystrom_centers"), kernel=kernel)
 
@@ -317,16 +336,8 @@ class Problem:
 
     def with_targets(self, targets: Array) -> "Problem":
         """Some columns of Y. It keeps XᵀX and K."""
-        shared: tuple[str, ...] = (
-            "columns",
-            "is_recentred",
-            "scaling",
-            "shift",
-            "gram",
-            "kernel_basis",
-            "border",
-        )
-        shared += "nystrom_centers", "missed"
+        of_X = "columns", "spreads", "is_recentred", "scaling", "shift", "gram"
+        shared = *of_X, "kernel_basis", "border", "nystrom_centers", "missed"
         problem = self._derived(self.data.with_targets(targets), *shared)
         if "features" in self.known:
             problem.known["features"] = self.features.with_targets(targets)

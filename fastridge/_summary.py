@@ -1,13 +1,31 @@
 """The few lines that a result prints as. Nothing here does work that grows with the rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from textwrap import shorten
 from typing import Any
 
 import numpy as np
 
 MAX_ROWS, MAX_TARGETS, MAX_NAME_LENGTH = 10, 4, 32
+
+
+def feature_labels(names: Any, columns: Any) -> list[Any]:
+    return [names[j] if names else f"x{j}" for j in columns]
+
+
+def by_effect(sizes: Any, spreads: Any) -> Any:
+    """The features that are used, by falling effect, from the sizes (D, T) of their coefficients.
+
+    An effect is a coefficient times its column's spread, so no unit counts, whether of X or of a
+    target. Without the spreads, features keep their order.
+    """
+    used = np.flatnonzero(sizes.any(axis=1))
+    if spreads is None or not len(used):
+        return used
+    effects = sizes[used] * spreads[used, None]
+    shares = effects / np.maximum(effects.max(axis=0), 1e-300)
+    return used[np.argsort(-shares.max(axis=1), kind="stable")]
 
 
 def of_report(report: Any) -> str:
@@ -33,10 +51,11 @@ def of_path(path: Any) -> str:
     columns = {"l1" if lasso else "l2": path.penalties[steps]}
     if fits[0].coef is not None:
         columns["nonzero"] = [np.count_nonzero(fit.coef) for fit in fits]
-        columns["largest |coef|"] = [np.abs(fit.coef).max() for fit in fits]
+        spreads, kind = (1.0, "coef") if path._spreads is None else (path._spreads, "effect")
+        columns[f"largest |{kind}|"] = [np.abs(fit.coef.T * spreads).max() for fit in fits]
     return _block(
         f"Path: {_count(K, 'penalty', 'penalties')}, {_model(fits[0])}",
-        _table([f"[{k}]" for k in steps], columns),
+        _table([f"[{k}]" for k in steps], columns.items()),
         f"largest gap {path.gaps.max():.2g}" if lasso else "",
     )
 
@@ -44,16 +63,13 @@ def of_path(path: Any) -> str:
 def of_selection(selection: Any) -> str:
     chosen = np.argmax(np.equal.outer(selection.penalties, selection._choice), axis=0)
     at = (chosen, np.arange(len(chosen))) if np.ndim(chosen) else chosen
-    low = selection.penalties.min()
-    high = selection.penalties.max()
+    low, high = selection.penalties.min(), selection.penalties.max()
     return _block(
         f"Selection: {'penalty' if selection.level is None else 'banded, at level'} "
         f"{_text(selection._choice)}, "
         f"of {len(selection.penalties)} tried from {low:.3g} to {high:.3g}",
         f"l2_ratio {selection.l2_ratio:g}" if selection.l2_ratio else "",
-        f"relaxed, with {selection.relax:g} of the lasso"
-        if selection.relax not in (None, 1)
-        else "",
+        "" if selection.relax in (None, 1) else f"relaxed, with {selection.relax:g} of the lasso",
         f"held-out mean squared error {_text(selection.errors[at])}"
         f" ± {_text(selection.std_errors[at], 2)}",
         of_fit(selection.fit),
@@ -90,9 +106,9 @@ def of_fits(fits: Any) -> str:
     shown = np.unique(np.clip([0, 1, 2, B - 2, B - 1], 0, B - 1))
     is_labelled = fits.labels is not None and fits.forecast is None
     labels = [_name(fits.labels[i]) if is_labelled else f"[{i}]" for i in shown]
-    columns = {"(count)": count[shown], "(intercept)": intercept[shown]}
-    for j in range(min(D, MAX_TARGETS)):
-        columns[_name(fits.feature_names[j]) if fits.feature_names else f"x{j}"] = coef[shown, j]
+    columns = [("(count)", count[shown]), ("(intercept)", intercept[shown])]
+    names = feature_labels(fits.feature_names, range(min(D, MAX_TARGETS)))
+    columns += [(_name(name), coef[shown, j]) for j, name in enumerate(names)]
     return _block(f"Fits: {', '.join(parts)}", _table(labels, columns))
 
 
@@ -110,6 +126,8 @@ def _model(fit: Any) -> str:
     parts = [_count(fit.n_features, "feature")]
     if np.ndim(fit.intercept):
         parts.append(_count(len(fit.intercept), "target"))
+    elif fit.target_names:
+        parts.append(f"target {_name(fit.target_names[0])}")
     line = ", ".join([*parts, f"{fit.route} route"])
     return line if fit._expansion is None else f"{line}\n  {_kernel(fit._expansion.basis)}"
 
@@ -126,23 +144,27 @@ def _kernel(basis: Any) -> str:
 
 
 def _weights(fit: Any, posterior: Any = None) -> str:
-    """The intercept and the coefficients; of many, those that are largest."""
+    """The intercept and the coefficients; of many, those with the largest effects."""
     if fit.coef is None:
         return f"intercept {_text(fit.intercept)}"
     W = fit.coef.reshape(len(fit.coef), -1)
-    sizes = np.abs(W).max(axis=1)
-    shown = np.arange(len(W))
-    used = np.count_nonzero(sizes)
-    if len(W) > MAX_ROWS:
-        shown = np.argsort(-sizes, kind="stable")[: min(MAX_ROWS, used)]
+    (D, T), shown = W.shape, np.arange(len(W))
+    if D > MAX_ROWS:
+        shown = by_effect(np.abs(W[:, :MAX_TARGETS]), fit._spreads)[:MAX_ROWS]
+    headings = fit.target_names or [f"target {t}" for t in range(T)]
     values = np.vstack([np.ravel(fit.intercept), W[shown]]).T[:MAX_TARGETS]
-    columns = {f"target {t}" if fit.coef.ndim > 1 else "coef": v for t, v in enumerate(values)}
+    columns = list(
+        zip(map(_name, headings if fit.coef.ndim > 1 else ["coef"]), values, strict=False)
+    )
     if posterior is not None:
-        columns["std"] = [posterior.intercept_std, *posterior.coef_std[shown]]
-    names = [_name(fit.feature_names[j]) if fit.feature_names else f"x{j}" for j in shown]
-    table = _table(["(intercept)", *names], columns)
-    if len(shown) < len(W):
-        table += f"\n... and {len(W) - len(shown):,} smaller; {used:,} of {len(W):,} are nonzero"
+        columns.append(("std", [posterior.intercept_std, *posterior.coef_std[shown]]))
+    if D > MAX_ROWS and T == 1 and fit._spreads is not None:
+        columns.append(("effect", [None, *(W[shown, 0] * fit._spreads[shown])]))
+    table = _table(["(intercept)", *map(_name, feature_labels(fit.feature_names, shown))], columns)
+    if len(shown) < D:
+        rest = "more" if fit._spreads is None else "of smaller effect"
+        used = np.count_nonzero(W.any(axis=1))
+        table += f"\n... and {D - len(shown):,} {rest}; {used:,} of {D:,} are nonzero"
     return table
 
 
@@ -152,10 +174,10 @@ def _name(column: Any) -> str:
     return text if len(text) <= MAX_NAME_LENGTH else text[: MAX_NAME_LENGTH - 3] + "..."
 
 
-def _table(labels: Sequence[str], columns: dict[str, Any]) -> str:
+def _table(labels: Sequence[str], columns: Iterable[tuple[str, Any]]) -> str:
     left = max(map(len, labels))
     lines = [label.ljust(left) for label in ["", *labels]]
-    for heading, values in columns.items():
+    for heading, values in columns:
         cells = [heading, *("" if value is None else _text(value) for value in values)]
         width = max(map(len, cells)) + 2
         lines = [line + cell.rjust(width) for line, cell in zip(lines, cells, strict=True)]

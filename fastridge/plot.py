@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import Draws, Path, Posterior, Selection
+from . import ConvergenceError, Draws, Path, Posterior, Selection
 from ._extras import require
+from ._summary import by_effect, feature_labels
 from ._typing import MatrixLike
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ require("matplotlib", "matplotlib", "plot", __name__)
 __all__ = ["intervals", "path", "predictive", "selection"]
 
 GREY = "0.75"
+COUNTS = 9  # along the top of a lasso's curve
 INVISIBLE_CHANGE = 1e-3  # in the error, relative
 
 
@@ -24,7 +26,14 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def path(result: Path, *, ax: "Axes | None" = None, labels: int = 8, target: int = 0) -> "Axes":
+def path(
+    result: Path,
+    *,
+    ax: "Axes | None" = None,
+    labels: int = 8,
+    target: int = 0,
+    effects: bool = False,
+) -> "Axes":
     """Draw each coefficient against the penalty.
 
     Parameters
@@ -34,9 +43,11 @@ def path(result: Path, *, ax: "Axes | None" = None, labels: int = 8, target: int
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, on a new figure.
     labels : int, default=8
-        How many features to colour and name, the largest first. The rest are grey.
+        How many features to colour and name, by their effect. The rest are grey.
     target : int, default=0
         Which target to draw, of several.
+    effects : bool, default=False
+        Draw each coefficient times its feature's deviation, so that they can be compared.
 
     Returns
     -------
@@ -66,27 +77,29 @@ def path(result: Path, *, ax: "Axes | None" = None, labels: int = 8, target: int
     order = np.argsort(result.penalties)
     penalties = result.penalties[order]
     W = _of_target(result.coefs, 2, target)[order]
-    sizes = np.abs(W).max(axis=0)
-    ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    named, rest = ranked[:labels], ranked[labels:]
+    if effects and result._spreads is None:
+        raise ValueError("This path was saved without its features' deviations; fit it again")
+    spreads = np.ones(W.shape[1]) if result._spreads is None else result._spreads
+    ranked = by_effect(np.abs(W).max(axis=0)[:, None], spreads)
+    named, rest, W = ranked[:labels], ranked[labels:], W * spreads if effects else W
 
     ax = _axes(ax)
     _penalty_axis(ax, penalties, result.gaps is not None)
-    ax.set_ylabel("coefficient")
+    _label_y(ax, "effect" if effects else "coefficient", result, target)
     ax.axhline(0, color="0.3", linewidth=0.6)
     curves = [np.column_stack([penalties, W[:, j]]) for j in rest]
     ax.add_collection(LineCollection(curves, colors=GREY, linewidths=0.6, zorder=1))
     lines = [ax.plot(penalties, W[:, j], marker="o" if len(W) == 1 else "")[0] for j in named]
     if lines:
-        names = result.feature_names
-        _legend_of_names(ax, lines, [str(names[j]) if names else f"x{j}" for j in named])
+        _legend_of_names(ax, lines, feature_labels(result.feature_names, named))
     return ax
 
 
 def selection(result: Selection, *, ax: "Axes | None" = None, target: int = 0) -> "Axes":
-    """Draw the held-out error against the penalty, with bars of one standard error and the choice.
+    """Draw the held-out error against the penalty, with standard errors and both rules' choices.
 
-    Ends over which the error is flat are left out, unless the choice lies there.
+    Other candidates' curves are grey. For the lasso, the top axis counts the features in use. Ends
+    over which the error is flat are left out, unless a choice lies there.
 
     Parameters
     ----------
@@ -122,7 +135,8 @@ def selection(result: Selection, *, ax: "Axes | None" = None, target: int = 0) -
     penalties = result.penalties[order]
     errors, bars = (_of_target(a, 1, target)[order] for a in (result.errors, result.std_errors))
     chosen = float(_of_target(np.asarray(result._choice), 0, target))
-    shown = _without_flat_ends(errors, int(np.argmax(penalties == chosen)))
+    choices = {rule: float(_of_target(at, 0, target)) for rule, at in result._choices().items()}
+    shown = _without_flat_ends(errors, np.searchsorted(penalties, list(choices.values())))
     penalties, errors, bars = penalties[shown], errors[shown], bars[shown]
 
     ax = _axes(ax)
@@ -132,9 +146,35 @@ def selection(result: Selection, *, ax: "Axes | None" = None, target: int = 0) -
         ax.set_yscale("log")
     label = "± 1 standard error"
     ax.errorbar(penalties, errors, bars, fmt=".-", ecolor=GREY, linewidth=1, label=label)
-    ax.axvline(chosen, color="C3", linestyle="--", linewidth=1, label=f"chosen: {chosen:.3g}")
+    ax.set_ylim(ax.get_ylim())  # which the other candidates must not stretch
+    others = [curve for curve in result.curves if not np.array_equal(curve.errors, result.errors)]
+    for k, curve in enumerate(others):
+        x, y = curve.penalties, _of_target(curve.errors, 1, target)
+        style: Any = {"color": GREY, "linewidth": 0.8, "label": None if k else "other candidates"}
+        ax.plot(np.sort(x), y[np.argsort(x)], zorder=1, scalex=False, **style)
+    for rule, at in choices.items():
+        colour, label = ("C3", ", chosen") if at == chosen else ("0.3", "")
+        line: Any = {"linestyle": "--" if rule == "min" else ":", "linewidth": 1}
+        ax.axvline(at, color=colour, label=f"{rule}: {at:.3g}{label}", **line)
+    if result.l2_ratio is not None:
+        _count_features(ax, result, order[shown])
     ax.legend(fontsize="small", edgecolor="none")
     return ax
+
+
+def _count_features(ax: Any, result: Selection, steps: Any) -> None:
+    try:
+        fits: Any = result.path
+    except ConvergenceError as error:
+        fits = error.fit
+    except ValueError:  # the rows are gone, or have changed
+        return
+    steps = steps[np.unique(np.linspace(0, len(steps) - 1, COUNTS).round().astype(int))]
+    counts = [np.count_nonzero(fits[k]._matrix.any(axis=1)) for k in steps]
+    top = ax.secondary_xaxis("top")
+    top.set_xlabel("features in use")
+    top.set_xticks(result.penalties[steps], counts)
+    top.set_xticks([], minor=True)
 
 
 def predictive(
@@ -210,6 +250,8 @@ def predictive(
         ax.plot(*map(np.ravel, data), "k.", markersize=size, label="data", zorder=4)
     if x is None and result.feature_names:
         ax.set_xlabel(str(result.feature_names[0]), parse_math=False, usetex=False)
+    if result.target_names:
+        ax.set_ylabel(str(result.target_names[0]), parse_math=False, usetex=False)
     ax.margins(x=0)
     ax.legend(fontsize="small", edgecolor="none")
     return ax
@@ -232,7 +274,7 @@ def intervals(
     level : float, default=0.95
         The probability within each interval.
     count : int, default=30
-        Of more features, those are shown that are the most deviations from 0.
+        Of more features, those with the largest effects are shown.
     target : int, default=0
         Which target to draw, if there are several.
     ax : matplotlib.axes.Axes, optional
@@ -252,17 +294,19 @@ def intervals(
     """
     _expect(result, Posterior, Draws)
     ends = result.coef_interval(level)
-    low, high, mean, std = (_of_target(a, 1, target) for a in (*ends, result.coef, result.coef_std))
-    shown = np.sort(np.argsort(-abs(mean) / np.maximum(std, 1e-300), kind="stable")[:count])
-    ax, places, names = _axes(ax), np.arange(len(shown)), result.feature_names
+    low, high, mean = (_of_target(a, 1, target) for a in (*ends, result.coef))
+    shown = np.arange(len(mean))
+    if len(mean) > count:
+        shown = np.sort(by_effect(abs(mean)[:, None], result.fit._spreads)[:count])
+    ax, places = _axes(ax), np.arange(len(shown))
     ax.axhline(0, color="0.3", linewidth=0.6)
     ax.vlines(
         places, low[shown], high[shown], color=GREY, linewidth=3, label=f"{level:.0%} interval"
     )
     ax.plot(places, mean[shown], ".", label="posterior mean")
-    labels = [str(names[j]) if names else f"x{j}" for j in shown]
+    labels = list(map(str, feature_labels(result.feature_names, shown)))
     ax.set_xticks(places, labels, rotation=90, fontsize="small", parse_math=False, usetex=False)
-    ax.set_ylabel("coefficient")
+    _label_y(ax, "coefficient", result, target)
     ax.legend(fontsize="small", edgecolor="none")
     return ax
 
@@ -279,6 +323,12 @@ def _axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(layout="constrained")[1] if ax is None else ax
 
 
+def _label_y(ax: Any, what: str, result: Any, target: int) -> None:
+    names = result.target_names or ()
+    label = f"{what} for {names[target]}" if len(names) > 1 else what
+    ax.set_ylabel(label, parse_math=False, usetex=False)
+
+
 def _of_target(values: Any, ndim: int, target: int) -> Any:
     """One target's values, from an array that has `ndim` axes before any axis of targets."""
     values = values if values.ndim > ndim else values[..., None]
@@ -287,13 +337,13 @@ def _of_target(values: Any, ndim: int, target: int) -> Any:
     return values[..., target]
 
 
-def _without_flat_ends(errors: Any, chosen: int) -> slice:
-    """The part of a curve that changes, and the choice. A whole range has long flat ends."""
+def _without_flat_ends(errors: Any, chosen: Any) -> slice:
+    """The part of a curve that changes, and the choices. A whole range has long flat ends."""
     ends = errors[[0, -1]]
     moved = [np.abs(errors - end) > INVISIBLE_CHANGE * min(end, np.ptp(errors)) for end in ends]
     first = int(moved[0].argmax()) - 1
     last = len(errors) - int(moved[1][::-1].argmax())
-    return slice(max(min(first, chosen), 0), max(last, chosen) + 1)
+    return slice(max(min(first, *chosen), 0), max(last, *chosen) + 1)
 
 
 def _penalty_axis(ax: Any, rising: Any, lasso: bool) -> None:
@@ -305,9 +355,9 @@ def _penalty_axis(ax: Any, rising: Any, lasso: bool) -> None:
         ax.set_xscale("symlog", linthresh=rising[rising > 0][0])
 
 
-def _legend_of_names(ax: Any, lines: list[Any], names: list[str]) -> None:
+def _legend_of_names(ax: Any, lines: list[Any], names: list[Any]) -> None:
     beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "borderaxespad": 0, "handlelength": 1}
     legend = ax.legend(lines, ["name"] * len(lines), frameon=False, fontsize="small", **beside)
     # Set afterwards: a legend hides a label that starts with _, and typesets one that has $.
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False, usetex=False)
+        text.set(text=str(name), parse_math=False, usetex=False)

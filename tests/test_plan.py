@@ -21,6 +21,7 @@ RIDGE = {
     "small dual": (WIDE, np.asarray, {}),
     "float32 dual": (WIDE, np.float32, {}),
     "dual": (WIDE, np.asarray, {}),
+    "cholesky qr": (TALL, np.asarray, {}),
     "qr": (TALL, np.asarray, {}),
     "conjugate gradients": (TALL, sparse.csr_array, {}),
     "shared tridiagonal": (TALL, np.asarray, {"l2": [[0.5, 2.0]]}),

@@ -47,6 +47,23 @@ def test_a_selection_has_error_bars_and_marks_its_choice(problem, ax):
     assert ax.lines[-1].get_xdata()[0] == best.penalty
 
 
+def test_a_lassos_selection_marks_both_rules_and_counts_its_features(problem, ax):
+    best = fr.lasso_cv(*problem, [900.0, 300.0, 30.0, 3.0], l2_ratio=[0, 0.1])
+    plot.selection(best, ax=ax).figure.draw_without_rendering()
+    assert [line.get_xdata()[0] for line in ax.lines[-2:]] == [best.penalty_min, best.penalty_1se]
+    assert_array_equal(ax.lines[-3].get_ydata(), best.curves[1].errors[::-1])
+    counts = [int(text.get_text()) for text in ax.child_axes[0].get_xticklabels()]
+    assert counts == list(np.count_nonzero(best.path.coefs[::-1], axis=1))
+
+
+def test_a_path_ranks_features_by_effect_and_can_draw_that(problem, ax):
+    X, y = problem[0] * [1e3, 1, 1, 1], problem[1]
+    path = fr.ridge_path(X, y, [1.0, 0.1])
+    plot.path(path, ax=ax, labels=1, effects=True)
+    assert ax.get_legend().get_texts()[0].get_text() == "_id"
+    assert_allclose(ax.lines[1].get_ydata(), path.coefs[::-1, 0] * X["_id"].std(ddof=0))
+
+
 def test_a_search_of_the_whole_range_is_drawn_where_its_error_changes(problem, ax):
     best = fr.ridge_cv(*problem)
     penalties, errors = plot.selection(best, ax=ax).lines[0].get_data()
@@ -81,7 +98,7 @@ def test_what_cannot_be_drawn_is_refused(problem, ax):
 
 
 @pytest.mark.parametrize("infer", [fr.posterior, lambda X, y: fr.laplace_posterior(X, y, rng=0)])
-def test_intervals_are_those_of_the_clearest_features_by_name(problem, ax, infer):
+def test_intervals_are_those_of_the_largest_effects_by_name(problem, ax, infer):
     result = infer(*problem)
     assert plot.intervals(result, level=0.8, count=3, ax=ax) is ax
     ax.figure.draw_without_rendering()

@@ -1,11 +1,14 @@
 """A small change in the data should cost at most 3 times its plain neighbour."""
 
+import pickle
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
 import fastridge as fr
 from bench import data
-from bench.timing import Case, Entry
+from bench.timing import Case, Entry, distance
 
 NEIGHBOUR = 1 / 3  # the least ratio of its time to ours
 
@@ -76,3 +79,36 @@ def walk_forward():
         return [fr.ridge_path(X[:end], y[:end], l2s)[0] for end in ends][-1]
 
     return _case(lambda: fr.ridge_cv(X, y, l2s, cv=splits), by_paths)
+
+
+def raw_dummies():
+    X, y = data.linear(15_000, 20)
+    odd = np.hstack([_one_hot(15_000, 50, 4).toarray(), X * np.geomspace(1, 1e6, 20)])
+    plain = np.delete(odd, np.s_[:200:50], axis=1)
+    return _changed(fr.solve, plain, odd, y)
+
+
+def small_integers():
+    X = np.random.default_rng(0).integers(3, size=(1000, 30_000), dtype=np.int8)
+    return _changed(partial(fr.solve, l2=1.0), X.astype(float), X, data.linear(1000, 1)[1])
+
+
+def _one_row(awkward, plain):
+    peers = {"its plain neighbour": Entry(plain, floor=NEIGHBOUR)}
+    return Case(awkward, peers, lambda values: distance(values, plain()))
+
+
+def polars_row():
+    import pandas as pd
+    import polars as pl
+
+    X, y = data.linear(1000, 300)
+    columns = {f"x{j}": x for j, x in enumerate(X.T)}
+    fit = fr.solve(pd.DataFrame(columns), y)
+    return _one_row(*(partial(fit.predict, kind.DataFrame(columns)[:1]) for kind in (pl, pd)))
+
+
+def unpickled():
+    X, y = data.linear(1000, 300)
+    fit = fr.solve(X, y)
+    return _one_row(*(partial(f.predict, X[:1]) for f in (pickle.loads(pickle.dumps(fit)), fit)))

@@ -8,9 +8,9 @@ from .._data import arguments
 from .._data.dataset import read_dataset
 from .._errors import ConvergenceError
 from .._results.draws import Draws
-from .._results.fit import Fit
+from .._results.fit import make_fit
 from .._solvers.bayes import laplace
-from .._solvers.solution import Report
+from .._solvers.solution import Report, Solution
 from .._typing import MatrixLike, PenaltyLike
 from .ridge import read_problem
 
@@ -77,15 +77,15 @@ def laplace_posterior(
     >>> fr.laplace_posterior([0, 1, 2, 3], [1, 3, 5, 7], rate=1, noise_std=0.1).coef.round(1)
     array([2.])
     """
-    data = read_dataset(X, y, weights)
+    data = read_dataset(X, y, weights, is_linear=True)
     if data.T > 1:
         raise ValueError(f"laplace_posterior takes one target, but y has {data.T}")
+    data.one_target = True
     problem = read_problem(data, None, intercept, standardize)
-    rates = (
-        None
-        if rate is None
-        else arguments.check_sign(arguments.per_feature(rate, "rate", data.D, data.names), "rate")
-    )
+    rates = None
+    if rate is not None:
+        rates = arguments.per_feature(rate, "rate", data.D, data.names)
+        arguments.check_sign(rates, "rate")
     noise = None if noise_std is None else arguments.number(noise_std, "noise_std", zero=False)
     counts = (
         arguments.whole_number(draws, "draws", LEAST_DRAWS),
@@ -96,13 +96,8 @@ def laplace_posterior(
         found = laplace.sample(problem, rates, noise, *counts, is_wide, np.random.default_rng(rng))
     levels, W, noises, sampled = np.split(found.values, [1, -2, -1], axis=2)
     report = Report("gibbs", iterations=found.thin, converged=found.converged)
-    mean = Fit(
-        W.mean(axis=(0, 1)),
-        float(levels.mean()),
-        "dual" if is_wide else "primal",
-        report,
-        data.names,
-    )
+    means = Solution(W.mean(axis=(0, 1))[:, None], levels.mean(axis=(0, 1)), report)
+    mean = make_fit(problem, means, "dual" if is_wide else "primal")
     scales = noises[..., 0].copy(), sampled[..., 0].copy() if rates is None else None
     result = Draws(W.copy(), levels[..., 0].copy(), *scales, found.ess[:-2], found.r_hat[:-2], mean)
     if not found.converged:

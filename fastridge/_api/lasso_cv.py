@@ -14,13 +14,15 @@ from .._data import arguments, arrays, dataset, frames
 from .._data.folds import across_folds, read_folds
 from .._problem import Problem
 from .._results.fit import Fit, make_fit
-from .._results.path import Selection
+from .._results.path import Path, path_of
+from .._results.refits import Refits
+from .._results.selection import Curve, Selection
 from .._solvers.lasso.cv import LassoFolds
-from .._solvers.lasso.problem import require_gap
+from .._solvers.lasso.problem import Options, require_gap
 from .._solvers.selection import RULES, choose
 from .._typing import Array, BoundsLike, FoldsLike, LabelsLike, MatrixLike, PenaltyLike, Rule
-from .lasso_path import make_path, read_options
-from .left_out import without_infinite
+from .lasso_path import fit_path, make_path, read_options
+from .left_out import Kept, without_infinite
 from .ridge import fit_ridge, read_problem
 
 
@@ -128,7 +130,7 @@ def lasso_cv(
     array([0, 7])
     """
     frames.check_same_index(X=X, y=y, groups=groups)
-    data = dataset.read_dataset(X, y, weights)
+    data = dataset.read_dataset(X, y, weights, is_linear=True)
     grid = arguments.read_grid(l1s, "l1s")
     problem, kept = without_infinite(
         read_problem(data, None, intercept, standardize, penalty_factor)
@@ -139,38 +141,45 @@ def lasso_cv(
     arguments.one_of(rule, "rule", RULES)
     if arguments.flag(relax, "relax") and (options.positive or bounds is not None):
         raise ValueError("relax cannot go with positive or bounds, which least squares would break")
+    curves: list[Curve] = []
+
+    def searched() -> Iterator[_Search]:
+        for r in ratios:
+            for found in _searches(_plan.lasso_folds(problem, options, folds, r), grid, relax):
+                curves.append(
+                    Curve(found.grid, found.errors, found.std_errors, None, r, found.share)
+                )
+                yield found
+
     with _progress.shown(progress):
-        searched = (
-            c
-            for r in ratios
-            for c in _curves(_plan.lasso_folds(problem, options, folds, r), grid, relax)
-        )
-        best = min(searched, key=lambda curve: curve.errors.min())
-        scorer, grid, ratio = best.scorer, best.grid, best.scorer.l2_ratio
-        penalty = float(grid[choose(grid, best.errors, best.std_errors, rule)])
+        best = min(searched(), key=lambda found: found.errors.min())
+        scorer, l1s, ratio = best.scorer, best.grid, best.scorer.l2_ratio
+        penalty = float(l1s[choose(l1s, best.errors, best.std_errors, rule)])
         l1 = np.array([[penalty]])
         if scorer.whole.penalised_steps(l1):
-            lasso = make_fit(problem, scorer.whole.solve(l1, ratio * l1), "primal")
+            lasso = make_fit(scorer.problem, scorer.whole.solve(l1, ratio * l1), "primal")
         else:
             lasso = fit_ridge(_plan.Plan(problem), 0 * l1)
-        fit = lasso if best.share == 1 else _relaxed(problem, lasso, best.share)
+        fit = _relaxed(problem, lasso, best.share)
         held_out = scorer.held_out(penalty)
     held_out = held_out[:, 0] if data.one_target else held_out
-    curves = grid, best.errors, best.std_errors, held_out, best.by_fold
-    chosen = Selection(penalty, None, kept.restored(fit), *curves, l2_ratio=ratio, relax=best.share)
+    curve = l1s, best.errors, best.std_errors, held_out, best.by_fold
+    chosen = Selection(penalty, None, kept.restored(fit), *curve, l2_ratio=ratio, relax=best.share)
+    chosen._curves = tuple(curves) if len(curves) > 1 else ()
+    chosen._refits = _refits(problem, options, kept, l1s, ratio, best.share)
     paths, k = best.plain.paths_at(penalty)
     gap = np.max([fit.report.gap or 0.0, *(path.gaps()[k] for path in paths)])
     require_gap(gap, options.tol, chosen, f" at the chosen l1={penalty:g}")
     if check:
         fits, scored = (
-            [make_path(problem.data, p)[k] for p in s.paths_at(penalty)[0]]
+            [make_path(scorer.problem, p)[k] for p in s.paths_at(penalty)[0]]
             for s in (best.plain, scorer)
         )
         check_selection(chosen, folds, [*fits, lasso], scored, problem, options, ratio)
     return chosen
 
 
-class _Curve(NamedTuple):
+class _Search(NamedTuple):
     plain: LassoFolds
     scorer: LassoFolds  # the same, or relaxed
     share: float
@@ -187,14 +196,16 @@ def _read_ratios(l2_ratio: Any) -> list[float]:
     return arguments.check_sign(values, "l2_ratio").ravel().tolist()
 
 
-def _curves(plain: LassoFolds, grid: Any, relax: bool) -> Iterator[_Curve]:
+def _searches(plain: LassoFolds, grid: Any, relax: bool) -> Iterator[_Search]:
     grid = plain.search(grid)
     for share, scorer in chain([(1.0, plain)], plain.relaxed() if relax else ()):
         by_fold = scorer.by_fold()[: len(grid), :, 0]
-        yield _Curve(plain, scorer, share, grid, by_fold, *across_folds(by_fold.T, plain.weights))
+        yield _Search(plain, scorer, share, grid, by_fold, *across_folds(by_fold.T, plain.weights))
 
 
 def _relaxed(problem: Problem, lasso: Fit, share: float) -> Fit:
+    if share == 1:
+        return lasso
     W, levels = lasso._matrix.copy(), lasso._levels.copy()
     for t in np.flatnonzero(W.any(axis=0)):
         own = replace(problem, data=problem.data.with_targets([t]), penalty_factor=None, known={})
@@ -203,3 +214,19 @@ def _relaxed(problem: Problem, lasso: Fit, share: float) -> Fit:
         W[:, t] += (1 - share) * (refit._matrix[:, 0] - W[:, t])
         levels[t] += (1 - share) * (refit._levels[0] - levels[t])
     return lasso._with(W, levels, None)
+
+
+def _refits(
+    problem: Problem, options: Options, kept: Kept, l1s: Array, ratio: float, share: float
+) -> Refits:
+    def fit(problem: Problem, l1: Any) -> Fit:
+        (lasso,) = fit_path(problem, options, np.array([l1]), ratio, kept)
+        return kept.restored(_relaxed(problem, lasso, share))
+
+    def path(problem: Problem) -> Path:
+        lasso = fit_path(problem, options, l1s, ratio, kept)
+        if share != 1:
+            lasso = path_of(l1s, [_relaxed(problem, each, share) for each in lasso])
+        return kept.restored(lasso)
+
+    return Refits(problem, path, fit)

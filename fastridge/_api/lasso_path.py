@@ -15,7 +15,7 @@ from .._results.path import Path
 from .._solvers.lasso.path import SolvedPath, default_grid, solve_path
 from .._solvers.lasso.problem import Options, require_gap
 from .._typing import Array, BoundsLike, LabelsLike, MatrixLike, PenaltyLike
-from .left_out import without_infinite
+from .left_out import Kept, without_infinite
 from .ridge import read_problem
 
 
@@ -52,9 +52,24 @@ def fit_lasso(problem: Problem, options: Options, l1: Array, l2: Array) -> Fit:
     return fit
 
 
-def make_path(data: Dataset, solved: SolvedPath) -> Path:
+def make_path(problem: Problem, solved: SolvedPath) -> Path:
+    data = problem.data
     intercepts = solved.intercepts()[:, 0] if data.one_target else solved.intercepts()
-    return Path(solved.l1s, intercepts, "primal", solved.reports(), solved.coefs(), data.names)
+    path = Path(solved.l1s, intercepts, "primal", solved.reports(), solved.coefs(), data.names)
+    path._layout, path._spreads = data.layout, problem.spreads
+    return path
+
+
+def fit_path(problem: Problem, options: Options, grid: Any, l2_ratio: float, kept: Kept) -> Path:
+    """The certified path, on the columns that are kept."""
+    steps = grid - 1 if isinstance(grid, int) else len(grid)  # a counted grid starts at w = 0
+    lasso = _plan.lasso(problem, options, steps)
+    grid = default_grid(lasso, grid) if isinstance(grid, int) else grid
+    solved = solve_path(lasso, grid, l2_ratio)
+    path, gaps = make_path(problem, solved), solved.gaps()
+    worst = gaps.argmax()
+    require_gap(gaps[worst], options.tol, kept.restored(path), f" at l1={grid[worst]:g}")
+    return path
 
 
 def lasso_path(
@@ -137,7 +152,7 @@ def lasso_path(
            [1. , 0. ],
            [2.5, 0.5]])
     """
-    data = read_dataset(X, y, weights)
+    data = read_dataset(X, y, weights, is_linear=True)
     grid = read_grid(l1s, "l1s")
     problem, kept = without_infinite(
         read_problem(data, None, intercept, standardize, penalty_factor)
@@ -145,13 +160,7 @@ def lasso_path(
     options = kept.options(read_options(data, positive, tol, feature_groups, joint_targets, bounds))
     l2_ratio = number(l2_ratio, "l2_ratio")
     with _progress.shown(progress):
-        steps = grid - 1 if isinstance(grid, int) else len(grid)  # a counted grid starts at w = 0
-        lasso = _plan.lasso(problem, options, steps)
-        grid = default_grid(lasso, grid) if isinstance(grid, int) else grid
-        solved = solve_path(lasso, grid, l2_ratio)
-    path, gaps = make_path(problem.data, solved), solved.gaps()
-    worst = gaps.argmax()
-    require_gap(gaps[worst], options.tol, kept.restored(path), f" at l1={grid[worst]:g}")
+        path = fit_path(problem, options, grid, l2_ratio, kept)
     if check:
         check_path(path, problem, options, l2_ratio)
     return kept.restored(path)

@@ -57,7 +57,8 @@ class Kept(NamedTuple):
         else:
             W = self.widened(result._dense(slice(None)).swapaxes(0, 1)).swapaxes(0, 1)
             changes = {"_stored": W.reshape(len(W), -1)}
-        return replace(result, feature_names=self.names, **changes)
+        spreads = None if result._spreads is None else self.widened(result._spreads)
+        return replace(result, feature_names=self.names, _spreads=spreads, **changes)
 
 
 def without_infinite(problem: Problem, is_out: Array | None = None) -> tuple[Problem, Kept]:
@@ -70,10 +71,7 @@ def without_infinite(problem: Problem, is_out: Array | None = None) -> tuple[Pro
         raise ValueError("Every feature has an infinite penalty, so there is nothing to fit")
     kept = Kept(np.flatnonzero(~is_out), data.D, data.names)
     X = data.X[:, kept.columns]
-    names = data.names and tuple(
-        name for name, out in zip(data.names, is_out, strict=True) if not out
-    )
+    names = data.names and tuple(data.names[j] for j in np.flatnonzero(~is_out))
     data = replace(data, X=X if data.is_distributed else arrays.as_unit_stride(X), names=names)
-    return replace(
-        problem, data=data, penalty_factor=None if factors is None else kept.of(factors), known={}
-    ), kept
+    factors = None if factors is None else kept.of(factors)
+    return replace(problem, data=data, penalty_factor=factors, known={}), kept

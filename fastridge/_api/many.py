@@ -12,6 +12,7 @@ from .._data import arrays
 from .._data.arguments import flag, one_of, penalty
 from .._data.dataset import Dataset, read_dataset
 from .._data.labels import Groups
+from .._data.layout import Layout
 from .._data.memory import require_memory
 from .._data.missing import MISSING, complete_rows
 from .._errors import ConvergenceError
@@ -19,7 +20,6 @@ from .._problem import Problem
 from .._progress import track
 from .._results.fit import Fit
 from .._results.fits import Fits
-from .._results.layout import Layout
 from .._solvers.lasso.problem import Options
 from .._solvers.linalg.refine import trusted_condition
 from .._solvers.many.passes import BY_PLAN, EMPTY, Many, Model, Window, empty_results

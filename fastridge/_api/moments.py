@@ -10,7 +10,8 @@ from .. import _progress as bars
 from .. import _summary
 from .._data.arguments import flag, penalty
 from .._data.dataset import read_dataset
-from .._data.frames import Names, positions
+from .._data.frames import Names, positions, several_names
+from .._data.layout import PLAIN, Layout
 from .._data.moments import MomentRecord, moments_of
 from .._errors import SQUARES_OVERFLOW
 from .._plan import Plan
@@ -50,6 +51,7 @@ class Moments:
     feature_names: Names | None = None
     _one_target: bool = True
     _log_weights: float | None = None  # their sum, for the evidence; format 1 does not have it
+    _layout: Layout = PLAIN
 
     __repr__ = _summary.of_moments
 
@@ -57,6 +59,11 @@ class Moments:
     def count(self) -> int:
         """The number of rows of positive weight."""
         return 0 if self._record is None else self._record.count
+
+    @property
+    def target_names(self) -> Names | None:
+        """y's column names, or its own name, if it was a data frame or a series."""
+        return self._layout.target_names
 
     def update(
         self,
@@ -73,7 +80,7 @@ class Moments:
         X : array-like, sparse matrix, data frame or Dask array of shape (N, D) or (N,)
             The rows, of which there may be none. A frame's columns are matched by name.
         y : array-like of shape (N,) or (N, T)
-            Their targets.
+            Their targets. A frame's columns are matched by name.
         weights : array-like of shape (N,), optional
             One for each row, never rescaled.
         progress : bool, default=True
@@ -95,14 +102,13 @@ class Moments:
         >>> fr.Moments().update([0, 1], [1, 3]).update([2], [5]).count
         3
         """
-        data = read_dataset(X, y, weights, columns=self.feature_names, may_be_empty=True)
+        columns = self.feature_names, several_names(self.target_names)
+        data = read_dataset(X, y, weights, True, columns=columns, may_be_empty=True)
         if data.N:
             with bars.shown(progress):
-                merged = self + Moments(
-                    moments_of(data), data.names, data.one_target, data.log_weights()
-                )
-            self._record, self.feature_names = merged._record, merged.feature_names
-            self._one_target, self._log_weights = merged._one_target, merged._log_weights
+                record, logs = moments_of(data), data.log_weights()
+            batch = Moments(record, data.names, data.one_target, logs, data.layout)
+            vars(self).update(vars(batch if self._record is None else self + batch))
         return self
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -118,12 +124,17 @@ class Moments:
             )
         if self.feature_names and other.feature_names:
             theirs = theirs.reordered(positions(self.feature_names, other.feature_names, "X"))
+        if self.target_names and other.target_names and len(mine.yy) > 1:
+            theirs = theirs.with_targets(
+                np.array(positions(self.target_names, other.target_names, "y"))
+            )
         with np.errstate(over="ignore", invalid="ignore"):
             merged = mine + theirs
         if not np.isfinite([merged.total, merged.xx.trace(), merged.yy.sum()]).all():
             raise ValueError(SQUARES_OVERFLOW)
         names, logs = self.feature_names or other.feature_names, self._logs() + other._logs()
-        return Moments(merged, names, self._one_target, logs)
+        layout = other._layout if self._layout == PLAIN else self._layout
+        return Moments(merged, names, self._one_target, logs, layout)
 
     def _logs(self) -> float:
         if self._log_weights is None:
@@ -137,7 +148,9 @@ class Moments:
             "intercept": flag(intercept, "intercept"),
             "standardize": flag(standardize, "standardize"),
         }
-        return Problem.of_moments(self._record, self.feature_names, self._one_target, **model)
+        return Problem.of_moments(
+            self._record, self.feature_names, self._one_target, self._layout, **model
+        )
 
     def solve(
         self,

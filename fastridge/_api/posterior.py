@@ -104,7 +104,7 @@ def posterior(
     (array([1.]), array([0.707]))
     """
     check_same_index(X=X, y=y, y_std=y_std)
-    data = read_dataset(X, y, weights)
+    data = read_dataset(X, y, weights, kernel is None)
     problem = read_problem(data, kernel, intercept, standardize, None, trend)
     model = read_model(data, kernel, prior_std, noise_std, prior_mean, feature_groups)._replace(
         errors=read_errors(y_std, data),

@@ -10,12 +10,18 @@ from .. import _progress
 from .._check.ridge import check_choice
 from .._data import dataset, frames
 from .._data.arguments import flag, one_of, read_grid
-from .._data.folds import check_leave_one_out, read_folds, read_shuffle
+from .._data.folds import Fold, check_leave_one_out, read_folds, read_shuffle
 from .._data.labels import read_feature_groups
-from .._results.path import Selection
+from .._plan import Outcome, Plan
+from .._problem import Problem
+from .._results.fit import Fit
+from .._results.path import Path, make_path, path_of
+from .._results.refits import Refits
+from .._results.selection import Curve, Selection
 from .._solvers.selection import RULES, Criterion
 from .._solvers.solution import Report
 from .._typing import (
+    Array,
     ColumnsLike,
     FoldsLike,
     KernelLike,
@@ -26,7 +32,7 @@ from .._typing import (
     Rule,
 )
 from .groups import banded_ridge
-from .left_out import without_infinite
+from .left_out import Kept, without_infinite
 from .ridge import fit_ridge, read_plan, read_problem
 
 
@@ -122,7 +128,7 @@ def ridge_cv(
     (1.0, array([3.875, 3.883]))
     """
     frames.check_same_index(X=X, y=y, groups=groups)
-    data = dataset.read_dataset(X, y, weights)
+    data = dataset.read_dataset(X, y, weights, kernel is None)
     grid = None if l2s is None else read_grid(l2s, "l2s")
     shuffle, seed = read_shuffle(shuffle, seed)
     criterion = Criterion(one_of(rule, "rule", RULES), not flag(per_target, "per_target"))
@@ -132,40 +138,82 @@ def ridge_cv(
     kernels: list[Any] = list(kernel) if isinstance(kernel, (list, tuple)) else [kernel]
     if not kernels:
         raise ValueError("kernel is an empty list")
-    model = intercept, standardize, penalty_factor, trend
-    problems, narrowed = zip(
-        *(without_infinite(read_problem(data, k, *model)) for k in kernels), strict=True
-    )
-    plans, kept, penalties = [read_plan(problem, route) for problem in problems], narrowed[0], None
+    problems = [
+        read_problem(data, k, intercept, standardize, penalty_factor, trend) for k in kernels
+    ]
+    narrowed = list(map(without_infinite, problems))
+    plans, kept = [read_plan(problem, route) for problem, _ in narrowed], narrowed[0][1]
+    target: Any = 0 if criterion.pooled or data.one_target else slice(None)
     del problems, narrowed
 
     with _progress.shown(progress):
         if feature_groups is None:
-            # Popped, so that only the best kernel's matrix and the current one's are in memory.
-            pending = ((k, plans.pop(0)) for k in _progress.track(kernels, len(kernels), "kernels"))
-            searched = ((k, plan, plan.search(grid, folds, criterion)) for k, plan in pending)
-            best, plan, outcome = min(searched, key=lambda s: s[2].result.errors.min(axis=0).mean())
+            best, plan, outcome, curves = _best(kernels, plans, grid, folds, criterion, target)
             found, report = outcome.result, outcome.stamped(Report(outcome.result.method))
-            fit = fit_ridge(plan, found.chosen[None])
+            fit, penalties = fit_ridge(plan, found.chosen[None]), None
         else:
             codes = kept.codes(read_feature_groups(feature_groups, data.D, data.names))
-            best, plan = None, plans[-1]
+            best, plan, curves = None, plans[-1], ()
             fit, penalties, found = banded_ridge(plan, codes, grid, folds, criterion, check)
             report = Report(found.method, solver="banded")
     chosen, tried, errors, std_errors, held_out, by_fold, _ = found
     data = plan.problem.data
     if folds is None and data.weights is not None:  # a row with no say is predicted by the fit
         idle = np.flatnonzero(np.isnan(held_out[:, 0]))
-        held_out[idle] = fit.predict(data.X[idle]).reshape(len(idle), data.T)
+        held_out[idle] = fit.predict(data.X[idle].astype(float)).reshape(len(idle), data.T)
     if check and penalties is None:
         check_choice(fit, held_out, plan.problem, best, chosen, folds)
 
-    target: Any = 0 if criterion.pooled or data.one_target else slice(None)
     penalty = chosen.item() if target == 0 else chosen
-    curves = tried, errors[:, target], std_errors[:, target]
+    curve = tried, errors[:, target], std_errors[:, target]
     held_out = held_out[:, 0] if data.one_target else held_out
     by_fold = None if by_fold is None else by_fold[..., target]
-    result = Selection(penalty, best, kept.restored(fit), *curves, held_out, by_fold, report)
+    result = Selection(penalty, best, kept.restored(fit), *curve, held_out, by_fold, report)
     if penalties is not None:
         result.level, result.penalty = penalty, kept.widened(penalties[:, target], np.inf)
+        penalties = penalties / np.where(chosen, chosen, 1.0)
+    result._curves, result._refits = curves, _refits(plan.problem, route, kept, tried, penalties)
     return result
+
+
+def _best(
+    kernels: list[Any],
+    plans: list[Plan],
+    grid: Any,
+    folds: list[Fold] | None,
+    criterion: Criterion,
+    target: Any,
+) -> tuple[Any, Plan, Outcome, tuple[Curve, ...]]:
+    """The best kernel with its plan and search, and the curves of all, if there are several."""
+    if len(plans) == 1:
+        return kernels[0], plans[0], plans[0].search(grid, folds, criterion), ()
+    curves = []
+
+    def searched(kernel: Any) -> tuple[Any, Plan, Outcome]:
+        plan = plans.pop(0)  # so that only the best kernel's matrix and this one's are in memory
+        outcome = plan.search(grid, folds, criterion)
+        _, l2s, errors, std_errors, *_ = outcome.result
+        curves.append(Curve(l2s, errors[:, target], std_errors[:, target], kernel))
+        return kernel, plan, outcome
+
+    pending = map(searched, _progress.track(kernels, len(kernels), "kernels"))
+    best = min(pending, key=lambda found: found[2].result.errors.min(axis=0).mean())
+    return *best, tuple(curves)
+
+
+def _refits(problem: Problem, route: str, kept: Kept, l2s: Array, bands: Array | None) -> Refits:
+    """`bands` (D, T) are banded ridge's penalties at a level of 1."""
+
+    def fit(problem: Problem, l2: Any) -> Fit:
+        penalties = np.reshape(l2, (1, -1))
+        if bands is not None:
+            problem.penalty_factor, penalties = None, bands * penalties
+        return kept.restored(fit_ridge(Plan(problem, route), penalties))
+
+    def path(problem: Problem) -> Path:
+        if bands is not None:
+            return path_of(l2s, [fit(problem, level) for level in l2s])
+        plan = Plan(problem, route)
+        return kept.restored(make_path(problem, plan.path(l2s), plan.route))
+
+    return Refits(problem, path, fit)

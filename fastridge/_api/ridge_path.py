@@ -81,7 +81,7 @@ def ridge_path(
     array([[1. ],
            [0.5]])
     """
-    data = dataset.read_dataset(X, y, weights)
+    data = dataset.read_dataset(X, y, weights, kernel is None)
     grid = arguments.read_grid(l2s, "l2s")
     model = intercept, standardize, penalty_factor, trend
     problem, kept = without_infinite(read_problem(data, kernel, *model))

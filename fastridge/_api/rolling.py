@@ -9,8 +9,8 @@ from .. import _progress
 from .._data.arguments import whole_number
 from .._data.frames import check_same_index
 from .._data.labels import read_duration, read_groups, read_times
+from .._data.layout import layout_of
 from .._results.fits import Fits
-from .._results.layout import layout_of
 from .._solvers.many.passes import Window
 from .._typing import MatrixLike, Missing, PenaltyLike
 from .many import fit_many, read_dense

@@ -121,7 +121,7 @@ def solve(
     >>> fit.coef.round(3), round(fit.intercept, 3)
     (array([2.115, 0.658]), 12.905)
     """
-    data = read_dataset(X, y, weights)
+    data = read_dataset(X, y, weights, kernel is None)
     problem = read_problem(data, kernel, intercept, standardize, None, trend)
     tried: Refusals = ()
     is_plain_ridge = l1 is None and trend is None and positive is False and check is False

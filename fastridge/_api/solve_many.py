@@ -10,8 +10,8 @@ from .._data import arrays
 from .._data.dataset import Dataset
 from .._data.frames import check_same_index
 from .._data.labels import NONE, Groups, read_groups
+from .._data.layout import layout_of
 from .._results.fits import Fits
-from .._results.layout import layout_of
 from .._typing import MatrixLike, Missing, PenaltyLike
 from .many import fit_many, read_dense
 

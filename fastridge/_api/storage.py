@@ -18,15 +18,16 @@ from zipfile import ZIP_STORED, BadZipFile, ZipFile
 import numpy as np
 
 from .._data.arrays import is_dask, is_sparse, read
+from .._data.layout import Layout, Level, plain_labels
 from .._data.moments import MomentRecord
 from .._data.scaling import Scaling
 from .._results.draws import Draws
 from .._results.fit import Expansion, Fit
 from .._results.fits import Fits
 from .._results.held import portable
-from .._results.layout import Layout, Level, plain_labels
-from .._results.path import Path, Selection
+from .._results.path import Path
 from .._results.posterior import Posterior
+from .._results.selection import Curve, Selection
 from .._solvers.bayes.covariance import FeatureCovariance, KernelCovariance, SampleCovariance
 from .._solvers.bayes.leave_one_out import Batch
 from .._solvers.bayes.mixture import Directions, Mixture
@@ -44,7 +45,7 @@ from ..kernels._stationary import RBF, Laplacian, Matern, Periodic, RationalQuad
 from ..kernels._tanimoto import Tanimoto
 from .moments import Moments
 
-VERSION = 2
+VERSION = 3
 # What zipfile raises on bytes that make no sense, and then NumPy, json and the records.
 DAMAGE = (BadZipFile, EOFError, OSError, RuntimeError)
 MISREAD = (AttributeError, LookupError, TypeError, ValueError)
@@ -53,17 +54,22 @@ MISREAD = (AttributeError, LookupError, TypeError, ValueError)
 # but a tag or a field never changes its meaning, and a new field needs a default. An attribute
 # with another name than its field follows a colon.
 RECORDS: dict[str, tuple[Any, str]] = {
-    "fit": (Fit, "coef intercept route report feature_names dual_coef expansion:_expansion"),
+    "fit": (
+        Fit,
+        "coef intercept route report feature_names dual_coef expansion:_expansion layout:_layout "
+        "spreads:_spreads",
+    ),
     "path": (
         Path,
         "penalties intercepts route reports stored:_stored feature_names dual_coefs "
-        "expansion:_expansion",
+        "expansion:_expansion layout:_layout spreads:_spreads",
     ),
     "selection": (
         Selection,
         "penalty kernel fit penalties errors std_errors held_out fold_errors report level l2_ratio "
-        "relax",
+        "relax curves:_curves path:_path other_fit:_other_fit",
     ),
+    "curve": (Curve, "penalties errors std_errors kernel l2_ratio relax"),
     "posterior": (
         Posterior,
         "fit belief:_covariance scale:_scale prior_std noise_std kernel log_evidence "
@@ -79,7 +85,8 @@ RECORDS: dict[str, tuple[Any, str]] = {
     "level": (Level, "name values dtype"),
     "moments": (
         Moments,
-        "record:_record feature_names one_target:_one_target log_weights:_log_weights",
+        "record:_record feature_names one_target:_one_target log_weights:_log_weights "
+        "layout:_layout",
     ),
     "moment_record": (MomentRecord, "count total means xx xy yy eps"),
     "report": (
@@ -128,9 +135,9 @@ TAGS = {kind: tag for tag, (kind, _) in RECORDS.items()}
 # their unpenalised columns, chains and their draws.
 # Each mixture has its own number of components and of directions.
 AXES = {
-    Fit: "coef:DT intercept:T",
+    Fit: "coef:DT intercept:T _spreads:D",
     Draws: "draws:HJD intercept_draws:HJ noise_draws:HJ",
-    Path: "penalties:K intercepts:KT",
+    Path: "penalties:K intercepts:KT _spreads:D",
     MomentRecord: "xx:DD xy:DT yy:T",
     Expansion: "weights:WT",
     Scaling: "shift:D scale:D",
@@ -176,11 +183,8 @@ def save(path: str | os.PathLike[str], result: Result) -> None:
             f"not {type(result).__name__}"
         )
     arrays: dict[int, tuple[str, Any]] = {}
-    result = portable(result) if isinstance(result, Posterior) else result
-    if isinstance(result, Fits):
-        labels = None if result.labels is None else plain_labels(result.labels)
-        result = replace(result, labels=labels, _layout=result._layout.portable())
-    header = json.dumps({"version": VERSION, "result": _encode(result, arrays)}, allow_nan=False)
+    tree = {"version": VERSION, "result": _encode(_portable(result), arrays)}
+    header = json.dumps(tree, allow_nan=False)
     target = pathlib.Path(path).resolve()
     draft = target.with_name(f".{target.name[:40]}.{uuid.uuid4().hex}.tmp")
     old = target.stat() if target.exists() else None
@@ -197,6 +201,28 @@ def save(path: str | os.PathLike[str], result: Result) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _portable(result: Result) -> Result:
+    """With no reference to the caller's arrays, and no Python objects."""
+    match result:
+        case Posterior():
+            return portable(result)
+        case Fits(labels=labels) if labels is not None:
+            return replace(result, labels=plain_labels(labels))
+        case Selection():
+            curves = (c._replace(kernel=_kernel_or_name(c.kernel)) for c in result._curves)
+            return replace(result._portable(), _curves=tuple(curves))
+    return result
+
+
+def _kernel_or_name(kernel: Any) -> Any:
+    """A kernel that was not chosen is no reason to refuse the result."""
+    try:
+        _encode(kernel, {})
+    except TypeError:
+        return getattr(kernel, "__name__", None) or repr(kernel)
+    return kernel
 
 
 def _copy_permissions(old: os.stat_result, draft: pathlib.Path) -> None:
@@ -242,10 +268,8 @@ def load(path: str | os.PathLike[str]) -> Result:
             with ZipFile(file) as archive:
                 arrays = cache(partial(_read_member, archive, os.fstat(file.fileno()).st_size))
                 header = json.loads(str(arrays("fastridge")))
-                records: list[Any] = []
-                known = header["version"] <= VERSION
-                result = _decode(header["result"], arrays, records) if known else None
-            _check_shapes(records)
+                is_known = header["version"] <= VERSION
+                result = _decode_apart(header["result"], arrays) if is_known else None
         except DAMAGE + MISREAD as error:
             raise ValueError(f"{path} is not a fastridge file, or is damaged: {error}") from error
     if header["version"] > VERSION:
@@ -277,10 +301,10 @@ def _read_member(archive: ZipFile, file_size: int, name: str) -> Any:
 
 def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
     """The JSON for a value. Its arrays go into `arrays`, once each however often they are used."""
-    if isinstance(value, Bounded):
-        return _record(
-            "bounded", {name: getattr(value, name) for name in _attributes("bounded")}, arrays
-        )
+    value = value.portable() if isinstance(value, Layout) else value
+    if tag := TAGS.get(type(value)):
+        fields = {field: getattr(value, name) for field, name in _attributes(tag).items()}
+        return _record(tag, fields, arrays)
     if isinstance(value, np.number | np.bool_):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -294,9 +318,6 @@ def _encode(value: Any, arrays: dict[int, tuple[str, Any]]) -> Any:
         rows = value.tocsr()
         parts = {part: getattr(rows, part) for part in ("data", "indices", "indptr", "shape")}
         return _record("csr", parts, arrays)
-    if tag := TAGS.get(type(value)):
-        fields = {field: getattr(value, name) for field, name in _attributes(tag).items()}
-        return _record(tag, fields, arrays)
     if isinstance(value, tuple):
         return [_encode(item, arrays) for item in value]
     if isinstance(value, Function) or callable(value):
@@ -324,13 +345,22 @@ def _decode(node: Any, arrays: Callable[[str], Any], records: list[Any]) -> Any:
     if not isinstance(node, dict):
         return node
     tag = node["type"]
-    fields = {name: _decode(node[name], arrays, records) for name in node if name != "type"}
+    decode = _decode_apart if tag == "selection" else partial(_decode, records=records)
+    fields = {name: decode(node[name], arrays) for name in node if name != "type"}
     if tag == "float":
         return float(fields["value"])
     if tag == "array":
         return arrays(fields["name"])
     records.append(_csr(**fields) if tag == "csr" else _build(tag, fields))
     return records[-1]
+
+
+def _decode_apart(node: Any, arrays: Callable[[str], Any]) -> Any:
+    """With sizes that must agree only within it. A selection's fits may differ in their bases."""
+    records: list[Any] = []
+    value = _decode(node, arrays, records)
+    _check_shapes(records)
+    return value
 
 
 def _csr(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
@@ -366,6 +396,8 @@ def _shapes(record: Any, sizes: dict[str, int]) -> Iterator[tuple[str, tuple[int
             yield axes, _shape(value) + (1,) * one_target
     if names := getattr(record, "feature_names", None):
         yield "D", (len(names),)
+    if isinstance(record, Fit | Path) and record.target_names:
+        yield "T", (len(record.target_names),)
     if isinstance(record, Expansion | FeatureCovariance) and record.basis is None:
         yield "D", (sizes["W"],)
     match record:

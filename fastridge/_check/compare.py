@@ -85,7 +85,7 @@ def _evidence_distance(result: Posterior, expected: Any, y: Array) -> float:
 
 def judge(result: Any, expected: Any, error: float, allowed: float, data: Dataset) -> None:
     """Record the error in the result's report, or raise."""
-    promised = PROMISE_FLOAT32 if data.X.dtype == np.float32 else 2 * PROMISE
+    promised = PROMISE_FLOAT32 if data.eps > EPS else 2 * PROMISE
     allowed = max(min(allowed, LOOSEST), promised)
     fit = result.fit if isinstance(result, Posterior) else result
     fit.report = fit.report._replace(check_error=error)

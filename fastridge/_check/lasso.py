@@ -9,7 +9,8 @@ from .._data.dataset import Dataset
 from .._data.folds import Fold
 from .._problem import Problem
 from .._results.fit import Fit
-from .._results.path import Path, Selection
+from .._results.path import Path
+from .._results.selection import Selection
 from .._solvers.lasso.problem import Options
 from .blocks import check_blocks
 from .compare import check_fit, distance, judge

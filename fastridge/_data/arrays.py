@@ -94,6 +94,11 @@ def _from_objects(values: Any, name: str) -> Array:
     return values.astype(np.float64)
 
 
+def is_narrow(X: Any) -> bool:
+    """Whether X is an ordinary array of values that float32 holds exactly, as genotypes are."""
+    return type(X) is np.ndarray and X.itemsize <= 2
+
+
 def is_unit_stride(X: Any) -> bool:
     """Whether the engine can read this matrix in place: aligned floats, with one unit stride."""
     if not (X.dtype == FLOAT64 or X.dtype == FLOAT32) or not X.flags.aligned:

@@ -12,8 +12,9 @@ from .._engine.runtime.views import Array, filled
 from .._errors import KERNEL_OVERFLOW
 from .._progress import track
 from . import arguments, arrays, distributed
-from .blocks import MOST_ROWS, FeatureMap, block_rows
+from .blocks import MADE_VALUES, MOST_ROWS, FeatureMap, block_rows
 from .frames import Names, check_same_index
+from .layout import PLAIN, Layout, layout_of
 
 Result = TypeVar("Result")
 
@@ -34,6 +35,8 @@ class Dataset:
     features: FeatureMap | None = None  # a kernel's basis, applied to each block of X
     first_row: Any = 0  # for messages: where it starts in the caller's X, or each row's number
     holds_features: bool = False  # X holds a kernel's features, not the caller's values
+    layout: Layout = PLAIN
+    is_compact: bool = False  # X is float32 only to save memory, so it is owed float64's accuracy
     positive: int | None = field(default=None, init=False)  # `count`, once it is known
 
     @property
@@ -80,7 +83,7 @@ class Dataset:
     @property
     def eps(self) -> float:
         """The machine epsilon of X's dtype, which sets the precision that the answer needs."""
-        return 2.0**-23 if self.X.dtype.type is np.float32 else 2.0**-52
+        return 2.0**-23 if self.X.dtype.type is np.float32 and not self.is_compact else 2.0**-52
 
     @property
     def row_weights(self) -> Array:
@@ -100,11 +103,11 @@ class Dataset:
             first_row = self.first_row[rows]
         else:
             first_row = self.first_row + ((rows.start or 0) if isinstance(rows, slice) else rows)
-        kept = self.names, self.one_target, self.features
-        return Dataset(X, self.Y[rows], weights, *kept, first_row, self.holds_features)
+        kept = self.names, self.one_target, self.features, first_row, self.holds_features
+        return Dataset(X, self.Y[rows], weights, *kept, self.layout, self.is_compact)
 
     def with_targets(self, targets: Any) -> "Dataset":
-        return replace(self, Y=self.Y[:, targets])
+        return replace(self, Y=self.Y[:, targets], layout=PLAIN)
 
     def loaded(self) -> "Dataset":
         """All the rows as one block: X as the engine reads it, with any `features` applied."""
@@ -186,10 +189,17 @@ def wrap_contiguous(X: Any, y: Any, weights: Any) -> Dataset | None:
 
 
 def read_dataset(
-    X: Any, y: Any, weights: Any = None, *, columns: Names | None = None, may_be_empty: bool = False
+    X: Any,
+    y: Any,
+    weights: Any = None,
+    is_linear: bool = False,
+    *,
+    columns: tuple[Names | None, Names | None] = (None, None),
+    may_be_empty: bool = False,
 ) -> Dataset:
-    """Check the training data of a public call."""
-    data = wrap_contiguous(X, y, weights) or _converted(X, y, weights, columns, may_be_empty)
+    """Check the training data of a public call. Frames must have any `columns` of X and y."""
+    data = wrap_contiguous(X, y, weights)
+    data = data or _converted(X, y, weights, is_linear, columns, may_be_empty)
     if data.Y.dtype is arrays.FLOAT32 and data.is_in_memory:
         data.Y = widened(data.Y)
     if weights is not None:
@@ -212,18 +222,21 @@ def read_errors(y_std: Any, data: Dataset) -> Array | None:
     return np.broadcast_to(np.square(stds.T), (data.T, data.N)).T.copy()
 
 
-def _converted(X: Any, y: Any, weights: Any, columns: Names | None, may_be_empty: bool) -> Dataset:
+def _converted(
+    X: Any, y: Any, weights: Any, is_linear: bool, columns: Any, may_be_empty: bool
+) -> Dataset:
     """Read any kind of input, and check that the shapes match."""
     check_same_index(X=X, y=y, weights=weights)
-    X, names = arrays.read(X, "X", columns)
+    layout, (X, names) = layout_of(X, y), arrays.read(X, "X", columns[0])
+    if columns[1]:
+        layout = layout._replace(target_names=columns[1])
 
-    def beside_X(values: Any, name: str) -> Any:
+    def beside_X(values: Any, name: str, columns: Names | None = None) -> Any:
         """Dask values stay lazy only if X is."""
-        if arrays.is_dask(X):
-            return arrays.read(values, name)[0]
-        return arrays.read_local(values, name)
+        values = arrays.read(values, name, columns)[0]
+        return values if arrays.is_dask(X) else arrays.read_local(values, name)
 
-    y = beside_X(y, "y")
+    y = beside_X(y, "y", columns[1])
     weights = None if weights is None else beside_X(weights, "weights")
     if arrays.is_dask(X):
         X, y, weights = map(distributed.with_known_sizes, (X, y, weights))
@@ -233,9 +246,12 @@ def _converted(X: Any, y: Any, weights: Any, columns: Names | None, may_be_empty
         raise ValueError(f"X has {X.shape[0]} rows, but y has {Y.shape[0]}")
     if weights is not None and weights.shape != (X.shape[0],):
         raise ValueError(f"X has {X.shape[0]} rows, but weights has shape {weights.shape}")
+    # Linear models take their products in float64 whatever X's dtype, where kernels do not.
+    is_compact = is_linear and arrays.is_narrow(X) and X.size > MADE_VALUES
     if arrays.is_dask(X):
         X, Y, weights = distributed.align(X, Y, weights)
     else:
+        X = X.astype(np.float32) if is_compact else X
         X = X if type(X) is np.memmap else arrays.as_unit_stride(X)
         Y = Y if type(Y) is np.memmap else arrays.as_unit_stride(np.asarray(Y, np.float64))
-    return Dataset(X, Y, weights, names, y.ndim == 1)
+    return Dataset(X, Y, weights, names, y.ndim == 1, layout=layout, is_compact=is_compact)

@@ -76,7 +76,8 @@ def _pandas_numbers(value: Any, dtypes: set[Any]) -> Any:
         return None
     dtype = np.float32 if all(dtype.type is np.float32 for dtype in dtypes) else np.float64
     if all(isinstance(dtype, np.dtype) for dtype in dtypes):
-        return value.to_numpy(dtype)
+        is_narrow = len(dtypes) == 1 and next(iter(dtypes)).itemsize <= 2
+        return value.to_numpy(None if is_narrow else dtype)
     return value.to_numpy(dtype, na_value=np.nan)
 
 
@@ -189,6 +190,11 @@ def positions(wanted: Sequence[Any], given: Sequence[Any], name: str) -> list[in
             f"missing {missing[:MAX_LISTED]}, unexpected {extra[:MAX_LISTED]}"
         )
     return [place[column] for column in wanted]
+
+
+def several_names(names: Names | None) -> Names | None:
+    """Those of the targets that new rows must match. One alone may be called anything."""
+    return names if names and len(names) > 1 else None
 
 
 def check_same_index(**inputs: Any) -> None:

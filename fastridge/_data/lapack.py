@@ -18,6 +18,7 @@ from .memory import require_memory
 # Below the first, threads gain little and then spin against the engine's. Beyond the second,
 # threaded OpenBLAS can overrun a fixed buffer.
 THREADED = range(600, 8000)
+LEAST_SVD_RANGE = 1e5  # of singular values, up to which Jacobi's method gains nothing
 LARGEST_EIGH = 32_000  # LAPACK counts its 2n² of workspace in 32 bits
 
 
@@ -104,18 +105,20 @@ def pivoted_cholesky(A: Array, floor: float = -1.0) -> tuple[Array, Any]:
     """
     from scipy.linalg import lapack
 
-    with blas_threads(1):
+    with _threads_for_square(min(len(A), THREADED.start - 1)):
         L, order, rank, _ = lapack.dpstrf(A, tol=floor, lower=True)
     return np.tril(L[:, :rank]), order - 1
 
 
-def graded_svd(A: Array) -> tuple[Array, Array, Array]:
-    """U, σ and V of a square matrix, with small σ accurate however it is scaled."""
-    from scipy.linalg import lapack, svd
+def graded_svd(A: Array, limit: float) -> tuple[Array, Array, Array]:
+    """U, σ and V of a square matrix, with each σ within about eps·limit however it is scaled."""
+    from scipy.linalg import lapack
 
-    U, sigma, Vt = svd(A, check_finite=False)
-    if sigma[-1] > 1e-5 * sigma[0]:
-        return U, sigma, Vt.T
+    limit, sizes = max(limit, LEAST_SVD_RANGE), np.abs(A).max(axis=0)
+    if sizes.max() < limit * sizes.min():
+        U, sigma, Vt, info = lapack.dgesdd(A)
+        if not info and sigma[0] < limit * sigma[-1]:
+            return U, sigma, Vt.T
     sigma, U, V, work, _, info = lapack.dgejsv(A, joba=2, jobr=0, jobp=0)  # Jacobi's method
     if info:
         raise np.linalg.LinAlgError("The singular value decomposition did not converge")

@@ -12,7 +12,8 @@ from .._data.arguments import flag, read_level, whole_number
 from .._data.frames import Names
 from .._data.products import times
 from .._solvers.solution import Report
-from .._typing import Array, FloatArray, MatrixLike
+from .._typing import Array, FloatArray, MatrixLike, SupportsShape
+from . import tables
 from .fit import Fit
 
 
@@ -81,6 +82,11 @@ class Draws:
         return self.fit.feature_names
 
     @property
+    def target_names(self) -> Names | None:
+        """y's column names, or its own name, if it was a data frame or a series."""
+        return self.fit.target_names
+
+    @property
     def report(self) -> Report:
         """What ran, and whether the chains agreed."""
         return self.fit.report
@@ -107,6 +113,33 @@ class Draws:
         """
         low, high = np.quantile(self.draws, _tails(level), axis=(0, 1))
         return low, high
+
+    def to_frame(self, level: float = 0.95) -> SupportsShape:
+        """Make the table of `Posterior.to_frame`, with each coefficient's diagnostics.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability between `low` and `high`.
+
+        Returns
+        -------
+        data frame
+            With the columns `coef`, `std`, `low`, `high`, `ess`, `r_hat` and `effect`.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> fr.laplace_posterior([0, 1, 2, 3, 4], [1, 3, 4, 7, 9]).to_frame().shape
+        (2, 7)
+        """
+        ends = zip(
+            np.quantile(self.intercept_draws, _tails(level)), self.coef_interval(level), strict=True
+        )
+        columns = {"std": (self.intercept_std, self.coef_std)}
+        columns |= dict(zip(("low", "high"), ends, strict=True))
+        columns |= {"ess": (np.nan, self.ess), "r_hat": (np.nan, self.r_hat)}
+        return tables.of_terms(self.fit, columns)
 
     def predict(self, X: MatrixLike) -> FloatArray:
         """Compute the predictive mean at each row.
@@ -138,14 +171,11 @@ class Draws:
         some: Any = slice(None),
     ) -> Any:
         """A summary of each row's values (rows, draws), in bounded memory."""
-        W, levels = (
-            self.draws.reshape(-1, len(self.coef))[some].T,
-            self.intercept_draws.ravel()[some],
-        )
+        W = self.draws.reshape(-1, len(self.coef))[some].T
+        levels = self.intercept_draws.ravel()[some]
         if noisy:
-            levels = levels + self.noise_draws.ravel()[some] * np.random.default_rng(
-                0
-            ).standard_normal(len(levels))
+            noise = np.random.default_rng(0).standard_normal(len(levels))
+            levels = levels + self.noise_draws.ravel()[some] * noise
         return self.fit._by_blocks(
             lambda rows, _: summary(times(rows, W) + levels), X, tail, "draws", len(levels)
         )

@@ -10,12 +10,14 @@ from .. import _progress, _summary
 from .._data import arrays
 from .._data.blocks import MADE_VALUES, map_rows
 from .._data.frames import Names
+from .._data.layout import PLAIN, Layout
 from .._data.products import SINGLE_THREADED, times
 from .._engine.blas import gemv, scan
 from .._problem import Problem
 from .._solvers.solution import Report, Solution
-from .._typing import Array, FloatArray, MatrixLike
+from .._typing import Array, FloatArray, MatrixLike, SupportsShape
 from ..kernels._basis import Basis, to_intercept
+from . import tables
 
 MAX_UNBLOCKED_VALUES = 1 << 25  # an X this small needs neither blocks nor a progress bar
 FEW_ROWS = 64
@@ -69,6 +71,8 @@ class Fit:
     feature_names: Names | None = None
     dual_coef: FloatArray | None = None
     _expansion: Expansion | None = None
+    _layout: Layout = PLAIN
+    _spreads: Array | None = None  # (D,): `Problem.spreads`, for a linear model
 
     __repr__ = _summary.of_fit
 
@@ -76,6 +80,11 @@ class Fit:
     def n_features(self) -> int:
         """D, the number of columns of X."""
         return len(self._weights) if self._expansion is None else self._expansion.n_features
+
+    @property
+    def target_names(self) -> Names | None:
+        """y's column names, or its own name, if it was a data frame or a series."""
+        return self._layout.target_names
 
     @property
     def trend_coef(self) -> FloatArray | None:
@@ -105,6 +114,7 @@ class Fit:
         tail = np.shape(self.intercept)
         b = (levels + to_intercept(basis, W)).reshape(tail)
         fit = Fit(None, b if tail else float(b), self.route, self.report, self.feature_names)
+        fit._layout, fit._spreads = self._layout, self._spreads
         if self._expansion is None:
             fit.coef = W.reshape(-1, *tail)
         else:
@@ -114,12 +124,8 @@ class Fit:
 
     def _target(self, t: int) -> "Fit":
         """With no axis of targets."""
-        one = replace(self, intercept=0.0)
-        A = (
-            None
-            if self.dual_coef is None
-            else self.dual_coef.reshape(len(self.dual_coef), -1)[:, t]
-        )
+        one, A = replace(self, intercept=0.0, _layout=PLAIN), self.dual_coef
+        A = None if A is None else A.reshape(len(A), -1)[:, t]
         return one._with(self._matrix[:, t, None], self._levels[t, None], self._basis, A)
 
     @property
@@ -191,6 +197,31 @@ class Fit:
         width = 8 if basis and basis.long_series else len(W)
         return self._by_blocks(gradient, X, (self.n_features,), "gradients", width)
 
+    def to_frame(self) -> SupportsShape:
+        """Make a table with a row for the intercept and each feature, or for each and each target.
+
+        Returns
+        -------
+        data frame
+            Of the kind that was given, or else of pandas. Beside `coef` is its `effect`, which is
+            its product with the feature's deviation in the training rows.
+
+        Raises
+        ------
+        ValueError
+            If there is a kernel.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> fr.solve([0, 4, 0, 4], [1, 3, 1, 3]).to_frame()
+                   coef  effect
+        feature...
+        intercept   1.0     NaN
+        x0          0.5     1.0
+        """
+        return tables.of_terms(self, {})
+
     def _by_blocks(
         self,
         function: Callable[[Any, int], Array],
@@ -251,12 +282,9 @@ class Fit:
         if model is not None:
             # Whitening each row would cost more than `apply` does.
             basis = model.basis
-            if (
-                basis is None
-                or basis.is_approximate
-                or basis.is_recentred
-                or not arrays.in_range(X)
-            ):
+            if basis is None or basis.is_approximate or basis.is_recentred:
+                return None
+            if not arrays.in_range(X):
                 return None
             X = basis(X if X.flags.forc else X.copy())
         if isinstance(self.intercept, float) and W.dtype == arrays.FLOAT64:
@@ -292,7 +320,9 @@ def make_fit(problem: Problem, solution: Solution, route: str) -> Fit:
         intercept = intercept + to_intercept(problem.basis(route), W)
     b = intercept.item() if data.one_target else intercept
     if problem.kernel is None:
-        return Fit(W[:, 0] if data.one_target else W, b, route, report, data.names)
+        coef, spreads = W[:, 0] if data.one_target else W, problem.known.get("spreads")
+        spreads = problem.spreads if spreads is None else spreads
+        return Fit(coef, b, route, report, data.names, None, None, data.layout, spreads)
     dual_coef = A[:, 0] if data.one_target and A is not None else A
     expansion = Expansion(problem.basis(route), W, data.X.shape[1])
-    return Fit(None, b, route, report, data.names, dual_coef, expansion)
+    return Fit(None, b, route, report, data.names, dual_coef, expansion, data.layout)

@@ -12,10 +12,10 @@ from .. import _summary
 from .._data import arrays
 from .._data.frames import Names, check_same_index, is_frame
 from .._data.labels import coded
+from .._data.layout import Layout, spare_name
 from .._solvers.many.passes import REPORTS
 from .._typing import Array, FloatArray, MatrixLike, SupportsShape
 from .fit import Fit
-from .layout import Layout, spare_name
 
 PREDICTED_VALUES = 1 << 20  # of the coefficients, gathered at a time
 
@@ -69,19 +69,20 @@ class Fits:
 
     __repr__ = _summary.of_fits
 
+    @property
+    def target_names(self) -> Names | None:
+        """y's column names, or its own name, if it was a data frame or a series."""
+        return self._layout.target_names
+
     def __len__(self) -> int:
         return len(self.coef)
 
     def __getitem__(self, index: int) -> Fit:
         i = operator.index(index)
         b, report = self.intercept[i], REPORTS[int(self._status[i].max())]
-        return Fit(
-            self.coef[i].copy(),
-            b.copy() if b.ndim else float(b),
-            "primal",
-            report,
-            self.feature_names,
-        )
+        fit = Fit(self.coef[i].copy(), b.copy() if b.ndim else float(b), "primal", report)
+        fit.feature_names, fit._layout = self.feature_names, self._layout._replace(row_index=None)
+        return fit
 
     def __iter__(self) -> Iterator[Fit]:
         return map(self.__getitem__, range(len(self)))
@@ -117,24 +118,19 @@ class Fits:
         check_same_index(X=X, by=by)
         (B, D), tail = self.coef.shape[:2], self.intercept.shape[1:]
         is_stack = not is_frame(X) and np.ndim(X) == 3  # type: ignore[arg-type]
-        stack = arrays.read_local(X, "X") if is_stack else None
+        stack: Any = arrays.read_local(X, "X") if is_stack else None
         if stack is not None and (by is not None or stack.shape[::2] != (B, D)):
             raise ValueError(f"X has shape {stack.shape}, but must be ({B}, M, {D}), with no by")
         rows = arrays.read_rows(X if stack is None else stack.reshape(-1, D), D, self.feature_names)
         rows = arrays.as_unit_stride(arrays.dense(arrays.read_local(rows, "X")))
         arrays.check_values(rows, "X", self.feature_names)
-        fits = (
-            self._fits_for(by, len(rows)) if stack is None else np.arange(B).repeat(stack.shape[1])
-        )
-        values, size = (
-            np.empty((len(rows), *tail), rows.dtype),
-            PREDICTED_VALUES // self.coef[0].size + 1,
-        )
+        fits = np.arange(B).repeat(stack.shape[1]) if is_stack else self._fits_for(by, len(rows))
+        values = np.empty((len(rows), *tail), rows.dtype)
+        size = PREDICTED_VALUES // self.coef[0].size + 1
         for start in range(0, len(rows), size):
             some, own = slice(start, start + size), fits[start : start + size]
-            values[some] = (
-                np.einsum("ij,ij...->i...", rows[some], self.coef[own]) + self.intercept[own]
-            )
+            products = np.einsum("ij,ij...->i...", rows[some], self.coef[own])
+            values[some] = products + self.intercept[own]
         return values if stack is None else values.reshape(*stack.shape[:2], *tail)
 
     def _fits_for(self, by: Any, M: int) -> Array:
@@ -173,7 +169,7 @@ class Fits:
         b            5.0 -1.0      2
         """
         layout, (B, D), T = self._layout, self.coef.shape[:2], self.intercept[0].size
-        names = self.feature_names or tuple(f"x{j}" for j in range(D))
+        names = _summary.feature_labels(self.feature_names, range(D))
         taken, columns, keys = {*names, *map(str, names)}, {}, {}
 
         def own(name: Any) -> Any:
@@ -194,8 +190,5 @@ class Fits:
         elif self.intercept.ndim > 1 and layout.row_index is None:
             keys[own("fit")] = np.arange(B).repeat(T)
         if self.intercept.ndim > 1:
-            targets = (
-                np.fromiter(layout.target_names, object) if layout.target_names else np.arange(T)
-            )
-            keys[own("target")] = np.tile(targets, B)
+            keys[own("target")] = np.tile(layout.targets(T), B)
         return layout.frame(columns, keys, T)

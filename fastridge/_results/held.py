@@ -9,7 +9,7 @@ import numpy as np
 from .._data import arrays
 from .._data.blocks import MADE_VALUES
 from .._data.dataset import Dataset, read_dataset, read_errors
-from .._data.frames import check_same_index
+from .._data.frames import check_same_index, is_labelled, several_names
 from .._solvers.bayes.covariance import FeatureCovariance, KernelCovariance
 from .._solvers.bayes.leave_one_out import Batch, held_out
 from .._solvers.bayes.series import SeriesCovariance
@@ -60,9 +60,13 @@ def portable(result: "Posterior") -> "Posterior":
 
 
 def _read(fit: Fit, X: Any, y: Any, weights: Any, y_std: Any) -> tuple[Dataset, Array | None]:
-    check_same_index(X=X, y=y, weights=weights, y_std=y_std)
+    if not (is_labelled(X) and X.ndim == 1 and fit.n_features > 1):  # whose labels are columns
+        check_same_index(X=X, y=y, weights=weights, y_std=y_std)
     X, tail = arrays.read_rows(X, fit.n_features, fit.feature_names), np.shape(fit.intercept)
-    y = arrays.read_local(y, "y")
+    targets = several_names(fit.target_names)
+    if targets and X.shape[0] == 1 and is_labelled(y) and y.ndim == 1:
+        y = y.to_frame().T if set(y.index) == set(targets) else y
+    y = arrays.read_local(arrays.read(y, "y", targets)[0], "y")
     if X.shape[0] == 1 and y.shape == tail:  # one row, with no axis of its own
         y, weights = y[None], None if weights is None else np.ravel(weights)
     data = read_dataset(X, y, weights, may_be_empty=True)

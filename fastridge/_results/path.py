@@ -1,4 +1,4 @@
-"""Paths of fits, and the choice among them."""
+"""A fit at each of many penalties."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,11 +11,13 @@ import numpy as np
 from .. import _summary
 from .._data.arrays import is_sparse
 from .._data.frames import Names
+from .._data.layout import PLAIN, Layout
 from .._problem import Problem
 from .._solvers.solution import Report
 from .._solvers.spectral.path import PathSolution
-from .._typing import Array, FloatArray, KernelLike, MatrixLike
+from .._typing import Array, FloatArray, MatrixLike, SupportsShape
 from ..kernels._basis import to_intercept
+from . import tables
 from .fit import Expansion, Fit
 
 
@@ -64,6 +66,8 @@ class Path:
     feature_names: Names | None = None
     dual_coefs: FloatArray | None = None
     _expansion: Expansion | None = None  # any one fit's, for its basis
+    _layout: Layout = PLAIN
+    _spreads: Array | None = None
 
     __repr__ = _summary.of_path
 
@@ -76,6 +80,11 @@ class Path:
     def gaps(self) -> FloatArray | None:
         """(K,) relative duality gaps, for the lasso."""
         return None if self.reports[0].gap is None else np.array([r.gap for r in self.reports])
+
+    @property
+    def target_names(self) -> Names | None:
+        """y's column names, or its own name, if it was a data frame or a series."""
+        return self._layout.target_names
 
     def _dense(self, rows: slice) -> Array:
         values = self._stored if rows == slice(None) else self._stored[rows]
@@ -121,6 +130,31 @@ class Path:
         values = every.predict(X)
         return values.reshape(len(values), *self.intercepts.shape).swapaxes(0, 1)
 
+    def to_frame(self) -> SupportsShape:
+        """Make a table with a row for each penalty, or for each penalty and target.
+
+        Returns
+        -------
+        data frame
+            Of the kind that was given, or else of pandas. Its columns are the intercept, the
+            features and, for the lasso, the gap.
+
+        Raises
+        ------
+        ValueError
+            If there is a kernel.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> fr.ridge_path([0, 1, 2, 3], [1, 3, 5, 7], [15.0, 5.0]).to_frame()
+                 intercept   x0
+        penalty...
+        15.0          3.25  0.5
+        5.0           2.50  1.0
+        """
+        return tables.of_path(self)
+
     @overload
     def __getitem__(self, k: SupportsIndex) -> Fit: ...
 
@@ -138,6 +172,7 @@ class Path:
         coef = self._dense(slice(k, k + 1))[0].copy()
         b = self.intercepts[k].copy()
         fit = Fit(coef, b if b.ndim else float(b), self.route, self.reports[k], self.feature_names)
+        fit._layout, fit._spreads = self._layout, self._spreads
         if self._expansion:
             fit.coef = None
             fit._expansion = replace(self._expansion, weights=coef.reshape(len(coef), -1))
@@ -145,103 +180,25 @@ class Path:
         return fit
 
 
-@dataclass(eq=False)
-class Selection:
-    """The outcome of cross-validation, as `ridge_cv` and `lasso_cv` return it.
-
-    Attributes
-    ----------
-    penalty : float or ndarray of shape (T,)
-        The chosen penalty; one for each target with `per_target`. For banded ridge it has a first
-        axis D, as `solve` takes it.
-    kernel : Kernel, Nystrom, callable, "precomputed" or None
-        The chosen kernel.
-    fit : Fit
-        The model of all the rows at that penalty.
-    penalties : ndarray of shape (K,)
-        All that were tried.
-    errors : ndarray of shape (K,) or (K, T)
-        The weighted mean squared errors on held-out rows; for each target with `per_target`.
-    std_errors : ndarray of shape (K,) or (K, T)
-        Their standard errors across the folds.
-    held_out : ndarray of shape (N,) or (N, T)
-        Each row's mean prediction by the folds that left it out, at the chosen penalty; NaN if none
-        did. For Dask input, a lazy Dask array.
-    fold_errors : ndarray of shape (K, folds) or (K, folds, T), or None
-        `errors` for each fold. None for ridge's leave-one-out.
-    report : Report or None
-        Which scorer gave the errors, and which declined. `fit.report` is about the final fit.
-    level : float or ndarray of shape (T,), or None
-        For banded ridge, the one of `penalties` that was chosen. Those are then levels of all the
-        groups' penalties together, at the best ratio between them.
-    l2_ratio, relax : float or None
-        From `lasso_cv`, the chosen `l2_ratio`, and the lasso's share in a relaxed fit, or else 1.
-
-    Examples
-    --------
-    >>> import fastridge as fr
-    >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
-    >>> best = fr.ridge_cv(X, y, [10.0, 1.0, 0.1])
-    >>> print(best.penalty, best.errors.shape)
-    0.1 (3,)
-    """
-
-    penalty: float | FloatArray
-    kernel: KernelLike | None
-    fit: Fit
-    penalties: FloatArray
-    errors: FloatArray
-    std_errors: FloatArray
-    held_out: FloatArray
-    fold_errors: FloatArray | None = None
-    report: Report | None = None
-    level: float | FloatArray | None = None
-    l2_ratio: float | None = None
-    relax: float | None = None
-
-    __repr__ = _summary.of_selection
-
-    @property
-    def _choice(self) -> Any:
-        """Among `penalties`."""
-        return self.penalty if self.level is None else self.level
-
-    def predict(self, X: MatrixLike) -> FloatArray:
-        """Evaluate the chosen model, `fit`, at each row.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, data frame or Dask array of shape (M, D)
-            New rows; 1-D input is one row, unless D is 1. A frame's columns are matched by name.
-
-        Returns
-        -------
-        ndarray of shape (M,) or (M, T)
-            float32 if X is, and otherwise float64. For Dask input, a lazy Dask array.
-
-        Raises
-        ------
-        ValueError
-            If X has other columns than the training rows had, or a value that is not finite.
-
-        Examples
-        --------
-        >>> import fastridge as fr
-        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
-        >>> fr.ridge_cv(X, y, [15.0, 5.0]).predict([4])
-        array([6.5])
-        """
-        return self.fit.predict(X)
-
-
 def make_path(problem: Problem, path: PathSolution, route: str) -> Path:
     """Wrap ridge's solutions."""
     data, (l2s, reports, W, b, A) = problem.data, path
     target: Any = 0 if data.one_target else slice(None)
     stored = W.swapaxes(0, 1).reshape(len(l2s), -1)
-    made = Path(l2s, b[:, target], route, tuple(reports), stored, data.names)
-    if problem.kernel is not None:
+    made = Path(l2s, b[:, target], route, tuple(reports), stored, data.names, _layout=data.layout)
+    if problem.kernel is None:
+        made._spreads = problem.spreads
+    else:
         made.intercepts = (b + to_intercept(problem.basis(route), W))[:, target]
         made._expansion = Expansion(problem.basis(route), W[:, 0].copy(), data.D)
         made.dual_coefs = None if A is None else A.swapaxes(0, 1)[..., target]
+    return made
+
+
+def path_of(penalties: Array, fits: list[Fit]) -> Path:
+    """From linear fits of the same data."""
+    first, intercepts = fits[0], np.array([fit.intercept for fit in fits])
+    stored, reports = np.array([fit._matrix.ravel() for fit in fits]), [fit.report for fit in fits]
+    made = Path(penalties, intercepts, first.route, tuple(reports), stored, first.feature_names)
+    made._layout, made._spreads = first._layout, first._spreads
     return made

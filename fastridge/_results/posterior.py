@@ -18,8 +18,8 @@ from .._solvers.bayes.covariance import Covariance
 from .._solvers.bayes.leave_one_out import Batch
 from .._solvers.bayes.mixture import Mixture
 from .._solvers.solution import Report
-from .._typing import Array, FloatArray, KernelLike, MatrixLike
-from . import held
+from .._typing import Array, FloatArray, KernelLike, MatrixLike, SupportsShape
+from . import held, tables
 from .fit import Fit
 
 
@@ -100,6 +100,11 @@ class Posterior:
     def feature_names(self) -> Names | None:
         """X's column names, if it was a data frame."""
         return self.fit.feature_names
+
+    @property
+    def target_names(self) -> Names | None:
+        """y's column names, or its own name, if it was a data frame or a series."""
+        return self.fit.target_names
 
     @property
     def _covariances(self) -> tuple[Covariance, ...]:
@@ -209,6 +214,40 @@ class Posterior:
             raise ValueError("A model with a kernel has no coefficients; use predict_interval")
         margins = self._each(lambda target: target.margins(target.of_coefficients(), level))
         return self.coef + margins[:, 0], self.coef + margins[:, 1]
+
+    def to_frame(self, level: float = 0.95) -> SupportsShape:
+        """Make the table of `Fit.to_frame`, with each deviation and credible interval.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The probability between `low` and `high`.
+
+        Returns
+        -------
+        data frame
+            With the columns `coef`, `std`, `low`, `high` and `effect`.
+
+        Raises
+        ------
+        ValueError
+            If there is a kernel, or `level` is out of range.
+
+        Examples
+        --------
+        >>> import fastridge as fr
+        >>> X, y = [0, 1, 2, 3], [1, 3, 5, 7]
+        >>> fr.posterior(X, y, prior_std=1, noise_std=2).to_frame().round(2)
+                   coef   std   low  high  effect
+        feature...
+        intercept  2.33  1.41 -0.44  5.11     NaN
+        x0         1.11  0.67 -0.20  2.42    1.24
+        """
+        (low, high), D = self.coef_interval(level), self.fit.n_features
+        below, above = self._each(lambda target: target.margins(target.of_intercept(D), level))[0]
+        columns: dict[str, Any] = {"std": (self.intercept_std, self.coef_std)}
+        columns |= {"low": (self.intercept + below, low), "high": (self.intercept + above, high)}
+        return tables.of_terms(self.fit, columns)
 
     def predict(self, X: MatrixLike) -> FloatArray:
         """Compute the predictive mean at each row.
@@ -531,7 +570,7 @@ class Posterior:
         X : array-like, sparse matrix or data frame of shape (M, D)
             New rows; 1-D input is one row, unless D is 1. A frame's columns are matched by name.
         y : array-like of shape (M,) or (M, T)
-            Their targets.
+            Their targets. A frame's columns are matched by name.
         weights : array-like of shape (M,), optional
             One for each row, never rescaled.
         y_std : float or array-like of shape (M,) or (M, T), optional

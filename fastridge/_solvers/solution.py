@@ -41,7 +41,7 @@ class Report(NamedTuple):
     >>> import fastridge as fr
     >>> report = fr.solve([[1, 1], [2, 2], [3, 3]], [2, 4, 6]).report
     >>> report.solver, report.rank
-    ('qr', 1)
+    ('cholesky qr', 1)
     """
 
     method: str

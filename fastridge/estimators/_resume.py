@@ -49,10 +49,10 @@ def solve_and_keep(
         return plain(X, y), PendingMoments(rows)
     if min(KEPT_FEATURES, len(y)) < D or flag(positive, "positive") or is_sparse(X):
         return plain(X, y), None
-    data = read_dataset(X, y, weights)
+    data = read_dataset(X, y, weights, is_linear=True)
     if data.X.dtype.type is np.float32 and D >= FLOAT32_MIN_ORDER:  # its products are twice as fast
         return plain(X, y), None
     plan = Plan(read_problem(data, None, intercept, False), "primal")
     with bars.shown(True):
-        moments = Moments(plan.problem.moments, data.names, data.one_target)
+        moments = Moments(plan.problem.moments, data.names, data.one_target, _layout=data.layout)
         return fit_ridge(plan, penalty(l2, "l2", D, data.T, data.names)), moments

@@ -270,11 +270,11 @@ def test_only_methods_that_check_their_arguments_are_public():
     expected = dict.fromkeys(set(fr.kernels.__all__) - {"between", "fixed"}, of_kernels) | {
         "Polynomial": {"features", *of_kernels},
         "Nystrom": {"with_parameters"},
-        "Fit": {"predict", "predict_gradient"},
-        "Path": {"predict"},
+        "Fit": {"predict", "predict_gradient", "to_frame"},
+        "Path": {"predict", "to_frame"},
         "Fits": {"predict", "to_frame"},
-        "Selection": {"predict"},
-        "Posterior": {"covariance", "coef_interval", *predictions, *in_loops},
+        "Selection": {"predict", "to_frame"},
+        "Posterior": {"covariance", "coef_interval", "to_frame", *predictions, *in_loops},
         "Moments": {"update", "solve", "posterior"},
     }
     for name, methods in expected.items():

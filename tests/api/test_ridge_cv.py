@@ -351,7 +351,7 @@ def test_ordinary_awkward_designs_need_no_qr(kind, intercept, cv, rng):
     X, y, model = awkward(kind, rng)
     model |= {"cv": cv, "intercept": intercept}
     chosen = fr.ridge_cv(X, y, check=True, **model)
-    assert chosen.report.method == "eigh"
+    assert chosen.report.method == ("cholesky+svd" if kind == "dummies" else "eigh")
     with forced("qr+svd", "high leverage", "k-fold"):
         careful = fr.ridge_cv(X, y, chosen.penalties, **model)
     assert "svd" in careful.report.method

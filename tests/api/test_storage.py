@@ -26,6 +26,7 @@ from fastridge._problem import Problem
 # Written by the first release from the cases below. Never write them again.
 VERSION_1 = Path(__file__).parents[1] / "saved_v1"
 VERSION_2 = VERSION_1.with_name("saved_v2")  # one case for each kind of result that it changed
+VERSION_3 = VERSION_1.with_name("saved_v3")  # likewise
 
 X = np.sin(np.arange(36.0) ** 2).reshape(12, 3)
 y = X @ [1.0, -2.0, 0.0] + 0.3 * np.cos(np.arange(12.0) ** 2)
@@ -92,7 +93,16 @@ IN_VERSION_2 = {
     "selection_banded": lambda: fr.ridge_cv(X, y, [0.1, 1.0], feature_groups=[0, 1, 1]),
     "selection_relaxed": lambda: fr.lasso_cv(X, y, [0.3, 3.0], l2_ratio=[0, 1], relax=True),
 }
-EVERY_CASE = CASES | IN_VERSION_2
+TARGETS = pd.DataFrame(Y, columns=["y", ("y", 2)])
+IN_VERSION_3 = {
+    "fit_named": lambda: fr.solve(FRAME, TARGETS, l2=1.0),
+    "path_named": lambda: fr.lasso_path(FRAME, TARGETS, [5.0, 0.1]),
+    "moments_named": lambda: fr.Moments().update(FRAME, TARGETS),
+    "selection_kernels": lambda: fr.ridge_cv(
+        FRAME, TARGETS["y"], [3.0, 0.1, 0.03], kernel=[fr.RBF(1.0), fr.Polynomial(1)]
+    ),
+}
+EVERY_CASE = CASES | IN_VERSION_2 | IN_VERSION_3
 
 
 def answers(result):
@@ -165,6 +175,39 @@ def test_a_version_2_file_still_gives_its_answers(name):
         assert_allclose(loaded.leave_one_out(), fresh.leave_one_out(), rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", IN_VERSION_3)
+def test_a_version_3_file_still_gives_its_answers_and_tables(name):
+    loaded, fresh = fr.load(VERSION_3 / f"{name}.npz"), IN_VERSION_3[name]()
+    assert loaded.target_names == fresh.target_names
+    assert_allclose(answers(loaded), answers(fresh), atol=1e-9)
+    if isinstance(fresh, fr.Selection):
+        assert fresh.penalty_1se != fresh.penalty
+        for part in "path", "fit_1se":
+            assert_allclose(*(answers(getattr(s, part)) for s in (loaded, fresh)), atol=1e-9)
+    if not isinstance(fresh, fr.Moments):
+        pd.testing.assert_frame_equal(loaded.to_frame(), fresh.to_frame())
+
+
+def test_an_older_selection_has_all_that_needs_no_rows():
+    loaded, fresh = fr.load(VERSION_1 / "selection_ridge.npz"), CASES["selection_ridge"]()
+    pd.testing.assert_frame_equal(loaded.to_frame(), fresh.to_frame())
+    assert loaded.fit_min is loaded.fit
+    assert loaded.fit.to_frame()["effect"].isna().all()
+    with pytest.raises(ValueError, match="path needs the training rows"):
+        _ = loaded.path
+
+
+def test_what_only_describes_a_result_is_no_reason_to_refuse_it(tmp_path):
+    def own_kernel(A, B):
+        return np.ones((len(A), len(B)))
+
+    dated = pd.DataFrame(Y, columns=pd.date_range("2020", periods=2))
+    fr.save(tmp_path / "a", fr.ridge_cv(X, dated, [0.1], kernel=[own_kernel, fr.RBF(2.0)]))
+    loaded = fr.load(tmp_path / "a")
+    assert [curve.kernel for curve in loaded.curves] == ["own_kernel", fr.RBF(2.0)]
+    assert loaded.target_names == tuple(map(str, dated.columns))
+
+
 def test_saved_draws_keep_their_chains_and_their_predictions(tmp_path):
     old, fresh = fr.load(VERSION_2 / "draws.npz"), fr.laplace_posterior(FRAME, y, draws=400, rng=0)
     assert (abs(old.coef - fresh.coef) < 0.5 * fresh.coef_std).all()  # another CPU draws otherwise
@@ -183,7 +226,9 @@ def test_a_version_1_posterior_can_be_updated(name):
 
 
 def test_every_tag_has_a_saved_file_a_line_in_the_manual_and_all_its_fields():
-    headers = "".join(map(header_of, [*VERSION_1.iterdir(), *VERSION_2.iterdir()]))
+    headers = "".join(
+        map(header_of, [*VERSION_1.iterdir(), *VERSION_2.iterdir(), *VERSION_3.iterdir()])
+    )
     manual = (VERSION_1.parents[1] / "docs" / "file-format.md").read_text(encoding="utf-8")
     for tag, (kind, _) in storage.RECORDS.items():
         assert f'"type": "{tag}"' in headers
@@ -191,7 +236,11 @@ def test_every_tag_has_a_saved_file_a_line_in_the_manual_and_all_its_fields():
         attributes = storage._attributes(tag)
         assert all(f"`{field}`" in line for field in attributes), tag
         if dataclasses.is_dataclass(kind):
-            needed = {f.name for f in dataclasses.fields(kind)} - {"basis", "spare"}  # no data
+            needed = {f.name for f in dataclasses.fields(kind)} - {
+                "basis",
+                "spare",
+                "_refits",
+            }  # no data
             needed -= {"system"} if tag == "series_belief" else set()  # it is factored again
             assert needed <= set(attributes.values()), tag
 
@@ -301,7 +350,7 @@ def header(result, version=1):
         (header({"type": "collections.Counter"}), "unknown type 'collections.Counter'"),
         (header({"type": "moments", "colour": 1}), r"unknown fields \['colour'\]"),
         (header({"type": "linear"}), "holds no result"),
-        (header({"type": "moments"}, version=3), "version 3.*upgrade"),
+        (header({"type": "moments"}, version=4), "version 4.*upgrade"),
     ],
 )
 def test_a_foreign_or_newer_archive_is_refused(members, message, tmp_path):

@@ -110,7 +110,9 @@ def test_unknown_chunk_sizes_give_the_same_fit(local, kernel):
     assert_same(fit.predict(X), expected.predict(local[0][kept]))
 
 
-@pytest.mark.parametrize("gap, method", [(1e-4, "cholesky+refinement"), (0, "qr")])
+@pytest.mark.parametrize(
+    "gap, method", [(1e-4, "cholesky+refinement"), (0, "cholesky qr"), (1e-11, "qr")]
+)
 def test_hard_problems_keep_their_accuracy(local, gap, method):
     X = local[0]
     X[:, 3] += 1e8

@@ -1,5 +1,6 @@
 import tracemalloc
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,3 +52,18 @@ def test_exact_kernel_ridge_holds_one_triangle(l2, bytes_each, rng):
         fit = fr.solve(X, y, l2=l2, kernel=fr.RBF(3.0))
         fitted = fit.predict(X)
     np.testing.assert_allclose(fitted + l2 * fit.dual_coef, y, atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(40_000, 100), (100, 40_000)], ids=["tall", "wide"])
+def test_small_integers_take_the_memory_of_float32_and_keep_all_their_digits(shape, rng):
+    X = rng.integers(3, size=shape, dtype=np.int8)
+    X[:, 1] = X[:, 0] + (rng.random(len(X)) < 1e-4)
+    y = X[:, 2] + rng.standard_normal(len(X))
+    calls = {"solve": partial(fr.solve, l2=1e-3), "lasso_cv": partial(fr.lasso_cv, l1s=[50.0])}
+    calls |= {"ridge_cv": partial(fr.ridge_cv, l2s=[1.0]), "posterior": fr.posterior}
+    for name, call in calls.items():
+        found, expected = call(X, y), call(X.astype(float), y)
+        for part in (lambda r: getattr(r, "fit", r).coef, lambda r: getattr(r, "held_out", 0)):
+            np.testing.assert_allclose(part(found), part(expected), atol=1e-10, err_msg=name)
+    with within(5 * X.size):
+        calls["solve"](X, y)

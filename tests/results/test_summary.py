@@ -30,6 +30,21 @@ def test_a_wide_fit_shows_its_largest_coefficients(rng):
     assert "2 of 500 are nonzero" in lines[5]
 
 
+@pytest.mark.parametrize("shape", [(300, 40), (30, 40)], ids=["tall", "wide"])
+def test_features_are_ranked_by_effect_whatever_their_units(shape, rng):
+    X = rng.standard_normal(shape)
+    y, units = 50 * X[:, 17] + 0.2 * X.sum(axis=1), np.where(np.arange(40) == 17, 1e4, 1.0)
+    for result in fr.solve(X * units, y, l2=1.0), fr.posterior(X * units, y, standardize=True):
+        assert abs(result.coef).argmax() != 17
+        assert repr(result).split("(intercept)")[1].splitlines()[1].split()[0] == "x17"
+
+
+def test_targets_are_shown_by_name(rng):
+    y = pd.DataFrame(rng.standard_normal((9, 2)), columns=["height", "weight"])
+    assert repr(fr.solve(np.arange(9), y)).splitlines()[1].split() == ["height", "weight"]
+    assert "target weight," in repr(fr.solve(np.arange(9), y["weight"]))
+
+
 def test_a_selection_states_its_choice_and_the_error_there(rng):
     X = rng.standard_normal((40, 3))
     best = fr.ridge_cv(X, X[:, 0] + rng.standard_normal(40))

@@ -1,11 +1,17 @@
 """Each column's weighted sum and sum of squares about a shift, in one pass."""
 
+import math
+
 import numpy as np
 
+from ..blas.level1 import fill
 from ..runtime import Job, Team, pool, routine, sig, simd, tasks
 from ..runtime.cpu import PREFETCH_VALUES, STREAMS
 from ..runtime.simd import Pointer, offset, pointer_to
-from ..runtime.views import Array, View, at, has_dense_rows, part, view
+from ..runtime.views import Array, View, at, ceil_div, dense, has_dense_rows, part, view
+
+TASK_COLUMNS = 512  # whose sums stay in L1
+TASK_SUMS = 2 * TASK_COLUMNS
 
 
 @routine
@@ -75,3 +81,43 @@ def column_sums(X: Array, shift: Array, weights: Array) -> Array:
     sums = np.zeros((2 * parts, X.shape[1]))
     pool.run(_column_sums, flops, X, shift, weights, sums)
     return sums if parts == 1 else sums.reshape(parts, 2, -1).sum(axis=0)
+
+
+@routine
+def find_spreads(
+    team: Team, X: View, shift: Pointer, weights: Pointer, centred: bool, out: Pointer
+) -> None:
+    """Each column's weighted root mean square: about its mean if `centred`, or else its shift."""
+    sums, total = simd.stack(out, TASK_SUMS), 0.0
+    for i in range(X.rows):
+        total += weights[i]
+    for task in tasks(team, ceil_div(X.cols, TASK_COLUMNS)):
+        first = task * TASK_COLUMNS
+        some = part(X, 0, first, X.rows, TASK_COLUMNS)
+        fill(0.0, sums, TASK_SUMS)
+        if X.cols > 1 and has_dense_rows(X):
+            _along_rows(some, offset(shift, first), weights, dense(sums, 2, TASK_COLUMNS))
+        else:
+            _down_columns(some, offset(shift, first), weights, dense(sums, 2, TASK_COLUMNS))
+        for j in range(some.cols):
+            mean = sums[j] / total if centred else 0.0
+            out[first + j] = math.sqrt(max(sums[TASK_COLUMNS + j] / total - mean * mean, 0.0))
+
+
+@Job
+def _spreads(
+    team: Team,
+    X: sig.FloatMatrix,
+    shift: sig.F64Vector,
+    weights: sig.F64Vector,
+    centred: bool,
+    out: sig.F64Vector,
+) -> None:
+    find_spreads(team, view(X), pointer_to(shift), pointer_to(weights), centred, pointer_to(out))
+
+
+def column_spreads(X: Array, shift: Array, weights: Array, centred: bool) -> Array:
+    """(D,) from `find_spreads`, for a wide X. The shift is near the mean, or 0 if not `centred`."""
+    out = np.empty(X.shape[1])
+    pool.run(_spreads, pool.BYTE * X.nbytes, X, shift, weights, centred, out)
+    return out

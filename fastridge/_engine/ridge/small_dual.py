@@ -31,6 +31,7 @@ from ..runtime import (
 from ..runtime.cpu import BLOCK_STEP, MAX_LANES
 from ..runtime.simd import Pointer, aligned, offset, pointer_to, stack
 from ..runtime.views import Array, View, at, ceil_div, dense, part, round_up, view
+from .columns import find_spreads
 from .small_primal import SmallFit
 
 MAX_SQUARES = 1e290
@@ -152,7 +153,7 @@ def fit_rows(
 ) -> None:
     """Solve with K = XXᵀ about a shift, then w = Xᵀa. `conditions` gets the two numbers.
 
-    The workspace starts at `greatest_square`, which is that of a centred row.
+    The workspace starts at `greatest_square`, which is that of a centred row. The shift follows.
     """
     N, D, T = X.rows, X.cols, Y.cols
     shift = offset(greatest_square, 1)
@@ -217,14 +218,16 @@ def _dual_ridge(
 ) -> None:
     X, Y, numbers, work = view(data), view(targets), pointer_to(conditions), pointer_to(buffer)
     fit_rows(team, workers, X, Y, weights, l2, intercept, view(rows), numbers, work)
+    spreads = at(view(rows), Y.cols, 0)
+    find_spreads(team, X, offset(work, 1), pointer_to(weights), intercept, spreads)
 
 
 def fit(X: Array, Y: Array, weights: Array, l2: float, intercept: bool) -> SmallFit:
-    """Linear ridge with positive weights, for an X (N, D) that is contiguous on one axis."""
+    """Linear ridge with N positive weights, for an X (N, D) that is contiguous on one axis."""
     (N, D), T = X.shape, Y.shape[1]
     flops = gram_flops(N, D) + 16.0 * N * D * T
     workers = pool.count(flops)
     work = workspace.empty(work_size(N, D, T, workers))
-    rows, conditions = np.empty((T, round_up(D + 1, MAX_LANES))), np.empty(2)
+    rows, conditions = np.empty((T + 1, round_up(D + 1, MAX_LANES))), np.empty(2)
     pool.run(_dual_ridge, flops, X, Y, weights, l2, intercept, rows, conditions, work, workers)
     return SmallFit(rows, *conditions.tolist())

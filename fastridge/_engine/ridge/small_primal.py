@@ -29,7 +29,7 @@ MAX_OFFSET = 1e11  # mean over deviation, beyond which the rounding of X may dec
 class SmallFit(NamedTuple):
     """Both numbers are infinite, or NaN, if the data was out of range or the system singular."""
 
-    rows: Array  # (T, D + 1) or wider: each target's w, and then its intercept
+    rows: Array  # (T + 1, D + 1) or wider: each target's w and intercept; then the columns' spreads
     condition: float  # of the system, scaled to a unit diagonal
     amplification: float  # of other rounding errors, where w is a small difference of large terms
 
@@ -45,7 +45,7 @@ class Ridge(NamedTuple):
 
 @device
 def _solve_moments(
-    G: View, means: Pointer, model: Ridge, out: View, work: Pointer
+    G: View, means: Pointer, model: Ridge, out: View, spreads: Pointer, work: Pointer
 ) -> tuple[float, float]:
     """Solve from G as `centre_products` leaves it. Returns a fit's condition and amplification."""
     T = out.rows
@@ -59,6 +59,7 @@ def _solve_moments(
         if j < D:
             if 0 < row[j] * MAX_OFFSET**2 < weight * means[j] ** 2:
                 return math.inf, math.inf
+            spreads[j] = math.sqrt(row[j] / weight)
             penalty = model.l2 * model.factors[j if len(model.factors) > 1 else 0] * unit
             data_share = max(data_share, row[j] / (row[j] + penalty)) if row[j] else data_share
             row[j] = row[j] + penalty if row[j] else 1.0
@@ -89,14 +90,17 @@ def fit_rows(
     out: View,
     work: Pointer,
 ) -> tuple[float, float]:
-    """Fill `out` with a `SmallFit`'s rows. The team's first thread returns its two numbers."""
+    """Fill `out` with T of a `SmallFit`'s rows, and leave the last at the start of `work`.
+
+    The team's first thread returns the fit's two numbers.
+    """
     n = X.cols + Y.cols + 1
     shift, means, G = work, dense(offset(work, n), 2, n), dense(offset(work, 3 * n), n, n)
     work = offset(G.data, n * n)
     shifted_products(team, workers, X, Y, weights, shift, True, G, work)
     if team.private[scheduler.THREAD_ID] or centre_products(G, shift, means, limits.TINY):
         return math.inf, math.inf
-    return _solve_moments(G, means.data, model, out, work)
+    return _solve_moments(G, means.data, model, out, shift, work)
 
 
 @device
@@ -122,9 +126,11 @@ def _ridge(  # flat arguments, because a record would take a microsecond to disp
     """Fill `rows`, and leave the fit's two numbers at the start of `buffer`."""
     model, numbers = Ridge(factors, l2, intercept, standardize), pointer_to(buffer)
     X, Y = view(data), view(targets)
-    found = fit_rows(team, workers, X, Y, weights, model, view(rows), offset(numbers, 2))
+    W, work = part(view(rows), 0, 0, Y.cols, X.cols + 1), offset(numbers, 2)
+    found = fit_rows(team, workers, X, Y, weights, model, W, work)
     if not team.private[scheduler.THREAD_ID]:
         numbers[0], numbers[1] = found
+        level1.scaled(1.0, work, at(W, Y.cols, 0), X.cols)
 
 
 @lru_cache(maxsize=64)
@@ -148,7 +154,7 @@ def fit(
     workers = pool.count(flops)
     if workers > 1:
         _, size = _cost(N, D, T, workers)
-    rows = np.empty((T, D + 1))
+    rows = np.empty((T + 1, D + 1))
     work = np.empty(size) if 8 * size < workspace.MIN_BYTES else workspace.empty(size)
     pool.run(_ridge, flops, X, Y, weights, factors, l2, intercept, standardize, rows, work, workers)
     return SmallFit(rows, work.item(0), work.item(1))
@@ -179,12 +185,13 @@ def _of_moments(
         at(G, D + t, D + t)[0] = yy[t]
     at(G, n - 1, n - 1)[0] = total
     model = Ridge(factors, l2, intercept, standardize)
-    return _solve_moments(G, pointer_to(means), model, view(rows), at(G, n, 0))
+    W = part(view(rows), 0, 0, T, D + 1)
+    return _solve_moments(G, pointer_to(means), model, W, at(W, T, 0), at(G, n, 0))
 
 
 def fit_moments(moments: Any, *model: Any) -> SmallFit:
     """As `fit`, from a record of moments. `model` is its last four arguments."""
     D, T = moments.xy.shape
-    rows, work = np.empty((T, D + 1)), workspace.empty(_cost(1, D, T, 1)[1])
+    rows, work = np.empty((T + 1, D + 1)), workspace.empty(_cost(1, D, T, 1)[1])
     arrays = moments.xx, moments.xy, moments.yy, np.ascontiguousarray(moments.means[0])
     return SmallFit(rows, *_of_moments(*arrays, moments.total, *model, rows, work))

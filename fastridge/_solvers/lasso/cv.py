@@ -132,7 +132,8 @@ class LassoFolds(Folds):
         predictions = []
         for fold, path in zip(self.folds, paths, strict=True):
             X = folding.held_out_rows(data, fold).X
-            predictions.append(map_rows(partial(_predict, *path.solution(k)), X, (data.T,)))
+            predict, dtype = partial(_predict, *path.solution(k)), data.is_compact and float
+            predictions.append(map_rows(predict, X, (data.T,), None, dtype))
         return folding.mean_held_out(data, self.folds, predictions)
 
 

@@ -62,6 +62,7 @@ class LassoProblem:
         else:
             self.source = self.design
             self.norms = self.design.norms
+        problem.known["spreads"] = self.norms / self.source.total**0.5
         self.xy, yy = self.source.xy.T, self.source.yy
         if min(yy.tolist()) < TINY and self.xy[yy < TINY].any():
             raise ValueError("y has values whose squares underflow; rescale it")

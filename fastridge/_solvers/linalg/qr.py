@@ -84,9 +84,10 @@ class PivotedQR:
 
 
 def substitute(R: Array, B: Array, trans: str = "N") -> Array:
-    from scipy.linalg import solve_triangular
+    """R⁻¹B or R⁻ᵀB, for an upper triangle."""
+    from scipy.linalg import blas
 
-    return solve_triangular(R, B, trans=trans, check_finite=False)
+    return blas.dtrsm(1.0, R, B, trans_a=trans == "T") if B.size else B.copy()
 
 
 def with_prior(A: Array, l2: Array) -> Array:

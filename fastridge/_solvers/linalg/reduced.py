@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._data import arrays, products
 from ..._data.dataset import Dataset
 from ..._engine.ridge.moments import CONSTANT_SPREAD
+from ..._problem import Problem
 from ..._typing import Array
 from .qr import PivotedQR, norms_of_columns, qr_noise
 from .tsqr import LEAF_VALUES, compress
 
 OUTLIER_RATIO = 1e10  # times the squares that all the other rows have in a column
 MAX_SCALED_VALUE = 1e100  # times their norm; the square of any more would overflow
+FIRST_ROWS = 32
 MAX_OUTLIER_PASSES = 8  # each finds the outliers that those of the last pass had hidden
 
 
@@ -64,21 +66,25 @@ def _leaves(data: Dataset, weights: Array) -> Iterator[tuple[Array, Array]]:
     for block in data.blocks(max(1, LEAF_VALUES // data.D)):
         own = np.flatnonzero(weights[start : start + block.N])
         if len(own):
-            yield start + own, arrays.dense(block.X)[own]
+            X = arrays.dense(block.X)
+            yield start + own, X if len(own) == len(X) else X[own]
         start += block.N
 
 
 def _dominant_rows(data: Dataset, weights: Array) -> Array:
     """For each column, a row whose value dwarfs those of all that are not its copies; or −1."""
-    centre = products.ninther(next(_leaves(data, weights))[1])
-    rows, top, rest = np.full(data.D, -1), np.zeros(data.D), np.zeros(data.D)
-    for numbers, X in _leaves(data, weights):
-        distances = np.abs(X - centre)
-        rows = np.where(distances.max(axis=0) > top, numbers[distances.argmax(axis=0)], rows)
-        top = np.maximum(top, distances.max(axis=0))
+    first = next(_leaves(data, weights))[1]
+    centre, top = products.ninther(first), np.zeros(data.D)
     for _, X in _leaves(data, weights):
-        distances = np.abs(X - centre)
-        rest += np.square(distances).sum(axis=0, where=distances < top)
+        top = np.maximum(top, np.maximum(X.max(axis=0) - centre, centre - X.min(axis=0)))
+    seen = np.abs(first[:FIRST_ROWS] - centre)  # one ordinary value clears most columns
+    suspects = np.flatnonzero(~((seen < top) & (seen > top / OUTLIER_RATIO**0.5)).any(axis=0))
+    rows, rest = np.full(data.D, -1), np.zeros(data.D)
+    for numbers, X in _leaves(data, weights) if len(suspects) else ():
+        distances, tops = np.abs(X[:, suspects] - centre[suspects]), top[suspects]
+        rest[suspects] += np.square(distances).sum(axis=0, where=distances < tops)
+        is_here = distances.max(axis=0) == tops
+        rows[suspects[is_here]] = numbers[distances.argmax(axis=0)[is_here]]
     rows = np.where((rest > 0) & (top**2 / OUTLIER_RATIO > rest), rows, -1)
     for row in np.unique(rows[rows >= 0]).tolist():
         x = _row(data, row)
@@ -150,3 +156,12 @@ def reduce_with_outliers(data: Dataset, intercept: bool) -> Reduced | None:
     return Reduced(
         stacked, targets, rest.origin, y_mean, total, data.N, norms, rest.offsets, outliers
     )
+
+
+def rows_of(problem: Problem, with_outliers: bool) -> Any:
+    """Either of those for a problem's features, kept for the fits that follow a search."""
+    reduce = reduce_with_outliers if with_outliers else reduce_rows
+    if reduce.__name__ not in problem.known:
+        problem.features.fold(Dataset.check_values, lambda *_: None)
+        problem.known[reduce.__name__] = reduce(problem.features, problem.intercept)
+    return problem.known[reduce.__name__]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._typing import Array
 from .qr import PivotedQR, norms_of_columns, numerical_rank, substitute
+from .weak_columns import Triangle
 
 HARMLESS = 1e-6  # a bound on the share of a prediction that rounding short coefficients may cost
 TIER_DECADES = 2  # of norm/√l2; within a tier, rounding grows by the square of that ratio
@@ -114,6 +115,25 @@ class RowSpace:
     def penalised_coefficients(self, B: Array) -> Array:
         """Those of least penalty whose predictions are Q[:, flat:]·B."""
         return self.Z @ substitute(self.L.T, B, "T")
+
+
+class TriangleSpace:
+    """As `RowSpace` with every feature penalised, where it is known which ones are dependent."""
+
+    def __init__(self, triangle: Triangle, l2: Array, norms: Array) -> None:
+        stds, E = l2**-0.5, triangle.combinations(len(l2))
+        # Strong columns go first, so that none is mixed into a weaker one.
+        self.order = np.argsort(-(norms * stds)[triangle.columns], kind="stable")
+        self.R, self.S, E = triangle.R, triangle.R @ E, E[self.order]
+        pivots = triangle.columns[self.order]
+        if len(triangle.dependent):
+            self.Z, self.C = _lq(E, stds, pivots)
+        else:
+            self.Z, self.C = E.T * stds[:, None], np.diag(stds[pivots])
+        self.L = self.R[:, self.order] @ self.C.T
+
+    def penalised_coefficients(self, B: Array) -> Array:
+        return self.Z @ substitute(self.C, substitute(self.R, B)[self.order], "T")
 
 
 def shortener(qr: PivotedQR, units: Array) -> Callable[[Array], Array]:

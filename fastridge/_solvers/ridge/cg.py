@@ -250,12 +250,9 @@ def _solve_rotated(solver: _Solver, columns: Array, targets: Array) -> tuple[Sol
 
 def solve(problem: Problem, l2: Penalty, steps: int) -> Solution:
     """Within `steps` for each target."""
-    solver = _Solver(
-        _Matrix(problem.data.loaded(), problem.intercept),
-        problem.penalties(l2),
-        problem.units,
-        steps,
-    )
+    matrix = _Matrix(problem.data.loaded(), problem.intercept)
+    problem.known["spreads"] = matrix.norms / matrix.total**0.5
+    solver = _Solver(matrix, problem.penalties(l2), problem.units, steps)
     targets, weak = np.arange(problem.data.T), solver.nearly_dependent()
     solution, accurate = _solve_rotated(solver, weak, targets) if len(weak) else solver.fit(targets)
     if accurate:

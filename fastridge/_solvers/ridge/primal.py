@@ -1,5 +1,7 @@
 """Ridge in feature space: Cholesky on the normal equations, refined as their condition demands."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from ..._data.moments import moments_of, or_one
@@ -9,12 +11,14 @@ from ..._engine.runtime.views import diagonal_index, empty_triangle, fill_triang
 from ..._problem import Penalty, Problem
 from ..._typing import Array
 from ..linalg.cholesky import Factor
-from ..linalg.refine import NormalEquations, needs_refining, refine
+from ..linalg.refine import MAX_EXACT_TARGETS, NormalEquations, needs_refining, refine
 from ..solution import EPS, Declined, Report, Solution, ill_conditioned
+from .reorthogonalised import ReorthogonalisedSystem
 
 MAX_PRIMAL_CONDITION, MAX_FLOAT32_CONDITION = 1e13, 1e6  # beyond these, refinement may not converge
 SIX_DIGITS = 1e9  # the condition that leaves them, with a few roundings to spare
 REFINED_ERROR = 1e-11
+IN_PLACE_FROM = 500  # columns; with fewer, the moments are kept for whatever follows
 FLOAT32_FACTOR_FROM = 1200  # columns, whose products were taken in float32
 
 
@@ -22,7 +26,7 @@ class PrimalSystem:
     """XᵀX + diag(penalties), factored. A free column of zeros gets a coefficient of 0."""
 
     def __init__(self, problem: Problem, l2: Penalty, overwrite: bool = False) -> None:
-        self.problem, self.m = problem, problem.products
+        self.problem, self.m, self.has_moments = problem, problem.products, not overwrite
         self.penalties = problem.penalties(l2)
         problem.moments.check_no_underflow(self.penalties)
         self.squares = self.m.xx.diagonal().copy()
@@ -64,29 +68,71 @@ class PrimalSystem:
 
     def refined(self) -> Solution:
         self.check_resolved()
-        W, b, report, _ = solution = self.solution()
-        doubtful, cancels = self.doubts(W)
+        solution = self.solution()
+        doubtful, cancels = self.doubts(solution.coef)
         if not doubtful.any():
             return solution
-        data, m = self.problem.features, self.m
-        centring = m.x_mean, m.total if self.problem.intercept else np.inf
-        sizes = np.sqrt(self.squares), self.condition, m.eps
-        equations = NormalEquations(self.factor.solve, self.penalties, *centring, *sizes)
-        most = 0
-        for exact in np.unique(cancels[doubtful]).tolist():
-            t = np.flatnonzero(doubtful & (cancels == exact))
-            W[:, t], b[t], steps, error = refine(data, t, W[:, t], b[t], equations, exact)
-            if not error <= (REFINED_ERROR if data.eps == EPS else 1e-6):
-                raise Declined(f"refinement stopped at an error of {error:.0e}")
-            most = max(most, steps)
-        method = f"{'' if m.eps == EPS else 'float32 '}cholesky+refinement"
-        return Solution(W, b, report._replace(method=method, iterations=most))
+        if np.count_nonzero(doubtful) > MAX_EXACT_TARGETS and self.has_moments:
+            with suppress(Declined):  # one pass for each weak column, and not some for each target
+                return _reorthogonalised(self.problem, self.penalties, may_be_singular=False)
+        return _refined(self.problem, self, solution, doubtful, cancels)
+
+    def inverse(self, G: Array) -> Array:
+        return self.factor.solve(G)
+
+
+def _refined(
+    problem: Problem,
+    system: PrimalSystem | ReorthogonalisedSystem,
+    start: Solution,
+    doubtful: Array,
+    cancels: Array,
+) -> Solution:
+    data, m, (W, b, report, _), most = problem.features, problem.products, start, 0
+    centring = m.x_mean, m.total if problem.intercept else np.inf
+    sizes = np.sqrt(system.squares), system.condition, m.eps
+    equations = NormalEquations(system.inverse, system.penalties, *centring, *sizes)
+    for exact in set(cancels[doubtful].tolist()):
+        t = np.flatnonzero(doubtful & (cancels == exact))
+        W[:, t], b[t], steps, error = refine(data, t, W[:, t], b[t], equations, exact)
+        if not error <= (REFINED_ERROR if data.eps == EPS else 1e-6):
+            raise Declined(f"refinement stopped at an error of {error:.0e}")
+        most = max(most, steps)
+    method = f"{'' if equations.eps == EPS else 'float32 '}{report.method}+refinement"
+    return Solution(W, b, report._replace(method=method, iterations=most))
+
+
+def _reorthogonalised(problem: Problem, penalties: Array, may_be_singular: bool) -> Solution:
+    system, m = ReorthogonalisedSystem(problem, penalties, may_be_singular), problem.products
+    W, roundings = system.solution()
+    report = Report("cholesky qr", system.condition, system.rank)
+    solution = Solution(W, m.y_mean - np.einsum("j,jt->t", m.x_mean, W), report)
+    if (
+        doubtful := needs_refining(roundings, EPS, problem.features.features, problem.data.eps)
+    ).any():
+        solution = _refined(problem, system, solution, doubtful, doubtful)
+    method = solution.report.method + ", minimum norm" * bool(system.null.size)
+    return solution._replace(report=solution.report._replace(method=method))
+
+
+def solve_reorthogonalised(problem: Problem, l2: Penalty) -> Solution:
+    """For dependent columns, or those that squaring has lost."""
+    penalties = problem.penalties(l2)
+    problem.moments.check_no_underflow(penalties)
+    return _reorthogonalised(problem, penalties, may_be_singular=True)
 
 
 def solve(problem: Problem, l2: Penalty) -> Solution:
-    if "moments" in problem.known:
+    data = problem.features
+    if "moments" in problem.known or data.D < IN_PLACE_FROM or data.T > MAX_EXACT_TARGETS:
         return PrimalSystem(problem, l2).refined()
-    own = problem.with_moments(moments_of(problem.features))  # which spares a copy of XᵀX
+    return _solve_in_place(problem, l2, np.float64)
+
+
+def _solve_in_place(problem: Problem, l2: Penalty, dtype: type) -> Solution:
+    """The moments are not kept, which spares a copy of XᵀX."""
+    own = problem.with_moments(moments_of(problem.features, dtype))
+    problem.known["spreads"] = own.spreads
     return PrimalSystem(own, l2, overwrite=True).refined()
 
 
@@ -95,8 +141,7 @@ def solve_float32(problem: Problem, l2: Penalty) -> Solution:
     data = problem.data
     if data.eps == EPS:
         _check_sample(data.X)
-    own = problem.with_moments(moments_of(data, np.float32))
-    return PrimalSystem(own, l2, overwrite=True).refined()
+    return _solve_in_place(problem, l2, np.float32)
 
 
 def _check_sample(X: Array) -> None:

@@ -11,7 +11,7 @@ from ..._data.dataset import Dataset
 from ..._problem import Penalty, Problem
 from ..._typing import Array
 from ..linalg.qr import PivotedQR, norms_of_columns, with_prior
-from ..linalg.reduced import Reduced, reduce_rows, reduce_with_outliers
+from ..linalg.reduced import Reduced, rows_of
 from ..linalg.refine import TRUSTED_CONDITION, NormalEquations, beyond_rows, refine, relative_size
 from ..linalg.row_space import HARMLESS, RowSpace
 from ..solution import EPS, Report, Solution, worst
@@ -174,9 +174,9 @@ def solve(problem: Problem, penalty: Penalty) -> Solution:
     """Where the answer is not unique, it is the one with the least Σ units·w²."""
     data, intercept = problem.features, problem.intercept
     l2, units = problem.penalties(penalty), problem.units
-    rows = reduce_rows(data, intercept)
+    rows = rows_of(problem, with_outliers=False)
     candidates, is_exact = _candidates(data, rows, l2, units, intercept)
-    if graded := reduce_with_outliers(data, intercept):
+    if graded := rows_of(problem, with_outliers=True):
         with lapack.blas_threads(len(rows.A)):
             best = _in_row_space(graded, graded.qr(l2 == 0), l2, units)
         if is_exact:  # but its intercept has spread an outlier's rounding over all the rows

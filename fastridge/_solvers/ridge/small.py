@@ -14,27 +14,29 @@ from ..._problem import Penalty, Problem
 from ..._typing import Array
 from ...kernels._expression import compile_expression
 from ..linalg.cholesky import Factor
-from ..linalg.refine import TRUSTED_CONDITION, TRUSTED_CONDITION_FLOAT32, trusted_condition
+from ..linalg.refine import TRUSTED_CONDITION, trusted_condition
 from ..linalg.saddle_point import SaddlePoint
-from ..solution import Declined, Report, Solution, ill_conditioned
+from ..solution import EPS, Declined, Report, Solution, ill_conditioned
 from .kernel import MAX_KERNEL_CONDITION
 
 EVEN = np.ones(1)
-TRUSTED = {8: TRUSTED_CONDITION, 4: TRUSTED_CONDITION_FLOAT32}  # by the bytes of X's values
 PRIMAL, MOMENTS, DUAL, KERNEL = "small primal", "small moments", "small dual", "small kernel"
 
 
-def _solution(fit: SmallFit, D: int, limit: float, solver: str, l2: float = 1.0) -> Solution:
+def _solution(problem: Problem, fit: SmallFit, D: int, solver: str, l2: float = 1.0) -> Solution:
     """The fit of D features, if its condition and its cancellation are within the limit."""
     rows, condition, amplification = fit
-    if not condition <= limit:
-        raise ill_conditioned(condition)
-    if not amplification <= limit:
-        raise Declined("y is nearly orthogonal to X")
+    if not (condition <= TRUSTED_CONDITION and amplification <= TRUSTED_CONDITION):
+        limit = trusted_condition(problem.data.eps if problem.is_linear else EPS)
+        if not condition <= limit:
+            raise ill_conditioned(condition)
+        if not amplification <= limit:
+            raise Declined("y is nearly orthogonal to X")
     if not (l2 or rows[0, :D].all()):  # which lowers the rank
         raise Declined("a column is constant")
     report = Report("cholesky", condition, None if l2 else D, None, None, None, solver)
-    return Solution(rows[:, :D].T, rows[:, D], report)
+    problem.known["spreads"] = rows[-1, :D]
+    return Solution(rows[:-1, :D].T, rows[:-1, D], report)
 
 
 def _model(problem: Problem, l2: Penalty) -> tuple[Array, float, bool, bool]:
@@ -50,22 +52,21 @@ def primal(problem: Problem, l2: Penalty) -> Solution:
     data = problem.data if problem.kernel is None else problem.features.loaded()
     X, model = data.X, _model(problem, l2)
     fit = small_primal.fit(X, data.Y, NO_WEIGHTS if data.weights is None else data.weights, *model)
-    return _solution(fit, X.shape[1], TRUSTED[X.itemsize], PRIMAL, model[1])
+    return _solution(problem, fit, X.shape[1], PRIMAL, model[1])
 
 
 def of_moments(problem: Problem, l2: Penalty) -> Solution:
     """For rows that are too many to take again, should this decline."""
     moments, model = problem.moments, _model(problem, l2)
     moments.check_no_underflow(0.0 if problem.standardize else model[0] * model[1])
-    fit, limit = small_primal.fit_moments(moments, *model), trusted_condition(problem.data.eps)
-    return _solution(fit, len(moments.xx), limit, MOMENTS, model[1])
+    fit = small_primal.fit_moments(moments, *model)
+    return _solution(problem, fit, len(moments.xx), MOMENTS, model[1])
 
 
 def dual(problem: Problem, l2: float) -> Solution:
     data = problem.data
-    weights = NO_WEIGHTS if data.weights is None else data.weights
-    fit = small_dual.fit(data.X, data.Y, weights, l2, problem.intercept)
-    return _solution(fit, data.X.shape[1], TRUSTED[data.X.itemsize], DUAL)
+    fit = small_dual.fit(data.X, data.Y, data.row_weights, l2, problem.intercept)
+    return _solution(problem, fit, data.X.shape[1], DUAL)
 
 
 def _factor_kernel(

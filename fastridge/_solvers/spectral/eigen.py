@@ -6,8 +6,7 @@ Along direction j the least-squares coefficient is c[j], and a penalty l2 keeps 
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from operator import add
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,10 +18,10 @@ from ..._data.products import times
 from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._typing import Array
-from ..linalg.cholesky import Factor
+from ..linalg import weak_columns
 from ..linalg.qr import norms_of_columns
-from ..linalg.reduced import Reduced, reduce_rows, reduce_with_outliers
-from ..linalg.row_space import RowSpace
+from ..linalg.reduced import Reduced, rows_of
+from ..linalg.row_space import RowSpace, TriangleSpace
 from ..solution import EPS, Declined
 from .many_targets import mixed_squares
 from .reduction import ABOVE_FLOOR, SEARCH_CONDITION, EvidenceForm, Reduction
@@ -86,7 +85,7 @@ class Spectrum(Reduction):
         return lambda U: y_mean + times(U, shrunk)
 
 
-QR = "qr+svd"
+CHOLESKY, QR = "cholesky+svd", "qr+svd"
 NULL_GAP = 1e5  # the most that the other eigenvalues may span, beside null directions
 LOST = 0.3  # the rounding error in a coordinate, beyond which it means nothing
 
@@ -102,6 +101,7 @@ class FeatureSpectrum(Spectrum):
     x_mean: Array  # (D,)
     norms: Array  # (D,): of the centred columns, without any outliers
     perturbation: float = 0.0  # of X's columns, by making dependent those that nearly were
+    scaled_condition: float = np.inf  # of the independent columns, at unit norm
     levels: Array | None = None  # (r,)
     # Their coordinates, by their place among the rows of positive weight.
     outliers: dict[int, Array] = field(default_factory=dict)
@@ -161,11 +161,6 @@ def is_null(squares: Array, greatest: float) -> bool:
     return bool(squares.max() <= (10 * EPS) ** 2 * NULL_GAP * greatest)
 
 
-def _null_squares(block: Dataset, V: Array, x_mean: Array) -> Array:
-    images = times(block.X, V, x_mean[None])
-    return np.einsum("i,ik,ik->k", block.row_weights, images, images)
-
-
 def _checked_products(problem: Problem, least_l2: float | None) -> MomentRecord:
     products = problem.products
     require_eigh(len(products.xx), "Use fewer features, or call solve at a few penalties.")
@@ -187,17 +182,7 @@ def by_eigh(problem: Problem, least_l2: float | None, limit: float) -> FeatureSp
         raise Declined("the columns differ too much in size")
     s, Q = eigh(A)
     if s[-1] > limit * (s[0] + l2):
-        # Full sets of dummies are exactly dependent, and no fit has a part along such directions.
-        weak = s < s[-1] / NULL_GAP
-        if not (problem.data.N and limit >= SEARCH_CONDITION and 0 < weak.sum() <= len(s) / 2):
-            raise Declined(f"the condition is above {limit:.0e}")
-        V = np.zeros((len(factors), weak.sum()))
-        V[live] = Q[:, weak] * roots
-        if not is_null(
-            problem.features.fold(partial(_null_squares, V=V, x_mean=m.x_mean), add), s[-1]
-        ):
-            raise Declined(f"the condition is above {limit:.0e}")
-        s, Q = s[~weak], Q[:, ~weak]
+        raise Declined(f"the condition is above {limit:.0e}")
     s, V = np.maximum(s, EPS * s[-1]), np.zeros((len(factors), len(s)))
     Q *= s**-0.5
     V[live] = Q * roots
@@ -216,46 +201,50 @@ def without_rows(problem: Problem, *_: float | None) -> FeatureSpectrum:
 
 
 def by_cholesky(problem: Problem, least_l2: float | None, limit: float) -> FeatureSpectrum:
-    """From the Cholesky factor of the moments, where only the columns' units were the trouble."""
-    m = _checked_products(problem, least_l2)
-    live = np.flatnonzero(m.xx.diagonal())
-    if not len(live) or (factor := Factor.of(m.xx[np.ix_(live, live)])).condition > limit:
-        raise Declined(f"the condition is above {limit:.0e}, even at unit diagonal")
-    A = np.zeros((len(live), len(m.xx)))
-    A[:, live] = np.tril(factor.L).T
-    B = factor.solve(m.xy[live], backward=False)
-    rows = Reduced(A, B, m.x_mean, m.y_mean, m.total, m.count, np.sqrt(m.xx.diagonal()))
-    with blas_threads(len(A)):
-        return _by_svd(problem, rows, "cholesky+svd", m.yy - np.square(B).sum(axis=0))
+    """From Cholesky QR, where the columns' units or a few dependences were the trouble."""
+    m, penalties = _checked_products(problem, least_l2), problem.penalties()
+    found, norms = weak_columns.triangle(problem, limit), np.sqrt(m.xx.diagonal())
+    dropped = m.yy - np.square(found.B).sum(axis=0)
+    with blas_threads(len(found.R)):
+        if not penalties.all():
+            A = found.R @ found.combinations(len(norms))
+            rows = Reduced(A, found.B, m.x_mean, m.y_mean, m.total, m.count, norms)
+            return _by_svd(problem, rows, CHOLESKY, dropped, limit)
+        U, sigma, V = _singular_directions(TriangleSpace(found, penalties, norms), norms, limit)
+    shared = sigma**2, U.T @ found.B, m.y_mean, dropped, m.total, CHOLESKY
+    return FeatureSpectrum(*shared, V, m.x_mean, norms, scaled_condition=found.condition)
 
 
 def by_qr(problem: Problem, *_: float | None) -> FeatureSpectrum:
     """From the rows themselves, at any condition."""
-    data, intercept = problem.features, problem.intercept
-    data.fold(Dataset.check_values, lambda *_: None)
-    rows = reduce_with_outliers(data, intercept) or reduce_rows(data, intercept)
+    rows = rows_of(problem, with_outliers=True) or rows_of(problem, with_outliers=False)
     with blas_threads(min(rows.A.shape)):
-        return _by_svd(problem, rows, QR, 0.0)
+        return _by_svd(problem, rows, QR, 0.0, 0.0)
 
 
-def _singular_directions(space: RowSpace, sizes: Array) -> tuple[Array, Array, Array]:
+def _singular_directions(
+    space: RowSpace | TriangleSpace, sizes: Array, limit: float
+) -> tuple[Array, Array, Array]:
     """U, σ and V with A·V = Q·U, for the penalised part."""
-    U, sigma, right = graded_svd(space.L)
+    U, sigma, right = graded_svd(space.L, limit)
     V = space.Z @ right / sigma
     # An SVD has its vectors only to eps of their norm, which the largest columns may magnify.
     misses = U - space.S @ V
     missed = np.linalg.norm(misses, axis=0) > 1e3 * EPS * norms_of_columns(V * sizes[:, None])
-    V[:, missed] += space.penalised_coefficients(misses[:, missed])
+    if missed.any():
+        V[:, missed] += space.penalised_coefficients(misses[:, missed])
     return U, sigma, V
 
 
-def _by_svd(problem: Problem, rows: Reduced, method: str, dropped: Any) -> FeatureSpectrum:
+def _by_svd(
+    problem: Problem, rows: Reduced, method: str, dropped: Any, limit: float
+) -> FeatureSpectrum:
     """An SVD that respects the columns' units. `dropped` are the squares of Y that `rows` lacks."""
     qr = rows.qr()
     space = RowSpace(qr, problem.penalties(), problem.units)
     s, Q, V = np.full(space.flat, np.inf), space.Q, space.free_coefficients(np.eye(space.flat))
     if len(space.L):
-        U, sigma, penalised = _singular_directions(space, norms_of_columns(rows.A))
+        U, sigma, penalised = _singular_directions(space, norms_of_columns(rows.A), limit)
         Q = np.hstack([Q[:, : space.flat], Q[:, space.flat :] @ U])
         s, V = np.append(s, sigma**2), np.hstack([V, penalised])
     elif not space.flat:  # nothing varies; one idle direction spares callers an empty case
@@ -263,7 +252,7 @@ def _by_svd(problem: Problem, rows: Reduced, method: str, dropped: Any) -> Featu
     c = Q.T @ rows.Y
     unexplained = np.square(rows.Y - Q @ c).sum(axis=0) + dropped
     shared = s, c, rows.y_mean, unexplained, rows.total, method
-    spectrum = FeatureSpectrum(*shared, V, rows.origin, rows.norms, qr.perturbation)
+    spectrum = FeatureSpectrum(*shared, V, rows.origin, rows.norms, qr.perturbation, qr.condition)
     if rows.outliers:
         places = np.searchsorted(problem.rows, rows.outliers.rows).tolist()
         spectrum.levels = rows.outliers.mean @ Q

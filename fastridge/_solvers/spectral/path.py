@@ -82,7 +82,9 @@ def solve_path(
     growth = _cancellation(problem, reduction, W, A) * np.minimum(conditions, PATH_CONDITION) ** 0.5
     hard = growth > 50 * trusted_condition(problem.data.eps)
     if isinstance(reduction, FeatureSpectrum):
-        hard |= (l2s == 0) | (conditions > MAX_PRIMAL_CONDITION)
+        hard |= (l2s == 0) | (
+            np.minimum(conditions, reduction.scaled_condition) > MAX_PRIMAL_CONDITION
+        )
         hard |= reduction.perturbation > REFINED_ERROR
     for k in np.flatnonzero(hard).tolist():
         W[:, k], b[k], reports[k], _ = refit(l2s[k])

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.frames import Names, is_frame, is_labelled
 from .._extras import require
 from .._typing import Array
+from .frames import Names, is_frame, is_labelled
+
+LIBRARIES = "pandas", "polars", "pyarrow"
 
 
 class Level(NamedTuple):
@@ -26,19 +28,23 @@ class Layout(NamedTuple):
     row_index: Any = None  # of pandas rows; in a file, a tuple of `Level`
 
     def portable(self) -> "Layout":
-        index = self.row_index
-        if index is None or isinstance(index, tuple):
-            return self
-        levels = (index.get_level_values(k) for k in range(index.nlevels))
-        return self._replace(row_index=tuple(map(_level, levels)))
+        """As a file can hold it. A target's name of any other kind becomes text."""
+        index, names = self.row_index, self.target_names
+        if not (index is None or isinstance(index, tuple)):
+            index = tuple(_level(index.get_level_values(k)) for k in range(index.nlevels))
+        return self._replace(target_names=names and tuple(map(_plain_name, names)), row_index=index)
+
+    def targets(self, T: int) -> Array:
+        """(T,) their names, or else their numbers."""
+        return np.fromiter(self.target_names, object) if self.target_names else np.arange(T)
 
     def frame(self, columns: dict[Any, Array], keys: dict[Any, Array], repeats: int = 1) -> Any:
         """`keys` join any index, whose rows each come `repeats` times."""
         if self.library != "pandas":
             import narwhals as nw
 
-            named = {str(name): values for name, values in (keys | columns).items()}
-            named = {k: v.tolist() if v.dtype.kind == "O" else v for k, v in named.items()}
+            named: Any = {str(name): values for name, values in (keys | columns).items()}
+            named = {k: _of_one_type(v) if v.dtype.kind == "O" else v for k, v in named.items()}
             return nw.from_dict(named, backend=import_module(self.library)).to_native()
         require("pandas", "pandas", "pandas", "to_frame")
         import pandas as pd
@@ -54,18 +60,41 @@ class Layout(NamedTuple):
         return pd.DataFrame(columns, index)
 
 
+PLAIN = Layout()
+
+
 def layout_of(X: Any, y: Any, by: Any = None, has_rows: bool = False) -> Layout:
     """`has_rows` says that the result has a row for each of X's."""
     given = [value for value in (X, y, by) if is_frame(value)]
+    if not given:
+        return PLAIN
     libraries = (type(value).__module__.partition(".")[0] for value in given)
-    library = next(
-        (name for name in libraries if name in ("pandas", "polars", "pyarrow")), "pandas"
-    )
+    library = next((name for name in libraries if name in LIBRARIES), "pandas")
     index = next((value.index for value in given if has_rows and is_labelled(value)), None)
-    columns = getattr(y, "column_names" if library == "pyarrow" else "columns", None)
-    names = None if columns is None else tuple(getattr(columns, "tolist", lambda: columns)())
-    key = getattr(by, "name", None)
-    return Layout(library, None if key == "" else key, names, index)
+    return Layout(library, _name_of(by), _target_names(y), index)
+
+
+def _name_of(series: Any) -> Any:
+    name = getattr(series, "name", None) if is_frame(series) else None
+    return None if name == "" else name
+
+
+def _target_names(y: Any) -> Names | None:
+    if (name := _name_of(y) if hasattr(type(y), "name") else None) is not None:
+        return (name,) if len(y.shape) == 1 else None
+    columns = getattr(y, "column_names" if hasattr(type(y), "column_names") else "columns", None)
+    return None if columns is None else tuple(getattr(columns, "tolist", lambda: columns)())
+
+
+def _plain_name(name: Any) -> Any:
+    if isinstance(name, tuple):
+        return tuple(map(_plain_name, name))
+    return name if isinstance(name, str | int | float) else str(name)
+
+
+def _of_one_type(values: Array) -> list[Any]:
+    items = values.tolist()
+    return items if len(set(map(type, items))) == 1 else list(map(str, items))
 
 
 def plain_labels(values: Array) -> Array:
@@ -85,11 +114,8 @@ def _level(index: Any) -> Level:
     if kind.startswith("period"):
         return Level(index.name, np.array(index.astype(str), str), kind)
     if getattr(index, "tz", None) is not None:
-        return Level(
-            index.name,
-            np.char.add(np.datetime_as_string(index.tz_convert(None).to_numpy()), "Z"),
-            kind,
-        )
+        in_utc = np.datetime_as_string(index.tz_convert(None).to_numpy())
+        return Level(index.name, np.char.add(in_utc, "Z"), kind)
     return Level(index.name, plain_labels(np.asarray(index)), kind)
 
 
