@@ -27,10 +27,8 @@ def ridge(X, y, l2=0.0, weights=None, intercept=True, standardize=False):
         weights = _precise(np.ones(len(X)) if weights is None else np.asarray(weights, float))
         # Measured from a row that counts, a constant column is exactly 0.
         origin = X[np.argmax(weights)]
-        x_mean, y_mean = (
-            origin + weights @ (X - origin) / weights.sum(),
-            weights @ y / weights.sum(),
-        )
+        x_mean = origin + weights @ (X - origin) / weights.sum()
+        y_mean = weights @ y / weights.sum()
         variances = weights @ (X - x_mean) ** 2 / weights.sum()
         units = np.where((variances > 0) & standardize, variances, 1)
         if not intercept:

@@ -510,10 +510,8 @@ def ridge_cv(rng, notes):
 def posterior(rng, notes):
     p = _draw(rng, notes, MIXED, 6, targets=(None,))
     model, options = _model(rng, notes, p, 0.6)
-    l2, noise = (
-        _penalties(rng, notes, model, -7),
-        (p.centred(p.y).std() or 1.0) * decades(rng, -2, 0),
-    )
+    l2 = _penalties(rng, notes, model, -7)
+    noise = (p.centred(p.y).std() or 1.0) * decades(rng, -2, 0)
     scales = {"noise_std": noise, "prior_std": noise / l2**0.5}
     ours = fr.posterior(p.given, p.y, **scales, **options)
     theirs = reference.posterior(p.X, p.y, kernel=model.kernel, **scales, **p.model)

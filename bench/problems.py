@@ -108,10 +108,8 @@ def _weights(rng, N, spread):
 
 def _degenerate(rng, X, reach):
     """A repeated column or row, a constant column or an outlier, now and then."""
-    (N, D), kind = (
-        X.shape,
-        pick(rng, "repeated column", "repeated row", "constant", "outlier", *[None] * 8),
-    )
+    (N, D) = X.shape
+    kind = pick(rng, "repeated column", "repeated row", "constant", "outlier", *[None] * 8)
     if kind == "repeated column":
         X[:, rng.integers(D)] = X[:, 0]
     elif kind == "repeated row":

@@ -11,13 +11,14 @@ from sklearn import kernel_ridge, linear_model
 from sklearn.model_selection import KFold
 
 import fastridge as fr
-from bench import oracles, results, tables
+from bench import exact, oracles, results, tables
 from bench.oracles import EPS, Model
 from fastridge import estimators, reference
 
 EXCESS, GAP, SEARCH, HELD_OUT = 1e-9, 2e-8, 0.01, 1e-6  # each as a share of y's variance
 LUCK = 30  # on how far the oracle's own answer moves when X is rounded again
 KERNEL_ROWS = 300
+EXACT_COLUMNS, EXACT_FOLDS = 70, 5  # for mpmath
 
 
 def _by_sklearn(estimator, X, y):
@@ -68,7 +69,7 @@ def ridge_path(X, y):
         yield "objective", *_ridge_excess(X, y, path[k], path.penalties[k])
 
 
-def _held_out_error(X, y, selection, predict):
+def _held_out_error(X, y, selection, predict, folds):
     """The distance from the oracle's predictions, beside how well the oracle knows them.
 
     That shows when X is rounded again, or when it cuts its rank nearer to the rounding.
@@ -82,6 +83,13 @@ def _held_out_error(X, y, selection, predict):
     if error > allowed:
         allowed += LUCK * max(linalg.norm(predict(Z) - expected) for Z in moved) / size
         allowed += 2 * max(linalg.norm(predict(X, cut=cut) - expected) for cut in (1, 8)) / size
+    if error > allowed and len(X.T) <= EXACT_COLUMNS:  # the oracle may be the one that is wrong
+        misses = abs(selection.held_out - expected)
+        for test in sorted(folds, key=lambda test: -misses[test].max())[:EXACT_FOLDS]:
+            coef, level = exact.ridge(np.delete(X, test, 0), np.delete(y, test), selection.penalty)
+            expected[test] = X[test].astype(np.longdouble) @ coef + level
+        size = np.sqrt(len(y) * y.var()) + linalg.norm(y - expected)
+        error = linalg.norm(selection.held_out - expected) / size
     return error, allowed
 
 
@@ -90,7 +98,8 @@ def ridge_cv(X, y):
         chosen = fr.ridge_cv(X, y, l2s)
         l2 = chosen.penalty
         yield f"{name}, fit", *_ridge_excess(X, y, chosen.fit, l2)
-        error = _held_out_error(X, y, chosen, partial(oracles.leave_one_out, y=y, l2=l2))
+        predict = partial(oracles.leave_one_out, y=y, l2=l2)
+        error = _held_out_error(X, y, chosen, predict, np.arange(len(y))[:, None])
         yield f"{name}, held_out", *error
 
 
@@ -99,7 +108,7 @@ def ridge_folds(X, y):
     chosen, folds = fr.ridge_cv(X, y, cv=splitter), [test for _, test in splitter.split(X)]
     yield "fit", *_ridge_excess(X, y, chosen.fit, chosen.penalty)
     predict = partial(oracles.held_out, y=y, l2=chosen.penalty, folds=folds)
-    error = _held_out_error(X, y, chosen, predict)
+    error = _held_out_error(X, y, chosen, predict, folds)
     yield "held_out", *error
 
 

@@ -220,7 +220,8 @@ TABLES = {
         Row("8,000 one-hot ids and a raw column", cliffs.ids_and_a_price),
         Row("A process's scales at 4,001 rows", cliffs.one_more_row),
         Row("Walk-forward ridge_cv, 2,000 splits", cliffs.walk_forward),
-        Row("int8 X, 30 MB", cliffs.small_integers, memory=0.13),
+        # As float32 it takes 0.12 GB, and the rest is for XXᵀ.
+        Row("int8 X, 30 MB", cliffs.small_integers, memory=0.15),
         Row("One-row predict on polars, 300 columns", cliffs.polars_row),
         Row("One-row predict of an unpickled model", cliffs.unpickled),
     ],

@@ -166,10 +166,10 @@ def summary(cases, worst=10):
     )
     sentence = (
         f"{len(cases)} cases: geometric mean {mean(every):.2f}× the fastest peer (target 4×), and "
-        f"{mean(every, [BY_HAND]):.2f}× the fastest library that was right. On the {len(long)} that "
-        f"take over 1 ms, {mean(long):.2f}× and {mean(long, [BY_HAND]):.2f}×. {behind} calls of over "
-        f"100 µs were slower than a library, and {sum(lost(t) > ALLOWANCE for t in every)} took over "
-        f"100 µs more than a peer. {sum('seconds' not in t[OURS] for t in every)} failed."
+        f"{mean(every, [BY_HAND]):.2f}× the fastest library that was right. On the {len(long)} "
+        f"that take over 1 ms, {mean(long):.2f}× and {mean(long, [BY_HAND]):.2f}×. {behind} calls "
+        f"of over 100 µs were slower than a library, and {sum(lost(t) > ALLOWANCE for t in every)} "
+        f"took over 100 µs more than a peer. {sum('seconds' not in t[OURS] for t in every)} failed."
     )
     return sentence, sorted(cases, key=lambda name: -lost(cases[name]))[:worst]
 

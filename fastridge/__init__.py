@@ -38,7 +38,7 @@ from .kernels import (
     fixed,
 )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "RBF",

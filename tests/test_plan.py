@@ -9,7 +9,7 @@ from scipy import sparse
 
 import fastridge as fr
 from fastridge import _plan, reference
-from fastridge._plan import Method, first_accepted, forced
+from fastridge._plan.fallback import Method, first_accepted, forced
 from fastridge._solvers.solution import Declined
 
 RBF, TALL, WIDE = {"kernel": fr.RBF(3.0)}, (60, 7), (20, 45)
@@ -47,7 +47,11 @@ L2S = [3.0, 0.3]
 
 
 def test_every_method_is_forced_below():
-    names = {value.name for value in vars(_plan).values() if isinstance(value, Method)}
+    names = {
+        value.name
+        for value in (vars(_plan.ridge) | vars(_plan.bayes) | vars(_plan.lasso)).values()
+        if isinstance(value, Method)
+    }
     lasso = {"gram", "working set", "projection", "active set"}  # in solvers/lasso/test_methods.py
     only_way = {"moments", "moments eigh"}  # for rows that are gone
     series = {"kalman"}  # in api/test_series.py
@@ -127,7 +131,7 @@ def test_the_report_names_what_declined_and_why(problem):
 def test_the_early_exit_is_the_plans_first_method(tall_or_wide, kernel, monkeypatch):
     X, y, _ = tall_or_wide
     planned = fr.solve(X, y, l2=1, kernel=kernel, check=True)
-    monkeypatch.delattr(_plan.Plan, "ridge")
+    monkeypatch.delattr(_plan.ridge.Plan, "ridge")
     assert fr.solve(X, y, l2=1, kernel=kernel).report.solver == planned.report.solver
 
 

@@ -93,9 +93,7 @@ def half_life(X, y, rows=100):
 
 
 def from_numba(X, y):
-    ridge, truth = (
-        numba.njit(lambda X, y: fr.compiled.ridge(X, y, 1.0)),
-        fr.solve(X, y, l2=1.0).coef,
-    )
+    ridge = numba.njit(lambda X, y: fr.compiled.ridge(X, y, 1.0))
+    truth = fr.solve(X, y, l2=1.0).coef
     peers = {"our solve": lambda: fr.solve(X, y, l2=1.0).coef}
     return Case(lambda: ridge(X, y)[0], peers, lambda coef: distance(coef, truth))

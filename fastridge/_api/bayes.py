@@ -13,7 +13,7 @@ from .._data.dataset import Dataset
 from .._data.labels import read_feature_groups
 from .._data.memory import require_memory
 from .._errors import NotPositiveDefiniteError
-from .._plan import Plan
+from .._plan.bayes import BayesPlan
 from .._problem import Problem
 from .._progress import track
 from .._results.fit import Fit, make_fit
@@ -113,7 +113,7 @@ class _Target(NamedTuple):
     route: str
 
 
-def infer(plan: Plan, model: Model) -> Posterior:
+def infer(plan: BayesPlan, model: Model) -> Posterior:
     original = plan.problem
     if model.mean is not None:  # then it is the departure from that mean which is inferred
         start = (model.mean / np.sqrt(original.units))[:, None]
@@ -130,7 +130,7 @@ def infer(plan: Plan, model: Model) -> Posterior:
     else:
         targets, relative = _infer_groups(plan, model, model.codes)
     if len({target.route for target in targets}) > 1 and not original.is_linear:
-        targets = _infer_targets(Plan(plan.problem, "primal"), peaks, model)  # for one basis
+        targets = _infer_targets(BayesPlan(plan.problem, "primal"), peaks, model)  # for one basis
 
     def wrap(solutions: list[Solution]) -> Fit:
         W, b, report, A = joined(solutions)
@@ -154,12 +154,10 @@ def infer(plan: Plan, model: Model) -> Posterior:
     return result
 
 
-def _with_prior(plan: Plan, model: Model, target: int | None) -> tuple[Plan, Variances]:
+def _with_prior(plan: BayesPlan, model: Model, target: int | None) -> tuple[BayesPlan, Variances]:
     """The plan for one target, or for all if they are alike, and the variances as given."""
-    problem, t = plan.problem, target or 0
-    stds = None if model.stds is None else model.stds[:, t]
-    if problem.data.T > 1 and target is not None:
-        problem = problem.with_targets(np.array([t]))
+    plan, t = plan if target is None else plan.for_target(target), target or 0
+    problem, stds = plan.problem, None if model.stds is None else model.stds[:, t]
     prior = LEARNT if stds is None else float(stds[0]) ** 2
     if stds is not None and (len(stds) > 1 or prior == np.inf):
         # A prior that differs by feature is a penalty factor on a prior variance of 1.
@@ -170,12 +168,11 @@ def _with_prior(plan: Plan, model: Model, target: int | None) -> tuple[Plan, Var
         raise ValueError(
             f"{problem.count} rows are too few to learn from; give prior_std and noise_std"
         )
-    return plan if problem is plan.problem else plan.with_problem(problem), Variances(
-        prior, noise, degrees
-    )
+    plan = plan if problem is plan.problem else plan.with_problem(problem)
+    return plan, Variances(prior, noise, degrees)
 
 
-def _infer_targets(whole: Plan, peaks: list[Peak] | None, model: Model) -> list[_Target]:
+def _infer_targets(whole: BayesPlan, peaks: list[Peak] | None, model: Model) -> list[_Target]:
     whole.share_products()
     T, (first, given) = whole.problem.data.T, _with_prior(whole, model, 0)
     plans: Iterable[Any] = chain(
@@ -187,8 +184,7 @@ def _infer_targets(whole: Plan, peaks: list[Peak] | None, model: Model) -> list[
         plans = [_with_prior(whole, model, None)]
     found: list[_Target] = []
     for t, (plan, given) in enumerate(plans):
-        errors = None if model.errors is None else model.errors[:, t, None]
-        errors = errors if errors is not None and errors[plan.problem.weighted].any() else None
+        errors = plan.errors_of(model.errors, t)
         peak = peaks[t] if peaks else plan.learn_scales(given, errors)
         found += _at_peak(plan, given, peak, errors)
         if len(found) == 1 < T:
@@ -197,7 +193,7 @@ def _infer_targets(whole: Plan, peaks: list[Peak] | None, model: Model) -> list[
     return found
 
 
-def _infer_groups(whole: Plan, model: Model, codes: Array) -> tuple[list[_Target], Array]:
+def _infer_groups(whole: BayesPlan, model: Model, codes: Array) -> tuple[list[_Target], Array]:
     """With each feature's prior deviation (D, T), as a multiple of its target's scale."""
     if model.errors is not None:
         raise ValueError("feature_groups cannot go with y_std; give weights instead")
@@ -205,23 +201,16 @@ def _infer_groups(whole: Plan, model: Model, codes: Array) -> tuple[list[_Target
     for t in track(range(whole.problem.data.T), whole.problem.data.T, "targets"):
         plan, given = _with_prior(whole, model, t)
         best = learn_variances(parts, t, given.noise, given.degrees)
-        peak = Peak(
-            1.0,
-            given.noise,
-            best.curvature,
-            best.converged,
-            ("noise_std",) * best.is_capped,
-            best.is_capped,
-        )
-        found += _at_peak(
-            with_variances(whole, parts, best.variances, plan.problem), given, peak, None
-        )
+        ending = best.converged, ("noise_std",) * best.is_capped, best.is_capped
+        peak = Peak(1.0, given.noise, best.curvature, *ending)
+        plan = with_variances(whole, parts, best.variances, plan.problem)
+        found += _at_peak(plan, given, peak, None)
         relative.append(np.append(best.variances, np.inf)[parts.codes] ** 0.5)
     return found, np.transpose(relative)
 
 
 def _at_peak(
-    plan: Plan, given: Variances, peak: Peak, errors: Array | None, retreats: int = MAX_MOVES
+    plan: BayesPlan, given: Variances, peak: Peak, errors: Array | None, retreats: int = MAX_MOVES
 ) -> list[_Target]:
     l2, own_share = peak.l2, 1.0
     if given.noise != LEARNT and abs(peak.noise - given.noise) > 1e-9 * peak.noise:
@@ -266,7 +255,12 @@ def _at_peak(
 
 
 def _integrated(
-    plan: Plan, inference: Inference, given: Variances, l2: float, peak: Peak, at_peak: Solution
+    plan: BayesPlan,
+    inference: Inference,
+    given: Variances,
+    l2: float,
+    peak: Peak,
+    at_peak: Solution,
 ) -> tuple[Solution, Mixture | None]:
     """The mean and the mixture over l2, from a factor that is near its centre."""
     if EPS * (at_peak.report.condition or 1.0) > 1:
@@ -310,7 +304,9 @@ def _batches(original: Problem, problem: Problem, model: Model, covariances: Any
     return (Batch(np.array(data.Y, np.float64), weights, model.errors),)
 
 
-def _too_little_noise(error: Singular, plan: Plan, variances: Variances, l2: float) -> Exception:
+def _too_little_noise(
+    error: Singular, plan: BayesPlan, variances: Variances, l2: float
+) -> Exception:
     data = plan.problem.data
     heaviest = 1.0 if data.weights is None else float(data.weights.max())
     row = int(plan.problem.rows[error.pivot]) if data.N else 0

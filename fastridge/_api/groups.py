@@ -1,14 +1,14 @@
 """A penalty for each group of features: from the evidence, or from held-out errors."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import _plan
 from .._check.ridge import check_choice
 from .._data.folds import Fold
-from .._plan import Plan
+from .._plan.bayes import by_groups
+from .._plan.ridge import Plan, ratio_budget
 from .._problem import Problem
 from .._results.fit import Fit, make_fit
 from .._solvers.bayes.components import ByKernels, Components
@@ -21,6 +21,7 @@ from .._solvers.spectral.search import Curves
 from .._typing import Array
 from .ridge import fit_ridge
 
+AnyPlan = TypeVar("AnyPlan", bound=Plan)
 EVIDENCE_STARTS = 8  # targets at most, whose peaks are candidates
 HIGHEST, LOWEST, LEVELS = 1e3, 1e-7, 31  # that several curves share, over the rows' mean square
 
@@ -37,10 +38,10 @@ def components_of(plan: Plan, codes: Array) -> Components:
         raise ValueError("feature_groups needs some feature with a penalty")
     own = np.full(len(codes), -1)
     own[factors > 0] = np.unique(codes[factors > 0], return_inverse=True)[1]
-    return plan.components(own)
+    return by_groups(plan, own)
 
 
-def with_variances(plan: Plan, parts: Components, variances: Array, problem: Problem) -> Plan:
+def with_variances(plan: AnyPlan, parts: Components, variances: Array, problem: Problem) -> AnyPlan:
     """For `problem`, which has the plan's X. l2 = 1 gives the groups these prior variances."""
     problem = problem.with_factors(1 / np.append(variances, 1.0)[parts.codes])
     if isinstance(parts, ByKernels) and not parts.flat:
@@ -77,26 +78,20 @@ def banded_ridge(
         grid = np.geomspace(HIGHEST, LOWEST, grid or LEVELS) * total / problem.count
 
     def plan_at(shares: Array, part: Problem = problem) -> Plan:
-        return with_variances(
-            plan, parts, shares * total / np.where(parts.sizes, parts.sizes, total), part
-        )
+        variances = shares * total / np.where(parts.sizes, parts.sizes, total)
+        return with_variances(plan, parts, variances, part)
 
     found = Candidates(lambda shares: plan_at(shares).search(grid, folds, criterion).result)
-    found.search(_starts(parts, problem), _plan.ratio_budget(parts.K))
+    found.search(_starts(parts, problem), ratio_budget(parts.K))
     curves, owners = found.best, np.resize(found.owners, T)
     levels, penalties, solutions = np.resize(curves.chosen, T), np.empty((problem.data.D, T)), []
     for k in np.unique(owners):
         targets = np.flatnonzero(owners == k)
-        own = plan_at(
-            np.exp(found.tried[k]), problem if len(targets) == T else problem.with_targets(targets)
-        )
-        fit = fit_ridge(
-            own, levels[None, targets] if len(curves.chosen) > 1 else curves.chosen[None]
-        )
+        part = problem if len(targets) == T else problem.with_targets(targets)
+        own, chosen = plan_at(np.exp(found.tried[k]), part), levels[targets]
+        fit = fit_ridge(own, (chosen if len(curves.chosen) > 1 else curves.chosen)[None])
         if check:
-            check_choice(
-                fit, curves.held_out[:, targets], own.problem, None, levels[targets], folds
-            )
+            check_choice(fit, curves.held_out[:, targets], own.problem, None, chosen, folds)
         penalties[:, targets] = np.outer(own.problem.factors, levels[targets])  # type: ignore[arg-type]
         solutions.append(Solution(fit._matrix, fit._levels, fit.report))
     solution = joined(solutions, np.argsort(np.argsort(owners, kind="stable")))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._data.missing import complete_rows, zero_filled
-from .._plan import Plan
+from .._plan.ridge import Plan
 from .._problem import Problem
 from .._results.fit import Fit, make_fit
 from .._solvers.solution import Solution, joined

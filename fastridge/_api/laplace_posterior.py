@@ -3,10 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _plan, _progress
+from .. import _progress
 from .._data import arguments
 from .._data.dataset import read_dataset
 from .._errors import ConvergenceError
+from .._plan.bayes import samples_by_rows
 from .._results.draws import Draws
 from .._results.fit import make_fit
 from .._solvers.bayes import laplace
@@ -91,7 +92,7 @@ def laplace_posterior(
         arguments.whole_number(draws, "draws", LEAST_DRAWS),
         arguments.whole_number(chains, "chains"),
     )
-    is_wide = _plan.samples_by_rows(problem, rates)
+    is_wide = samples_by_rows(problem, rates)
     with _progress.shown(True):
         found = laplace.sample(problem, rates, noise, *counts, is_wide, np.random.default_rng(rng))
     levels, W, noises, sampled = np.split(found.values, [1, -2, -1], axis=2)

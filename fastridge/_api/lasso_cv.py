@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _plan, _progress
+from .. import _progress
 from .._check.lasso import check_selection
 from .._data import arguments, arrays, dataset, frames
 from .._data.folds import across_folds, read_folds
+from .._plan.lasso import lasso_folds
+from .._plan.ridge import Plan
 from .._problem import Problem
 from .._results.fit import Fit, make_fit
 from .._results.path import Path, path_of
@@ -145,7 +147,7 @@ def lasso_cv(
 
     def searched() -> Iterator[_Search]:
         for r in ratios:
-            for found in _searches(_plan.lasso_folds(problem, options, folds, r), grid, relax):
+            for found in _searches(lasso_folds(problem, options, folds, r), grid, relax):
                 curves.append(
                     Curve(found.grid, found.errors, found.std_errors, None, r, found.share)
                 )
@@ -159,7 +161,7 @@ def lasso_cv(
         if scorer.whole.penalised_steps(l1):
             lasso = make_fit(scorer.problem, scorer.whole.solve(l1, ratio * l1), "primal")
         else:
-            lasso = fit_ridge(_plan.Plan(problem), 0 * l1)
+            lasso = fit_ridge(Plan(problem), 0 * l1)
         fit = _relaxed(problem, lasso, best.share)
         held_out = scorer.held_out(penalty)
     held_out = held_out[:, 0] if data.one_target else held_out
@@ -210,7 +212,7 @@ def _relaxed(problem: Problem, lasso: Fit, share: float) -> Fit:
     for t in np.flatnonzero(W.any(axis=0)):
         own = replace(problem, data=problem.data.with_targets([t]), penalty_factor=None, known={})
         own, kept = without_infinite(own, W[:, t] == 0)
-        refit = kept.restored(fit_ridge(_plan.Plan(own), np.zeros((1, 1))))
+        refit = kept.restored(fit_ridge(Plan(own), np.zeros((1, 1))))
         W[:, t] += (1 - share) * (refit._matrix[:, 0] - W[:, t])
         levels[t] += (1 - share) * (refit._levels[0] - levels[t])
     return lasso._with(W, levels, None)

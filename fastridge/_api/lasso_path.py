@@ -4,11 +4,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from .. import _plan, _progress
+from .. import _progress
 from .._check.lasso import check_path
 from .._data.arguments import flag, number, read_bounds, read_grid
 from .._data.dataset import Dataset, read_dataset
 from .._data.labels import read_feature_groups
+from .._plan.lasso import prepare
 from .._problem import Problem
 from .._results.fit import Fit, make_fit
 from .._results.path import Path
@@ -47,7 +48,7 @@ def read_options(
 
 def fit_lasso(problem: Problem, options: Options, l1: Array, l2: Array) -> Fit:
     """The certified fit, at penalties that broadcast against (D, T)."""
-    fit = make_fit(problem, _plan.lasso(problem, options).solve(l1, l2), "primal")
+    fit = make_fit(problem, prepare(problem, options).solve(l1, l2), "primal")
     require_gap(fit.report.gap, options.tol, fit)
     return fit
 
@@ -63,7 +64,7 @@ def make_path(problem: Problem, solved: SolvedPath) -> Path:
 def fit_path(problem: Problem, options: Options, grid: Any, l2_ratio: float, kept: Kept) -> Path:
     """The certified path, on the columns that are kept."""
     steps = grid - 1 if isinstance(grid, int) else len(grid)  # a counted grid starts at w = 0
-    lasso = _plan.lasso(problem, options, steps)
+    lasso = prepare(problem, options, steps)
     grid = default_grid(lasso, grid) if isinstance(grid, int) else grid
     solved = solve_path(lasso, grid, l2_ratio)
     path, gaps = make_path(problem, solved), solved.gaps()

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import _plan
 from .._check.compare import check_fit
 from .._data import arrays
 from .._data.arguments import flag, one_of, penalty
@@ -16,6 +15,8 @@ from .._data.layout import Layout
 from .._data.memory import require_memory
 from .._data.missing import MISSING, complete_rows
 from .._errors import ConvergenceError
+from .._plan import many as many_plan
+from .._plan.ridge import Plan
 from .._problem import Problem
 from .._progress import track
 from .._results.fit import Fit
@@ -60,11 +61,9 @@ def _fit_alone(many: Many, data: Dataset) -> Fit:
     l2, l1, intercept, standardize, _ = many.model
     problem = Problem(replace(data, one_target=False), None, intercept, standardize)
     l2 = l2[:1, None] if (l2 == l2[0]).all() else l2[:, None]
-    return (
-        fit_lasso(problem, LASSO, l1[:, None], l2)
-        if len(l1)
-        else fit_ridge(_plan.Plan(problem), l2)
-    )
+    if len(l1):
+        return fit_lasso(problem, LASSO, l1[:, None], l2)
+    return fit_ridge(Plan(problem), l2)
 
 
 def _finish(many: Many) -> Iterator[str]:
@@ -88,18 +87,13 @@ def _finish(many: Many) -> Iterator[str]:
 def _check(many: Many) -> None:
     l2, l1, intercept, standardize, _ = many.model
     model = {"l2": l2[:, None], "l1": l1[:, None] if len(l1) else 0, "kernel": None}
+    model |= {"intercept": intercept, "standardize": standardize}
     for k in np.unique(np.linspace(0, len(many.out.status) - 1, CHECKED).astype(int)).tolist():
         i, data = many.member(k)
         if data.N and many.out.status[i] != EMPTY:
             fit = _fit_alone(many, data)  # whose report says how much conditioning explains
             fit.coef, fit.intercept = many.out.coef[i].reshape(data.D, -1), many.out.intercept[i]
-            check_fit(
-                fit,
-                replace(data, one_target=False),
-                intercept=intercept,
-                standardize=standardize,
-                **model,
-            )
+            check_fit(fit, replace(data, one_target=False), **model)
 
 
 def fit_many(
@@ -125,14 +119,14 @@ def fit_many(
         check_values()
     whole: dict[str, Array] = {}
     errors: list[str] = []
-    most = _plan.targets_at_once(D, bool(window or statistics or l1.any()))
+    most = many_plan.targets_at_once(D, bool(window or statistics or l1.any()))
     for targets, part in _alike(data, l2, l1, drops, most):
         own = (np.full(D, values[:, targets[0] % values.shape[1]]) for values in (l2, l1))
         ridge, lasso = own
         limit = LASSO.tol if lasso.any() else trusted_condition(data.eps)
         model = Model(ridge, lasso[: D * bool(lasso.any())], intercept, standardize, limit)
         many = Many(part, groups, window, model, empty_results(B, D, part.T, statistics))
-        _plan.fit_many(many, (lambda: None) if drops else check_values)
+        many_plan.fit_many(many, (lambda: None) if drops else check_values)
         errors += _finish(many)
         if check:
             _check(many)
@@ -140,9 +134,8 @@ def fit_many(
             if part.T == T:
                 whole[name] = values if values.shape[-1] == T else values.repeat(T, axis=-1)
             else:
-                whole.setdefault(name, np.empty((*values.shape[:-1], T), values.dtype))[
-                    ..., targets
-                ] = values
+                whole.setdefault(name, np.empty((*values.shape[:-1], T), values.dtype))
+                whole[name][..., targets] = values
     found: Any = {name: v[..., 0] if data.one_target else v for name, v in whole.items()}
     fits = Fits(labels=groups.labels, feature_names=data.names, _layout=layout, **found)
     if errors:

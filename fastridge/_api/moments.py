@@ -14,7 +14,8 @@ from .._data.frames import Names, positions, several_names
 from .._data.layout import PLAIN, Layout
 from .._data.moments import MomentRecord, moments_of
 from .._errors import SQUARES_OVERFLOW
-from .._plan import Plan
+from .._plan.bayes import BayesPlan
+from .._plan.ridge import Plan
 from .._problem import Problem
 from .._results.fit import Fit
 from .._results.posterior import Posterior
@@ -258,6 +259,6 @@ class Moments:
         """
         problem = with_trend(self._problem(intercept, standardize), trend)
         model = read_model(problem.data, None, prior_std, noise_std, prior_mean, feature_groups)
-        result = infer(Plan(problem, "primal"), model)
+        result = infer(BayesPlan(problem, "primal"), model)
         result.log_evidence = result.log_evidence + self._logs() / 2
         return result

@@ -8,14 +8,15 @@ from numpy.typing import ArrayLike
 
 from .. import _progress
 from .._check.compare import check_posterior
-from .._data.arguments import flag, whole_number
+from .._data.arguments import flag, one_of, whole_number
 from .._data.dataset import read_dataset, read_errors
 from .._data.frames import check_same_index
+from .._plan.bayes import BayesPlan
 from .._results.posterior import Posterior
 from .._typing import ColumnsLike, KernelLike, LabelsLike, MatrixLike, PenaltyLike, Route
 from ..kernels import Kernel, Linear, Nystrom, Polynomial
 from .bayes import infer, read_model
-from .ridge import read_plan, read_problem
+from .ridge import ROUTES, read_problem
 
 
 def posterior(
@@ -119,7 +120,7 @@ def posterior(
         route = "dual"  # interpolation is a statement about the rows
 
     with _progress.shown(progress):
-        result = infer(read_plan(problem, route), model)
+        result = infer(BayesPlan(problem, one_of(route, "route", ROUTES)), model)
     result.kernel = result.kernel if model.names else kernel
     if check:
         check_posterior(result, problem, model.mean, model.errors)

@@ -9,7 +9,8 @@ import numpy as np
 from .._data.arguments import column_positions, flag, one_of, read_columns, read_factors
 from .._data.dataset import Dataset
 from .._errors import ConvergenceError
-from .._plan import Plan, Refusals
+from .._plan.fallback import Refusals
+from .._plan.ridge import Plan
 from .._problem import Problem
 from .._results.fit import Fit, make_fit
 from .._solvers.ridge.dual import kernel_coefficients

@@ -12,7 +12,8 @@ from .._data import dataset, frames
 from .._data.arguments import flag, one_of, read_grid
 from .._data.folds import Fold, check_leave_one_out, read_folds, read_shuffle
 from .._data.labels import read_feature_groups
-from .._plan import Outcome, Plan
+from .._plan.fallback import Outcome
+from .._plan.ridge import Plan
 from .._problem import Problem
 from .._results.fit import Fit
 from .._results.path import Path, make_path, path_of

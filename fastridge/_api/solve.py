@@ -11,7 +11,8 @@ from .._check.compare import check_fit
 from .._data.arguments import NUMBER, one_of, penalty
 from .._data.dataset import read_dataset
 from .._data.missing import MISSING
-from .._plan import Refusals, early_exit
+from .._plan.fallback import Refusals
+from .._plan.ridge import early_exit
 from .._problem import Problem
 from .._results.fit import Fit, make_fit
 from .._solvers.solution import Declined

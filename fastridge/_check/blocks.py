@@ -16,10 +16,8 @@ def check_blocks(fit: Fit, problem: Problem, options: Options, l1: Array, l2: Ar
     from .. import reference
 
     X, y, _ = reference_inputs(problem.data, None)
-    data, codes = (
-        problem.data.loaded(),
-        np.arange(X.shape[1]) if options.codes is None else options.codes,
-    )
+    data = problem.data.loaded()
+    codes = np.arange(X.shape[1]) if options.codes is None else options.codes
     bounds: Any = options.bounds if options.bounds is None else tuple(options.bounds)
     model: Any = {
         "intercept": problem.intercept,

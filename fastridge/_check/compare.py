@@ -38,6 +38,13 @@ def _some_rows(X: Any) -> Any:
     return (X.tocsr() if is_sparse(X) else X)[:: -(-X.shape[0] // ROWS)]
 
 
+def rounded_again(X: Any) -> Any:
+    moved = X.copy()
+    values = moved.data if is_sparse(X) else moved
+    values *= 1 + EPS * np.random.default_rng(0).integers(-2, 3, values.shape)
+    return moved
+
+
 def distance(ours: Array, theirs: Array, level: Any = 0.0, terms: Array | None = None) -> float:
     """The largest relative distance over targets, measured against the spread about `level`.
 
@@ -122,11 +129,12 @@ def check_fit(fit: Fit, data: Dataset, *, kernel: Any, **model: Any) -> None:
         raw = columns.norms(False)[norms > 0]
         if "qr" in fit.report.method and len(raw):  # it takes X's own rounding for no signal
             allowed *= np.max(raw / norms[norms > 0])
-        if (fit.report.rank or data.D) < data.D:  # which answer is shortest depends on the units
+        is_singular = (fit.report.rank or data.D) < data.D or fit.report.method == "qr"
+        if is_singular and len(raw):  # which answer is shortest depends on the units
             allowed *= 1 if model["standardize"] else raw.max() / raw.min()
         error = max(error, from_expected(fit))
-        if error > max(allowed, PROMISE):  # the rows in another order show SciPy's own rounding
-            again = reference.solve(X[::-1], y[::-1], weights=data.row_weights[::-1], **model)
+        if error > max(allowed, PROMISE):  # X rounded again shows how well SciPy knows the answer
+            again = reference.solve(rounded_again(X), y, weights=data.weights, **model)
             allowed = max(allowed, SLACK * from_expected(again))
         if error > min(allowed, LOOSEST) and allowed > LOOSEST**2:  # then only the fit is known
             error, allowed = _excess_objective(fit, expected, data, model), OBJECTIVE

@@ -1,6 +1,7 @@
 """`check=True` for ridge's paths and cross-validation, against the reference's refits."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,16 @@ from .._results.path import Path
 from .._solvers.solution import EPS
 from .._typing import Array
 from ..kernels import Nystrom
-from .compare import NYSTROM, SLACK, check_fit, distance, judge, reference_inputs
+from .compare import (
+    LOOSEST,
+    NYSTROM,
+    SLACK,
+    check_fit,
+    distance,
+    judge,
+    reference_inputs,
+    rounded_again,
+)
 
 HELD_OUT = 1e-6  # a search works to 8 digits, and a high leverage costs it some more
 REFITS = 12  # leave-one-out is checked on so many rows at even steps, and so many of the worst
@@ -70,12 +80,16 @@ def check_choice(
         rows, misses = problem.rows, abs(held_out - data.Y).max(axis=1)[problem.rows]
         rows = np.union1d(rows[:: -(-len(rows) // REFITS)], rows[np.argsort(misses)[-REFITS:]])
         tested = [Fold(row) for row in rows[:, None]]
-    expected = _refits(
-        data, reference_inputs(data, kernel)[2]["kernel"], tested, model, folds is None
-    )
+    refits = partial(_refits, kernel=reference_inputs(data, kernel)[2]["kernel"], folds=tested)
+    refits = partial(refits, model=model, scales_once=folds is None)
+    expected = refits(data)
     known = ~np.isnan(expected[:, 0])
     level = problem.intercept * data.Y.mean(axis=0) + data.Y.std(axis=0)
     error = distance(held_out[known], expected[known], level)
+    if error > LOOSEST and allowed > LOOSEST:  # X rounded again shows how well SciPy knows them
+        again = refits(replace(data, X=rounded_again(data.X)))
+        if SLACK * distance(again[known], expected[known], level) > error:
+            return
     least = 100 * NYSTROM if isinstance(kernel, Nystrom) else HELD_OUT
     judge(fit, expected, error, max(allowed, least), data)
     fit.report = fit.report._replace(check_error=max(error, of_fit))

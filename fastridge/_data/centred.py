@@ -29,10 +29,10 @@ class CentredSparse:
             offsets = sums * self.means[0]
             self.squares = squares - offsets
             self.rest = self.means[0] * intercept
-            if ((offsets < self.squares) | (sums == 0)).all():
-                return
-            self.means, self.squares = moments.column_moments(data.X, data.weights)
-            mean, low = self.means * intercept
-            far = total * mean**2 > self.squares
-        self.X = products.shifted(data.X, np.where(far, mean, 0.0))
-        self.rest = np.where(far, low, mean)
+            far = np.flatnonzero((offsets >= self.squares) & (sums != 0) & (squares < np.inf))
+        if len(far):
+            found = moments.column_moments(data.X[:, far].toarray(), data.weights)
+            self.means[:, far], self.squares[far] = found
+            shift = np.zeros(data.D)
+            shift[far], self.rest[far] = self.means[:, far] * intercept
+            self.X = products.shifted(data.X, shift)

@@ -89,6 +89,10 @@ class Dataset:
     def row_weights(self) -> Array:
         return filled(self.N, 1.0) if self.weights is None else self.weights
 
+    def squares(self, R: Array) -> Array:
+        """(T,) the weighted sums of squares of a block's residuals (N, T)."""
+        return np.einsum("i,it,it->t", self.row_weights, R, R)
+
     def log_weights(self) -> float:
         """The sum of the logs of those that are positive."""
         if self.weights is None:

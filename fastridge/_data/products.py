@@ -39,6 +39,11 @@ def times(A: Any, B: Array, shift: Array = ZERO) -> Array:
     return matmul(A, B, a_shift=shift)
 
 
+def linear_values(W: Array, b: Array, X: Any, _first_row: int = 0) -> Array:
+    """X·W + b, with its arguments in the order that `map_rows` needs."""
+    return times(X, W) + b
+
+
 def _shifted_times(A: Any, B: Array, shift: Array) -> Array:
     """Columns that are far from 0 are shifted outright; for the rest nothing would cancel."""
     by_column = shift.shape == (1, A.shape[1])
@@ -115,6 +120,8 @@ def shifted(X: Any, shift: Array) -> Any:
 
     if not shift.any():
         return X
+    if X.format == "csr" and (line_lengths(X, by_rows=False)[shift != 0] == X.shape[0]).all():
+        return type(X)((X.data - shift[X.indices], X.indices, X.indptr), X.shape)
     return X - (csr_array(np.ones((X.shape[0], 1))) @ csr_array(shift[None])).asformat(X.format)
 
 

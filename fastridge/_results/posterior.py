@@ -137,12 +137,9 @@ class Posterior:
 
     def _held(self, t: int) -> "Posterior":
         """One target's, with no doubt about its scales."""
-        prior_std = (
-            self.prior_std if np.ndim(self.intercept) == 0 else np.take(self.prior_std, t, -1)
-        )
-        scale, noise, evidence = (
-            np.ravel(v)[t].item() for v in (self._scale, self.noise_std, self.log_evidence)
-        )
+        prior_std = np.take(self.prior_std, t, -1) if np.ndim(self.intercept) else self.prior_std
+        numbers = self._scale, self.noise_std, self.log_evidence
+        scale, noise, evidence = (np.ravel(values)[t].item() for values in numbers)
         fit = (self._peak or self.fit)._target(t)
         return Posterior(fit, self._covariances[t], scale, prior_std, noise, self.kernel, evidence)
 

@@ -14,7 +14,7 @@ from .._data.arguments import flag, penalty
 from .._data.arrays import is_sparse
 from .._data.dataset import read_dataset
 from .._data.frames import is_dask_frame
-from .._plan import FLOAT32_MIN_ORDER, Plan
+from .._plan.ridge import FLOAT32_MIN_ORDER, Plan
 from ._base import best_effort
 
 KEPT_FEATURES = 256  # whose moments take 0.5 MB

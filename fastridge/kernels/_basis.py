@@ -141,10 +141,8 @@ class Basis:
         if not self.is_recentred:
             return values, 0.0
         functions: Any = self.functions
-        linear, x = (
-            functions.kernel._linear_part,
-            self.inputs(np.zeros((1, functions.centers.shape[1]))),
-        )
+        linear = functions.kernel._linear_part
+        x = self.inputs(np.zeros((1, functions.centers.shape[1])))
         values[:, : functions.width] = linear._matrix(x, functions.centers)
         return values, float(linear._diagonal(x)[0])
 

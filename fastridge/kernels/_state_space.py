@@ -86,10 +86,8 @@ def _earlier_sums(
     terms: Array, times: Array, weights: Array, at: Array, slope: bool, takes_ties: bool
 ) -> Array:
     """(R, M): Σ weights·k over the rows before each time."""
-    places, out = (
-        times.searchsorted(at, "right" if takes_ties else "left"),
-        np.zeros((len(weights), len(at))),
-    )
+    places = times.searchsorted(at, "right" if takes_ties else "left")
+    out = np.zeros((len(weights), len(at)))
     gaps, new_gaps = chain_of(terms, times).gaps, abs(at - times[places - 1])
     weights, flops = np.ascontiguousarray(weights), ROW_FLOPS * (weights.size + out.size)
     for term in terms[:, None]:

@@ -118,10 +118,8 @@ def laplace_posterior(
     W = np.stack(np.meshgrid(*np.outer(reach, nodes)), axis=-1).reshape(-1, D)
     volumes = np.log(np.prod(np.meshgrid(*[np.cosh(u)] * D), axis=0)).ravel()
     noises = np.array([noise_std]) if noise_std else typical * np.geomspace(0.03, 10, 60)
-    squares, sizes = (
-        ((b - W @ A.T) ** 2).sum(axis=1),
-        abs(W) @ np.broadcast_to(1.0 if rate is None else rate, D),
-    )
+    squares = ((b - W @ A.T) ** 2).sum(axis=1)
+    sizes = abs(W) @ np.broadcast_to(1.0 if rate is None else rate, D)
     proper = D if rate is None else np.count_nonzero(np.broadcast_to(rate, D))
     ratios = sizes[:, None] / noises
     logs = (

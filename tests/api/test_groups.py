@@ -32,7 +32,7 @@ def test_the_learnt_priors_are_the_references(banded, rng, monkeypatch, way, mod
         "feature_groups": groups,
         "weights": rng.uniform(0.5, 2, 50) * (np.arange(50) != 3),
     }
-    monkeypatch.setattr(_plan, "MAX_KERNELS", 1e9 * (way == "kernels"))
+    monkeypatch.setattr(_plan.bayes, "MAX_KERNELS", 1e9 * (way == "kernels"))
     found = fr.posterior(X, y, route="primal" if way == "features" else "dual", check=True, **model)
     expected = reference.posterior(X, y, **model)
     assert found.report.converged

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal, sparse
 
 import fastridge as fr
-from fastridge import _plan, reference
+from fastridge import reference
+from fastridge._plan.fallback import forced
 from fastridge._solvers.bayes import diagnostics, laplace
 
 
@@ -26,7 +27,7 @@ def test_the_draws_agree_with_quadrature(rng, sampler, D, strength, model):
     X = rng.normal(size=(15, D)) * [1, 3][:D] + rng.normal(size=(15, 1))
     y, weights = strength * X.sum(axis=1) + rng.normal(size=15), rng.uniform(0.5, 2, 15)
     expected = reference.laplace_posterior(X, y, weights=weights, **model)
-    with _plan.forced(sampler):
+    with forced(sampler):
         found = fr.laplace_posterior(X, y, weights=weights, draws=20_000, rng=0, **model)
     assert (abs(found.coef - expected.coef) < 4.5 * expected.coef_std / np.sqrt(found.ess)).all()
     assert_allclose(found.coef_std, expected.coef_std, 0.025)

@@ -5,7 +5,7 @@ from scipy import sparse
 
 import fastridge as fr
 from fastridge import reference
-from fastridge._plan import forced
+from fastridge._plan.fallback import forced
 from fastridge._solvers.lasso.problem import LassoProblem
 
 TALL, WIDE = (60, 8), (24, 700)

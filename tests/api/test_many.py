@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastridge as fr
-from fastridge import _plan, reference
+from fastridge import reference
+from fastridge._plan.fallback import forced
 
 STATISTICS = "coef_std", "intercept_std", "noise_std", "r2"
 
@@ -48,7 +49,7 @@ def test_fits_and_statistics_are_the_references(stack, rng, precision, shape, mo
     X, y = stack(*shape, 2)
     model = model | {"weights": rng.uniform(0.5, 2, shape[:2]) * (rng.random(shape[:2]) > 0.1)}
     expected = reference.solve_many(X, y, **model)
-    with _plan.forced(precision):
+    with forced(precision):
         found, plain = (fr.solve_many(X, y, statistics=s, check=s, **model) for s in (True, False))
     for name in "coef", "intercept", "count", *STATISTICS:
         assert_allclose(getattr(found, name), getattr(expected, name), 1e-8, 1e-11, err_msg=name)

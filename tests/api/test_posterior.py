@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fastridge as fr
-from fastridge import _plan, reference
+from fastridge import reference
+from fastridge._plan.fallback import forced
 
 SCALES = {"prior_std": 1.5, "noise_std": 0.4}
 MODELS = {
@@ -111,7 +112,7 @@ def test_learnt_scales_maximise_the_evidence(problem, assert_same, model, given)
 @pytest.mark.parametrize("given", [{}, {"noise_std": 0.1}, {"prior_std": 1.5}], ids=str)
 def test_ascent_finds_the_scales_that_the_spectrum_does(wave, given):
     expected = fr.posterior(*wave, kernel=fr.RBF([2.0, 30.0]), **given)
-    with _plan.forced("ascent"):
+    with forced("ascent"):
         found = fr.posterior(*wave, kernel=fr.RBF([2.0, 30.0]), **given)
     assert found.log_evidence == pytest.approx(expected.log_evidence, abs=1e-4)
 

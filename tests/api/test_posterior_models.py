@@ -8,6 +8,7 @@ from scipy import sparse, stats
 
 import fastridge as fr
 from fastridge import _plan, reference
+from fastridge._plan.fallback import forced
 
 SCALES = {"prior_std": 1.5, "noise_std": 0.4}
 MODELS = {
@@ -68,7 +69,7 @@ def test_that_holds_where_the_peak_is_at_an_end(rng, assert_same, route, D, sign
 
 def test_with_no_noise_or_a_sharp_ratio_the_distribution_is_students(problem, monkeypatch):
     X, y, _ = problem(12, 2)
-    monkeypatch.setattr(_plan, "SHARP_PEAK", 0.0)
+    monkeypatch.setattr(_plan.bayes, "SHARP_PEAK", 0.0)
     for given in {}, {"noise_std": 0}:
         found = fr.posterior(X, y, kernel=fr.Matern(1.0), **given)
         held, t = found._held(0), stats.t(11)
@@ -183,7 +184,7 @@ def test_a_trend_is_solved_with_a_float32_factor_and_on_sparse_rows(problem, ass
     X, y, _ = problem(60, 3)
     model = {"kernel": fr.RBF(1.0), "l2": 0.5, "trend": "all"}
     expected = reference.solve(X, y, **model).predict(X)
-    with _plan.forced("float32 kernel"):
+    with forced("float32 kernel"):
         assert_close(fr.solve(X, y, **model).predict(X), expected)
     assert_close(fr.solve(sparse.csr_array(X), y, **model).predict(sparse.csc_array(X)), expected)
 

@@ -12,7 +12,7 @@ import fastridge as fr
 from bench import exact
 from fastridge import reference
 from fastridge._data.dealt import deal
-from fastridge._plan import forced
+from fastridge._plan.fallback import forced
 from fastridge._solvers.spectral import leave_one_out, scoring
 
 L2S = [0.5, 20.0, 0.01]
@@ -374,3 +374,11 @@ def test_a_path_predicts_and_slices_as_its_fits_do(problem, targets):
         assert list(path[1:3].penalties) == list(path.penalties[1:3])
         with pytest.raises(IndexError, match="none of the path's 5 fits"):
             path[5:]
+
+
+def test_folds_that_extrapolate_on_dependent_columns_are_predicted_as_by_solve(rng):
+    x = rng.standard_cauchy(60)
+    X, y = np.exp(-(((x[:, None] - np.linspace(-9, 9, 30)) / 3) ** 2)), np.sin(x)
+    chosen = fr.ridge_cv(X, y, [1e-9], cv=3, shuffle=False)
+    expected = fr.solve(X[20:], y[20:], l2=1e-9).predict(X[:20])
+    assert_allclose(chosen.held_out[:20], expected, rtol=1e-9)

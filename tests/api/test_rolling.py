@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastridge as fr
-from fastridge import _plan, reference
+from fastridge import reference
+from fastridge._plan.fallback import forced
 
 FIELDS = "coef", "intercept", "count", "forecast", "coef_std", "intercept_std", "noise_std", "r2"
 
@@ -34,7 +35,7 @@ def test_any_windows_give_the_references_fits(precision, seed):
     }
     model = {name: value for name, value in optional.items() if rng.random() < 0.5}
     expected = reference.rolling(X, Y, min_rows=D + 3, **model)
-    with _plan.forced(precision):
+    with forced(precision):
         found = fr.rolling(X, Y, min_rows=D + 3, missing="drop", statistics=True, **model)
     for name in FIELDS:
         assert_allclose(getattr(found, name), getattr(expected, name), 1e-7, 1e-9, err_msg=name)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import fastridge as fr
-from fastridge._plan import forced
+from fastridge._plan.fallback import forced
 
 SCALES = {"prior_std": 2.0, "noise_std": 0.2}
 TWO_SCALES = fr.Matern(0.5, 0.5) + 3 * fr.Matern(4.0)

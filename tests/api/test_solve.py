@@ -249,7 +249,7 @@ def test_wide_float32_rows_are_centred_well_enough_for_one_step_of_refinement(we
     weights = 0.5 + rng.random(300) if weighted else None
     fit = fr.solve(X, Y, l2=1.0, weights=weights)
     exact = reference.solve(X.astype(float), Y, l2=1.0, weights=weights)
-    assert (fit.report.method, fit.report.iterations) == ("cholesky+refinement", 1)
+    assert (fit.report.method, fit.report.iterations) == ("float32 cholesky+refinement", 1)
     assert not fit.coef[7].any()
     assert np.linalg.norm(fit.coef - exact.coef) < 1e-5 * np.linalg.norm(exact.coef)
     np.testing.assert_allclose(fit.predict(X), exact.predict(X.astype(float)), atol=1e-4)

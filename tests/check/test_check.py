@@ -107,10 +107,10 @@ def test_a_wrong_path_is_caught(tall_or_wide, monkeypatch):
 
 @pytest.mark.parametrize("cv", [None, 4])
 def test_wrong_held_out_predictions_are_caught(tall_or_wide, monkeypatch, cv):
-    def wrong(*args, right=_plan.search, **options):
+    def wrong(*args, right=_plan.ridge.search, **options):
         outcome = right(*args, **options)
         return outcome._replace(held_out=outcome.held_out * 1.001)
 
-    monkeypatch.setattr(_plan, "search", wrong)
+    monkeypatch.setattr(_plan.ridge, "search", wrong)
     with pytest.raises(fr.CheckError):
         fr.ridge_cv(*tall_or_wide[:2], [1.0, 10.0], cv=cv, check=True)

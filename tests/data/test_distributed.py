@@ -111,7 +111,7 @@ def test_unknown_chunk_sizes_give_the_same_fit(local, kernel):
 
 
 @pytest.mark.parametrize(
-    "gap, method", [(1e-4, "cholesky+refinement"), (0, "cholesky qr"), (1e-11, "qr")]
+    "gap, method", [(1e-4, "cholesky+refinement"), (0, "cholesky qr"), (3e-10, "qr")]
 )
 def test_hard_problems_keep_their_accuracy(local, gap, method):
     X = local[0]

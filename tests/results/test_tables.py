@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastridge as fr
-from fastridge._plan import forced
+from fastridge._plan.fallback import forced
 
 NAMES, TARGETS = ["intercept", "penalty", 7], ("u", "v")
 LINEAR = {

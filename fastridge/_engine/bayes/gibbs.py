@@ -182,10 +182,8 @@ def _sample(
             w, offset(w, D + 2), dense(own, n, n), offset(own, n * n), offset(own, n * (n + 2))
         )
         for row in range(chain * steps, (chain + 1) * steps):
-            normals, uniforms = (
-                at(view(randoms.normals), row, 0),
-                at(view(randoms.uniforms), row, 0),
-            )
+            normals = at(view(randoms.normals), row, 0)
+            uniforms = at(view(randoms.uniforms), row, 0)
             gamma = randoms.gammas[row]
             failed = (
                 _draw_wide(p, c, normals, gamma) if p.is_wide else _draw_tall(p, c, normals, gamma)

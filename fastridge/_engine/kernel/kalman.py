@@ -59,10 +59,8 @@ def _make_steps(
     for c in range(C):
         term = offset(terms, c * TERM_SIZE)
         for i in range(0, min(rows, BLOCK), simd.lanes(out)):
-            s, step = (
-                simd.load_part(gaps, i, rows - i, out) * term[RATE],
-                offset(out, c * STEP_SIZE + i),
-            )
+            s = simd.load_part(gaps, i, rows - i, out) * term[RATE]
+            step = offset(out, c * STEP_SIZE + i)
             s = simd.where_less(s, one * FORGOTTEN, s, one * FORGOTTEN)
             decay, short = elementary.exp(s * -1.0), one * SHORT
             series = s * -1.0 * _exp_tail(s * -1.0, 1, one)
@@ -157,10 +155,8 @@ def _filter(
             return
         first = _steps_at(chain, i, 1, True, steps)
         for c in range(C):
-            step, term = (
-                offset(first, c * STEP_SIZE),
-                offset(pointer_to(chain.terms), c * TERM_SIZE),
-            )
+            step = offset(first, c * STEP_SIZE)
+            term = offset(pointer_to(chain.terms), c * TERM_SIZE)
             _advance_matrix(step, P, d, 3 * c, 1)
             _add_innovation(step, term, offset(P, 3 * c * (d + 1)), d)
         for j in range(d):
@@ -239,10 +235,8 @@ def _smooth(
     for i in range(len(chain.gaps) - 1, -1, -1):
         if _is_stopped(team):
             return
-        p, first = (
-            offset(pointer_to(filtered.covariances), i * d),
-            _steps_at(chain, i, -1, False, steps),
-        )
+        p = offset(pointer_to(filtered.covariances), i * d)
+        first = _steps_at(chain, i, -1, False, steps)
         total = precision = roots[i] * roots[i]
         for j in range(d):
             m[j] = 0.0

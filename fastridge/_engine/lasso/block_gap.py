@@ -22,9 +22,7 @@ class Blocks(NamedTuple):
     norms: sig.F64Vector  # (n,)
     lower: sig.F64Vector  # (n,)
     upper: sig.F64Vector
-    spectra: (
-        sig.F64Vector
-    )  # for each block, the eigenvalues of its Gram matrix and then the vectors
+    spectra: sig.F64Vector  # for each block, its Gram matrix's eigenvalues and then their vectors
 
 
 class State(NamedTuple):

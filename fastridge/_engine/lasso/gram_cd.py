@@ -166,11 +166,9 @@ def solve_certified(
     """
     n, has_free = c.n, False
     size = simd.recast(simd.offset(work, 2 * n), simd.stack(n, 1))
-    U, active, is_active = (
-        simd.offset(work, 4 * n + 1),
-        simd.offset(size, 1),
-        simd.offset(size, n + 1),
-    )
+    U = simd.offset(work, 4 * n + 1)
+    active = simd.offset(size, 1)
+    is_active = simd.offset(size, n + 1)
     F = update.Factor(U, update.padded_width(n), size, active, is_active)
     S = GramSystem(G, n, F, work, simd.offset(work, n))
     size[0] = 0

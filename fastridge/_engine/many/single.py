@@ -54,10 +54,8 @@ def work_size(N: int, D: int, task: int) -> int:
 def _ridge(X: View, Y: View, l2: float, out: Pointer, memory: Array) -> bool:
     """The small fits of `solve`."""
     D, start = X.cols, pointer_to(memory)
-    found, W = (
-        offset(start, TEAM_WORDS),
-        dense(offset(start, TEAM_WORDS + 2), 1, round_up(D + 1, MAX_LANES)),
-    )
+    found = offset(start, TEAM_WORDS)
+    W = dense(offset(start, TEAM_WORDS + 2), 1, round_up(D + 1, MAX_LANES))
     team, work, no_weights = _solo(start), offset(W.data, W.cols), memory[:0]
     if X.rows >= D:
         found[0] = 1.0

@@ -204,10 +204,8 @@ def _fit_windows(
     out: Results,
     job: Work,
 ) -> None:
-    rows, work = (
-        records.rows_of(data, table, np.float32(0)),
-        at(view(job.memory), team.private[THREAD_ID], 0),
-    )
+    rows = records.rows_of(data, table, np.float32(0))
+    work = at(view(job.memory), team.private[THREAD_ID], 0)
     for task in tasks(team, len(job.spans)):
         _scan(team, rows, table, window, model, out, job, task, work)
 

@@ -35,10 +35,8 @@ def _along_rows(X: View, shift: Pointer, weights: Pointer, out: View) -> None:
     for first in range(0, X.rows, STREAMS):
         for j in range(0, X.cols, simd.lanes(shift)):
             count = X.cols - j
-            sums, squares = (
-                simd.load_part(out.data, j, count, shift),
-                simd.load_part(second, j, count, shift),
-            )
+            sums = simd.load_part(out.data, j, count, shift)
+            squares = simd.load_part(second, j, count, shift)
             centre = simd.load_part(shift, j, count, shift)
             for i in range(first, min(first + STREAMS, X.rows)):
                 simd.prefetch(offset(X.data, i * X.row_stride + j + PREFETCH_VALUES // STREAMS))

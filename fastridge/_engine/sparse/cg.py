@@ -146,11 +146,9 @@ def _multiply(M: Slices, v: _Unknowns, images: _Images, state: Any, parts: _Part
             simd.store(of_x, i, image)
             simd.store(of_p, i, u)
     sums = parts.sums[k]
-    sums.u, sums.curvature, sums.image_size = (
-        simd.total(u_sum),
-        simd.total(curvature),
-        simd.total(size),
-    )
+    sums.u = simd.total(u_sum)
+    sums.curvature = simd.total(curvature)
+    sums.image_size = simd.total(size)
 
 
 @routine
@@ -175,11 +173,9 @@ def _next_direction(v: _Unknowns, state: Any) -> float:
         shift_p = simd.muladd(p_j, simd.load(shift, j), shift_p)
         diagonal_p = simd.muladd(p_j * simd.load(diagonal, j), p_j, diagonal_p)
         simd.store(p, j, p_j)
-    state.rz, state.shift_p, state.diagonal_p = (
-        simd.total(rz),
-        simd.total(shift_p),
-        simd.total(diagonal_p),
-    )
+    state.rz = simd.total(rz)
+    state.shift_p = simd.total(shift_p)
+    state.diagonal_p = simd.total(diagonal_p)
     return simd.total(size)
 
 

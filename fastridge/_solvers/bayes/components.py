@@ -129,9 +129,8 @@ class InFeatures(_Groups):
 
             def curvatures(groups: Array) -> tuple[Array, Array]:
                 some = np.flatnonzero(np.append(groups, False)[codes[used]])
-                Q = (M if len(some) == len(M) else M[some][:, some]) / np.outer(
-                    -roots[some], roots[some]
-                )
+                Q = M if len(some) == len(M) else M[some][:, some]
+                Q = Q / np.outer(-roots[some], roots[some])
                 np.fill_diagonal(Q, diagonal[used[some]])
                 return self.by_blocks(Q, c[used[some]], codes[used[some]])
 
@@ -224,11 +223,9 @@ class ByColumns(_InSamples):
             return Slopes(self.summed(np.einsum("ij,ij->i", B, B)), self.summed(c * c), curvatures)
 
         used = np.flatnonzero(variances)
-        K = (
-            gram(self.columns[used].T, weights=variances[None, used])
-            if len(used)
-            else np.zeros((len(self.Y),) * 2)
-        )
+        if not len(used):
+            return self._factored(np.zeros((len(self.Y), len(self.Y))), target, slopes)
+        K = gram(self.columns[used].T, weights=variances[None, used])
         return self._factored(K, target, slopes)
 
 

@@ -160,5 +160,4 @@ def _factor_by_qr(data: Dataset, penalties: Array, intercept: bool) -> Array:
 
 def _squared_errors(block: Dataset, solution: Solution, x_mean: Array) -> Array:
     level = solution.intercept + x_mean @ solution.coef
-    errors = block.Y - level - products.times(block.X, solution.coef, x_mean[None])
-    return np.einsum("i,it,it->t", block.row_weights, errors, errors)
+    return block.squares(block.Y - level - products.times(block.X, solution.coef, x_mean[None]))

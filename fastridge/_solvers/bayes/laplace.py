@@ -42,11 +42,8 @@ def _posterior(
         require_memory(24.0 * data.N * data.D, "A centred copy of X", "Use fewer features.")
         roots, y = np.sqrt(data.row_weights)[rows], data.Y[rows, 0]
         high, low = problem.columns.means * problem.intercept
-        A = (
-            (arrays.dense(data.X)[rows] - high - low)
-            * roots[:, None]
-            * ((problem.norms > 0) / scales)
-        )
+        A = (arrays.dense(data.X)[rows] - high - low) * roots[:, None]
+        A *= (problem.norms > 0) / scales
         b = (y - np.average(y, weights=roots**2) * problem.intercept) * roots
         yy, squares = float(b @ b), float(np.einsum("ij,ij", A, A))
     else:

@@ -45,9 +45,8 @@ class _Search:
 
     def climb(self, start: Array, tolerance: float = ROUGH) -> Summit:
         self.bar.show(1 - 0.9 * (1 - self.bar.fraction))
-        self.found.append(
-            climb(self.evidence, start, self.space.free, self.space.bounds, tolerance)
-        )
+        summit = climb(self.evidence, start, self.space.free, self.space.bounds, tolerance)
+        self.found.append(summit)
         return self.found[-1]
 
     def highest(self, points: Iterable[Array]) -> tuple[float, Array]:
@@ -72,9 +71,8 @@ class _Search:
         ladders = space.ladders(space.given, np.arange(space.P))
         if len(terms) == 1 or None in map(space.amplitude, terms):
             count = LADDER_CLIMBS * (1 + len(space.periods))
-            self.climb_ladders(
-                ([space.with_noises(p) for p in ladder] for ladder in ladders), count
-            )
+            rungs = ([space.with_noises(point) for point in ladder] for ladder in ladders)
+            self.climb_ladders(rungs, count)
         else:
             for point in map(self._alone, terms):
                 self._renew_terms(self.climb(point), once=True)
@@ -97,9 +95,8 @@ class _Search:
         search.explore(0)
         search.verify(ROUGH)
         point = space.given.copy()
-        point[np.append(space.within(term), [space.priors, space.noises]).astype(int)] = (
-            search.best.point
-        )
+        places = np.append(space.within(term), [space.priors, space.noises]).astype(int)
+        point[places] = search.best.point
         silent = SILENT + point[space.priors].mean() + space.log_size(point, term)
         for other in space.terms():
             point = point if other == term else space.with_share(point, other, silent)
@@ -271,10 +268,6 @@ def _peaks(
         signs = np.array([1.0, -1.0])[: len(moved)]
         curvature = 1 / abs(signs @ np.linalg.pinv(H) @ signs) if len(moved) else np.inf
         is_least = bool(nugget > noise / 100)
-        ending = (
-            summit.converged,
-            reached + ("noise_std",) * is_least,
-            is_least,
-        )
+        ending = summit.converged, reached + ("noise_std",) * is_least, is_least
         prior, noise = float(prior * units[t] / heaviest), float((noise + nugget) * units[t])
         yield Peak(noise / prior, noise, float(curvature), *ending, prior)

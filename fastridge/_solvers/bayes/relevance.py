@@ -53,10 +53,8 @@ class _Search:
         traces, squares = np.maximum(slopes.traces, 1e-40 / self.units), slopes.squares / noise
         gradient = squares - traces  # twice that of the log evidence
         # A group alone, with equal eigenvalues, would be at its peak after this.
-        step = (
-            np.maximum(gradient / traces * np.minimum(self.counts, self.degrees) / traces, -s)
-            * self.is_live
-        )
+        alone = gradient / traces * np.minimum(self.counts, self.degrees) / traces
+        step = np.maximum(alone, -s) * self.is_live
         is_moving = (s > 0) & ((gradient < 0) | (s < 0.999 * self.most))
         step[(s > 0) & ~is_moving] = 0
         if not 0 < np.count_nonzero(is_moving) <= MAX_NEWTON_GROUPS:
@@ -65,11 +63,8 @@ class _Search:
         average, profiled = average / noise, (self.noise == LEARNT) / self.degrees
         own, traces = squares[is_moving], traces[is_moving]
         if fisher is None:
-            choices = [
-                average
-                - profiled * np.outer(own, own)
-                + np.diag(np.minimum(traces / x, abs(g) / x) / 2)
-            ]
+            damping = np.diag(np.minimum(traces / x, abs(g) / x) / 2)
+            choices = [average - profiled * np.outer(own, own) + damping]
         else:
             choices = [2 * average - fisher - profiled * np.outer(own, own)] if is_near else []
             choices += [fisher - profiled * np.outer(traces, traces)]

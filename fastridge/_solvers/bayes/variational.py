@@ -120,9 +120,8 @@ def _gradient(model: Model, state: State, data: Dataset) -> list[Any]:
         for t, ((v, mix, *_), noise) in enumerate(zip(targets, block.noise, strict=True)):
             fitted = times(K, v[:M, None])[:, 0] + block.F @ v[M:]
             a, H = (block.Y[:, t] / roots[t] - fitted) / noise, times(Psi, mix)
-            explained = np.einsum("ij,ij->i", H[:, :M], K) + np.einsum(
-                "ij,ij->i", H[:, M:], block.F
-            )
+            explained = np.einsum("ij,ij->i", H[:, :M], K)
+            explained += np.einsum("ij,ij->i", H[:, M:], block.F)
             by_noise = (a * a - 1 / noise + (diagonal - explained) / noise**2) / 2
             gradient[t - 2 * T] -= np.einsum("i,i", by_noise, noise - LEAST_NOISE * state.size)
             gradient[t - T] += np.einsum("i,i", by_noise, block.learnt[t])
@@ -198,10 +197,8 @@ class Bound:
         value = -(degrees * math.log(prior) + log_det + misfit / prior + missed) / 2
         back = np.eye(len(G))  # from Ψ's coefficients to B's
         back[:M, :M] = inverse
-        v, mix = (
-            times(back.T, w[:, None])[:, 0] / prior**0.5,
-            times(J - factor.solve(np.eye(len(G))), back),
-        )
+        v = times(back.T, w[:, None])[:, 0] / prior**0.5
+        mix = times(J - factor.solve(np.eye(len(G))), back)
         inner = times(inverse.T, times(G[:M], mix[:, :M]))
         return value, Solved(v, mix, -(np.outer(v[:M], v[:M]) + inner) / 2, misfit / prior, degrees)
 
@@ -251,9 +248,8 @@ def learn(
 ) -> tuple[Nystrom, Peak]:
     """The problem's kernel with its `names` learnt, and how that ended. `errors` are y_std²."""
     data, scaling, T = problem.data, problem.scaling, problem.data.T
-    data = (
-        data if errors is None else replace(data, Y=np.hstack([data.Y, errors]), one_target=False)
-    )
+    if errors is not None:
+        data = replace(data, Y=np.hstack([data.Y, errors]), one_target=False)
     centers = problem.nystrom_centers if scaling is None else scaling(problem.nystrom_centers)
     what = f"Learning a kernel on {len(centers):,} centres"
     memory.require_memory(8.0 * (10 + 5 * T) * len(centers) ** 2, what, "Use fewer centers.")

@@ -4,8 +4,11 @@ Each function takes a Gram matrix G with its l2 added, XᵀY and W as (n, T), an
 returns a W that is no worse. Descent brings in the blocks that are at 0.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from ..._data.lapack import blas_threads
 from ..._data.products import times
 from ..._engine.lasso.gap import ROUNDOFF
 from ..._typing import Array
@@ -29,6 +32,24 @@ def _rise(G: Array, C: Array, W: Array, new: Array, codes: Array, h: Array) -> f
     lengths = sum(np.sqrt(np.bincount(codes, np.square(V).sum(axis=1))) for V in (W, new))
     changes = np.bincount(codes, (move * (new + W)).sum(axis=1))
     return np.vdot(move, times(G, move) - 2 * C) + 2 * h @ (changes / np.maximum(lengths, 1e-300))
+
+
+def _trials(H: Array, slopes: Array, s: Array) -> Iterator[Array]:
+    """Newton's step, cut off at 0; and then shares of the best step that keeps s ≥ 0."""
+    from scipy.optimize import nnls
+
+    factor = _factor(H)
+    target = s + factor.solve(slopes[:, None])[:, 0]
+    yield np.maximum(target, 0)
+    if not np.isfinite(target).all():
+        return
+    if target.min() < 0:  # among near copies, cutting off one spoils the others' steps
+        R = np.tril(factor.L).T
+        sizes = np.linalg.norm(R, axis=0)
+        with blas_threads(1):
+            target = nnls(R / sizes, R @ target, maxiter=30 * len(s))[0] / sizes
+        yield target
+    yield from (s + share * (target - s) for share in 0.5 * 0.3 ** np.arange(MAX_TRIALS))
 
 
 def on_groups(G: Array, xy: Array, W: Array, codes: Array, h: Array) -> Array:
@@ -61,11 +82,9 @@ def on_groups(G: Array, xy: Array, W: Array, codes: Array, h: Array) -> Array:
         H = times(member.T, times(Q * times(C, C.T), member))
         norms = np.sqrt(np.square(C).sum(axis=1) @ member)
         # 1/norm is nearly linear in s, as in the secular equation.
-        step = _factor(H).solve((norms**2 * (norms / h[moving] - 1))[:, None])[:, 0]
-        reach = np.min(-s[moving] / np.minimum(step, -1e-300), initial=1.0)
-        for share in [1.0, *(min(reach * (1 + 1e-12), 0.5) * 0.3 ** np.arange(MAX_TRIALS))]:
+        for values in _trials(H, norms**2 * (norms / h[moving] - 1), s[moving]):
             trial = s.copy()
-            trial[moving] = np.maximum(s[moving] + share * step, 0)
+            trial[moving] = values
             if not (trial.any() or is_free.any()):
                 continue
             if _rise(G, xy - times(G, W), W, (state := ridge(trial))[0], codes, h) < 0:

@@ -82,12 +82,9 @@ class BlockSet:
         self.blocks, self.features = np.append(self.blocks, blocks), np.append(self.features, new)
         self._extend(old)
         self.spectra = np.append(self.spectra, self._spectra(old + places, sizes))
-        nearest = np.clip(
-            0.0 if start is None else start[:, new], self.task.lower[new], self.task.upper[new]
-        )
-        self.last = np.concatenate(
-            [self.last, np.broadcast_to(nearest, (3, self.T, len(new)))], axis=2
-        )
+        wanted = 0.0 if start is None else start[:, new]
+        nearest = np.clip(wanted, self.task.lower[new], self.task.upper[new])
+        self.last = np.dstack([self.last, np.broadcast_to(nearest, (3, self.T, len(new)))])
 
     def _extend(self, old: int) -> None:
         """Bring A from the `old` features to all of them."""
@@ -106,9 +103,8 @@ class BlockSet:
             self.columns.select(self.features, places, len(self.storage))
             if n > self.N:
                 first = old if old > self.N else 0
-                self.A[first:] = self._padded(
-                    self.columns.dense(slice(first, n)) / scales[first:, None]
-                )
+                columns = self.columns.dense(slice(first, n)) / scales[first:, None]
+                self.A[first:] = self._padded(columns)
                 return
             rows = self.columns.products(places)
         self.A[old:] = rows / scales / scales[old:, None]
@@ -152,18 +148,11 @@ class BlockSet:
         out = Solutions(np.zeros((K, self.T * n)), np.zeros(K), np.zeros(K, np.int64))
         out.coefs[:3], sizes = self.last.reshape(3, -1), self.sizes[self.blocks]
         steps = np.ascontiguousarray(np.hstack([[self.last_l1s] * 2, steps]))
-        penalties, limits = (
-            (task.l1[self.blocks], task.l2[self.blocks]),
-            (task.lower[features], task.upper[features]),
-        )
-        blocks = Blocks(
-            np.append(0, sizes.cumsum()), *penalties, self.norms[features], *limits, self.spectra
-        )
-        A, xy, work = (
-            self.A,
-            self.xy.take(features, 1),
-            workspace.aligned_rows(1, block_cd.work_size(self.T * n))[0],
-        )
+        penalties = task.l1[self.blocks], task.l2[self.blocks]
+        of_features = self.norms[features], task.lower[features], task.upper[features]
+        blocks = Blocks(np.append(0, sizes.cumsum()), *penalties, *of_features, self.spectra)
+        A, xy = self.A, self.xy.take(features, 1)
+        work = workspace.aligned_rows(1, block_cd.work_size(self.T * n))[0]
         targets = self._padded(self.source.Y[task.targets]) if n > self.N else xy  # type: ignore[union-attr]
         gram = cache(self._gram)
         # About as many sweeps as cost a few of Newton's steps.
@@ -207,12 +196,8 @@ class BlockSet:
         """Take in what has to be there, from W (T, D) if given. Returns the pulls (K,) there."""
         task = self.task
         W = None if W is None else W * task.scales
-        is_needed = (
-            self._lengths(
-                np.clip(0.0 if W is None else W, task.lower, task.upper)[None if W is None else ...]
-            )
-            > 0
-        )
+        nearest = np.clip(0.0 if W is None else W, task.lower, task.upper)
+        is_needed = self._lengths(np.atleast_2d(nearest)) > 0
         if len(blocks := np.flatnonzero(is_needed | (self.columns is None))):
             self._add(blocks, W)
         return self.pulls(self.correlations(self.last[-1:])[0])
@@ -252,12 +237,8 @@ class BlockSet:
             self.last = np.concatenate([self.last, coefs[:good]])[-3:]
             self.last_l1s = np.append(self.last_l1s, l1s[k : k + good])[-3:]
             if good:
-                yield Solved(
-                    self.features,
-                    coefs[:good] / task.scales[self.features],
-                    gaps[:good],
-                    iterations[:good],
-                )
+                unscaled = coefs[:good] / task.scales[self.features]
+                yield Solved(self.features, unscaled, gaps[:good], iterations[:good])
             else:  # it is still the best start there is
                 self.last[:], self.last_l1s = coefs[0], np.full(3, np.inf)
             k += good

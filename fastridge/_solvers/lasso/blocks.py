@@ -18,7 +18,6 @@ BY_BLOCKS = Report("block descent", solver="blocks")
 
 class BlockProblem(LassoProblem):
     def target_sets(self) -> list[Array]:
-
         targets = np.arange(len(self.xy))
         return [targets] if self.options.joint else list(targets[:, None])
 
@@ -38,19 +37,10 @@ class BlockProblem(LassoProblem):
         # With no l1, nothing binds a group together.
         _, firsts, codes = np.unique(np.where(both[0] > 0, codes, D + np.arange(D)), True, True)
         scales = np.sqrt(problem.units)
-        lower, upper = (
-            np.outer([-np.inf, np.inf], np.ones(D)) if options.bounds is None else options.bounds
-        )
-        return BlockTask(
-            targets,
-            codes,
-            both[0, firsts],
-            both[1, firsts],
-            scales,
-            lower * scales,
-            upper * scales,
-            options.tol,
-        )
+        bounds = np.array([[-np.inf], [np.inf]]) if options.bounds is None else options.bounds
+        lower, upper = bounds * scales
+        l1s, l2s = np.ascontiguousarray(both[:, firsts])
+        return BlockTask(targets, codes, l1s, l2s, scales, lower, upper, options.tol)
 
     def _segments(
         self, task: BlockTask, steps: Array, start: Array | None = None
@@ -62,9 +52,8 @@ class BlockProblem(LassoProblem):
                 for bound in self.options.bounds[:, features]:
                     coefs = np.where(np.isclose(coefs, bound, 4e-16, 0), bound, coefs)
             for b, (l1, l2) in enumerate(steps[:, : len(gaps)].T):
-                is_free = ((l1 * task.l1 == 0) & (l2 * task.l2 == 0))[task.codes] & (
-                    task.lower < task.upper
-                )
+                is_free = ((l1 * task.l1 == 0) & (l2 * task.l2 == 0))[task.codes]
+                is_free &= task.lower < task.upper
                 if (key := is_free.tobytes()) not in is_resolved:
                     is_resolved[key] = self._is_resolved(np.flatnonzero(is_free))
                 gaps[b] = gaps[b] if is_resolved[key] else np.inf
@@ -77,6 +66,10 @@ class BlockProblem(LassoProblem):
                 s._replace(intercepts=self.intercepts(t, s))
                 for t, s in zip(task.targets, found, strict=True)
             ]
+
+    def _last(self, segments: list[Segment]) -> Array:
+        """(T, D) at their last step."""
+        return np.array([segment.last(len(self.norms)) for segment in segments])
 
     def _is_resolved(self, free: Array) -> bool:
         """Whether squaring has kept all that these columns, which have no penalty, can explain."""
@@ -97,17 +90,13 @@ class BlockProblem(LassoProblem):
             blocks, start = BlockSet(self.source, self.norms, task), None
             if not task.l1.all():  # the others are held as near to 0 as they may be
                 nearest, is_held = np.clip(0, task.lower, task.upper), task.l1[task.codes] > 0
-                limits = {
-                    name: np.where(is_held, nearest, getattr(task, name))
-                    for name in ("lower", "upper")
-                }
-                null = task._replace(
-                    codes=np.arange(len(nearest)), l1=1.0 * is_held, l2=0.0 * is_held, **limits
-                )
-                start = np.array(
-                    [s.last(len(nearest)) for s in next(self._segments(null, ONE_STEP))]
-                )
-            yield 2 * float((blocks.start(start) / np.where(task.l1, task.l1, np.inf)).max())
+                lower, upper = np.where(is_held, nearest, [task.lower, task.upper])
+                null = task._replace(codes=np.arange(len(nearest)), lower=lower, upper=upper)
+                null = null._replace(l1=1.0 * is_held, l2=0.0 * is_held)
+                start = self._last(next(self._segments(null, ONE_STEP)))
+            pulls = blocks.start(start)
+            pulls = pulls * (pulls > blocks.errors)  # y may be orthogonal to X
+            yield 2 * float((pulls / np.where(task.l1, task.l1, np.inf)).max())
 
     def solve_steps(
         self,
@@ -116,11 +105,7 @@ class BlockProblem(LassoProblem):
         starts: dict[int, Segment],
         emit: Callable[[int, Segment], None],
     ) -> None:
-        start = (
-            np.array([starts[t].last(len(self.norms)) for t in targets.tolist()])
-            if starts
-            else None
-        )
+        start = self._last([starts[t] for t in targets.tolist()]) if starts else None
         for segments in self._segments(self._block_task(targets, 1.0, 1.0), steps, start):
             for t, segment in zip(targets.tolist(), segments, strict=True):
                 emit(t, segment)

@@ -13,7 +13,7 @@ from ..._data.arrays import as_unit_stride
 from ..._data.blocks import MADE_VALUES, map_rows
 from ..._data.dataset import Dataset
 from ..._data.moments import MomentRecord
-from ..._data.products import times
+from ..._data.products import linear_values
 from ..._progress import track
 from ..._typing import Array
 from ..spectral.scoring import Folds
@@ -132,13 +132,9 @@ class LassoFolds(Folds):
         predictions = []
         for fold, path in zip(self.folds, paths, strict=True):
             X = folding.held_out_rows(data, fold).X
-            predict, dtype = partial(_predict, *path.solution(k)), data.is_compact and float
+            predict, dtype = partial(linear_values, *path.solution(k)), data.is_compact and float
             predictions.append(map_rows(predict, X, (data.T,), None, dtype))
         return folding.mean_held_out(data, self.folds, predictions)
-
-
-def _predict(W: Array, b: Array, X: Any, _: int = 0) -> Array:
-    return times(X, W) + b
 
 
 def _squares_from_moments(path: SolvedPath, test: MomentRecord) -> Array | None:
@@ -156,11 +152,11 @@ def _squares_from_rows(path: SolvedPath, test: Dataset) -> Array:
     """(K,) weighted squared errors."""
     squares = np.zeros(len(path.l1s))
     size = max(1, MADE_VALUES // test.N)
-    weights = test.row_weights
     for t, steps, segment in path.parts:
         X = test.X if segment.features is ALL else as_unit_stride(test.X[:, segment.features])
         for b in range(0, segment.size, size):
             some = slice(b, b + size)
-            errors = _predict(segment.coefs[some].T, segment.intercepts[some], X) - test.Y[:, [t]]
-            squares[steps][some] += np.einsum("i,ik,ik->k", weights, errors, errors)
+            fitted = linear_values(segment.coefs[some].T, segment.intercepts[some], X)
+            errors = fitted - test.Y[:, [t]]
+            squares[steps][some] += test.squares(errors)
     return path.as_asked(squares)

@@ -88,4 +88,4 @@ def whitener(problem: Problem) -> Array | None:
 
 def _squares_of(V: Array, means: Array, block: Dataset) -> Array:
     """The weighted squares of each column of (X − means)·V."""
-    return np.einsum("i,ik->k", block.row_weights, times(block.X, V, means[None]) ** 2)
+    return block.squares(times(block.X, V, means[None]))

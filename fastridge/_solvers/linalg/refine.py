@@ -169,21 +169,16 @@ def refine(
     W, b, condition, eps = W.copy(), b.copy(), equations.condition, equations.eps
     rate, is_coarse = min(1.0, 4 * condition * (eps + EPS * equations.offset)), data.eps > EPS
     corrections, steps = partial(_corrections, data, targets, equations), 0
+    plainly, exactly = partial(corrections, True), partial(corrections, False)
     if eps > EPS and not cancels:
-        return (
-            W,
-            b,
-            *converge(partial(corrections, True), (W, b), rate, 1e-7 if is_coarse else 1e-14),
-        )
+        return W, b, *converge(plainly, (W, b), rate, 1e-7 if is_coarse else 1e-14)
     if len(targets) > MAX_EXACT_TARGETS and condition < PLAIN_CONDITION and not cancels:
         # The gradient's rounding sets a floor, which only the size of a further step can show.
-        steps, error = converge(
-            partial(corrections, True), (W, b), rate if is_coarse else 1, PLAIN_ERROR
-        )
+        steps, error = converge(plainly, (W, b), rate if is_coarse else 1, PLAIN_ERROR)
         if error <= PLAIN_ERROR:
             return W, b, steps, error
     goal = 1e-7 if min(eps, data.eps) > EPS else 1e-15
-    more, error = converge(partial(corrections, False), (W, b), rate, goal)
+    more, error = converge(exactly, (W, b), rate, goal)
     return W, b, steps + more, error
 
 

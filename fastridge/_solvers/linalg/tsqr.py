@@ -67,9 +67,11 @@ def compress(data: Dataset, intercept: bool) -> tuple[Array, Array, Array, float
     parts = [scaling.column_statistics(part) for part in (data, targets)]
     means, squares = np.hstack([p.means[0] for p in parts]), np.hstack([p.squares for p in parts])
     shift = means * intercept
-    R = data.fold(
-        partial(_block_triangle, shift=shift), lambda *R: triangle_of(np.vstack(R), data.T)
-    )
+
+    def merge(upper: Array, lower: Array) -> Array:
+        return triangle_of(np.vstack([upper, lower]), data.T)
+
+    R = data.fold(partial(_block_triangle, shift=shift), merge)
     constant = np.flatnonzero(squares == 0)  # if only up to rounding, then exactly
     R[:, 1 + constant] = np.outer(R[:, 0], (means - shift)[constant])
     total = R[0, 0] ** 2

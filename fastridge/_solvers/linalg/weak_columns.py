@@ -94,10 +94,8 @@ def _products(block: Dataset, V: Array, m: MomentRecord, step: int) -> Array:
     high, low = np.array([exact_times(X, pair) for pair in pairs]).transpose(1, 2, 0)
     Z = (high - m.x_mean @ V) + low
     weighted = Z * weights[:, None]
-    by_x, by_y = (
-        times(X.T, weighted, m.x_mean[:, None]),
-        times(block.Y.T, weighted, m.y_mean[:, None]),
-    )
+    by_x = times(X.T, weighted, m.x_mean[:, None])
+    by_y = times(block.Y.T, weighted, m.y_mean[:, None])
     terms = np.vstack([times(abs(X[i : i + step]), abs(V)) for i in range(0, block.N, step)])
     spread = abs(high - ninther(high, block.weights))
     is_loose = spread > ROW_SINE * (terms + ninther(terms, block.weights))

@@ -50,14 +50,11 @@ class DualSystem:
         problem = self.problem
         # An ordinary shift leaves K one large eigenvalue, which float32 products could not afford.
         centred = problem.intercept and dtype is np.float32 and not arrays.is_sparse(self.data.X)
-        self.shift = (
-            problem.columns.means[0].astype(dtype).astype(float) if centred else problem.shift
-        )
-        if (
-            "gram" in problem.known
-            and not centred
-            and np.array_equal(relative, problem.penalties())
-        ):
+        self.shift = problem.shift
+        if centred:
+            self.shift = problem.columns.means[0].astype(dtype).astype(float)
+        is_known = "gram" in problem.known and not centred
+        if is_known and np.array_equal(relative, problem.penalties()):
             K = problem.gram[0][:, : self.data.N] * least
         else:
             K = sample_gram(self.data, self.shift, self.prior, dtype)
@@ -121,12 +118,8 @@ class DualSystem:
 
     def _exact_corrections(self, y: Array, w: Array, b: Array, a: Array) -> Iterator[float]:
         """For one target in place, with a and the intercept b (1,) carried in double-double."""
-        X, free, intercept, norms = (
-            self.data.X,
-            self.free,
-            self.problem.intercept,
-            self.problem.norms,
-        )
+        X, free = self.data.X, self.free
+        intercept, norms = self.problem.intercept, self.problem.norms
         exact_a, exact_b = np.array([a, np.zeros_like(a)]), np.array([b.item(), 0.0])
 
         def move(step: Array, rise: float = 0.0) -> None:
@@ -179,9 +172,8 @@ class DualSystem:
         steps, error = np.max(outcomes, axis=0)
         if not error < (1e-10 if is_float64 else 1e-6):
             raise Declined(f"refinement stopped at an error of {error:.0e}")
-        return Solution(
-            W, b, report._replace(method="cholesky+refinement", iterations=int(steps)), A
-        )
+        method = f"{'' if is_float64 else 'float32 '}cholesky+refinement"
+        return Solution(W, b, report._replace(method=method, iterations=int(steps)), A)
 
 
 def solve(problem: Problem, l2: Penalty, dtype: type = np.float64) -> Solution:

@@ -125,9 +125,8 @@ def factored(equations: KernelSystem) -> SaddlePoint:
         return equations.factor()
     except Singular as singular:
         enough = singular.enough * problem.data.row_weights.max()
-        raise not_positive_definite(
-            equations.l2, enough, int(problem.rows[singular.pivot])
-        ) from None
+        row = int(problem.rows[singular.pivot])
+        raise not_positive_definite(equations.l2, enough, row) from None
 
 
 def solve(
@@ -138,9 +137,8 @@ def solve(
     try:
         system = factored(equations)
     except NotPositiveDefiniteError as error:
-        raise Declined(
-            "K + l2·I is not positive definite", error=error.with_traceback(None)
-        ) from None
+        reason = "K + l2·I is not positive definite"
+        raise Declined(reason, error=error.with_traceback(None)) from None
     if system.condition > limit:
         raise ill_conditioned(system.condition, is_reliable=False)
     return equations.solution(system)
@@ -188,9 +186,8 @@ def solve_float32(problem: Problem, l2: float) -> Solution:
     for count in range(1, MAX_PCG_STEPS + 1):
         Z, rise = system.solve(R)
         beta, R = beta + rise, R - products.times(F, rise)  # F takes its share at once
-        if (
-            0 < rate < FAST_RATE and left * rate < FAST_RATE
-        ):  # K need not be made to size a last small step
+        # K need not be made to size a last small step.
+        if 0 < rate < FAST_RATE and left * rate < FAST_RATE:
             A, left = A + Z, 0.0
         else:
             current = _dots(R, Z)

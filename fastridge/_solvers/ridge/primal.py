@@ -107,9 +107,8 @@ def _reorthogonalised(problem: Problem, penalties: Array, may_be_singular: bool)
     W, roundings = system.solution()
     report = Report("cholesky qr", system.condition, system.rank)
     solution = Solution(W, m.y_mean - np.einsum("j,jt->t", m.x_mean, W), report)
-    if (
-        doubtful := needs_refining(roundings, EPS, problem.features.features, problem.data.eps)
-    ).any():
+    data = problem.features
+    if (doubtful := needs_refining(roundings, EPS, data.features, data.eps)).any():
         solution = _refined(problem, system, solution, doubtful, doubtful)
     method = solution.report.method + ", minimum norm" * bool(system.null.size)
     return solution._replace(report=solution.report._replace(method=method))

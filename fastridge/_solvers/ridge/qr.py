@@ -147,7 +147,7 @@ def _candidates(
 
 def _squared_errors(block: Dataset, candidates: list[Solution]) -> Array:
     residuals = (block.Y - b - products.times(block.X, W) for W, b, *_ in candidates)
-    return np.array([np.einsum("i,it,it->t", block.row_weights, R, R) for R in residuals])
+    return np.array(list(map(block.squares, residuals)))
 
 
 def _first_sound(data: Dataset, rows: Reduced, l2: Array, candidates: list[Solution]) -> Solution:

@@ -57,11 +57,7 @@ class ReorthogonalisedSystem:
         return factor.solve(self.null.T * units)
 
     def _coefficients(self, U: Array) -> Array:
-        W = (
-            times(self.V, U[len(self.basic) :])
-            if self.V.size
-            else np.zeros((len(self.V), len(U.T)))
-        )
+        W = self.V @ U[len(self.basic) :]
         W[self.basic] += U[: len(self.basic)]
         return W if self.shortening is None else W - times(self.null, times(self.shortening, W))
 

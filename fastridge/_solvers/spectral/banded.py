@@ -42,13 +42,10 @@ class Candidates:
         elif is_better.any():
             for name in "chosen", "errors", "std_errors", "held_out", "by_fold":
                 if (values := getattr(self.best, name)) is not None:
-                    self.best = self.best._replace(
-                        **{name: np.where(is_better, getattr(curves, name), values)}
-                    )
-        self.errors, self.owners[is_better] = (
-            np.where(is_better, errors, self.errors),
-            len(self.tried),
-        )
+                    merged = np.where(is_better, getattr(curves, name), values)
+                    self.best = self.best._replace(**{name: merged})
+        self.errors = np.where(is_better, errors, self.errors)
+        self.owners[is_better] = len(self.tried)
         self.tried.append(logs)
 
     def _is_new(self, logs: Array) -> bool:
@@ -76,9 +73,8 @@ class Candidates:
             yield from filter(self._is_new, (_normalised(np.log(start)) for start in starts))
             stop = len(self.tried) + budget
             for done, step in enumerate(STEPS):
-                yield from islice(
-                    self._moves(step), (stop - len(self.tried)) // (len(STEPS) - done)
-                )
+                allowed = (stop - len(self.tried)) // (len(STEPS) - done)
+                yield from islice(self._moves(step), allowed)
 
         for logs in track(candidates(), 2 * budget, "ratios"):
             self._try(logs)

@@ -86,7 +86,7 @@ class Spectrum(Reduction):
 
 
 CHOLESKY, QR = "cholesky+svd", "qr+svd"
-NULL_GAP = 1e5  # the most that the other eigenvalues may span, beside null directions
+ROUGH_CONDITION, ROUGH_CUT = 1e14, 1e-11
 LOST = 0.3  # the rounding error in a coordinate, beyond which it means nothing
 
 
@@ -113,6 +113,11 @@ class FeatureSpectrum(Spectrum):
     def noise(self) -> Array:
         """(r,) the rounding error in each coordinate."""
         return EPS * np.einsum("j,jk->k", self.norms, abs(self.V))
+
+    @property
+    def is_rough(self) -> bool:
+        is_cut = self.perturbation > ROUGH_CUT
+        return self.method == QR and (is_cut or self.scaled_condition > ROUGH_CONDITION)
 
     def lowest_useful(self) -> float:
         """A smaller penalty would let in a direction whose coordinates are mostly rounding."""
@@ -154,11 +159,6 @@ class FeatureSpectrum(Spectrum):
 
     def leave_one_out_filters(self, l2s: Array) -> Array:
         return -self.kept(l2s)
-
-
-def is_null(squares: Array, greatest: float) -> bool:
-    """Whether these ‖Xv‖², taken from X itself, are only the eigenvectors' rounding."""
-    return bool(squares.max() <= (10 * EPS) ** 2 * NULL_GAP * greatest)
 
 
 def _checked_products(problem: Problem, least_l2: float | None) -> MomentRecord:

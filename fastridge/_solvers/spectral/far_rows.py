@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from ..._data.products import times
-from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._typing import Array
 from ..solution import EPS, Declined
@@ -26,11 +25,8 @@ MAX_CONDITION = 1e6  # of S, at unit diagonal
 def far_rows(problem: Problem) -> Array:
     """Those that have all but a small share of some column's squares."""
     data, m = problem.data, problem.products
-    X, weights, squares = (
-        data.X[problem.weighted],
-        data.row_weights[problem.weighted],
-        m.xx.diagonal(),
-    )
+    X, weights = data.X[problem.weighted], data.row_weights[problem.weighted]
+    squares = m.xx.diagonal()
     gains = weights / np.maximum(1 - problem.intercept * weights / m.total, LEAST_DIVISOR)
     reach = np.maximum(X.max(axis=0) - m.x_mean, m.x_mean - X.min(axis=0))
     bar = (1 - LEAST_DIVISOR) * np.where(squares > 0, squares, np.inf)
@@ -50,7 +46,7 @@ class FarRows(scoring.Scorer):
         if rest.levels is not None or not rest.noise.max() < ORTHOGONAL or rest.s.max() == np.inf:
             raise Declined("the other rows are ill-conditioned")
         self.problem, self.far, self.others = problem, far, np.flatnonzero(weights)
-        self.share, self.total = problem.intercept / rest.total, data.row_weights.sum()
+        self.share = problem.intercept / rest.total  # the intercept's part of a covariance
         self.U = rest.coordinates(data.X)[self.others]
         self.far_U, unseen = rest.coordinates(data.X[far]), data.X[far] - rest.x_mean
         greatest = rest.span()[1] + data.row_weights[far] @ np.square(unseen) @ (1 / penalties)
@@ -60,9 +56,8 @@ class FarRows(scoring.Scorer):
         self.squares = np.square(self.U)
         own = data.row_weights[far] * self.unseen.diagonal()  # which for a lone dummy is about 1
         least = own.min(initial=rest.span()[0], where=own > EPS * greatest)
-        self.reductions = [
-            replace(rest, s=np.array([least, greatest]), method=METHOD)
-        ]  # for its span
+        # A search takes only the span from this.
+        self.reductions = [replace(rest, s=np.array([least, greatest]), method=METHOD)]
 
     def _errors(self, l2s: Array) -> Iterator[Array]:
         """At each penalty, (n, T): those of the other rows, and then of the far ones."""
@@ -71,10 +66,8 @@ class FarRows(scoring.Scorer):
             raise Declined("a penalty is 0")
         kept, weights = rest.kept(l2s), data.row_weights[self.others]
         A = U * kept[:, None]  # (K, m, r)
-        S = (
-            times(A.reshape(-1, U.shape[1]), U.T).reshape(-1, m, m)
-            + self.unseen / l2s[:, None, None]
-        )
+        S = times(A.reshape(-1, U.shape[1]), U.T).reshape(-1, m, m)
+        S += self.unseen / l2s[:, None, None]
         S += self.share + np.diag(1 / data.row_weights[self.far])
         scales = S.diagonal(axis1=1, axis2=2)[..., None] ** -0.5
         values, vectors = np.linalg.eigh(S * scales * scales.swapaxes(1, 2))
@@ -94,15 +87,12 @@ class FarRows(scoring.Scorer):
             yield np.vstack([(Y - levels - found[:, m:]) / divisors[:, None], of_far])
 
     def errors(self, l2s: Array, pooled: bool) -> Array:
-        data, sums = self.problem.data, []
-        weights, unit = data.row_weights[np.append(self.others, self.far)], self.rest.unit
-        for errors in self._errors(l2s):
-            squares = np.square(errors / unit)
-            squares = squares.mean(axis=1, keepdims=True) if pooled else squares
-            sums.append(np.einsum("i,kit->tk", weights, [squares, squares**2]))
-        if not np.isfinite(sums).all():
+        weights = self.problem.data.row_weights[np.append(self.others, self.far)]
+        with np.errstate(over="ignore"):
+            found = scoring.across_rows(self._errors(l2s), weights, self.rest.unit, pooled)
+        if not np.isfinite(found).all():
             raise Declined("the errors' fourth powers overflow")
-        return holdout.across_rows(np.array(sums), self.total, data.count, unit**2)
+        return found
 
     def held_out(self, l2: Array) -> Array:
         Y, rows, l2s = self.problem.data.Y, np.append(self.others, self.far), np.unique(l2)

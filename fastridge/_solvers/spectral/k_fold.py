@@ -18,10 +18,12 @@ from ..._data.folds import (
     mean_held_out,
     squares_from_moments,
 )
+from ..._data.products import linear_values
 from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._progress import track
 from ..._typing import Array
+from ..solution import Solution
 from . import scoring
 from .reduction import Reduction
 from .tridiagonal import Tridiagonal
@@ -36,9 +38,11 @@ class KFold(scoring.Folds):
         folds: list[Fold],
         reduce: Callable[[Problem], Reduction],
         share: str | None,
+        refit: Callable[[Problem, Array], Solution],
     ) -> None:
-        """`share` is as `Problem.training_problems` takes it."""
+        """`share` is as `Problem.training_problems` takes it. `refit` takes penalties (1, T)."""
         super().__init__(problem, folds)
+        self.refit = refit
         data = problem.data
         self.reductions = []
         self.test_moments: list[Any] = []
@@ -108,11 +112,19 @@ class KFold(scoring.Folds):
         rows = held_out_rows(self.problem.data, self.folds[f])
         return replace(rows, features=self.feature_maps[f])
 
+    def _by_refits(self, l2: Array) -> Iterator[Any]:
+        """New rows can magnify a rough reduction's errors, which a refined fit does not have."""
+        data, trainings = self.problem.data, self.problem.training_problems(self.folds)
+        for fold, (training, _) in zip(self.folds, trainings, strict=True):
+            W, b, *_ = self.refit(training, l2[None])
+            X = held_out_rows(data, fold).X
+            yield map_rows(partial(linear_values, W, b), X, (data.T,), None, float)
+
     def held_out(self, l2: Array) -> Any:
-        data, predictors = (
-            self.problem.data,
-            [reduction.predictor(l2) for reduction in self.reductions],
-        )
+        data = self.problem.data
+        if self.problem.is_linear and any(reduction.is_rough for reduction in self.reductions):
+            return mean_held_out(data, self.folds, list(self._by_refits(l2)))
+        predictors = [reduction.predictor(l2) for reduction in self.reductions]
         if data.is_distributed:
             tests = map(self._lazy_rows, range(len(self.folds)))
             predictions = list(map(_predict_lazily, self.reductions, predictors, tests))

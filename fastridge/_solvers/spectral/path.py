@@ -56,7 +56,9 @@ def _cancellation(problem: Problem, reduction: Reduction, W: Array, A: Array | N
     """How far the terms of Xᵀy, or of w = Xᵀa, exceed their sum: large if y is orthogonal to X."""
     with np.errstate(all="ignore"):
         if A is not None and problem.is_linear:
-            sizes = np.einsum("j,jkt,jkt->kt", problem.penalties(), W, W)
+            is_even = problem.penalty_factor is None and not problem.standardize
+            pulls = W if is_even else W * problem.penalties()[:, None, None]
+            sizes = np.einsum("jkt,jkt->kt", pulls, W)
             ratios = reduction.span()[1] * np.einsum("ikt,ikt->kt", A, A) / sizes
         elif "moments" in problem.known:
             m = problem.products

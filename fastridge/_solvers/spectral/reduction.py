@@ -32,6 +32,11 @@ class Reduction(ABC):
     in_samples: bool
     unit = 1.0  # of y in `terms`, so that the fourth powers of errors stay in range
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether some direction has lost most of its digits."""
+        return False
+
     @abstractmethod
     def span(self) -> tuple[float, float]:
         """The least and greatest eigenvalue that a penalty acts on."""

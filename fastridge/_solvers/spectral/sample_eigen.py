@@ -18,10 +18,11 @@ from ...kernels import Polynomial
 from ...kernels._advice import advice_for_size
 from ..ridge.kernel import not_positive_definite
 from ..solution import EPS, Declined
-from .eigen import NULL_GAP, Spectrum, is_null
+from .eigen import Spectrum
 from .reduction import ABOVE_FLOOR, SEARCH_CONDITION, Reduction
 
 ABOVE_NEGATIVE = 4  # errors and evidences have a pole where l2 cancels a negative eigenvalue
+NULL_GAP = 1e5  # the most that the other eigenvalues may span, beside null directions
 COARSEST = 1e-2  # the rounding of a valid kernel's entries, over its mean diagonal
 LIGHTEST = 1e-28  # a row this light has no say, and its coordinates are rounding error over √weight
 
@@ -124,7 +125,8 @@ def _check_linear(
     if least_l2 is None and limit >= SEARCH_CONDITION and 0 < weak.sum() <= len(weak) / 2:
         V = problem.on_all_rows(spectrum.U[:, weak] * spectrum.weights[:, None])
         images = times(problem.data.loaded().X.T, V, problem.shift[:, None])
-        if is_null(np.einsum("j,jk,jk->k", problem.variances, images, images), greatest):
+        squares = np.einsum("j,jk,jk->k", problem.variances, images, images)
+        if squares.max() <= (10 * EPS) ** 2 * NULL_GAP * greatest:  # the eigenvectors' rounding
             spectrum.least_l2 = greatest / limit
             return
     raise Declined(f"the condition is above {limit:.0e}")

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from ..._data.folds import Fold, across_folds, weight_of
+from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._typing import Array
 
@@ -30,6 +31,16 @@ class Scorer(ABC):
     def by_fold(self) -> Array | None:
         """All the errors so far, as (K, folds, targets)."""
         return None
+
+
+def across_rows(errors: Iterable[Array], weights: Array, unit: float, pooled: bool) -> Array:
+    """`Scorer.errors` from the rows' own (n, T) at each penalty. `unit` keeps e⁴ in range."""
+    sums = []
+    for values in errors:
+        squares = np.square(values / unit)
+        squares = squares.mean(axis=1, keepdims=True) if pooled else squares
+        sums.append(np.einsum("i,kit->tk", weights, [squares, squares**2]))
+    return holdout.across_rows(np.array(sums), float(weights.sum()), len(weights), unit**2)
 
 
 class Folds(Scorer):

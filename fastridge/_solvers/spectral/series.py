@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ..._data.folds import Fold, mean_held_out
-from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._progress import track
 from ..._typing import Array
@@ -62,7 +61,7 @@ class SeriesLeaveOneOut(scoring.Scorer):
     def __init__(self, problem: Problem) -> None:
         self.problem, self.reductions = problem, [EachPenalty(problem)]
         self.data = problem.kernel_inputs.take(problem.weighted)
-        self.unit = float(np.ptp(self.data.Y, axis=0).max() or 1.0)  # keeps e⁴ in range
+        self.unit = float(np.ptp(self.data.Y, axis=0).max() or 1.0)
 
     def _errors(self, l2: float) -> Array:
         equations = SeriesSystem(self.problem, l2)
@@ -72,13 +71,8 @@ class SeriesLeaveOneOut(scoring.Scorer):
         return system.solve_whitened(equations.whitened)[0] / found[:, None]
 
     def errors(self, l2s: Array, pooled: bool) -> Any:
-        weights, sums = self.data.row_weights, []
-        for l2 in _each(l2s):
-            squares = np.square(self._errors(l2) / self.unit)
-            squares = squares.mean(axis=1, keepdims=True) if pooled else squares
-            sums.append([np.einsum("i,it->t", weights, power) for power in (squares, squares**2)])
-        table = np.ascontiguousarray(np.transpose(sums, (0, 2, 1)))
-        return holdout.across_rows(table, float(weights.sum()), len(weights), self.unit**2)
+        errors = map(self._errors, _each(l2s))
+        return scoring.across_rows(errors, self.data.row_weights, self.unit, pooled)
 
     def held_out(self, l2: Array) -> Array:
         return self.problem.on_all_rows(self.data.Y - _by_target(l2, self._errors), np.nan)
@@ -102,12 +96,8 @@ class SeriesFolds(scoring.Folds):
             yield test, predict
 
     def squares(self, l2s: Array, pooled: bool) -> Array:
-        def of(test: Any, errors: Array) -> Array:
-            return np.einsum("i,it,it->t", test.row_weights, errors, errors)
-
-        return np.array(
-            [[of(test, test.Y - f(l2)) for l2 in l2s.tolist()] for test, f in self._predictors()]
-        )
+        pairs = self._predictors()
+        return np.array([[t.squares(t.Y - f(l2)) for l2 in l2s.tolist()] for t, f in pairs])
 
     def held_out(self, l2: Array) -> Any:
         predictions = [_by_target(l2, predict) for _, predict in self._predictors()]

@@ -141,7 +141,7 @@ def in_features(problem: Problem, least_l2: float | None, limit: float) -> Tridi
     if form.rank < len(m.xx):
         problem.moments.check_no_underflow(problem.penalties(least_l2 or 0.0))
     if not form.serves(least_l2, limit):
-        raise Declined(f"the condition is above {limit:.0e}")
+        raise Declined(f"the condition is above {limit:.0e}", limit)
     return form
 
 

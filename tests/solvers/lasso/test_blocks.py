@@ -10,7 +10,8 @@ from scipy import optimize, sparse
 from sklearn import linear_model
 
 import fastridge as fr
-from fastridge import _plan, reference
+from fastridge import reference
+from fastridge._plan.fallback import forced
 from fastridge._solvers.lasso import block_set
 
 
@@ -47,7 +48,7 @@ def test_any_structure_gives_the_references_fit(method, seed):
         "standardize": bool(rng.integers(2)),
         "intercept": bool(rng.integers(2)),
     }
-    with _plan.forced(method):
+    with forced(method):
         fit = fr.solve(sparse.csr_array(X) if seed % 2 else X, Y, check=True, **model)
     assert fit.report.gap <= 1e-8
     assert_allclose(fit.predict(X), reference.solve(X, Y, **model).predict(X), atol=1e-4)
@@ -150,3 +151,16 @@ def test_cross_validation_passes_its_check(problem, model):
 def test_what_is_not_offered_is_refused(problem, options, message):
     with pytest.raises(ValueError, match=message):
         fr.solve(*problem(9, 3, 2)[:2], **{"l1": 1.0} | options)
+
+
+def test_a_path_on_near_copies_of_a_column_is_certified(rng):
+    x = rng.integers(1, 8, 400)
+    X = np.exp(-(((x[:, None] - np.linspace(1, 7, 36)) * 6) ** 2) / 2)
+    Y = rng.normal(size=(7, 2))[x - 1] + rng.normal(size=(400, 2))
+    assert fr.lasso_path(X, Y, joint_targets=True, standardize=True).gaps.max() <= 1e-8
+
+
+def test_a_y_that_is_orthogonal_to_x_has_a_path_of_zeros():
+    x, y = np.tile(np.arange(6) / 7, 6), np.repeat(np.arange(6.0), 6)
+    path = fr.lasso_path(np.c_[x, x**2, x**3], y, feature_groups=[0, 0, 1], standardize=True)
+    assert not path.coefs.any()

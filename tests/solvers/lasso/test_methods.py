@@ -7,7 +7,7 @@ from scipy import sparse
 
 import fastridge as fr
 from fastridge import reference
-from fastridge._plan import forced
+from fastridge._plan.fallback import forced
 
 solvers = pytest.mark.parametrize("solver", ["gram", "working set", "projection", "active set"])
 containers = pytest.mark.parametrize("container", [np.asarray, sparse.csc_array])

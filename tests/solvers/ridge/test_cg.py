@@ -10,6 +10,7 @@ import fastridge as fr
 from bench import exact
 from fastridge import _plan, reference
 from fastridge._data import products
+from fastridge._plan.fallback import forced
 
 
 @pytest.fixture(params=[(150, 40), (40, 150)], ids=["tall", "wide"])
@@ -27,7 +28,7 @@ def method(request, monkeypatch):
     """Forces one way of solving, and gives a word from its report."""
     iterate = request.param == "conjugate gradients"
     monkeypatch.setattr(products, "SPARSE_FLOPS", 0 if request.param == "sparse product" else 1e9)
-    with _plan.forced(*["conjugate gradients"] if iterate else ["primal", "dual", "qr"]):
+    with forced(*["conjugate gradients"] if iterate else ["primal", "dual", "qr"]):
         yield request.param if iterate else "cholesky"
 
 
@@ -78,10 +79,10 @@ def test_float32_entries_constant_targets_and_empty_matrices(scattered, method, 
 
 def test_an_iteration_that_runs_out_falls_back_or_raises(scattered, monkeypatch, assert_close):
     X, Y = scattered[0], scattered[1][:, 0]
-    monkeypatch.setattr(_plan, "MIN_CG_STEPS", 1)
-    monkeypatch.setattr(_plan, "_cg_steps", lambda _: 5)
+    monkeypatch.setattr(_plan.ridge, "MIN_CG_STEPS", 1)
+    monkeypatch.setattr(_plan.ridge, "_cg_steps", lambda _: 5)
     assert_close(fr.solve(sparse.csr_array(X), Y, l2=1.0).coef, fr.solve(X, Y, l2=1.0).coef)
-    monkeypatch.setattr(_plan, "_can_factor", lambda _: False)
+    monkeypatch.setattr(_plan.ridge, "_can_factor", lambda _: False)
     with pytest.raises(fr.ConvergenceError, match="too large to factor") as caught:
         fr.solve(sparse.csr_array(X), Y, l2=1.0)
     assert (Y - caught.value.fit.predict(X)).var() < Y.var()
@@ -114,7 +115,7 @@ def one_hot(labels, count, value=1.0):
 @pytest.fixture
 def too_large(monkeypatch):
     """Leaves conjugate gradients with nothing to fall back on."""
-    monkeypatch.setattr(_plan, "_can_factor", lambda _: False)
+    monkeypatch.setattr(_plan.ridge, "_can_factor", lambda _: False)
 
 
 @pytest.fixture(scope="module")

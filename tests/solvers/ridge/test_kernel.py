@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastridge as fr
-from fastridge import _plan, reference
+from fastridge import reference
+from fastridge._plan.fallback import forced
 from fastridge._solvers.ridge import kernel as kernel_ridge
 
 RBF = fr.RBF(2.0)
@@ -115,7 +116,7 @@ def test_repeated_rows_with_no_penalty_suggest_one_that_works(problem, call, sca
 
 @pytest.fixture
 def float32_first():
-    with _plan.forced("float32 kernel", "kernel"):
+    with forced("float32 kernel", "kernel"):
         yield
 
 

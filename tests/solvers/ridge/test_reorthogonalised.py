@@ -7,7 +7,7 @@ from scipy import sparse
 
 import fastridge as fr
 from bench import exact
-from fastridge._plan import forced
+from fastridge._plan.fallback import forced
 from fastridge._solvers.linalg import refine
 
 

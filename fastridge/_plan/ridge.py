@@ -1,67 +1,52 @@
-"""Every choice of method by size, dtype or cost, and the one loop that falls back.
-
-A plan lists the methods that suit a problem, fastest first. Each answers or raises `Declined`; none
-calls its successor. Choices that need the numbers, such as whether to refine, stay in the solvers.
-"""
+"""Ridge's route, and its methods: at one penalty, at every penalty, and for cross-validation."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import replace
+from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
-from ._data.arrays import LARGEST, is_sparse
-from ._data.blocks import MADE_VALUES
-from ._data.dataset import Dataset
-from ._data.folds import Fold, is_partition, moments_by_fold
-from ._data.memory import fits
-from ._data.products import gram_cost
-from ._engine.blas import scan, syrk
-from ._engine.lapack import trsm
-from ._engine.runtime import pool
-from ._engine.sparse.cg import SLICED_FLOPS
-from ._engine.sparse.csr import ENTRY_FLOPS
-from ._problem import Penalty, Problem
-from ._solvers.bayes import components, infer, learn, variational
-from ._solvers.bayes.evidence import (
-    LEARNT,
-    Peak,
-    Variances,
-    best_nearby,
-    best_noise,
-    given_l2,
-    learn_l2,
-    precisions,
+from .._data.arrays import LARGEST, is_sparse
+from .._data.blocks import MADE_VALUES
+from .._data.dataset import Dataset
+from .._data.folds import Fold, is_partition
+from .._data.memory import fits
+from .._data.products import gram_cost
+from .._engine.blas import scan, syrk
+from .._engine.lapack import trsm
+from .._engine.runtime import pool
+from .._engine.sparse.cg import SLICED_FLOPS
+from .._engine.sparse.csr import ENTRY_FLOPS
+from .._problem import Penalty, Problem
+from .._solvers.linalg.refine import TRUSTED_CONDITION_FLOAT32
+from .._solvers.ridge import cg, dual, kernel, primal, qr, series, small
+from .._solvers.selection import Criterion
+from .._solvers.solution import EPS, Report, Solution, by_penalty
+from .._solvers.spectral import eigen, many_targets, sample_eigen, scoring, tridiagonal
+from .._solvers.spectral.far_rows import FarRows
+from .._solvers.spectral.hat_blocks import HatBlocks
+from .._solvers.spectral.high_leverage import HighLeverage
+from .._solvers.spectral.k_fold import KFold
+from .._solvers.spectral.leave_one_out import LeaveOneOut
+from .._solvers.spectral.path import PATH_CONDITION, PathSolution, solve_each_target, solve_path
+from .._solvers.spectral.reduction import SEARCH_CONDITION
+from .._solvers.spectral.search import search
+from .._solvers.spectral.series import EachPenalty, SeriesFolds, SeriesLeaveOneOut
+from .._typing import Array
+from ..kernels import Kernel, Nystrom, Polynomial
+from ..kernels._state_space import MIN_ROWS as MIN_SERIES_ROWS
+from .fallback import (
+    FINITE,
+    Candidates,
+    Method,
+    Outcome,
+    Refusals,
+    chosen,
+    first_accepted,
+    forced_names,
+    then,
 )
-from ._solvers.bayes.objective import Evidence
-from ._solvers.bayes.series_objective import SeriesEvidence
-from ._solvers.lasso import methods as lasso_methods
-from ._solvers.lasso.blocks import BlockProblem
-from ._solvers.lasso.cv import LassoFolds
-from ._solvers.lasso.problem import MIN_NULL_SHARE, LassoProblem, Options, Planner
-from ._solvers.lasso.task import Segment, Task
-from ._solvers.linalg.refine import TRUSTED_CONDITION_FLOAT32
-from ._solvers.many import passes
-from ._solvers.ridge import cg, dual, kernel, primal, qr, series, small
-from ._solvers.selection import Criterion
-from ._solvers.solution import EPS, Declined, Report, Solution, by_penalty
-from ._solvers.spectral import eigen, many_targets, sample_eigen, scoring, tridiagonal
-from ._solvers.spectral.far_rows import FarRows
-from ._solvers.spectral.hat_blocks import HatBlocks
-from ._solvers.spectral.high_leverage import HighLeverage
-from ._solvers.spectral.k_fold import KFold
-from ._solvers.spectral.leave_one_out import LeaveOneOut
-from ._solvers.spectral.path import PATH_CONDITION, PathSolution, solve_each_target, solve_path
-from ._solvers.spectral.reduction import SEARCH_CONDITION
-from ._solvers.spectral.search import search
-from ._solvers.spectral.series import EachPenalty, SeriesFolds, SeriesLeaveOneOut
-from ._typing import Array
-from .kernels import Kernel, Nystrom, Polynomial
-from .kernels._state_space import MIN_ROWS as MIN_SERIES_ROWS
 
 # Costs are in flops at the register tile's rate, fitted to `bench.crossover`.
 VALUE_FLOPS = 40  # to read a value of X, or to make one of Φ or K
@@ -89,72 +74,6 @@ TRIDIAGONAL_MAX_FOLDS = 10  # in sample space; with more, one spectrum of all th
 TRIDIAGONAL_WEIGHT_RANGE = 1e6  # in sample space
 TRIDIAGONAL_SCALE_RANGE = 1e40  # of y and the weights, since errors are summed to the fourth power
 EIGENVECTORS_MIN_HEIGHT, EIGENVECTORS_MIN_ORDER = 150, 25  # from which leverages repay them
-EIGENVECTORS_MAX_ROWS = 4000  # of a kernel, beyond which a few Cholesky factors find l2 sooner
-MIXTURE_MAX_ORDER, MIXTURE_MAX_KERNEL_ROWS = 2000, 500  # beyond these, l2 is held at its peak
-MAX_KERNELS = 5  # for each N features, beyond which a pass over them costs more than whitening X
-SHARP_PEAK = 25.0  # a curvature that leaves log l2 a deviation of 0.2, and variances within 3%
-
-
-Refusals = tuple[tuple[str, Declined], ...]  # by the method's name
-
-
-FINITE = 1e300  # as a limit: a method declines with an infinite condition if the rows are needed
-
-
-class Method(NamedTuple):
-    name: str
-    run: Callable[..., Any]
-    max_condition: float = math.inf  # it is skipped once another has found the condition worse
-    route: str | None = None  # where that is not the plan's own
-
-
-Candidates = dict[Method, Any]  # those that can apply, in order, and whether each is worth its cost
-
-
-class Outcome(NamedTuple):
-    result: Any
-    method: Method
-    declined: tuple[tuple[str, str], ...]
-
-    def stamped(self, report: Report) -> Report:
-        """A result's report, saying which method answered and which declined."""
-        solver = report.solver or self.method.name
-        return report._replace(solver=solver, declined=self.declined + report.declined)
-
-
-def first_accepted(methods: Iterable[Method], *args: Any, tried: Refusals = ()) -> Outcome:
-    """Run methods on these arguments until one answers. Those in `tried` have declined already."""
-    refusals = dict(tried)
-    for method in methods:
-        condition = max((refusal.condition for refusal in refusals.values()), default=0.0)
-        if method.name in refusals or condition > method.max_condition:
-            continue
-        try:
-            result = method.run(*args)
-        except Declined as refusal:
-            refusals[method.name] = refusal.with_traceback(None)  # whose frames hold large arrays
-            continue
-        return Outcome(result, method, tuple((name, r.reason) for name, r in refusals.items()))
-    last = list(refusals.values())[-1]
-    raise last.error or last
-
-
-_forced: ContextVar[tuple[str, ...]] = ContextVar("forced", default=())
-
-
-@contextmanager
-def forced(*names: str) -> Iterator[None]:
-    """For tests: wherever one of these methods can apply, it runs, and no other."""
-    token = _forced.set(names)
-    try:
-        yield
-    finally:
-        _forced.reset(token)
-
-
-def chosen(candidates: Candidates) -> list[Method]:
-    named = [method for method in candidates if method.name in _forced.get()]
-    return named or [method for method, is_worth_it in candidates.items() if is_worth_it]
 
 
 # Ridge at one penalty: run(problem, l2) gives a Solution.
@@ -176,20 +95,13 @@ KALMAN = Method(series.KALMAN, partial(kernel.solve, kind=series.SeriesSystem))
 
 # Ridge at every penalty: run(problem, least_l2, limit) gives a Reduction.
 TRIDIAGONAL = Method("tridiagonal", tridiagonal.in_features, FINITE)
-EIGH = Method("eigh", eigen.by_eigh, FINITE)
+EIGH = Method("eigh", eigen.by_eigh, PATH_CONDITION / 2)  # it fails where a tridiagonal form has
 CHOLESKY_SVD = Method("cholesky+svd", eigen.by_cholesky, FINITE)
 QR_SVD = Method(eigen.QR, eigen.by_qr)
 MOMENTS_EIGH = Method("moments eigh", eigen.without_rows)
 SAMPLE_TRIDIAGONAL = Method("sample tridiagonal", tridiagonal.in_samples)
 SAMPLE_EIGH = Method("sample eigh", sample_eigen.by_eigh)
 EACH_KALMAN = Method(series.KALMAN, EachPenalty)
-
-# Posteriors: run(problem, l2, refit) gives an Inference.
-SMALL_PROCESS = Method("small process", infer.small_process)
-PROCESS = Method("process", infer.process)
-SERIES_PROCESS = Method(series.KALMAN, infer.series_process)
-SAMPLE_POSTERIOR = Method("sample posterior", infer.in_samples)
-FEATURE_POSTERIOR = Method("feature posterior", infer.in_features, route="primal")
 
 
 def _system_cost(order: float, depth: float) -> float:
@@ -258,7 +170,7 @@ def _small_linear(N: int, D: int, T: int, route: str = "auto") -> Method | None:
     return SMALL_DUAL if N > 1 and _is_small(N, D * (N > SMALL_AT_ANY_WIDTH), T) else None
 
 
-def _small_kernel(problem: Problem) -> Method | None:
+def small_kernel(problem: Problem) -> Method | None:
     (N, D), T = problem.data.X.shape, problem.data.T
     is_small = N <= SMALL_KERNEL_ROWS and T <= SMALL_TARGETS and N * N * (D + 8 * T) <= SMALL_FLOPS
     is_plain = isinstance(problem.kernel, Kernel) and not problem.trend
@@ -273,13 +185,13 @@ def early_exit(problem: Problem, l2: float) -> Method | None:
     X, Y = problem.data.X, problem.data.Y
     if type(X) is not np.ndarray or type(Y) is not np.ndarray or not 0 <= l2 < LARGEST:
         return None
-    if _forced.get():
+    if forced_names():
         return None
     if problem.kernel is None:
         method = _small_linear(*X.shape, Y.shape[1])
         return method if method is SMALL_PRIMAL or (l2 and not problem.standardize) else None
     is_stationary = isinstance(problem.kernel, Kernel) and problem.kernel._is_stationary
-    return _small_kernel(problem) if is_stationary else None
+    return small_kernel(problem) if is_stationary else None
 
 
 def _can_factor(data: Dataset) -> bool:
@@ -332,13 +244,13 @@ class Plan:
         """Whether the Kalman filter takes the place of every method on a kernel matrix."""
         if not self.is_exact_kernel:
             return False
-        names = _forced.get()
+        names = forced_names()
         is_wanted = KALMAN.name in names if names else self.problem.count > MIN_SERIES_ROWS
         return is_wanted and self.problem.series is not None
 
-    def with_problem(self, problem: Problem) -> "Plan":
+    def with_problem(self, problem: Problem) -> Self:
         """A kernel keeps its route, since that fixes its basis."""
-        return Plan(problem, self.asked if problem.is_linear else self.route)
+        return type(self)(problem, self.asked if problem.is_linear else self.route)
 
     # Ridge at one penalty
 
@@ -364,7 +276,7 @@ class Plan:
         direct[QR] = True
         if not (problem.is_linear and is_sparse(data.X)) or self.asked == "dual":
             return chosen(direct)
-        steps = MAX_CG_STEPS if CG.name in _forced.get() else _cg_steps(data)
+        steps = MAX_CG_STEPS if CG.name in forced_names() else _cg_steps(data)
         iterative = CG._replace(run=partial(cg.solve, steps=steps))
         if not _can_factor(data):
             return [iterative]
@@ -405,7 +317,7 @@ class Plan:
         problem, data = self.problem, self.problem.data
         methods: Candidates = {}
         if isinstance(problem.kernel, Kernel) and not is_sparse(data.X) and not data.is_distributed:
-            methods[SMALL_KERNEL] = _small_kernel(problem)
+            methods[SMALL_KERNEL] = small_kernel(problem)
             methods[FLOAT32_KERNEL] = self._float32_kernel_pays(l2)
         if not self._can_turn_primal(l2):
             return chosen(methods | {KERNEL: True})
@@ -513,7 +425,8 @@ class Plan:
             late = {Method("far rows", partial(FarRows, problem, of_others)): True}
         for method in self._reductions(pays and N > 2):
             methods |= late if method is CHOLESKY_SVD else {}
-            methods[Method(f"leave-one-out by {method.name}", partial(on, method), FINITE)] = True
+            name, limit = f"leave-one-out by {method.name}", min(method.max_condition, FINITE)
+            methods[Method(name, partial(on, method), limit)] = True
         methods |= late
         if self._in_features():
             for name, share in ("high leverage", 0.0), ("truncated high leverage", EPS**2):
@@ -523,11 +436,14 @@ class Plan:
     def _k_fold(self, folds: list[Fold], least_l2: float | None, pays: bool) -> Candidates:
         problem, data = self.problem, self.problem.data
 
+        def refit(training: Problem, l2: Array) -> Solution:
+            return self.with_problem(training).ridge(l2)[0]
+
         def over(reductions: list[Method], share: str | None, name: str = "k-fold") -> Method:
             def reduce(training: Problem) -> Any:
                 return first_accepted(reductions, training, least_l2, SEARCH_CONDITION).result
 
-            return Method(name, partial(KFold, problem, folds, reduce, share))
+            return Method(name, partial(KFold, problem, folds, reduce, share, refit))
 
         if self.route == "primal":
             same_features = problem.is_linear or not problem.standardize
@@ -552,149 +468,10 @@ class Plan:
             scorers = {Method(KALMAN.name, partial(kind, self.problem)): True}
         else:
             pays = self._tridiagonal_scores(len(grid) if is_given else grid or SEARCH_PENALTIES)
-            scorers = (
-                self._k_fold(folds, least, pays) if folds else self._leave_one_out(least, pays)
-            )
+            scorers_of = partial(self._k_fold, folds) if folds else self._leave_one_out
+            scorers = scorers_of(least, pays)
         finish = partial(search, grid=grid, criterion=criterion)
-        return first_accepted(_then(scorer, finish) for scorer in chosen(scorers))
-
-    # Posteriors
-
-    def share_products(self) -> None:
-        """Make now what the problems for each target will inherit."""
-        if self.route == "primal":
-            _ = self.problem.missed_noise or self.problem.moments
-        elif self.has_samples and self.problem.is_linear and self.problem.data.T > 1:
-            _ = self.problem.gram
-
-    def learn_scales(self, variances: Variances, errors: Array | None = None) -> Peak:
-        """For one target, with the kernel held. `errors` (N, 1) are variances that are known."""
-        problem, l2 = self.problem, given_l2(variances)
-        if l2 is not None and (errors is None or variances.prior != LEARNT):
-            return Peak(l2, variances.noise)
-        can_ascend = self.is_exact_kernel and isinstance(problem.kernel, Kernel)
-        is_large = problem.data.N > EIGENVECTORS_MAX_ROWS or "ascent" in _forced.get()
-        if can_ascend and (is_large or self.is_series or errors is not None):
-            return self.learn_kernel([variances], errors)[1][0]
-        if errors is not None:
-            return self._learn_beside_errors(variances, errors)
-        methods = (_then(m, partial(learn_l2, variances=variances)) for m in self._reductions())
-        peak = first_accepted(methods, problem, None, SEARCH_CONDITION).result
-        # A spectrum cannot resolve as small an l2 as Cholesky can.
-        if can_ascend and variances.noise > 0 and peak.at_bounds and peak.is_least:
-            return self.learn_kernel([variances], None)[1][0]
-        return self._with_missed(peak, variances) if problem.misses_variance(peak.l2) else peak
-
-    def _with_missed(self, peak: Peak, variances: Variances) -> Peak:
-        """What Nyström's features miss changes the rows' weights, so each l2 takes a pass."""
-
-        def log_evidence(l2: float) -> float:
-            return self.posterior(l2).result.evidence(0, variances, l2)[1]
-
-        # Without them, a learnt noise has taken in what is missed.
-        taken = self.problem.missed_noise * (variances.noise == LEARNT)
-        l2 = best_nearby(log_evidence, max(peak.l2 - taken, peak.l2 / 8), self.problem.count)
-        return Peak(l2, variances.noise, converged=True, at_bounds=())
-
-    def learn_kernel(
-        self, given: list[Variances], errors: Array | None, names: Any = (), restarts: int = 0
-    ) -> tuple[Any, list[Peak]]:
-        """With each target's scales."""
-        if isinstance(self.problem.kernel, Nystrom):
-            return self._learn_nystrom(given, errors, names, restarts)
-        kind = SeriesEvidence if self.is_series else Evidence
-        return learn.learn(self.problem, given, errors, names, restarts, kind)
-
-    def _learn_nystrom(
-        self, given: list[Variances], errors: Array | None, *options: Any
-    ) -> tuple[Nystrom, list[Peak]]:
-        """The bound's noise takes in what the features miss, so the scales are learnt again."""
-        kernel, ending = variational.learn(self.problem, given, errors, *options)
-        whole, peaks = self.with_problem(self.problem.with_kernel(kernel)), []
-        whole.share_products()
-        for t, variances in enumerate(given):
-            plan = (
-                whole
-                if len(given) == 1
-                else whole.with_problem(whole.problem.with_targets(np.array([t])))
-            )
-            has_errors = errors is not None and errors[:, t].any()
-            peak = plan.learn_scales(variances, errors[:, t, None] if has_errors else None)  # type: ignore[index]
-            at_bounds = (ending.at_bounds or ()) + (peak.at_bounds or ())
-            peaks.append(peak._replace(converged=ending.converged, at_bounds=at_bounds))
-        return kernel, peaks
-
-    def with_noise(self, noise: float, errors: Array) -> tuple["Plan", float]:
-        """With weights that stand for noise/weights + errors, and the variance at a weight of 1."""
-        weights, unit = precisions(self.problem.data.row_weights, noise, errors[:, 0])
-        return Plan(self.problem.with_precisions(weights), self.route), unit
-
-    def _learn_beside_errors(self, variances: Variances, errors: Array) -> Peak:
-        """The noise changes the rows' weights, so each that is tried needs its own reduction."""
-
-        def at(noise: float) -> tuple[float, Peak]:
-            plan, unit = self.with_noise(noise, errors)
-            given = variances._replace(noise=unit)
-            peak = plan.learn_scales(given)
-            evidence = plan.posterior(peak.l2).result.evidence(0, given, peak.l2)[1]
-            return evidence, peak._replace(noise=noise, prior=unit / peak.l2)
-
-        if variances.noise != LEARNT:
-            return at(variances.noise)[1]
-        noise = best_noise(lambda noise: at(noise)[0], self.problem.target_variances()[0] or 1.0)
-        return at(noise)[1]._replace(converged=True)
-
-    def components(self, codes: Array) -> components.Components:
-        """For the evidence as a function of each group's variance."""
-        (N, D), K = self.problem.data.X.shape, codes.max() + 1
-        if self.route == "primal":
-            return components.InFeatures(self.problem, codes)
-        kernels_pay = K <= MAX_KERNELS * D / N and fits(8.0 * (K + 4) * N * N)
-        return (components.ByKernels if kernels_pay else components.ByColumns)(self.problem, codes)
-
-    def integrates(self, peak: Peak) -> bool:
-        """Whether l2 is so doubtful that it repays an eigendecomposition."""
-        limit = MIXTURE_MAX_KERNEL_ROWS if self.is_exact_kernel else MIXTURE_MAX_ORDER
-        is_doubtful = peak.l2 > 0 and peak.curvature < SHARP_PEAK and self.order <= limit
-        return is_doubtful and not (self.is_series or self.problem.misses_variance(peak.l2))
-
-    def posterior(self, l2: float) -> Outcome:
-        problem = self.problem.with_missed(l2)
-        by_kernel = self.is_exact_kernel and not self._has_low_rank(l2)
-        methods: Candidates = {}
-        if self.is_series:
-            return first_accepted([SERIES_PROCESS], problem, l2, None)
-        if by_kernel and isinstance(problem.kernel, Kernel) and problem.data.is_in_memory:
-            methods[SMALL_PROCESS] = problem.data.T == 1 and _small_kernel(problem)
-        if by_kernel or (self.route == "dual" and problem.is_linear):
-            methods[PROCESS if by_kernel else SAMPLE_POSTERIOR] = True
-        if not by_kernel or self._can_turn_primal(l2):
-            methods[FEATURE_POSTERIOR] = True
-
-        def refit(route: str) -> Solution:
-            return Plan(problem, route)._solution(l2)
-
-        return first_accepted(chosen(methods), problem, l2, refit)
-
-    def _has_low_rank(self, l2: float) -> bool:
-        """Whether K's few features fix the function so well that its variances would cancel."""
-        polynomial, data = self.problem.kernel, self.problem.data
-        if not isinstance(polynomial, Polynomial) or polynomial._basis_size(data.D) >= data.count:
-            return False
-        trace = float(polynomial._diagonal(self.problem.kernel_inputs.X) @ data.row_weights)
-        return 0 < l2 * SEARCH_CONDITION < trace
-
-
-def samples_by_rows(problem: Problem, rates: Array | None) -> bool:
-    """Whether a Gibbs step costs less as N²D + N³/3 than as D³/3. Flat priors rule it out."""
-    N, D = problem.count, problem.data.D
-    is_cheaper = N * N * (3 * D + N) < D**3 or "wide sampler" in _forced.get()
-    return (
-        is_cheaper
-        and N > 1
-        and not problem.data.is_distributed
-        and (rates is None or bool(rates.all()))
-    )
+        return first_accepted(then(scorer, finish) for scorer in chosen(scorers))
 
 
 def ratio_budget(groups: int) -> int:
@@ -702,129 +479,5 @@ def ratio_budget(groups: int) -> int:
     return min(6 * groups, 36) * (groups > 1)
 
 
-def _then(method: Method, finish: Callable[[Any], Any]) -> Method:
-    """The method followed by a step that may decline for it."""
-    return method._replace(run=lambda *args: finish(method.run(*args)))
-
-
 def _each(run: Callable[[Problem, Penalty], Solution], problem: Problem, l2: Array) -> Solution:
     return by_penalty(l2, lambda penalty, targets: run(problem.with_targets(targets), penalty))
-
-
-# Many small fits: each pass takes those that are pending, and the caller the rest, one at a time.
-SIDE_BY_SIDE_COLUMNS, SIDE_BY_SIDE_ROWS = 16, 512  # beyond either, the register tile sums faster
-ALONE_COLUMNS, ALONE_VALUES = 40, 1 << 20  # from which a batch's factors fall out of cache
-BATCH_COLUMNS, DOUBLED_FLOPS = 128, 2e6  # beyond these, the plan's own time outweighs its overhead
-
-
-def targets_at_once(D: int, needs_batch: bool) -> int:
-    """A batch holds the products of targets with each other, which nothing needs."""
-    return max(D, 8 if needs_batch else SMALL_TARGETS)
-
-
-def fit_many(many: passes.Many, check_values: Callable[[], None]) -> None:
-    """In float64, and then in double-double. Bad values leave their fits pending."""
-    for doubled in (True,) if "double-double" in _forced.get() else (False, True):
-        if many.out.status.all():
-            return
-        if doubled:
-            check_values()
-        if many.window:
-            many.fit_windows(doubled)
-        elif not (doubled and len(many.model.l1)):
-            for way, groups in _ways(many, doubled):
-                many.fit_groups(groups, way, doubled)
-
-
-def _ways(many: passes.Many, doubled: bool) -> Iterator[tuple[int, Array]]:
-    """Pending groups by their way, which depends on the length of a group."""
-    D, m, groups = many.data.D, many.data.D + many.data.T, many.pending
-    has_statistics = many.out.statistics.size > 0  # which only a batch gives
-    if D > BATCH_COLUMNS and not has_statistics:
-        return
-    longest = DOUBLED_FLOPS / m**2 if doubled and not has_statistics else math.inf
-    first = passes.SIDE_BY_SIDE, SIDE_BY_SIDE_ROWS * (m <= SIDE_BY_SIDE_COLUMNS or doubled)
-    is_plain = not (has_statistics or len(many.model.l1) or doubled)
-    if is_plain and (m > ALONE_COLUMNS or m > max(2 * D, SIDE_BY_SIDE_COLUMNS)):
-        first = passes.ALONE, ALONE_VALUES // m
-    counts = many.counts if len(groups) == len(many.counts) else many.counts[groups]
-    if counts.max() <= min(first[1], longest):
-        yield first[0], groups
-        return
-    yield first[0], groups[counts <= min(first[1], longest)]
-    yield passes.ONE_AT_A_TIME, groups[(first[1] < counts) & (counts <= longest)]
-
-
-# The lasso: run(Run) emits the segments of a path that it certifies, and declines the rest.
-LASSO_GRAM = Method(lasso_methods.GRAM, lasso_methods.gram, FINITE)
-WORKING_SET = Method(lasso_methods.WORKING_SET, lasso_methods.working_set)
-PROJECTION = Method(lasso_methods.PROJECTION, lasso_methods.projection)
-ACTIVE_SET = Method(lasso_methods.ACTIVE_SET, lasso_methods.active_set)
-
-WORKING_SET_FLOPS = 100, 400, 1200  # for each value of X: to start a path, for one fit, for more
-WORKING_SET_MAX_SHARE = 1 / 3  # of tall X's columns, beyond which all the moments are smaller
-ACTIVE_SET_MAX_DENSIFIED = 1 << 25  # entries of the triangle that QR may make of sparse X
-SPARSE_PATH_FLOPS = 2000  # at least, for each entry of X
-
-
-def lasso(problem: Problem, options: Options, steps: int = 1) -> LassoProblem:
-    """The problem, prepared for the method that suits so many penalties."""
-    kind = BlockProblem if options.has_blocks else LassoProblem
-    return kind(problem, options, LASSO_PLANNER, steps)
-
-
-def lasso_folds(
-    problem: Problem, options: Options, folds: list[Fold], l2_ratio: float
-) -> LassoFolds:
-    """Folds that share one pass for their moments, or else take a thread each if X is sparse."""
-    if is_sparse(problem.data.X):  # by columns once, and not for each fold
-        problem = replace(problem, data=replace(problem.data, X=problem.data.X.tocsc()), known={})
-    data, workers = problem.data, 1
-    size = 4 * len(folds) * (8.0 * data.D * (data.D + data.T) + 1000)
-    if _prefers_moments(problem, 2) and is_partition(folds, data.N) and fits(size):
-        whole, tested, trained = moments_by_fold(data, folds)
-        shared = lasso(problem.with_moments(whole), options)
-        return LassoFolds(shared, folds, l2_ratio, tested=tested, trained=trained)
-    if is_sparse(data.X):  # each fold holds a few copies of X
-        workers = min(len(folds), pool.count(SPARSE_PATH_FLOPS * data.X.nnz))
-        workers = workers if fits(workers * 40.0 * data.X.nnz) else 1
-    return LassoFolds(lasso(problem, options, 2), folds, l2_ratio, workers)
-
-
-def _prefers_moments(problem: Problem, steps: int) -> bool:
-    data, (N, D) = problem.data, problem.data.X.shape
-    if "moments" in problem.known or data.is_distributed:
-        return True
-    is_narrow = WORKING_SET_FLOPS[min(steps * data.T, 2)] >= D or isinstance(data.X, np.memmap)
-    pays = D * D * (N + 100) <= SMALL_FLOPS or (N >= D and is_narrow)
-    return chosen({WORKING_SET: not pays, LASSO_GRAM: True})[0] is LASSO_GRAM
-
-
-def _lasso_plan(lasso: LassoProblem, task: Task) -> list[Method]:
-    N, D = lasso.problem.data.X.shape
-    is_sparse_design = is_sparse(lasso.problem.data.X) and not lasso.uses_moments
-    descent = {LASSO_GRAM: True}
-    if not lasso.uses_moments:
-        descent = {WORKING_SET: True, LASSO_GRAM: N >= D and not is_sparse_design}
-    densifies = is_sparse_design and min(N, D) * D > ACTIVE_SET_MAX_DENSIFIED
-    if not N or densifies or not fits(40.0 * min(N, 5 * D) * D):  # there can be no QR
-        return chosen(descent)
-    if task.stop.positive or np.count_nonzero(task.l1) == D or not task.free().any():
-        return chosen(descent | {ACTIVE_SET: True})
-    # Free columns are solved for like any others, unless they leave next to nothing of y.
-    if task.free().all() or task.stop.null_objective <= MIN_NULL_SHARE * task.stop.yy:
-        descent = dict.fromkeys(descent, False)
-    return chosen(descent | {PROJECTION: True, ACTIVE_SET: True})
-
-
-def _solve_lasso(lasso: LassoProblem, task: Task, emit: Callable[[Segment], None]) -> None:
-    methods = _lasso_plan(lasso, task)
-    largest = WORKING_SET_MAX_SHARE * len(task.l1) if LASSO_GRAM in methods else math.inf
-    first_accepted(methods, lasso_methods.Run(lasso, task, emit, ACTIVE_SET in methods, largest))
-
-
-def _least_squares(problem: Problem) -> Solution:
-    return Plan(replace(problem, penalty_factor=None)).ridge(np.zeros((1, 1)))[0]
-
-
-LASSO_PLANNER = Planner(_prefers_moments, _solve_lasso, _least_squares)
