@@ -85,6 +85,9 @@ class _Ridge:
         self.A, self.sizes, self.root = A, sizes, np.sqrt(l2)[:, None]
         self.span = None
         is_weak = (l2 < _NEGLIGIBLE_PENALTY * sizes**2).any()
+        if is_weak and A.shape[1] <= 2 * len(A) + 300:  # it matters only where columns cancel
+            held = np.vstack([A, np.diagflat(self.root)]) / np.hypot(sizes, self.root[:, 0])
+            is_weak = linalg.svdvals(held)[-1] ** 2 < _NEGLIGIBLE_PENALTY
         if is_weak and 0 < (Q := _Unpenalised(A, sizes).Q).shape[1] < len(l2):
             self.span, A, steps = _echelon_form(A, Q, sizes, np.argsort(np.sqrt(l2) / sizes))
         self.wide = A.shape[1] > len(A)

@@ -205,3 +205,13 @@ def test_leave_one_out_answers_where_the_weakest_directions_are_rounding():
 
 def test_a_y_that_is_orthogonal_to_x_passes_its_check():
     assert fr.solve(*real_design("HistData", "Fingerprints", "plain"), check=True).coef == 0
+
+
+def test_narrow_bumps_over_isolated_rows_keep_their_whole_spectrum():
+    table = tables.load("robustbase", "pension")
+    X, y = tables.designs(table)["bumps"], table.y / table.y.std()
+    expected = np.linalg.solve((Z := X - X.mean(axis=0)).T @ Z + np.eye(32), Z.T @ y)
+    assert_allclose(fr.ridge_path(X, y, [1.0, 1e-9]).coefs[0], expected, atol=1e-10)
+    chosen = fr.ridge_cv(X, y)
+    refit = fr.solve(X[:-1], y[:-1], l2=chosen.penalty)
+    assert_allclose(chosen.held_out[-1], refit.predict(X[-1])[0], rtol=1e-6)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..._data.moments import or_one
 from ..._typing import Array
 from .qr import PivotedQR, norms_of_columns, numerical_rank, substitute
 from .weak_columns import Triangle
@@ -81,7 +82,7 @@ class RowSpace:
         tiers[free] = _tiers(qr.norms[free], stds[free])
         tiers[~free] = _tiers(qr.norms[~free], stds[~free]) + tiers[free].max(initial=-1) + 1
         self.rotation, S, pivots = _echelon(qr, tiers)
-        self.Q = qr.Q @ self.rotation
+        self.Q, self._echelon_form = qr.Q @ self.rotation, S
         self.flat = flat = int(np.count_nonzero(free[pivots]))
         self._stds = stds
         self._free = _lq(S[:flat], stds * free, pivots[:flat])
@@ -89,6 +90,11 @@ class RowSpace:
         self.Z, C = _lq(self.S, stds * ~free, pivots[flat:])
         self.Z -= self.free_coefficients(S[:flat] @ self.Z)
         self.L = C.T
+
+    def lost_share(self) -> float:
+        """The most that any column has lost to the echelon form, relative to its norm."""
+        lost = norms_of_columns(self.qr.rotated() - self.rotation @ self._echelon_form)
+        return float((lost / or_one(self.qr.norms)).max())
 
     def free_coefficients(self, B: Array) -> Array:
         """Those whose predictions are Q[:, :flat]·B."""

@@ -7,12 +7,11 @@ See Yamamoto, Nakatsukasa, Yanagisawa and Fukaya (2015).
 """
 
 from functools import partial
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from ..._data.blocks import MADE_VALUES
+from ..._data.arrays import is_sparse
 from ..._data.dataset import Dataset
 from ..._data.lapack import pivoted_cholesky
 from ..._data.moments import MomentRecord
@@ -24,7 +23,8 @@ from .cholesky import Factor
 
 WEAK_SHARE = 1e-4  # of its squares, at most, is left of a weak column by the basic ones
 NULL_SINE, CLEAR_SINE = 32 * EPS, 1e-9  # between these, it takes QR to tell signal from rounding
-OUTLIER_SINE, ROW_SINE = 1e-5, 1e-3  # a column as weak as the first must be weak in every row
+ROW_RATIO, ROW_NOISE = 1e3, 1e-13  # what is left in one row, against what is left of the column
+CACHED_VALUES = 1 << 17
 MIN_WEAK = 32  # columns that are worth a pass each, however few there are in all
 
 
@@ -46,6 +46,7 @@ def _all_basic(live: Array, factor: Factor, m: MomentRecord) -> Split:
     return Split(live, live[:0], factor, V, V[:0], m.xy[:0], none, none)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # whatever is not finite is declined
 def split(problem: Problem, goal: float, limit: float) -> Split:
     """The basic columns have a condition near `goal` at most. Constant ones are in neither set."""
     m, data = problem.products, problem.features
@@ -65,30 +66,45 @@ def split(problem: Problem, goal: float, limit: float) -> Split:
         raise Declined(f"the condition is above {limit:.0e}, even at unit diagonal")
     if not len(weak):
         return _all_basic(live, factor, m)
-
-    def cleaned(C: Array, noise: float) -> Array:
-        """A column that has no part in a dependence must get exactly 0."""
-        return np.where(abs(C) * norms[basic, None] > noise * norms[weak], C, 0.0)
-
-    C = cleaned(factor.solve(rows.take(weak, 1)), 30 * EPS * factor.condition)
     V = np.zeros((data.D, len(weak)))
-    V[basic], V[weak, np.arange(len(weak))] = -C, 1
-    products = data.fold(partial(_products, V=V, m=m, step=MADE_VALUES // data.D + 1), add)
-    zx, zy, zz, sums, loose_rows = np.split(products, [data.D, data.D + data.T, -2, -1])
+    V[weak, np.arange(len(weak))] = 1
+    C = factor.solve(rows.take(weak, 1))
+    V[basic] = -_cleaned(C, norms[basic], norms[weak], 30 * EPS * factor.condition)
+    for _ in range(2):  # the second, if the error in V itself may be what shows in a row
+        found, is_even = _reorthogonalised(problem, basic, weak, factor, V)
+        if is_even:
+            return found
+        V = found.V
+    raise Declined("a few far rows make columns look dependent")
+
+
+def _cleaned(C: Array, of_rows: Array, of_columns: Array, noise: float) -> Array:
+    """A column that has no part in a dependence must get exactly 0. These are the norms."""
+    return np.where(abs(C) * of_rows[:, None] > noise * of_columns, C, 0.0)
+
+
+def _reorthogonalised(
+    problem: Problem, basic: Array, weak: Array, factor: Factor, V: Array
+) -> tuple[Split, bool]:
+    """From one pass; and whether the weak columns are about as weak in every row."""
+    m, data, norms = problem.products, problem.features, np.sqrt(problem.products.xx.diagonal())
+    products, in_rows = data.fold(partial(_products, V=V, m=m), _merged)
+    zx, zy, zz, sums = np.split(products, [data.D, data.D + data.T, -1])
     step = factor.solve(zx[basic])
     zz = zz - problem.intercept / m.total * sums.T @ sums - zx[basic].T @ step
-    left = np.sqrt(abs(zz.diagonal()))
     sizes, offsets = (np.sqrt(np.square(v) @ np.square(V)) for v in (norms, m.x_mean))
-    if (loose_rows[0] * (left < OUTLIER_SINE * sizes)).any():
-        raise Declined("a few far rows make columns look dependent")
-    is_null = left <= NULL_SINE * sizes
-    V[basic] = -np.where(is_null, cleaned(C + step, NULL_SINE * factor.condition**0.5), C + step)
-    is_clear = left > CLEAR_SINE * np.hypot(sizes, m.total**0.5 * offsets)
-    return Split(basic, weak, factor, V, zz, zy.T - times(step.T, m.xy[basic]), is_null, is_clear)
+    sines = np.sqrt(abs(zz.diagonal())) / sizes
+    is_null = sines <= NULL_SINE
+    is_clear = sines > CLEAR_SINE * np.hypot(1, m.total**0.5 * offsets / sizes)
+    C, V = step - V[basic], V.copy()
+    exact = _cleaned(C, norms[basic], norms[weak], NULL_SINE * factor.condition**0.5)
+    V[basic], zy = -np.where(is_null, exact, C), zy.T - times(step.T, m.xy[basic])
+    is_even = bool((in_rows <= np.where(is_null, ROW_NOISE, ROW_RATIO * sines)).all())
+    return Split(basic, weak, factor, V, zz, zy, is_null, is_clear), is_even
 
 
-def _products(block: Dataset, V: Array, m: MomentRecord, step: int) -> Array:
-    """Z's products with [X, Y, Z, 1] as rows; then its count of rows in which little cancels."""
+def _products(block: Dataset, V: Array, m: MomentRecord) -> tuple[Array, Array]:
+    """Z's products with [X, Y, Z, 1] as rows; and the most of its terms that is left in any row."""
     X, weights, pairs = block.X, block.row_weights, np.zeros((V.shape[1], 2, len(V)))
     pairs[:, 0] = V.T
     high, low = np.array([exact_times(X, pair) for pair in pairs]).transpose(1, 2, 0)
@@ -96,10 +112,16 @@ def _products(block: Dataset, V: Array, m: MomentRecord, step: int) -> Array:
     weighted = Z * weights[:, None]
     by_x = times(X.T, weighted, m.x_mean[:, None])
     by_y = times(block.Y.T, weighted, m.y_mean[:, None])
+    products = np.vstack([by_x, by_y, times(Z.T, weighted), weighted.sum(axis=0)])
+    step = block.N if is_sparse(X) else CACHED_VALUES // len(V) + 1
     terms = np.vstack([times(abs(X[i : i + step]), abs(V)) for i in range(0, block.N, step)])
-    spread = abs(high - ninther(high, block.weights))
-    is_loose = spread > ROW_SINE * (terms + ninther(terms, block.weights))
-    return np.vstack([by_x, by_y, times(Z.T, weighted), weighted.sum(axis=0), weights @ is_loose])
+    terms += ninther(terms, block.weights) + 1e-300
+    shares = abs(high - ninther(high, block.weights)) / terms
+    return products, shares.max(axis=0, where=weights[:, None] > 0, initial=0)
+
+
+def _merged(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    return a[0] + b[0], np.maximum(a[1], b[1])
 
 
 class Triangle(NamedTuple):
@@ -117,6 +139,12 @@ class Triangle(NamedTuple):
         E = np.zeros((len(self.R), D))
         E[np.arange(len(E)), self.columns], E[:, self.dependent] = 1, self.C
         return E
+
+    def null(self, D: int) -> Array:
+        """V (D, k), with XV = 0."""
+        V = np.zeros((D, len(self.dependent)))
+        V[self.columns], V[self.dependent, np.arange(len(self.dependent))] = -self.C, 1
+        return V
 
 
 def require_rank(found: Split, must_be_full: bool = False) -> None:

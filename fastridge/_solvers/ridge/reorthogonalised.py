@@ -20,6 +20,7 @@ class ReorthogonalisedSystem:
     With no penalty at all, null directions are left out, and w is the shortest answer.
     """
 
+    @np.errstate(over="ignore", invalid="ignore")  # whatever is not finite is declined
     def __init__(self, problem: Problem, penalties: Array, may_be_singular: bool) -> None:
         """`may_be_singular` says that X's own rounding may decide the answer."""
         m, self.problem, self.penalties = problem.products, problem, penalties

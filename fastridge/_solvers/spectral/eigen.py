@@ -86,7 +86,8 @@ class Spectrum(Reduction):
 
 
 CHOLESKY, QR = "cholesky+svd", "qr+svd"
-ROUGH_CONDITION, ROUGH_CUT = 1e14, 1e-11
+ROUGH_CONDITION, CUT = 1e14, 1e-11
+MAX_LOST_SHARE = 1e-9
 LOST = 0.3  # the rounding error in a coordinate, beyond which it means nothing
 
 
@@ -106,6 +107,7 @@ class FeatureSpectrum(Spectrum):
     # Their coordinates, by their place among the rows of positive weight.
     outliers: dict[int, Array] = field(default_factory=dict)
     floor: float = 0.0  # of useful penalties, if directions were left out
+    null: Array | None = None  # (D, k): the exact dependences, if Cholesky QR found them
 
     in_samples = False
 
@@ -116,8 +118,8 @@ class FeatureSpectrum(Spectrum):
 
     @property
     def is_rough(self) -> bool:
-        is_cut = self.perturbation > ROUGH_CUT
-        return self.method == QR and (is_cut or self.scaled_condition > ROUGH_CONDITION)
+        is_cut = self.perturbation > CUT  # then X's own rounding decides, whatever the method
+        return self.method == QR and self.scaled_condition > ROUGH_CONDITION and not is_cut
 
     def lowest_useful(self) -> float:
         """A smaller penalty would let in a direction whose coordinates are mostly rounding."""
@@ -209,17 +211,28 @@ def by_cholesky(problem: Problem, least_l2: float | None, limit: float) -> Featu
         if not penalties.all():
             A = found.R @ found.combinations(len(norms))
             rows = Reduced(A, found.B, m.x_mean, m.y_mean, m.total, m.count, norms)
-            return _by_svd(problem, rows, CHOLESKY, dropped, limit)
+            return _by_svd(problem, rows, _row_space(problem, rows), CHOLESKY, dropped)
         U, sigma, V = _singular_directions(TriangleSpace(found, penalties, norms), norms, limit)
     shared = sigma**2, U.T @ found.B, m.y_mean, dropped, m.total, CHOLESKY
-    return FeatureSpectrum(*shared, V, m.x_mean, norms, scaled_condition=found.condition)
+    return FeatureSpectrum(
+        *shared, V, m.x_mean, norms, 0.0, found.condition, null=found.null(len(norms))
+    )
 
 
 def by_qr(problem: Problem, *_: float | None) -> FeatureSpectrum:
     """From the rows themselves, at any condition."""
-    rows = rows_of(problem, with_outliers=True) or rows_of(problem, with_outliers=False)
+    graded = rows_of(problem, with_outliers=True)
+    with blas_threads(min(problem.count, problem.features.D)):
+        if graded and (space := _row_space(problem, graded)).lost_share() < MAX_LOST_SHARE:
+            return _by_svd(problem, graded, space, QR)
+    # Isolated rows under narrow bumps dominate many columns, but only since those are nearly 0.
+    rows = rows_of(problem, with_outliers=False)
     with blas_threads(min(rows.A.shape)):
-        return _by_svd(problem, rows, QR, 0.0, 0.0)
+        return _by_svd(problem, rows, _row_space(problem, rows), QR)
+
+
+def _row_space(problem: Problem, rows: Reduced) -> RowSpace:
+    return RowSpace(rows.qr(), problem.penalties(), problem.units)
 
 
 def _singular_directions(
@@ -237,21 +250,19 @@ def _singular_directions(
 
 
 def _by_svd(
-    problem: Problem, rows: Reduced, method: str, dropped: Any, limit: float
+    problem: Problem, rows: Reduced, space: RowSpace, method: str, dropped: Any = 0.0
 ) -> FeatureSpectrum:
     """An SVD that respects the columns' units. `dropped` are the squares of Y that `rows` lacks."""
-    qr = rows.qr()
-    space = RowSpace(qr, problem.penalties(), problem.units)
     s, Q, V = np.full(space.flat, np.inf), space.Q, space.free_coefficients(np.eye(space.flat))
     if len(space.L):
-        U, sigma, penalised = _singular_directions(space, norms_of_columns(rows.A), limit)
+        U, sigma, penalised = _singular_directions(space, norms_of_columns(rows.A), 0.0)
         Q = np.hstack([Q[:, : space.flat], Q[:, space.flat :] @ U])
         s, V = np.append(s, sigma**2), np.hstack([V, penalised])
     elif not space.flat:  # nothing varies; one idle direction spares callers an empty case
         s, Q, V = np.full(1, np.inf), np.zeros((len(Q), 1)), np.zeros((len(V), 1))
     c = Q.T @ rows.Y
     unexplained = np.square(rows.Y - Q @ c).sum(axis=0) + dropped
-    shared = s, c, rows.y_mean, unexplained, rows.total, method
+    shared, qr = (s, c, rows.y_mean, unexplained, rows.total, method), space.qr
     spectrum = FeatureSpectrum(*shared, V, rows.origin, rows.norms, qr.perturbation, qr.condition)
     if rows.outliers:
         places = np.searchsorted(problem.rows, rows.outliers.rows).tolist()

@@ -13,7 +13,9 @@ import numpy as np
 from ..._data.products import times
 from ..._problem import Problem
 from ..._typing import Array
-from ..solution import EPS, Declined
+from ..linalg.cholesky import Factor
+from ..linalg.weak_columns import NULL_SINE
+from ..solution import Declined
 from . import scoring
 from .eigen import FeatureSpectrum
 from .leave_one_out import LEAST_DIVISOR, ORTHOGONAL
@@ -35,6 +37,19 @@ def far_rows(problem: Problem) -> Array:
     return problem.rows[(own > bar[columns]).any(axis=1)]
 
 
+def _unseen(rest: FeatureSpectrum, X: Array, penalties: Array) -> Array:
+    """The far rows' prior covariance at l2 = 1, in the directions that no other row has."""
+    V = np.eye(len(penalties))[:, rest.norms == 0]
+    V = V if rest.null is None else np.hstack([V, rest.null])
+    if not V.size:
+        return np.zeros((len(X), len(X)))
+    along = (X - rest.x_mean) @ V
+    along[abs(along) < NULL_SINE * (abs(X) + abs(rest.x_mean)) @ abs(V)] = 0
+    if not (factor := Factor.of((V.T * penalties) @ V)).condition < MAX_CONDITION:
+        raise Declined("the other rows' dependences are nearly parallel")
+    return along @ factor.solve(along.T)
+
+
 class FarRows(scoring.Scorer):
     def __init__(self, problem: Problem, spectrum_of: Callable[[Problem], FeatureSpectrum]) -> None:
         data, far = problem.data, far_rows(problem)
@@ -48,14 +63,15 @@ class FarRows(scoring.Scorer):
         self.problem, self.far, self.others = problem, far, np.flatnonzero(weights)
         self.share = problem.intercept / rest.total  # the intercept's part of a covariance
         self.U = rest.coordinates(data.X)[self.others]
-        self.far_U, unseen = rest.coordinates(data.X[far]), data.X[far] - rest.x_mean
-        greatest = rest.span()[1] + data.row_weights[far] @ np.square(unseen) @ (1 / penalties)
-        # Directions in which no other row varies keep their prior variance.
-        unseen = unseen - times(self.far_U * rest.s, rest.V.T) * penalties
-        self.unseen = (unseen / penalties) @ unseen.T * (len(rest.s) < data.D)
+        self.far_U, self.unseen = (
+            rest.coordinates(data.X[far]),
+            _unseen(rest, data.X[far], penalties),
+        )
+        lengths = np.square(data.X[far] - rest.x_mean) @ (1 / penalties)
+        greatest = rest.span()[1] + data.row_weights[far] @ lengths
         self.squares = np.square(self.U)
         own = data.row_weights[far] * self.unseen.diagonal()  # which for a lone dummy is about 1
-        least = own.min(initial=rest.span()[0], where=own > EPS * greatest)
+        least = own.min(initial=rest.span()[0], where=own > 0)
         # A search takes only the span from this.
         self.reductions = [replace(rest, s=np.array([least, greatest]), method=METHOD)]
 

@@ -9,7 +9,7 @@ from bench import exact
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("kind", ["cells", "lone dummies", "both"])
+@pytest.mark.parametrize("kind", ["cells", "lone dummies", "both", "raw units"])
 def test_held_out_rows_equal_refits(problem, kind, intercept):
     X, Y, weights = problem(40, 4, 2)
     weights[9] = 0
@@ -17,6 +17,8 @@ def test_held_out_rows_equal_refits(problem, kind, intercept):
         X[[0, 1, 9], [0, 1, 2]] = 1e9, -1e5, 1e12
     if kind != "cells":
         X = np.c_[X, np.eye(4)[np.r_[2, 0, 3, np.arange(37) % 2]]]
+    if kind == "raw units":
+        X[:, 3] = 1e15 * (X[:, 3] + 50)
     model = {"weights": weights, "intercept": intercept}
     best = fr.ridge_cv(X, Y, [1e-4, 0.3, 1e4], per_target=True, **model)
     assert best.report.solver == "far rows"
