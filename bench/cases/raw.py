@@ -43,7 +43,11 @@ def path(X, y):
 def leave_one_out(X, y):
     l2s = np.geomspace(1e4, 1e-1, 50)
     chosen = fr.ridge_cv(X, y, l2s).penalty
-    truth = np.mean((oracles.leave_one_out(X, y, chosen) - y) ** 2)
+    # Where the rank is in doubt, the oracle's answer depends on where it cuts.
+    truth, *others = (
+        np.mean((oracles.leave_one_out(X, y, chosen, **cut) - y) ** 2)
+        for cut in ({}, {"cut": 1}, {"cut": 8})
+    )
     peers = {
         BY_HAND: lambda: by_hand.leave_one_out(X, y, l2s),
         "scikit-learn": lambda: -RidgeCV(l2s).fit(X, y).best_score_,
@@ -51,7 +55,7 @@ def leave_one_out(X, y):
     return Case(
         lambda: fr.ridge_cv(X, y, l2s).errors.min(),
         peers,
-        lambda error: abs(error - truth) / (truth + y.var()),
+        lambda error: min(abs(error - other) for other in [truth, *others]) / (truth + y.var()),
         1e-6,
     )
 

@@ -357,7 +357,7 @@ class Plan:
         first = self._ridge_methods(l2.min(axis=1) if len(l2) > 1 else l2.min())[0]
         if self.route == "primal" and first.name != CG.name:
             problem = problem.with_moments(problem.moments)
-        return _each(lambda part, l2: self.with_problem(part).ridge(np.c_[l2])[0], problem, l2)
+        return _each(lambda part, l2: self._refit(part, np.c_[l2]), problem, l2)
 
     # Ridge at every penalty
 
@@ -391,6 +391,9 @@ class Plan:
 
     def _solution(self, l2: float) -> Solution:
         return self.ridge(np.array([[l2]]))[0]
+
+    def _refit(self, training: Problem, l2: Array) -> Solution:
+        return self.with_problem(training).ridge(l2)[0]
 
     def _tridiagonal_scores(self, count: int) -> bool:
         """Whether that form suits held-out errors at so many penalties."""
@@ -430,20 +433,18 @@ class Plan:
         methods |= late
         if self._in_features():
             for name, share in ("high leverage", 0.0), ("truncated high leverage", EPS**2):
-                methods[Method(name, partial(HighLeverage, problem, spectrum_of, share))] = True
+                scorer = partial(HighLeverage, problem, spectrum_of, self._refit, share)
+                methods[Method(name, scorer)] = True
         return methods
 
     def _k_fold(self, folds: list[Fold], least_l2: float | None, pays: bool) -> Candidates:
         problem, data = self.problem, self.problem.data
 
-        def refit(training: Problem, l2: Array) -> Solution:
-            return self.with_problem(training).ridge(l2)[0]
-
         def over(reductions: list[Method], share: str | None, name: str = "k-fold") -> Method:
             def reduce(training: Problem) -> Any:
                 return first_accepted(reductions, training, least_l2, SEARCH_CONDITION).result
 
-            return Method(name, partial(KFold, problem, folds, reduce, share, refit))
+            return Method(name, partial(KFold, problem, folds, reduce, share, self._refit))
 
         if self.route == "primal":
             same_features = problem.is_linear or not problem.standardize

@@ -215,3 +215,21 @@ def test_narrow_bumps_over_isolated_rows_keep_their_whole_spectrum():
     chosen = fr.ridge_cv(X, y)
     refit = fr.solve(X[:-1], y[:-1], l2=chosen.penalty)
     assert_allclose(chosen.held_out[-1], refit.predict(X[-1])[0], rtol=1e-6)
+
+
+def test_a_row_far_along_smooth_bumps_is_predicted_as_a_refit_would():
+    X, y = real_design("DAAG", "hills2000", "bumps")
+    far, l2 = X[:, -1].argmax(), 4e-9
+    coef, level = exact.ridge(X, y, l2, np.arange(len(y)) != far)
+    assert_allclose(fr.ridge_cv(X, y, [l2]).held_out[far], X[far] @ coef + level, rtol=1e-8)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_path_over_raw_powers_refines_its_penalties_together(rng, intercept):
+    x, Y = rng.uniform(100, 200, 40), rng.normal(size=(40, 2))
+    X, l2s, weights = x[:, None] ** np.arange(1, 9), [1e-2, 1e-4, 1e-6], rng.uniform(1, 3, 40)
+    path = fr.ridge_path(X, Y, l2s, weights=weights, intercept=intercept)
+    for fit, l2 in zip(path, l2s, strict=True):
+        assert fit.report.method == "qr+svd+refinement"
+        expected = [exact.ridge(X, y, l2, weights, intercept=intercept)[0] for y in Y.T]
+        assert_allclose(fit.coef.T, expected, rtol=1e-10)

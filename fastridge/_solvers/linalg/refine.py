@@ -80,12 +80,16 @@ class NormalEquations(NamedTuple):
     """The centred normal equations, known through an approximate inverse."""
 
     inverse: Callable[[Array], Array]
-    l2: Array  # (D,)
+    l2: Array  # (D,), or (D, T)
     mean: Array  # (D,)
     total: float  # of the weights, or infinity to hold the intercept at 0
     norms: Array  # (D,): of the centred columns
     condition: float
     eps: float = EPS  # the precision in which they were formed
+
+    def pull(self, W: Array) -> Array:
+        """The penalty's part of the gradient."""
+        return self.l2.reshape(len(W), -1) * W
 
     @property
     def offset(self) -> float:
@@ -104,7 +108,7 @@ def _exact_slope(
         B = np.array(two_sum(B[0], B[1] + (high[-1] + low[-1]) / equations.total))
         high, low = data.fold(partial(gradient, B=B), exact_sum)
     drift = high[-1] + low[-1]
-    slope = high[:-1] - equations.l2[:, None] * W - np.outer(equations.mean, drift) + low[:-1]
+    slope = high[:-1] - equations.pull(W) - np.outer(equations.mean, drift) + low[:-1]
     return slope, drift, B
 
 
@@ -142,7 +146,7 @@ def _corrections(
         if plain:
             gradient = partial(_plain_gradient, targets=targets, W=W, level=b + mean @ W, mean=mean)
             g = data.fold(gradient, add)
-            slope, drift = g[:-1] - equations.l2[:, None] * W, g[-1]
+            slope, drift = g[:-1] - equations.pull(W), g[-1]
         else:
             slope, drift, B = _exact_slope(data, targets, W, B, equations)
         slope[equations.norms == 0] = 0  # a constant column has only rounding error here

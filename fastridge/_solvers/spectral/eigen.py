@@ -117,6 +117,16 @@ class FeatureSpectrum(Spectrum):
         return EPS * np.einsum("j,jk->k", self.norms, abs(self.V))
 
     @property
+    def is_complete(self) -> bool:
+        """Whether there is a direction for every column that varies."""
+        return len(self.s) == np.count_nonzero(self.norms)
+
+    @property
+    def error_growth(self) -> float:
+        """A condition that ignores the columns' units. QR's holds only at full rank."""
+        return self.scaled_condition if self.method == CHOLESKY or self.is_complete else np.inf
+
+    @property
     def is_rough(self) -> bool:
         is_cut = self.perturbation > CUT  # then X's own rounding decides, whatever the method
         return self.method == QR and self.scaled_condition > ROUGH_CONDITION and not is_cut
@@ -212,7 +222,14 @@ def by_cholesky(problem: Problem, least_l2: float | None, limit: float) -> Featu
             A = found.R @ found.combinations(len(norms))
             rows = Reduced(A, found.B, m.x_mean, m.y_mean, m.total, m.count, norms)
             return _by_svd(problem, rows, _row_space(problem, rows), CHOLESKY, dropped)
-        U, sigma, V = _singular_directions(TriangleSpace(found, penalties, norms), norms, limit)
+        space = TriangleSpace(found, penalties, norms)
+        sizes = norms_of_columns(space.L)
+        if found.condition < limit * (sizes.min() / sizes.max()) ** 2:  # squaring is then harmless
+            s, right = eigh(times(space.L.T, space.L))
+            sigma = np.sqrt(s)
+            U, V = (times(A, right / sigma) for A in (space.L, space.Z))
+        else:
+            U, sigma, V = _singular_directions(space, norms, limit)
     shared = sigma**2, U.T @ found.B, m.y_mean, dropped, m.total, CHOLESKY
     return FeatureSpectrum(
         *shared, V, m.x_mean, norms, 0.0, found.condition, null=found.null(len(norms))

@@ -14,12 +14,12 @@ import numpy as np
 
 from ..._data import arrays, scaling
 from ..._data.dataset import Dataset
-from ..._data.products import times
+from ..._data.products import linear_values, times
 from ..._engine.ridge import holdout
 from ..._problem import Problem
 from ..._typing import Array
 from ..linalg.reduced import OUTLIER_RATIO
-from ..solution import EPS, Declined
+from ..solution import EPS, Declined, Solution
 from .eigen import FeatureSpectrum
 from .leave_one_out import LEAST_DIVISOR, LeaveOneOut, error_sums, errors_at
 from .reduction import SEARCH_CONDITION
@@ -45,11 +45,13 @@ class HighLeverage(LeaveOneOut):
         self,
         problem: Problem,
         spectrum_of: Callable[[Problem, float], FeatureSpectrum],
+        refit: Callable[[Problem, Array], Solution],
         share: float = 0.0,
     ) -> None:
         """`spectrum_of` reduces a problem in feature space, within a limit on the condition.
 
-        Directions below `share` of the greatest eigenvalue are left out.
+        `refit` solves one at penalties (1, T). Directions below `share` of the greatest eigenvalue
+        are left out.
         """
         self.spectrum = spectrum_of(problem, CONDITION).resolved(share)
         super().__init__(problem, self.spectrum)
@@ -60,13 +62,18 @@ class HighLeverage(LeaveOneOut):
         dominant = _dominant(self.data, recomputed.rows, outliers)
         doubted = np.concatenate([dominant, outliers, recomputed.unresolved])
         self.refitted = np.intersect1d(doubted, recomputed.rows)
-        self.refits = []
+        self.refit, self.refits = refit, []
         for row in self.refitted.tolist():
-            weights = problem.data.row_weights.copy()
-            weights[problem.rows[row]] = 0
-            others = spectrum_of(problem.with_weights(weights, rescale=False), SEARCH_CONDITION)
-            test = self.data.take(slice(row, row + 1)).loaded()
+            others, test = spectrum_of(self._without(row), SEARCH_CONDITION), self._row(row)
             self.refits.append((others, others.terms(others.coordinates(test.X), test)))
+
+    def _without(self, row: int) -> Problem:
+        weights = self.problem.data.row_weights.copy()
+        weights[self.problem.rows[row]] = 0
+        return self.problem.with_weights(weights, rescale=False)
+
+    def _row(self, row: int) -> Dataset:
+        return self.data.take(slice(row, row + 1)).loaded()
 
     def _leverage(self, U: Array, weights: Array) -> Array:
         return weights * (np.einsum("ij,ij->i", U, U) + self.share)
@@ -170,7 +177,11 @@ class HighLeverage(LeaveOneOut):
         for some, terms, filters in self._forms(l2):
             predictions[:, some] -= self.unit * errors_at(terms, filters, l2)[:, some]
         for row, (spectrum, test) in zip(self.refitted, self.refits, strict=True):
-            predictions[row] = spectrum.predictor(l2)(test.U)
+            if spectrum.is_rough and self.problem.is_linear:  # a far row would magnify its errors
+                W, b, *_ = self.refit(self._without(row), l2[None])
+                predictions[row] = linear_values(W, b, self._row(row).X)
+            else:
+                predictions[row] = spectrum.predictor(l2)(test.U)
         return predictions
 
 

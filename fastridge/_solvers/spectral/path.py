@@ -8,7 +8,7 @@ import numpy as np
 from ..._data import memory, products
 from ..._problem import Problem
 from ..._typing import Array
-from ..linalg.refine import TRUSTED_CONDITION, trusted_condition
+from ..linalg.refine import TRUSTED_CONDITION, NormalEquations, refine, trusted_condition
 from ..ridge.primal import MAX_PRIMAL_CONDITION, REFINED_ERROR
 from ..solution import Report, Solution
 from . import sample_eigen, search
@@ -68,6 +68,22 @@ def _cancellation(problem: Problem, reduction: Reduction, W: Array, A: Array | N
     return np.sqrt(np.fmax.reduce(ratios, axis=-1, initial=0))
 
 
+def _refined_together(
+    problem: Problem, spectrum: FeatureSpectrum, l2s: Array, W: Array, b: Array
+) -> tuple[Array, Array, int, float]:
+    """As `refine`, for W (D, K, T) and b (K, T). The spectrum is every penalty's inverse."""
+    T, V = problem.data.T, spectrum.V
+    targets, l2s = np.tile(np.arange(T), len(l2s)), l2s.repeat(T)
+    kept, total = spectrum.kept(l2s).T, spectrum.total if problem.intercept else np.inf
+    equations = NormalEquations(
+        lambda G: products.times(V, kept * products.times(V.T, G)),
+        np.outer(problem.penalties(), l2s),
+        *(spectrum.x_mean, total, spectrum.norms, spectrum.error_growth),
+    )
+    found = refine(problem.features, targets, W.reshape(len(W), -1), b.ravel(), equations, True)
+    return found[0].reshape(W.shape), found[1].reshape(b.shape), *found[2:]
+
+
 def solve_path(
     problem: Problem,
     reduction: Reduction,
@@ -75,7 +91,7 @@ def solve_path(
     report: Report,
     refit: Callable[[float], Solution],
 ) -> PathSolution:
-    """Hard penalties get a solve of their own from `refit`, which can refine and find the rank."""
+    """Hard penalties are refined, or else get a solve from `refit`, which can find the rank."""
     l2s = grid if isinstance(grid, np.ndarray) else search.counted_grid([reduction], grid)
     sample_eigen.check_resolved(problem, [reduction], l2s.min())
     W, b, A = along_path(problem, reduction, l2s)
@@ -84,10 +100,18 @@ def solve_path(
     growth = _cancellation(problem, reduction, W, A) * np.minimum(conditions, PATH_CONDITION) ** 0.5
     hard = growth > 50 * trusted_condition(problem.data.eps)
     if isinstance(reduction, FeatureSpectrum):
-        hard |= (l2s == 0) | (
-            np.minimum(conditions, reduction.scaled_condition) > MAX_PRIMAL_CONDITION
-        )
+        hard |= (l2s == 0) | (np.minimum(conditions, reduction.error_growth) > MAX_PRIMAL_CONDITION)
         hard |= reduction.perturbation > REFINED_ERROR
+        some = np.flatnonzero(hard & (l2s > 0))
+        if len(some) > 1 and reduction.levels is None and reduction.is_complete:
+            V, a, steps, error = _refined_together(
+                problem, reduction, l2s[some], W[:, some], b[some]
+            )
+            if error < REFINED_ERROR:
+                W[:, some], b[some], hard[some] = V, a, False
+                method = f"{report.method}+refinement"
+                for k in some.tolist():
+                    reports[k] = reports[k]._replace(method=method, iterations=steps)
     for k in np.flatnonzero(hard).tolist():
         W[:, k], b[k], reports[k], _ = refit(l2s[k])
     return PathSolution(l2s, reports, W, b, A)
