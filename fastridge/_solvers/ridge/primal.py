@@ -11,7 +11,13 @@ from ..._engine.runtime.views import diagonal_index, empty_triangle, fill_triang
 from ..._problem import Penalty, Problem
 from ..._typing import Array
 from ..linalg.cholesky import Factor
-from ..linalg.refine import MAX_EXACT_TARGETS, NormalEquations, needs_refining, refine
+from ..linalg.refine import (
+    MAX_EXACT_TARGETS,
+    PLAIN_CONDITION,
+    NormalEquations,
+    needs_refining,
+    refine,
+)
 from ..solution import EPS, Declined, Report, Solution, ill_conditioned
 from .reorthogonalised import ReorthogonalisedSystem
 
@@ -72,7 +78,10 @@ class PrimalSystem:
         doubtful, cancels = self.doubts(solution.coef)
         if not doubtful.any():
             return solution
-        if np.count_nonzero(doubtful) > MAX_EXACT_TARGETS and self.has_moments:
+        # Refinement by matrix products, where it serves, can cost less than a second factor.
+        is_cheap = self.problem.count * doubtful.sum() < len(self.diagonal) ** 2
+        costly = cancels if is_cheap and self.condition < PLAIN_CONDITION else doubtful
+        if np.count_nonzero(costly) > MAX_EXACT_TARGETS and self.has_moments:
             with suppress(Declined):  # one pass for each weak column, and not some for each target
                 return _reorthogonalised(self.problem, self.penalties, may_be_singular=False)
         return _refined(self.problem, self, solution, doubtful, cancels)
@@ -109,7 +118,7 @@ def _reorthogonalised(problem: Problem, penalties: Array, may_be_singular: bool)
     solution = Solution(W, m.y_mean - np.einsum("j,jt->t", m.x_mean, W), report)
     data = problem.features
     if (doubtful := needs_refining(roundings, EPS, data.features, data.eps)).any():
-        solution = _refined(problem, system, solution, doubtful, doubtful)
+        solution = _refined(problem, system, solution, doubtful, roundings > system.condition)
     method = solution.report.method + ", minimum norm" * bool(system.null.size)
     return solution._replace(report=solution.report._replace(method=method))
 
