@@ -29,6 +29,15 @@ def test_refinement_after_qr_reaches_ten_digits(seed):
     assert found.error < judges.PROMISE
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [53867, 55440],
+    ids=["a column near a free one", "a huge column that depends on tiny ones"],
+)
+def test_a_path_is_accurate_where_its_eigenvalues_hide_the_condition(seed):
+    assert [found for found in differential.examine(seed, judges.ridge_path) if found.failed] == []
+
+
 @pytest.mark.parametrize("seed", [112, 3331])
 def test_leave_one_out_refuses_a_row_that_alone_determines_a_free_feature(seed):
     found = differential.examine(seed, judges.ridge_cv)[0]

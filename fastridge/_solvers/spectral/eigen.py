@@ -222,6 +222,9 @@ def by_cholesky(problem: Problem, least_l2: float | None, limit: float) -> Featu
             A = found.R @ found.combinations(len(norms))
             rows = Reduced(A, found.B, m.x_mean, m.y_mean, m.total, m.count, norms)
             return _by_svd(problem, rows, _row_space(problem, rows), CHOLESKY, dropped)
+        ratios = abs(found.C) * np.sqrt(penalties[found.columns, None] / penalties[found.dependent])
+        if not ratios.max(initial=0) < limit:  # its rounding would swamp the others
+            raise Declined("a dependent column far outweighs those it depends on")
         space = TriangleSpace(found, penalties, norms)
         sizes = norms_of_columns(space.L)
         if found.condition < limit * (sizes.min() / sizes.max()) ** 2:  # squaring is then harmless

@@ -100,7 +100,11 @@ def solve_path(
     growth = _cancellation(problem, reduction, W, A) * np.minimum(conditions, PATH_CONDITION) ** 0.5
     hard = growth > 50 * trusted_condition(problem.data.eps)
     if isinstance(reduction, FeatureSpectrum):
-        hard |= (l2s == 0) | (np.minimum(conditions, reduction.error_growth) > MAX_PRIMAL_CONDITION)
+        if problem.penalises_all or not reduction.is_complete:
+            worst = np.minimum(conditions, reduction.error_growth)
+        else:  # the eigenvalues do not show how near a column is to the free ones
+            worst = np.full(len(l2s), reduction.error_growth)
+        hard |= (l2s == 0) | (worst > MAX_PRIMAL_CONDITION)
         hard |= reduction.perturbation > REFINED_ERROR
         some = np.flatnonzero(hard & (l2s > 0))
         if len(some) > 1 and reduction.levels is None and reduction.is_complete:
