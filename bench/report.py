@@ -28,6 +28,7 @@ METHOD = """\
   under a few milliseconds. A random shape whose ratio is near 1 can then fall either side of it.
 - The random shapes get one round, a 0.1 s pause and a 0.2 s floor on cut-offs. "By hand" counts
   as a peer there; celer and skglm are left out, and so is intelex under a thread or CPU limit.
+  Real designs may be so ill-conditioned that only the objective or the held-out error is judged.
 """
 
 
