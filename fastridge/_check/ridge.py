@@ -80,8 +80,8 @@ def check_choice(
         rows, misses = problem.rows, abs(held_out - data.Y).max(axis=1)[problem.rows]
         rows = np.union1d(rows[:: -(-len(rows) // REFITS)], rows[np.argsort(misses)[-REFITS:]])
         tested = [Fold(row) for row in rows[:, None]]
-    refits = partial(_refits, kernel=reference_inputs(data, kernel)[2]["kernel"], folds=tested)
-    refits = partial(refits, model=model, scales_once=folds is None)
+    theirs = reference_inputs(data, kernel)[2]["kernel"]
+    refits = partial(_refits, kernel=theirs, folds=tested, model=model, scales_once=folds is None)
     expected = refits(data)
     known = ~np.isnan(expected[:, 0])
     level = problem.intercept * data.Y.mean(axis=0) + data.Y.std(axis=0)

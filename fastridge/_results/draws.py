@@ -9,16 +9,15 @@ import numpy as np
 
 from .. import _summary
 from .._data.arguments import flag, read_level, whole_number
-from .._data.frames import Names
 from .._data.products import times
 from .._solvers.solution import Report
 from .._typing import Array, FloatArray, MatrixLike, SupportsShape
 from . import tables
-from .fit import Fit
+from .fit import Fit, NamedByFit
 
 
 @dataclass(eq=False)
-class Draws:
+class Draws(NamedByFit):
     """A sample of the posterior under a Laplace prior, from `laplace_posterior`.
 
     Attributes
@@ -75,16 +74,6 @@ class Draws:
     def noise_std(self) -> float:
         """As given, or the root of its mean square."""
         return float(np.sqrt(np.mean(self.noise_draws**2)))
-
-    @property
-    def feature_names(self) -> Names | None:
-        """X's column names, if it was a data frame."""
-        return self.fit.feature_names
-
-    @property
-    def target_names(self) -> Names | None:
-        """y's column names, or its own name, if it was a data frame or a series."""
-        return self.fit.target_names
 
     @property
     def report(self) -> Report:

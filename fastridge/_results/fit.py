@@ -313,6 +313,22 @@ class Fit:
         return values if getattr(self.intercept, "ndim", 0) else values[:, 0]
 
 
+class NamedByFit:
+    """A result whose names are those of the fit that it holds."""
+
+    fit: Fit
+
+    @property
+    def feature_names(self) -> Names | None:
+        """X's column names, if it was a data frame."""
+        return self.fit.feature_names
+
+    @property
+    def target_names(self) -> Names | None:
+        """y's column names, or its own name, if it was a data frame or a series."""
+        return self.fit.target_names
+
+
 def make_fit(problem: Problem, solution: Solution, route: str) -> Fit:
     """Wrap a solution. With a kernel, its `coef` are the weights of the route's basis."""
     data, (W, intercept, report, A) = problem.data, solution

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from .. import _summary
 from .._data import arguments
 from .._data.arrays import as_unit_stride, check_values, is_dask, read_rows
-from .._data.frames import Names
 from .._data.memory import require_memory
 from .._solvers.bayes import draws
 from .._solvers.bayes.covariance import Covariance
@@ -20,11 +19,11 @@ from .._solvers.bayes.mixture import Mixture
 from .._solvers.solution import Report
 from .._typing import Array, FloatArray, KernelLike, MatrixLike, SupportsShape
 from . import held, tables
-from .fit import Fit
+from .fit import Fit, NamedByFit
 
 
 @dataclass(eq=False)
-class Posterior:
+class Posterior(NamedByFit):
     """A distribution over functions, from `posterior`. Its arrays have a last axis T if y had one.
 
     Attributes
@@ -95,16 +94,6 @@ class Posterior:
     def report(self) -> Report:
         """What ran, and how good the answer is."""
         return self.fit.report
-
-    @property
-    def feature_names(self) -> Names | None:
-        """X's column names, if it was a data frame."""
-        return self.fit.feature_names
-
-    @property
-    def target_names(self) -> Names | None:
-        """y's column names, or its own name, if it was a data frame or a series."""
-        return self.fit.target_names
 
     @property
     def _covariances(self) -> tuple[Covariance, ...]:

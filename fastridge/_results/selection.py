@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _summary
-from .._data.frames import Names
 from .._errors import ConvergenceError
 from .._solvers.selection import RULES, choose
 from .._solvers.solution import Report
 from .._typing import FloatArray, KernelLike, MatrixLike, SupportsShape
 from . import tables
-from .fit import Fit
+from .fit import Fit, NamedByFit
 from .path import Path
 from .refits import Refits
 
@@ -47,7 +46,7 @@ class Curve(NamedTuple):
 
 
 @dataclass(eq=False)
-class Selection:
+class Selection(NamedByFit):
     """The outcome of cross-validation, as `ridge_cv` and `lasso_cv` return it.
 
     It keeps the caller's X and y, not copies, from which `path` and the other rule's fit are made
@@ -113,16 +112,6 @@ class Selection:
     def _choice(self) -> Any:
         """Among `penalties`."""
         return self.penalty if self.level is None else self.level
-
-    @property
-    def feature_names(self) -> Names | None:
-        """X's column names, if it was a data frame."""
-        return self.fit.feature_names
-
-    @property
-    def target_names(self) -> Names | None:
-        """y's column names, or its own name, if it was a data frame or a series."""
-        return self.fit.target_names
 
     @property
     def curves(self) -> tuple[Curve, ...]:
